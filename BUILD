@@ -1,0 +1,1 @@
+# The targets live in the folders below; docs/architecture.md says what each is for.

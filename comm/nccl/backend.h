@@ -1,0 +1,14 @@
+// Collectives between GPUs, through NCCL. A build without a toolkit links a version that refuses.
+#pragma once
+
+#include <memory>
+
+#include "comm/communicator.h"
+#include "comm/job.h"
+
+namespace trainer::nccl {
+
+// The group of all ranks. Every rank calls it, after opening its GPU; `job` must outlive the result.
+std::unique_ptr<Communicator> connect(Job& job);
+
+}  // namespace trainer::nccl

@@ -1,0 +1,38 @@
+# What kernels need: no library headers, so that nvcc can read all of it.
+cc_library(
+    name = "interfaces",
+    hdrs = [
+        "adam_rule.h",
+        "activation.h",
+        "arithmetic.h",
+        "device.h",
+        "dtype.h",
+        "error.h",
+        "immovable.h",
+        "kernels.h",
+        "random.h",
+        "tensor.h",
+    ],
+    visibility = ["//visibility:public"],
+)
+
+cc_library(
+    name = "core",
+    srcs = [
+        "arena.cc",
+        "device.cc",
+        "dtype.cc",
+        "error.cc",
+        "file.cc",
+        "tensor.cc",
+    ],
+    hdrs = [
+        "arena.h",
+        "file.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":interfaces",
+        "@libs//:fmt",
+    ],
+)

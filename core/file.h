@@ -1,0 +1,73 @@
+// Owners of file descriptors and mappings, whose errors name the path and the cause.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace trainer {
+
+// The text of the current errno.
+std::string system_error_text();
+
+class FileDescriptor {
+ public:
+  explicit FileDescriptor(int descriptor = -1) : descriptor_(descriptor) {}
+  FileDescriptor(FileDescriptor&& other) noexcept : descriptor_(other.release()) {}
+  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~FileDescriptor();
+
+  int get() const { return descriptor_; }
+  bool valid() const { return descriptor_ >= 0; }
+  int release() { return std::exchange(descriptor_, -1); }
+
+ private:
+  int descriptor_;
+};
+
+// A whole file, mapped read-only. Failing to open it is an InputError.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string_view bytes_;
+};
+
+class OutputFile {
+ public:
+  enum class Mode : uint8_t { kReplace, kAppend };
+
+  explicit OutputFile(std::filesystem::path path, Mode mode = Mode::kReplace);
+  void write(std::string_view bytes);
+  // Makes the contents durable and closes the file.
+  void commit();
+
+ private:
+  [[noreturn]] void fail(std::string_view action) const;
+
+  std::filesystem::path path_;
+  FileDescriptor descriptor_;
+};
+
+// Reads to the end, so pipes work too. Failing to is an InputError.
+std::string read_file(const std::filesystem::path& path);
+
+// Renames, and makes the new name durable.
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// Leaves either the old contents or the new, whenever the process dies.
+void replace_file(const std::filesystem::path& path, std::string_view contents);
+
+}  // namespace trainer

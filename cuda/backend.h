@@ -1,0 +1,24 @@
+// The CUDA back end's entry points. A build without a toolkit links a version that finds no GPU.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/device.h"
+
+namespace trainer::cuda {
+
+struct Availability {
+  int device_count = 0;  // GPUs that this process can use.
+  // With none: whether the build, the driver or the device is missing, and what to do about it.
+  std::string problem;
+  // With none: whether the machine has an NVIDIA card all the same, that the user did not hide on purpose.
+  bool unusable_card = false;
+};
+
+Availability probe();
+
+// Opens the visible GPU with this index. The thread that opens it is the one that may use it.
+std::unique_ptr<Device> open_device(int index);
+
+}  // namespace trainer::cuda

@@ -1,0 +1,16 @@
+# The compiler, Bazel and the C++ libraries. tools/bazel installs this on first use.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - bazel=7.7.1
+  - gxx_linux-64=14
+  - sysroot_linux-64=2.28
+  - catch2=3.16
+  - cli11=2.7
+  - fmt=12.2
+  - libboost-devel=1.91
+  - libhwy=1.4
+  - nlohmann_json=3.12
+  - onednn=3.13=omp*
+  - ucc=1.8
+  - xxhash=0.8
+  - yaml-cpp=0.8

@@ -1,0 +1,12 @@
+# What the tests and benchmarks compare against, and the real launchers.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - numpy=2
+  - openmpi=5
+  - pytest=9
+  - pytest-xdist=3
+  - pytorch-cpu=2.13
+  - pyyaml=6
+  - safetensors
+  - transformers=5.17

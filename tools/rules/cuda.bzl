@@ -1,0 +1,60 @@
+"""Compiles CUDA sources with nvcc, and marks the targets that need a toolkit."""
+
+load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@cuda_toolkit//:defs.bzl", "CUDA_HOME")
+
+HAS_CUDA = CUDA_HOME != ""
+
+# For `tags`: without a toolkit, `//...` leaves the target out.
+NEEDS_CUDA = [] if HAS_CUDA else ["manual"]
+
+_ArchitecturesInfo = provider("GPU architectures to compile for.", fields = ["values"])
+
+def _architectures_flag_impl(ctx):
+    return [_ArchitecturesInfo(values = ctx.build_setting_value.split(","))]
+
+architectures_flag = rule(implementation = _architectures_flag_impl, build_setting = config.string(flag = True))
+
+def _nvcc_objects_impl(ctx):
+    context = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]).compilation_context
+    architectures = ctx.attr._architectures[_ArchitecturesInfo].values
+    flags = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in architectures] + [
+        "-gencode=arch=compute_{0},code=compute_{0}".format(architectures[-1]),
+        "-ccbin=" + find_cpp_toolchain(ctx).compiler_executable,
+        "-std=c++20",
+        "-O3",
+        "-lineinfo",
+        "-I.",
+        "--expt-relaxed-constexpr",
+        "-Werror=all-warnings",
+        "-Xptxas=--warn-on-spills",
+        "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers",
+    ]
+    for folder in context.system_includes.to_list():
+        flags += ["-isystem", folder]
+    objects = []
+    for source in ctx.files.srcs:
+        output = ctx.actions.declare_file("{}/{}.pic.o".format(ctx.label.name, source.basename))
+        ctx.actions.run(
+            executable = CUDA_HOME + "/bin/nvcc",
+            arguments = flags + ["-c", source.path, "-o", output.path],
+            inputs = depset([source], transitive = [context.headers]),
+            outputs = [output],
+            use_default_shell_env = True,
+            mnemonic = "Nvcc",
+            progress_message = "Compiling {} with nvcc".format(source.short_path),
+        )
+        objects.append(output)
+    return [DefaultInfo(files = depset(objects))]
+
+# Yields one object per source, for the `srcs` of a cc_library. Warnings and register spills are errors.
+nvcc_objects = rule(
+    implementation = _nvcc_objects_impl,
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo]),
+        "srcs": attr.label_list(allow_files = [".cu"]),
+        "_architectures": attr.label(default = "//tools/rules:cuda_archs"),
+        "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
+    },
+    toolchains = use_cpp_toolchain(),
+)

@@ -1,0 +1,82 @@
+"""Repositories that expose the conda environment and the CUDA toolkit that tools/bazel chose."""
+
+# Target name: (entries of the environment's include folder, libraries to link).
+_LIBRARIES = {
+    "boost_context": (["boost"], ["boost_context"]),
+    "catch2": (["catch2"], ["Catch2Main", "Catch2"]),
+    "cli11": (["CLI"], []),
+    "fmt": (["fmt"], ["fmt"]),
+    "highway": (["hwy"], ["hwy"]),
+    "json": (["nlohmann"], []),
+    "onednn": (["oneapi"], ["dnnl"]),
+    "ucc": (["ucc"], ["ucc"]),
+    "xxhash": (["xxhash.h"], ["xxhash"]),
+    "yaml_cpp": (["yaml-cpp"], ["yaml-cpp"]),
+}
+
+_LIBRARY = """
+cc_library(
+    name = "{name}",
+    hdrs = glob(["{root}/**"]),
+    includes = {includes},
+    linkopts = {linkopts},
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _link_options(folder, names):
+    return ["-L" + folder, "-Wl,-rpath," + folder] + ["-l" + name for name in names]
+
+def _libraries_impl(ctx):
+    prefix = ctx.getenv("TRAINER_BUILD_ENV")
+    if not prefix:
+        fail("run Bazel through tools/bazel, which installs the compiler and libraries")
+    build = ""
+    for name, (headers, links) in _LIBRARIES.items():
+        root = "include/" + name
+        for header in headers:
+            ctx.symlink("{}/include/{}".format(prefix, header), "{}/{}".format(root, header))
+        linkopts = _link_options(prefix + "/lib", links)
+        build += _LIBRARY.format(name = name, root = root, includes = [root], linkopts = linkopts)
+    ctx.file("BUILD", build)
+
+libraries = repository_rule(implementation = _libraries_impl)
+
+# Target name: libraries to link. `headers` links nothing, so that the simulator can stand in.
+_CUDA_LIBRARIES = {
+    "cublaslt": [":libcublasLt.so.13"],
+    "cudart": [":libcudart.so.13"],
+    "cudnn": [":libcudnn.so.9", ":libnvrtc.so.13"],
+    "nccl": [":libnccl.so.2"],
+}
+
+_CUDA_LINK = """
+cc_library(name = "{name}", linkopts = {linkopts}, visibility = ["//visibility:public"])
+"""
+
+def _cuda_toolkit_impl(ctx):
+    home = ctx.getenv("TRAINER_CUDA_HOME", "")
+    ctx.file("defs.bzl", "CUDA_HOME = {}\n".format(repr(home)))
+    folders = []
+    includes = []
+    if home:
+        # A conda toolkit keeps CUDA under targets/, and cuDNN and NCCL beside everything else.
+        target = ctx.path(home + "/targets/x86_64-linux")
+        base = target if target.exists else ctx.path(home)
+        for entry in base.get_child("include").readdir():
+            ctx.symlink(entry, "include/" + entry.basename)
+        for entry in ctx.path(home + "/include").readdir():
+            wanted = entry.basename.startswith("cudnn") or entry.basename.startswith("nccl")
+            if wanted and not ctx.path("include/" + entry.basename).exists:
+                ctx.symlink(entry, "include/" + entry.basename)
+        ctx.symlink(ctx.getenv("TRAINER_CUDNN_FRONTEND"), "frontend")
+        includes = ["include", "include/cccl"]
+        folders = [home + "/" + name for name in ["lib64", "lib"] if ctx.path(home + "/" + name).exists]
+    build = _LIBRARY.format(name = "headers", root = "include", includes = includes, linkopts = [])
+    build += _LIBRARY.format(name = "cudnn_frontend", root = "frontend", includes = ["frontend"], linkopts = [])
+    for name, links in _CUDA_LIBRARIES.items():
+        linkopts = [option for folder in folders for option in _link_options(folder, [])]
+        build += _CUDA_LINK.format(name = name, linkopts = linkopts + ["-l" + link for link in links])
+    ctx.file("BUILD", build)
+
+cuda_toolkit = repository_rule(implementation = _cuda_toolkit_impl)

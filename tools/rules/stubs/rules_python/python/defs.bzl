@@ -1,0 +1,6 @@
+"""The native Python rules, under the names that Bazel's own tools load."""
+
+py_binary = native.py_binary
+py_library = native.py_library
+py_runtime = native.py_runtime
+py_test = native.py_test
