@@ -1,0 +1,16 @@
+// Stands in for the back end in a build without a CUDA toolkit.
+#include "cuda/backend.h"
+#include "cuda/card.h"
+
+namespace trainer::cuda {
+
+Availability probe() {
+  return {.problem =
+              "this binary was built without CUDA; rebuild it with a CUDA 13 toolkit, which "
+              "TRAINER_CUDA=conda installs",
+          .unusable_card = card_is_exposed()};
+}
+
+std::unique_ptr<Device> open_device(int /*index*/) { throw InputError(probe().problem); }
+
+}  // namespace trainer::cuda

@@ -1,0 +1,106 @@
+// One GPU: what it is, its memory, and the way to its streams and kernels.
+#include <cuda_runtime_api.h>
+#include <fmt/format.h>
+
+#include "cuda/backend.h"
+#include "cuda/gpu.h"
+#include "cuda/status.h"
+#include "cuda/stream.h"
+
+namespace trainer::cuda {
+namespace {
+
+constexpr int kOldestCapability = 75;
+constexpr int kFirstBFloat16Capability = 80;
+
+// As nvidia-smi prints it.
+std::string format_uuid(const cudaUUID_t& uuid) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0)) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int index) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), fmt::format("describe GPU {}", index));
+    gpu_ = {.capability = 10 * properties.major + properties.minor,
+            .multiprocessors = properties.multiProcessorCount,
+            .max_shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
+    if (gpu_.capability < kOldestCapability) {
+      throw InputError(fmt::format("GPU {} ({}) has compute capability {}.{}, and CUDA 13 needs 7.5 or later",
+                                   index, properties.name, properties.major, properties.minor));
+    }
+    check(cudaSetDevice(index), fmt::format("open GPU {}", index));
+    info_ = {
+        .kind = "cuda",
+        .name = properties.name,
+        .uuid = format_uuid(properties.uuid),
+        .total_memory = static_cast<int64_t>(properties.totalGlobalMem),
+        // The context grows with the threads that can be resident; the rest is the libraries' and NCCL's.
+        .reserved_memory = (768 + 8 * int64_t{gpu_.multiprocessors}) * kMebibyte,
+        .preferred_precision = gpu_.capability >= kFirstBFloat16Capability ? DType::kBF16 : DType::kF16,
+        .useful_tokens = 65536,
+        .head_chunk_tokens = 8192};
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+
+  Buffer allocate(int64_t bytes, MemoryKind kind) override {
+    if (bytes == 0) return {};
+    void* data = nullptr;
+    if (kind == MemoryKind::kPinnedHost) {
+      check(cudaMallocHost(&data, bytes),
+            fmt::format("pin {} MiB of host memory", ceil_div(bytes, kMebibyte)));
+      return {{nullptr, data, DType::kU8, bytes}, Destroyer<cudaFreeHost>{}};
+    }
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status == cudaErrorMemoryAllocation) fail_to_allocate(bytes);
+    check(status, "allocate device memory");
+    return {{this, data, DType::kU8, bytes}, Destroyer<cudaFree>{}};
+  }
+
+  std::unique_ptr<Stream> create_stream(StreamRole role) override { return make_stream(role); }
+  std::unique_ptr<Event> create_event() override { return make_event(); }
+
+  int64_t workspace_bytes(const KernelLimits& /*limits*/) const override { return 0; }
+
+  std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
+                                          const KernelLimits& /*limits*/) override {
+    throw Error("the CUDA back end has no kernels yet");
+  }
+
+ private:
+  [[noreturn]] void fail_to_allocate(int64_t bytes) const {
+    cudaGetLastError();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "read the free memory");
+    throw Error(
+        fmt::format("{} has {} of {} MiB free, and {} MiB are needed; use a smaller micro-batch, or free the "
+                    "GPU of other "
+                    "processes",
+                    info_.name, free / kMebibyte, total / kMebibyte, ceil_div(bytes, kMebibyte)));
+  }
+
+  Gpu gpu_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(int index) {
+  const Availability available = probe();
+  if (available.device_count == 0) throw InputError(available.problem);
+  if (index < 0 || index >= available.device_count) {
+    throw InputError(fmt::format("there is no GPU {}: this process sees {}; check CUDA_VISIBLE_DEVICES",
+                                 index, available.device_count));
+  }
+  return std::make_unique<CudaDevice>(index);
+}
+
+}  // namespace trainer::cuda

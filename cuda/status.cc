@@ -1,0 +1,17 @@
+#include "cuda/status.h"
+
+#include <cuda_runtime_api.h>
+#include <fmt/format.h>
+
+#include "core/error.h"
+
+namespace trainer::cuda {
+
+void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch would report this error as its own.
+  throw Error(fmt::format("CUDA failed to {}: {} (error {})", action, cudaGetErrorString(status),
+                          static_cast<int>(status)));
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,19 @@
+// CUDA streams and events behind the interfaces of core/device.h.
+#pragma once
+
+#include <driver_types.h>
+
+#include <memory>
+
+#include "core/device.h"
+
+namespace trainer::cuda {
+
+// Both belong to the calling thread's current GPU.
+std::unique_ptr<Stream> make_stream(StreamRole role);
+std::unique_ptr<Event> make_event();
+
+// The handle that libraries take. `stream` must come from a CUDA device.
+cudaStream_t native_stream(Stream& stream);
+
+}  // namespace trainer::cuda
