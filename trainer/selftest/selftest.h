@@ -21,6 +21,8 @@ struct Options {
   std::string filter;  // Only the cases whose name holds this.
   bool quick = false;  // Only the small shapes, as suits a sanitizer or a simulator.
   bool huge = false;   // Also tensors past 2^31 elements.
+
+  bool selects(const std::string& name) const { return name.find(filter) != std::string::npos; }
 };
 
 void check_kernels(Device& device, Device& oracle, const Options& options, const Observer& observe);

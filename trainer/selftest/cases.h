@@ -1,0 +1,77 @@
+// The table of kernel cases: operations, by shape, by the options that they take.
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trainer/selftest/trial.h"
+
+namespace trainer::selftest {
+
+// What a shape is there for.
+enum class Tier : uint8_t {
+  kSmall,    // Every variant is run.
+  kShifted,  // The first variant is run, with each tensor in turn off its vector alignment.
+  kLarge,    // The first variant is run, and not by a quick test.
+};
+
+// Option names between spaces, such as "bias in-place".
+struct Variant {
+  std::string_view words;
+
+  bool has(std::string_view option) const { return words.find(option) != std::string_view::npos; }
+};
+
+struct Case {
+  std::string name;
+  KernelLimits limits;
+  Tier tier = Tier::kSmall;
+  std::function<void(Trial&)> body;
+  bool names_implementation = false;  // Whether the outcome quotes `Kernels::describe`.
+};
+
+// Adds the cases of one shape to a table.
+struct CaseGroup {
+  std::vector<Case>& table;
+  std::string shape;
+  KernelLimits limits;
+  Tier tier = Tier::kSmall;
+  bool names_implementation = false;
+
+  // The first variant should be the one with the most tensors.
+  void add(std::string_view operation, std::initializer_list<std::string_view> variants,
+           const std::function<void(Trial&, Variant)>& body) const;
+};
+
+template <typename Shape>
+auto at_shape(void (*body)(Trial&, const Shape&, Variant), const Shape& shape) {
+  return [body, shape](Trial& trial, Variant variant) { body(trial, shape, variant); };
+}
+
+// The dropout argument of a case, which is on if the variant says "dropout".
+class DropoutCase {
+ public:
+  DropoutCase(Trial& trial, Variant variant, int64_t batch, double probability = 0.3);
+  Dropout get() const { return {mask_, *samples_}; }
+
+ private:
+  DropoutMask mask_;
+  const Tensor* samples_ = &kAbsent;
+};
+
+// Whole numbers in [0, limit).
+Matrix random_ids(Trial& trial, int64_t rows, int64_t cols, int64_t limit);
+
+void add_row_cases(std::vector<Case>& table, DType precision);
+void add_linear_cases(std::vector<Case>& table, DType precision);
+void add_attention_cases(std::vector<Case>& table, DType precision);
+void add_loss_cases(std::vector<Case>& table, DType precision);
+void add_update_cases(std::vector<Case>& table, DType precision);
+
+// Cross-entropy over more than 2^31 bf16 logits, which take 4.3 GB of the tested device.
+Comparison check_huge_cross_entropy(Station& tested, Station& oracle);
+
+}  // namespace trainer::selftest

@@ -1,0 +1,125 @@
+// Cases for cross-entropy.
+#include <fmt/format.h>
+
+#include <array>
+
+#include "trainer/selftest/cases.h"
+
+namespace trainer::selftest {
+namespace {
+
+struct Shape {
+  int64_t rows;
+  int64_t vocab_size;
+  int64_t padded;
+  Tier tier = Tier::kSmall;
+};
+
+constexpr auto kShapes = std::to_array<Shape>({
+    {1, 1, 1},
+    {7, 13, 13},
+    {5, 3, 64},
+    {9, 256, 256},
+    {4, 4099, 4100},
+    {3, 50257, 50304},
+    {4, 61, 64, Tier::kShifted},
+    {130, 50257, 50304, Tier::kLarge},
+    {9, 151665, 151936, Tier::kLarge},  // A row does not fit a GPU's shared memory.
+    {66000, 65, 72, Tier::kLarge},
+});
+
+constexpr double kGradientScale = 3.5;
+
+Matrix with_padding(Matrix logits, int64_t vocab_size) {
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    // Would swamp the softmax if it took part.
+    for (int64_t col = vocab_size; col < logits.cols; ++col) logits(row, col) = 30000;
+  }
+  return logits;
+}
+
+void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
+  double deviation = 2;
+  double mean = 0;
+  if (variant.has("large")) mean = 90;       // exp overflows.
+  if (variant.has("negative")) mean = -110;  // exp underflows.
+  if (variant.has("extreme")) deviation = 1e4;
+  const Matrix values =
+      with_padding(trial.random(shape.rows, shape.padded, deviation, mean), shape.vocab_size);
+  Matrix ids = random_ids(trial, shape.rows, 1, shape.vocab_size);
+  ids[0] = static_cast<double>(shape.vocab_size - 1);
+  for (int64_t row = 1; row < shape.rows; row += 3) ids[row] = kUnscored;
+
+  const bool gradient = variant.has("gradient");
+  const Tensor& logits = gradient ? trial.updated("logits", trial.precision(), values) : trial.input(values);
+  const Tensor& targets = trial.input(ids, DType::kI32);
+  const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
+  const Tensor& losses = trial.output("losses", DType::kF32, shape.rows, 1);
+  trial.check([&](Kernels& kernels) {
+    kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses});
+  });
+}
+
+// The huge case repeats these rows. Their count is odd, so an offset that wraps lands out of step.
+constexpr Shape kPeriod{7, 50257, 50304};
+
+// The results for the first and the last period of rows.
+struct Ends {
+  std::array<Matrix, 2> logits;
+  std::array<Matrix, 2> losses;
+};
+
+Ends run_periods(Station& station, int64_t periods) {
+  const int64_t rows = periods * kPeriod.rows;
+  station.prepare(limits_without_attention(DType::kBF16, rows, 1));
+  std::vector<Buffer> buffers;
+  const auto repeated = [&](const Matrix& period, DType dtype, int64_t count) {
+    const Bytes bytes = encode(period, dtype);
+    buffers.push_back(station.device().allocate(count * std::ssize(bytes), MemoryKind::kDevice));
+    const Tensor tensor = buffers.back().view(dtype, count * period.rows, period.cols);
+    station.fill(tensor, bytes);
+    return tensor;
+  };
+  Matrix targets(kPeriod.rows, 1);
+  targets.values = {50256, 0, kUnscored, 17, 31000, 4095, 50000};
+  const Matrix logits = with_padding(random_matrix(1, kPeriod.rows, kPeriod.padded, 2), kPeriod.vocab_size);
+  const CrossEntropy args{
+      repeated(logits, DType::kBF16, periods), kPeriod.vocab_size, repeated(targets, DType::kI32, periods),
+      repeated(Matrix(1, 1, kGradientScale), DType::kF32, 1), repeated(Matrix(1, 1, -1), DType::kF32, rows)};
+  station.kernels().cross_entropy(args);
+
+  const auto read = [&](const Tensor& tensor, int64_t period) {
+    const Tensor part = tensor.slice_rows(period * kPeriod.rows, kPeriod.rows);
+    return decode(station.download(part), part);
+  };
+  return {{read(args.logits, 0), read(args.logits, periods - 1)},
+          {read(args.losses, 0), read(args.losses, periods - 1)}};
+}
+
+}  // namespace
+
+void add_loss_cases(std::vector<Case>& table, DType precision) {
+  for (const Shape& shape : kShapes) {
+    const CaseGroup group{table, fmt::format("N={} V={}/{}", shape.rows, shape.vocab_size, shape.padded),
+                          limits_without_attention(precision, shape.rows, 1), shape.tier};
+    group.add("cross_entropy", {"gradient", "gradient large", "negative", "extreme", ""},
+              at_shape(cross_entropy, shape));
+  }
+}
+
+Comparison check_huge_cross_entropy(Station& tested, Station& oracle) {
+  const Ends expected = run_periods(oracle, 1);
+  const Ends actual = run_periods(tested, ceil_div(int64_t{1} << 31, kPeriod.rows * kPeriod.padded) + 1);
+  Comparison all{true, ""};
+  for (const int end : {0, 1}) {
+    const char* name = end == 0 ? "first" : "last";
+    all.include(fmt::format("{} logits", name),
+                compare(actual.logits.at(end), expected.logits[0],
+                        {Accuracy::kRoundedOnce, DType::kBF16, DType::kBF16}));
+    all.include(fmt::format("{} losses", name), compare(actual.losses.at(end), expected.losses[0],
+                                                        {Accuracy::kRoundedOnce, DType::kF32, DType::kBF16}));
+  }
+  return all;
+}
+
+}  // namespace trainer::selftest

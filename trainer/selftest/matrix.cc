@@ -1,0 +1,80 @@
+#include "trainer/selftest/matrix.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "core/random.h"
+
+namespace trainer::selftest {
+namespace {
+
+template <typename Body>
+void dispatch_number(DType dtype, const Body& body) {
+  if (dtype == DType::kF64) return body(double{});
+  if (dtype == DType::kI32) return body(int32_t{});
+  if (dtype == DType::kI64) return body(int64_t{});
+  dispatch_precision(dtype, body);
+}
+
+}  // namespace
+
+Matrix random_matrix(uint64_t seed, int64_t rows, int64_t cols, double deviation, double mean) {
+  constexpr int kWords = 4;
+  Matrix matrix(rows, cols);
+  RandomBits bits{};
+  for (int64_t i = 0; i < matrix.size(); ++i) {
+    if (i % kWords == 0) bits = random_bits({.seed = seed}, 0, i / kWords);
+    matrix[i] = mean + deviation * std::numbers::sqrt3 * (bits.word[i % kWords] * 0x1p-31 - 1);
+  }
+  return matrix;
+}
+
+Matrix stable_order(const Matrix& matrix) {
+  Matrix order(matrix.size(), 1);
+  std::iota(order.values.begin(), order.values.end(), 0.0);
+  std::ranges::stable_sort(order.values, {},
+                           [&](double index) { return matrix[static_cast<int64_t>(index)]; });
+  return order;
+}
+
+double log_sum_exp(std::span<const double> values) {
+  const double largest = std::ranges::max(values);
+  double sum = 0;
+  for (const double value : values) sum += std::exp(value - largest);
+  return largest + std::log(sum);
+}
+
+Matrix load(const Tensor& tensor) {
+  Matrix matrix(tensor.rows, tensor.cols);
+  if (tensor.empty()) return matrix;
+  dispatch_number(tensor.dtype, [&]<typename T>(T) {
+    const T* data = tensor.as<const T>();
+    for (int64_t i = 0; i < matrix.size(); ++i) {
+      if constexpr (std::is_arithmetic_v<T>) {
+        matrix[i] = static_cast<double>(data[i]);
+      } else {
+        matrix[i] = to_float(data[i]);
+      }
+    }
+  });
+  return matrix;
+}
+
+void store(const Matrix& matrix, const Tensor& tensor) {
+  if (tensor.empty()) return;
+  ensure(matrix.size() == tensor.size(), "a matrix was stored into a tensor of another size");
+  dispatch_number(tensor.dtype, [&]<typename T>(T) {
+    T* data = tensor.as<T>();
+    for (int64_t i = 0; i < matrix.size(); ++i) {
+      if constexpr (std::is_arithmetic_v<T>) {
+        data[i] = static_cast<T>(matrix[i]);
+      } else {
+        data[i] = from_float<T>(static_cast<float>(matrix[i]));
+      }
+    }
+  });
+}
+
+}  // namespace trainer::selftest

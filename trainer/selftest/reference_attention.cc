@@ -1,0 +1,107 @@
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "trainer/selftest/matrix.h"
+#include "trainer/selftest/reference_kernels.h"
+
+namespace trainer::selftest {
+namespace {
+
+double dot(const double* a, const double* b, int64_t count) {
+  return std::inner_product(a, a + count, b, 0.0);
+}
+
+void add_scaled(double* total, double factor, const double* values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) total[i] += factor * values[i];
+}
+
+// One position of one head, with the flat offsets of what it touches.
+class Query {
+ public:
+  // Queries are numbered as the elements of `log_sum_exp` are.
+  Query(const Attention& args, int64_t number)
+      : shape_(args.shape),
+        dropout_(args.dropout),
+        sample_(number / shape_.length / shape_.heads),
+        head_(number / shape_.length % shape_.heads),
+        position_(number % shape_.length) {}
+
+  int64_t visible_keys() const { return position_ + 1; }
+  double scale() const { return 1 / std::sqrt(static_cast<double>(shape_.head_size)); }
+  int64_t query() const { return in_qkv(position_, head_); }
+  int64_t key(int64_t k) const { return in_qkv(k, shape_.heads + kv_head()); }
+  int64_t value(int64_t k) const { return in_qkv(k, shape_.heads + shape_.kv_heads + kv_head()); }
+  int64_t output() const { return (row(position_) * shape_.heads + head_) * shape_.head_size; }
+
+  double score(const Matrix& qkv, int64_t k) const {
+    return scale() * dot(&qkv[query()], &qkv[key(k)], shape_.head_size);
+  }
+
+  double dropout_factor(int64_t k) const {
+    if (!dropout_.mask.active()) return 1;
+    return dropout_.mask.factor(dropout_.samples.as<const int64_t>()[sample_],
+                                attention_element(head_, position_, k, shape_.length));
+  }
+
+ private:
+  int64_t kv_head() const { return head_ / (shape_.heads / shape_.kv_heads); }
+  int64_t row(int64_t position) const { return sample_ * shape_.length + position; }
+  int64_t in_qkv(int64_t position, int64_t slot) const {
+    return row(position) * shape_.qkv_width() + slot * shape_.head_size;
+  }
+
+  AttentionShape shape_;
+  Dropout dropout_;
+  int64_t sample_;
+  int64_t head_;
+  int64_t position_;
+};
+
+}  // namespace
+
+void ReferenceKernels::attention_forward(const Attention& args) {
+  const Matrix qkv = load(args.qkv);
+  Matrix output(args.output.rows, args.output.cols);
+  Matrix normalisers(args.log_sum_exp.rows, args.log_sum_exp.cols);
+  for (int64_t number = 0; number < normalisers.size(); ++number) {
+    const Query at(args, number);
+    std::vector<double> scores(at.visible_keys());
+    for (int64_t k = 0; k < at.visible_keys(); ++k) scores[k] = at.score(qkv, k);
+    normalisers[number] = log_sum_exp(scores);
+    for (int64_t k = 0; k < at.visible_keys(); ++k) {
+      const double weight = std::exp(scores[k] - normalisers[number]) * at.dropout_factor(k);
+      add_scaled(&output[at.output()], weight, &qkv[at.value(k)], args.shape.head_size);
+    }
+  }
+  store(output, args.output);
+  store(normalisers, args.log_sum_exp);
+}
+
+void ReferenceKernels::attention_backward(const Attention& args, const Tensor& output_grad,
+                                          const Tensor& qkv_grad) {
+  const int64_t size = args.shape.head_size;
+  const Matrix qkv = load(args.qkv);
+  const Matrix output = load(args.output);
+  const Matrix normalisers = load(args.log_sum_exp);
+  const Matrix grad = load(output_grad);
+  Matrix result(qkv.rows, qkv.cols);
+  for (int64_t number = 0; number < normalisers.size(); ++number) {
+    const Query at(args, number);
+    const double* incoming = &grad[at.output()];
+    // The mean, under the softmax, of the probabilities' gradients.
+    const double mean_grad = dot(incoming, &output[at.output()], size);
+    for (int64_t k = 0; k < at.visible_keys(); ++k) {
+      const double probability = std::exp(at.score(qkv, k) - normalisers[number]);
+      const double factor = at.dropout_factor(k);
+      const double probability_grad = factor * dot(incoming, &qkv[at.value(k)], size);
+      const double product_grad = at.scale() * probability * (probability_grad - mean_grad);
+      add_scaled(&result[at.query()], product_grad, &qkv[at.key(k)], size);
+      add_scaled(&result[at.key(k)], product_grad, &qkv[at.query()], size);
+      add_scaled(&result[at.value(k)], probability * factor, incoming, size);
+    }
+  }
+  store(result, qkv_grad);
+}
+
+}  // namespace trainer::selftest

@@ -1,0 +1,247 @@
+#include "trainer/selftest/reference_kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "trainer/selftest/matrix.h"
+
+namespace trainer::selftest {
+namespace {
+
+Matrix dropped(Matrix matrix, const Dropout& dropout) {
+  if (!dropout.mask.active()) return matrix;
+  const int64_t per_sample = matrix.size() / dropout.samples.size();
+  const auto* samples = dropout.samples.as<const int64_t>();
+  for (int64_t i = 0; i < matrix.size(); ++i) {
+    matrix[i] *= dropout.mask.factor(samples[i / per_sample], i % per_sample);
+  }
+  return matrix;
+}
+
+// A shorter `addend` is repeated, as a bias is over rows; one that is left out adds nothing.
+Matrix plus(Matrix matrix, const Tensor& addend) {
+  if (addend.empty()) return matrix;
+  const Matrix values = load(addend);
+  for (int64_t i = 0; i < matrix.size(); ++i) matrix[i] += values[i % values.size()];
+  return matrix;
+}
+
+void add_to(const Tensor& total, Matrix addend) { store(plus(std::move(addend), total), total); }
+
+Matrix column_sums(const Matrix& matrix) {
+  Matrix sums(matrix.cols, 1);
+  for (int64_t i = 0; i < matrix.size(); ++i) sums[i % matrix.cols] += matrix[i];
+  return sums;
+}
+
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix.cols, matrix.rows);
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    for (int64_t j = 0; j < matrix.cols; ++j) result(j, i) = matrix(i, j);
+  }
+  return result;
+}
+
+Matrix product(const Matrix& left, const Matrix& right) {
+  Matrix result(left.rows, right.cols);
+  for (int64_t i = 0; i < left.rows; ++i) {
+    for (int64_t k = 0; k < left.cols; ++k) {
+      const double factor = left(i, k);
+      for (int64_t j = 0; j < right.cols; ++j) result(i, j) += factor * right(k, j);
+    }
+  }
+  return result;
+}
+
+// gelu(x) = x / 2 * (1 + tanh(kTanhScale * (x + kTanhCubic * x^3)))
+constexpr double kTanhScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kTanhCubic = 0.044715;
+
+double gelu_tanh(double x) { return std::tanh(kTanhScale * (x + kTanhCubic * x * x * x)); }
+
+}  // namespace
+
+void ReferenceKernels::embedding_forward(const EmbeddingForward& args) {
+  const auto* tokens = args.tokens.as<const int32_t>();
+  const Matrix token_table = load(args.token_table);
+  const Matrix position_table = load(args.position_table);
+  Matrix sum(args.output.rows, args.output.cols);
+  for (int64_t row = 0; row < sum.rows; ++row) {
+    for (int64_t c = 0; c < sum.cols; ++c) {
+      sum(row, c) = token_table(tokens[row], c) + position_table(row % args.tokens.cols, c);
+    }
+  }
+  store(dropped(sum, args.dropout), args.output);
+}
+
+void ReferenceKernels::embedding_backward(const EmbeddingBackward& args) {
+  const auto* tokens = args.tokens.as<const int32_t>();
+  const Matrix grad = dropped(load(args.output_grad), args.dropout);
+  Matrix token_grad = load(args.token_table_grad);
+  Matrix position_grad = load(args.position_table_grad);
+  for (int64_t row = 0; row < grad.rows; ++row) {
+    for (int64_t c = 0; c < grad.cols; ++c) {
+      token_grad(tokens[row], c) += grad(row, c);
+      position_grad(row % args.tokens.cols, c) += grad(row, c);
+    }
+  }
+  store(token_grad, args.token_table_grad);
+  store(position_grad, args.position_table_grad);
+}
+
+void ReferenceKernels::norm_forward(const NormForward& args) {
+  if (!args.branch.empty()) dropout(args.branch, args.dropout, args.input, args.sum);
+  Matrix x = load(args.branch.empty() ? args.input : args.sum);
+  const Matrix weight = load(args.weight);
+  const auto width = static_cast<double>(x.cols);
+  Matrix stats(x.rows, 2);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    double mean = 0;
+    for (int64_t c = 0; c < x.cols; ++c) mean += x(row, c) / width;
+    double variance = 0;
+    for (int64_t c = 0; c < x.cols; ++c) variance += (x(row, c) - mean) * (x(row, c) - mean) / width;
+    stats(row, 0) = mean;
+    stats(row, 1) = 1 / std::sqrt(variance + args.epsilon);
+    for (int64_t c = 0; c < x.cols; ++c) x(row, c) = (x(row, c) - mean) * stats(row, 1) * weight[c];
+  }
+  store(plus(x, args.bias), args.output);
+  store(stats, args.stats);
+}
+
+void ReferenceKernels::norm_backward(const NormBackward& args) {
+  const Matrix grad = load(args.output_grad);
+  const Matrix x = load(args.input);
+  const Matrix stats = load(args.stats);
+  const Matrix weight = load(args.weight);
+  const auto width = static_cast<double>(x.cols);
+  Matrix input_grad(x.rows, x.cols);
+  Matrix weight_grad(x.cols, 1);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    const auto normalised = [&](int64_t c) { return (x(row, c) - stats(row, 0)) * stats(row, 1); };
+    double along_ones = 0;
+    double along_normalised = 0;
+    for (int64_t c = 0; c < x.cols; ++c) {
+      along_ones += grad(row, c) * weight[c] / width;
+      along_normalised += grad(row, c) * weight[c] * normalised(c) / width;
+      weight_grad[c] += grad(row, c) * normalised(c);
+    }
+    for (int64_t c = 0; c < x.cols; ++c) {
+      input_grad(row, c) =
+          stats(row, 1) * (grad(row, c) * weight[c] - along_ones - normalised(c) * along_normalised);
+    }
+  }
+  store(plus(input_grad, args.residual_grad), args.input_grad);
+  add_to(args.weight_grad, weight_grad);
+  add_to(args.bias_grad, column_sums(grad));
+}
+
+void ReferenceKernels::linear_forward(const LinearForward& args) {
+  const Matrix result = product(load(args.input), transposed(load(args.weight)));
+  store(plus(plus(result, args.bias), args.residual), args.output);
+}
+
+void ReferenceKernels::linear_backward(const LinearBackward& args) {
+  const Matrix grad = load(args.output_grad);
+  add_to(args.weight_grad, product(transposed(grad), load(args.input)));
+  store(product(grad, load(args.weight)), args.input_grad);
+}
+
+void ReferenceKernels::bias_backward(const Tensor& output_grad, const Tensor& bias_grad) {
+  add_to(bias_grad, column_sums(load(output_grad)));
+}
+
+void ReferenceKernels::gelu_forward(const Tensor& input, const Tensor& output) {
+  Matrix result = load(input);
+  for (double& x : result.values) x = x / 2 * (1 + gelu_tanh(x));
+  store(result, output);
+}
+
+void ReferenceKernels::gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) {
+  const Matrix x = load(input);
+  Matrix result = load(grad);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double t = gelu_tanh(x[i]);
+    result[i] *= (1 + t) / 2 + x[i] / 2 * (1 - t * t) * kTanhScale * (1 + 3 * kTanhCubic * x[i] * x[i]);
+  }
+  store(result, grad);
+  add_to(bias_grad, column_sums(result));
+}
+
+void ReferenceKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
+                               const Tensor& output) {
+  store(plus(dropped(load(input), dropout), residual), output);
+}
+
+void ReferenceKernels::cross_entropy(const CrossEntropy& args) {
+  const Matrix logits = load(args.logits);
+  const auto* targets = args.targets.as<const int32_t>();
+  const double scale = args.gradient_scale.empty() ? 0 : load(args.gradient_scale)[0];
+  Matrix losses(logits.rows, 1);
+  Matrix grad(logits.rows, logits.cols);
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    if (targets[row] == kUnscored) continue;
+    const std::span<const double> scores(&logits(row, 0), args.vocab_size);
+    const double normaliser = log_sum_exp(scores);
+    losses[row] = normaliser - scores[targets[row]];
+    for (int64_t v = 0; v < args.vocab_size; ++v) {
+      grad(row, v) = scale * (std::exp(scores[v] - normaliser) - (v == targets[row] ? 1 : 0));
+    }
+  }
+  store(losses, args.losses);
+  if (!args.gradient_scale.empty()) store(grad, args.logits);
+}
+
+void ReferenceKernels::add_sum(const Tensor& values, const Tensor& total) {
+  for (const double value : load(values).values) *total.as<double>() += value;
+}
+
+void ReferenceKernels::add_sum_of_squares(const Tensor& values, const Tensor& total) {
+  for (const double value : load(values).values) *total.as<double>() += value * value;
+}
+
+void ReferenceKernels::adam_update(const AdamUpdate& args) {
+  const AdamStep& step = *args.step.as<const AdamStep>();
+  const Matrix totals = load(args.totals);
+  if (!std::isfinite(totals[0]) || !std::isfinite(totals[1])) return;
+  const double norm = std::sqrt(totals[1]) * step.inverse_loss_scale;
+  const double clip = step.clip_norm > 0 ? std::min(1.0, step.clip_norm / (norm + 1e-6)) : 1.0;
+
+  const Matrix gradients = load(args.gradients);
+  Matrix master = load(args.master_weights);
+  Matrix first = load(args.first_moment);
+  Matrix second = load(args.second_moment);
+  Matrix weights = load(args.weights);
+  const std::span tiles(args.tiles.as<const UpdateTile>(), args.tiles.bytes() / sizeof(UpdateTile));
+  for (const UpdateTile& tile : tiles) {
+    for (int64_t i = tile.offset; i < tile.offset + tile.count; ++i) {
+      const double decayed = tile.decay * master[i];
+      const double gradient = gradients[i] * step.inverse_loss_scale * clip + step.l2_decay * decayed;
+      first[i] = step.beta1 * first[i] + step.one_minus_beta1 * gradient;
+      second[i] = step.beta2 * second[i] + step.one_minus_beta2 * gradient * gradient;
+      master[i] -= step.decoupled_decay * decayed;
+      master[i] -=
+          step.step_size * first[i] / (std::sqrt(second[i]) * step.inverse_root_bias2 + step.epsilon);
+      if (!weights.empty()) weights[i] = master[i];
+    }
+  }
+  store(master, args.master_weights);
+  store(first, args.first_moment);
+  store(second, args.second_moment);
+  store(weights, args.weights);
+}
+
+void ReferenceKernels::fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
+                                   uint64_t subject) {
+  Matrix result(output.rows, output.cols);
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const double normal = random_normals(key, subject, i / kNormalsPerGroup).value[i % kNormalsPerGroup];
+    result[i] = mean + deviation * normal;
+  }
+  store(result, output);
+}
+
+void ReferenceKernels::cast(const Tensor& input, const Tensor& output) { store(load(input), output); }
+
+}  // namespace trainer::selftest

@@ -1,0 +1,182 @@
+// Cases for the operations over [N, C] activations: embedding, norm, bias, GELU and dropout.
+#include <fmt/format.h>
+
+#include <array>
+
+#include "trainer/selftest/cases.h"
+
+namespace trainer::selftest {
+namespace {
+
+struct Shape {
+  int64_t batch;
+  int64_t length;
+  int64_t width;
+  Tier tier = Tier::kSmall;
+
+  int64_t rows() const { return batch * length; }
+};
+
+constexpr auto kShapes = std::to_array<Shape>({
+    {1, 1, 1},
+    {3, 7, 13},
+    {2, 5, 20},
+    {3, 47, 8},
+    {1, 5, 768},
+    {1, 3, 1600},
+    {2, 1, 4100},
+    {1, 2, 8200},
+    {2, 3, 64, Tier::kShifted},
+    {4, 1025, 768, Tier::kLarge},
+    {4, 1024, 3072, Tier::kLarge},
+    {3, 333, 1001, Tier::kLarge},
+    {65, 1024, 24, Tier::kLarge},  // More rows than a CUDA grid has in y.
+});
+
+// Large enough that leaving it out shows.
+constexpr float kEpsilon = 0.01F;
+
+int64_t vocab_size(const Shape& shape) { return shape.tier == Tier::kLarge ? 1001 : 11; }
+
+Matrix random_tokens(Trial& trial, const Shape& shape, Variant variant) {
+  Matrix tokens = random_ids(trial, shape.batch, shape.length, vocab_size(shape));
+  for (int64_t i = 0; i < tokens.size(); ++i) {
+    if (variant.has("frequent-token") && i % 4 != 0) tokens[i] = 5;
+  }
+  tokens[0] = static_cast<double>(vocab_size(shape) - 1);
+  return tokens;
+}
+
+// Gradients start non-zero, since they are added to.
+const Tensor& gradient(Trial& trial, const char* name, int64_t rows, int64_t cols = 1,
+                       Accuracy accuracy = Accuracy::kRoundedOnce) {
+  return trial.updated(name, DType::kF32, trial.random(rows, cols), accuracy);
+}
+
+const Tensor& activation(Trial& trial, const char* name, const Shape& shape) {
+  return trial.output(name, trial.precision(), shape.rows(), shape.width);
+}
+
+// A random input, which is checked as a result if an output aliases it.
+const Tensor& operand(Trial& trial, const Shape& shape, bool overwritten = false) {
+  const Matrix values = trial.random(shape.rows(), shape.width);
+  return overwritten ? trial.updated("in place", trial.precision(), values) : trial.input(values);
+}
+
+void embedding_forward(Trial& trial, const Shape& shape, Variant variant) {
+  const Tensor& tokens = trial.input(random_tokens(trial, shape, variant), DType::kI32);
+  const Tensor& token_table = trial.input(trial.random(vocab_size(shape), shape.width));
+  const Tensor& position_table = trial.input(trial.random(shape.length + 2, shape.width));
+  const DropoutCase dropout(trial, variant, shape.batch);
+  const Tensor& output = activation(trial, "output", shape);
+  trial.check([&](Kernels& kernels) {
+    kernels.embedding_forward({tokens, token_table, position_table, dropout.get(), output});
+  });
+}
+
+void embedding_backward(Trial& trial, const Shape& shape, Variant variant) {
+  const Matrix ids = random_tokens(trial, shape, variant);
+  const Tensor& tokens = trial.input(ids, DType::kI32);
+  const Tensor& rows_by_token = trial.input(stable_order(ids), DType::kI32);
+  const Tensor& output_grad = operand(trial, shape);
+  const DropoutCase dropout(trial, variant, shape.batch);
+  const Tensor& token_grad = gradient(trial, "token_table_grad", vocab_size(shape), shape.width);
+  const Tensor& position_grad = gradient(trial, "position_table_grad", shape.length + 2, shape.width);
+  trial.check([&](Kernels& kernels) {
+    kernels.embedding_backward(
+        {tokens, rows_by_token, output_grad, dropout.get(), token_grad, position_grad});
+  });
+}
+
+void norm_forward(Trial& trial, const Shape& shape, Variant variant) {
+  // With a mean far above the deviation, a variance taken as E[x^2] - E[x]^2 loses its digits.
+  const Tensor& input =
+      trial.input(trial.random(shape.rows(), shape.width, 1, variant.has("offset") ? 30 : 0.5));
+  const Tensor& branch = variant.has("branch") ? operand(trial, shape, variant.has("in-place")) : kAbsent;
+  // Doubling is exact, so every back end rounds the sum alike and the statistics can be held to fp32.
+  const DropoutCase dropout(trial, variant, shape.batch, 0.5);
+  const Tensor& weight = trial.input(trial.random(shape.width));
+  const Tensor& bias = variant.has("bias") ? trial.input(trial.random(shape.width)) : kAbsent;
+  const Tensor& sum =
+      variant.has("branch") && !variant.has("in-place") ? activation(trial, "sum", shape) : branch;
+  const Tensor& output = activation(trial, "output", shape);
+  const Tensor& stats = trial.output("stats", DType::kF32, shape.rows(), 2);
+  trial.check([&](Kernels& kernels) {
+    kernels.norm_forward({input, branch, dropout.get(), weight, bias, kEpsilon, sum, output, stats});
+  });
+}
+
+void norm_backward(Trial& trial, const Shape& shape, Variant variant) {
+  const bool over_residual = variant.has("over-residual");
+  const bool over_output = variant.has("over-output");
+  const Tensor& output_grad = operand(trial, shape, over_output);
+  const Tensor& input = operand(trial, shape);
+  const Tensor& weight = trial.input(trial.random(shape.width));
+  const Tensor& residual_grad = variant.has("residual") ? operand(trial, shape, over_residual) : kAbsent;
+  const Tensor& aliased = over_residual ? residual_grad : output_grad;
+  const Tensor& input_grad = over_residual || over_output ? aliased : activation(trial, "input_grad", shape);
+  const Tensor& weight_grad = gradient(trial, "weight_grad", shape.width);
+  const Tensor& bias_grad = variant.has("bias") ? gradient(trial, "bias_grad", shape.width) : kAbsent;
+  // Not the input's own statistics, which shows that the kernel reads these.
+  const Tensor& stats = trial.input(trial.random(shape.rows(), 2, 0.2, 0.7), DType::kF32);
+  trial.check([&](Kernels& kernels) {
+    kernels.norm_backward(
+        {output_grad, input, stats, weight, residual_grad, input_grad, weight_grad, bias_grad});
+  });
+}
+
+void bias_backward(Trial& trial, const Shape& shape, Variant /*variant*/) {
+  const Tensor& output_grad = operand(trial, shape);
+  const Tensor& bias_grad = gradient(trial, "bias_grad", shape.width);
+  trial.check([&](Kernels& kernels) { kernels.bias_backward(output_grad, bias_grad); });
+}
+
+// In the tails, the exponential inside GELU overflows.
+const Tensor& gelu_input(Trial& trial, const Shape& shape, Variant variant) {
+  return trial.input(trial.random(shape.rows(), shape.width, variant.has("tails") ? 40 : 2));
+}
+
+void gelu_forward(Trial& trial, const Shape& shape, Variant variant) {
+  const Tensor& input = gelu_input(trial, shape, variant);
+  const Tensor& output = activation(trial, "output", shape);
+  trial.check([&](Kernels& kernels) { kernels.gelu_forward(input, output); });
+}
+
+void gelu_backward(Trial& trial, const Shape& shape, Variant variant) {
+  const Tensor& input = gelu_input(trial, shape, variant);
+  const Tensor& grad = operand(trial, shape, true);
+  // The sums may be of the result before or after its rounding.
+  const Tensor& bias_grad =
+      variant.has("bias") ? gradient(trial, "bias_grad", shape.width, 1, Accuracy::kRoundedInside) : kAbsent;
+  trial.check([&](Kernels& kernels) { kernels.gelu_backward(input, grad, bias_grad); });
+}
+
+void dropout(Trial& trial, const Shape& shape, Variant variant) {
+  const Tensor& input = operand(trial, shape, variant.has("in-place"));
+  const DropoutCase mask(trial, variant, shape.batch);
+  const Tensor& residual = variant.has("residual") ? operand(trial, shape) : kAbsent;
+  const Tensor& output = variant.has("in-place") ? input : activation(trial, "output", shape);
+  trial.check([&](Kernels& kernels) { kernels.dropout(input, mask.get(), residual, output); });
+}
+
+}  // namespace
+
+void add_row_cases(std::vector<Case>& table, DType precision) {
+  for (const Shape& shape : kShapes) {
+    const CaseGroup group{table, fmt::format("B={} T={} C={}", shape.batch, shape.length, shape.width),
+                          limits_without_attention(precision, shape.rows(), shape.width), shape.tier};
+    group.add("embedding_forward", {"dropout", ""}, at_shape(embedding_forward, shape));
+    group.add("embedding_backward", {"dropout frequent-token", ""}, at_shape(embedding_backward, shape));
+    group.add("norm_forward", {"branch dropout bias", "branch in-place", "bias offset", ""},
+              at_shape(norm_forward, shape));
+    group.add("norm_backward", {"residual bias", "over-residual", "residual bias over-output", ""},
+              at_shape(norm_backward, shape));
+    group.add("bias_backward", {""}, at_shape(bias_backward, shape));
+    group.add("gelu_forward", {"", "tails"}, at_shape(gelu_forward, shape));
+    group.add("gelu_backward", {"bias", "tails"}, at_shape(gelu_backward, shape));
+    group.add("dropout", {"dropout residual", "dropout in-place", "residual in-place", ""},
+              at_shape(dropout, shape));
+  }
+}
+
+}  // namespace trainer::selftest

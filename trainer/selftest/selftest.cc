@@ -1,0 +1,55 @@
+#include "trainer/selftest/selftest.h"
+
+#include <fmt/format.h>
+
+#include "trainer/selftest/cases.h"
+
+namespace trainer::selftest {
+namespace {
+
+std::vector<Case> all_cases() {
+  std::vector<Case> table;
+  for (const DType precision : {DType::kF32, DType::kBF16, DType::kF16}) {
+    add_row_cases(table, precision);
+    add_linear_cases(table, precision);
+    add_attention_cases(table, precision);
+    add_loss_cases(table, precision);
+    add_update_cases(table, precision);
+  }
+  return table;
+}
+
+Comparison run_case(const Case& entry, Station& tested, Station& oracle) {
+  Trial trial(tested, oracle, entry.limits, entry.tier == Tier::kShifted);
+  entry.body(trial);
+  Comparison verdict = trial.verdict();
+  if (entry.names_implementation) verdict.detail += fmt::format(" ({})", tested.kernels().describe());
+  return verdict;
+}
+
+}  // namespace
+
+void check_kernels(Device& device, Device& oracle, const Options& options, const Observer& observe) {
+  Station tested(device);
+  Station trusted(oracle);
+  const auto attempt = [&](const std::string& name, const std::function<Comparison()>& check) {
+    if (!options.selects(name)) return;
+    Comparison verdict;
+    try {
+      verdict = check();
+    } catch (const Error& error) {
+      verdict = {false, error.what()};
+    }
+    observe({name, verdict.passed, verdict.detail});
+  };
+  for (const Case& entry : all_cases()) {
+    if (options.quick && entry.tier == Tier::kLarge) continue;
+    attempt(entry.name, [&] { return run_case(entry, tested, trusted); });
+  }
+  if (options.huge) {
+    attempt("cross_entropy bf16 J5 past 2^31 logits",
+            [&] { return check_huge_cross_entropy(tested, trusted); });
+  }
+}
+
+}  // namespace trainer::selftest

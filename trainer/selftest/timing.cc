@@ -1,0 +1,269 @@
+#include "trainer/selftest/timing.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "trainer/selftest/station.h"
+
+namespace trainer::selftest {
+namespace {
+
+constexpr int64_t kLength = 1024;
+constexpr int64_t kHeads = 12;
+constexpr int64_t kWidth = 768;
+constexpr int64_t kHidden = 4 * kWidth;
+constexpr int64_t kVocabSize = 50257;
+constexpr int64_t kPaddedVocabSize = 50304;
+constexpr int64_t kParameters = 124475904;
+constexpr int64_t kMaxBatch = 64;
+
+using Work = std::function<void()>;
+
+class Timer {
+ public:
+  Timer(Device& device, const std::function<void(const Timing&)>& observe)
+      : station_(device),
+        observe_(observe),
+        precision_(device.info().preferred_precision),
+        batch_(std::clamp<int64_t>(device.info().useful_tokens / kLength, 1, kMaxBatch)),
+        rows_(batch_ * kLength),
+        head_rows_(std::clamp<int64_t>(device.info().head_chunk_tokens, 1, rows_)) {}
+
+  void run() {
+    station_.prepare(limits_without_attention(precision_, rows_, kHidden));
+    for (const auto group : {&Timer::copy, &Timer::embedding, &Timer::norm, &Timer::activations, &Timer::loss,
+                             &Timer::update, &Timer::linear_layers, &Timer::attention}) {
+      (this->*group)();
+      buffers_.clear();
+    }
+  }
+
+ private:
+  Kernels& kernels() { return station_.kernels(); }
+
+  // Repeats `values` over a new tensor.
+  Tensor filled(const Matrix& values, DType dtype, int64_t rows, int64_t cols = 1) {
+    buffers_.push_back(station_.device().allocate(rows * cols * size_of(dtype), MemoryKind::kDevice));
+    const Tensor tensor = buffers_.back().view(dtype, rows, cols);
+    station_.fill(tensor, encode(values, dtype));
+    return tensor;
+  }
+
+  // Random, because a GPU draws less power on zeros, and so runs faster.
+  Tensor random(DType dtype, int64_t rows, int64_t cols = 1, double deviation = 1, double mean = 0) {
+    constexpr int64_t kPeriod = 100003;
+    const Matrix values = random_matrix(buffers_.size(), std::min(rows * cols, kPeriod), 1, deviation, mean);
+    return filled(values, dtype, rows, cols);
+  }
+  Tensor activation(int64_t width) { return random(precision_, rows_, width); }
+
+  Tensor records(const Tensor& host) {
+    const auto* first = static_cast<const std::byte*>(host.data);
+    return buffers_.emplace_back(station_.upload(Bytes(first, first + host.bytes()))).bytes();
+  }
+
+  Dropout dropout() { return {DropoutMask(0.1, {}), random(DType::kI64, batch_, 1, 1e6, 1e7)}; }
+
+  // The runs are queued back to back, so that the device never waits for a launch.
+  double median_milliseconds(const Work& work) {
+    constexpr size_t kRuns = 7;
+    std::array<std::unique_ptr<Event>, kRuns + 1> marks;
+    for (auto& mark : marks) mark = station_.device().create_event();
+    work();
+    for (const auto& mark : marks) {
+      work();
+      station_.stream().record(*mark);
+    }
+    station_.stream().synchronize();
+    std::array<double, kRuns> times{};
+    for (size_t i = 0; i < kRuns; ++i) times.at(i) = marks.at(i + 1)->milliseconds_since(*marks.at(i));
+    std::ranges::sort(times);
+    return times[kRuns / 2];
+  }
+
+  // `bytes` is the least that the operation must read and write.
+  void memory_bound(const std::string& name, int64_t bytes, const Work& work) {
+    const double milliseconds = median_milliseconds(work);
+    const double speed = static_cast<double>(bytes) / milliseconds / 1e6;
+    if (copy_speed_ == 0) copy_speed_ = speed;
+    observe_({name, milliseconds,
+              fmt::format("{:.0f} GB/s, {:.0f}% of a copy", speed, 100 * speed / copy_speed_)});
+  }
+
+  void compute_bound(const std::string& name, int64_t flops, const Work& work) {
+    const double milliseconds = median_milliseconds(work);
+    observe_(
+        {name, milliseconds, fmt::format("{:.4g} TFLOP/s", static_cast<double>(flops) / milliseconds / 1e9)});
+  }
+
+  void copy() {
+    const Tensor from = activation(kHidden);
+    const Tensor to = activation(kHidden);
+    memory_bound(fmt::format("copy {} N={} C={}", name_of(precision_), rows_, kHidden), 2 * from.bytes(),
+                 [&] { station_.stream().copy(from, to); });
+  }
+
+  void embedding() {
+    // Log-uniform ids have the frequencies of Zipf's law, as text does.
+    Matrix ids = random_matrix(0, rows_, 1, 1 / std::sqrt(12.0), 0.5);
+    for (double& id : ids.values) id = std::floor(std::pow(kVocabSize, id)) - 1;
+    const Tensor tokens = filled(ids, DType::kI32, batch_, kLength);
+    const Tensor output = activation(kWidth);
+    const EmbeddingForward forward{tokens,
+                                   random(precision_, kPaddedVocabSize, kWidth),
+                                   random(precision_, kLength, kWidth),
+                                   {},
+                                   output};
+    memory_bound("embedding_forward", 2 * output.bytes(), [&] { kernels().embedding_forward(forward); });
+    const EmbeddingBackward backward{
+        tokens, filled(stable_order(ids), DType::kI32, rows_), output,
+        {},     random(DType::kF32, kPaddedVocabSize, kWidth), random(DType::kF32, kLength, kWidth)};
+    memory_bound("embedding_backward", 2 * output.bytes(), [&] { kernels().embedding_backward(backward); });
+  }
+
+  void norm() {
+    NormForward forward{.input = activation(kWidth),
+                        .weight = random(precision_, kWidth),
+                        .bias = random(precision_, kWidth),
+                        .epsilon = 1e-5F,
+                        .output = activation(kWidth),
+                        .stats = random(DType::kF32, rows_, 2)};
+    const int64_t bytes = forward.input.bytes();
+    const Work run_forward = [&] { kernels().norm_forward(forward); };
+    memory_bound("norm_forward", 2 * bytes, run_forward);
+    forward.branch = activation(kWidth);
+    forward.sum = activation(kWidth);
+    memory_bound("norm_forward branch", 4 * bytes, run_forward);
+    forward.dropout = dropout();
+    memory_bound("norm_forward branch dropout", 4 * bytes, run_forward);
+    const NormBackward backward{forward.branch,
+                                forward.sum,
+                                forward.stats,
+                                forward.weight,
+                                forward.input,
+                                forward.output,
+                                random(DType::kF32, kWidth),
+                                random(DType::kF32, kWidth)};
+    memory_bound("norm_backward residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
+  }
+
+  void activations() {
+    const Tensor input = activation(kHidden);
+    const Tensor output = activation(kHidden);
+    const Tensor bias_grad = random(DType::kF32, kHidden);
+    memory_bound("gelu_forward", 2 * input.bytes(), [&] { kernels().gelu_forward(input, output); });
+    memory_bound("gelu_backward bias", 3 * input.bytes(),
+                 [&] { kernels().gelu_backward(input, output, bias_grad); });
+    for (const int64_t width : {kWidth, 3 * kWidth}) {
+      const Tensor grad = input.reshape(rows_, width);
+      memory_bound(fmt::format("bias_backward C={}", width), grad.bytes(),
+                   [&] { kernels().bias_backward(grad, bias_grad.slice(0, width)); });
+    }
+    const Dropout mask = dropout();
+    const Tensor narrow = input.reshape(rows_, kWidth);
+    memory_bound("dropout", 2 * narrow.bytes(),
+                 [&] { kernels().dropout(narrow, mask, {}, output.reshape(rows_, kWidth)); });
+  }
+
+  void loss() {
+    CrossEntropy args{.logits = random(precision_, head_rows_, kPaddedVocabSize),
+                      .vocab_size = kVocabSize,
+                      .targets = random(DType::kI32, head_rows_, 1, 1e4, 2e4),
+                      .losses = random(DType::kF32, head_rows_)};
+    const Work work = [&] { kernels().cross_entropy(args); };
+    memory_bound(fmt::format("cross_entropy N={}", head_rows_), args.logits.bytes(), work);
+    args.gradient_scale = filled(Matrix(1, 1, 1), DType::kF32, 1);
+    memory_bound(fmt::format("cross_entropy N={} gradient", head_rows_), 2 * args.logits.bytes(), work);
+  }
+
+  void update() {
+    const AdamStep step{1e-3F, 0.9F, 0.1F, 0.95F, 0.05F, 1e-8F, 1e-3F, 1, 0, 1e-4F, 1, 1};
+    std::vector<UpdateTile> tiles;
+    for (int64_t offset = 0; offset < kParameters; offset += UpdateTile::kMaxCount) {
+      tiles.push_back(
+          {offset, static_cast<int32_t>(std::min<int64_t>(UpdateTile::kMaxCount, kParameters - offset)), 1});
+    }
+    const AdamUpdate args{records(host_tensor(&step, 1)),
+                          filled(Matrix(1, 1, 1), DType::kF64, 2),
+                          records(host_tensor(tiles.data(), std::ssize(tiles))),
+                          random(DType::kF32, kParameters),
+                          random(DType::kF32, kParameters),
+                          random(DType::kF32, kParameters),
+                          random(DType::kF32, kParameters, 1, 0.5, 1),
+                          precision_ == DType::kF32 ? Tensor{} : random(precision_, kParameters)};
+    const int64_t bytes = args.gradients.bytes();
+    const Tensor total = filled(Matrix(1, 1), DType::kF64, 1);
+    memory_bound("add_sum", bytes, [&] { kernels().add_sum(args.gradients, total); });
+    memory_bound("add_sum_of_squares", bytes, [&] { kernels().add_sum_of_squares(args.gradients, total); });
+    memory_bound("adam_update", 7 * bytes + args.weights.bytes(), [&] { kernels().adam_update(args); });
+    const Tensor table = args.master_weights.reshape(kPaddedVocabSize, kWidth);
+    memory_bound("fill_normal", table.bytes(), [&] { kernels().fill_normal(table, 0, 1, {}, 0); });
+    const Tensor rounded = random(precision_, table.rows, table.cols);
+    memory_bound("cast", table.bytes() + rounded.bytes(), [&] { kernels().cast(table, rounded); });
+  }
+
+  void linear(const char* name, int64_t rows, int64_t in, int64_t out, bool bias) {
+    const LinearForward forward{.input = random(precision_, rows, in),
+                                .weight = random(precision_, out, in, 0.02),
+                                .bias = bias ? random(precision_, out) : Tensor{},
+                                .output = random(precision_, rows, out)};
+    const LinearBackward backward{forward.output, forward.input, forward.weight, random(precision_, rows, in),
+                                  random(DType::kF32, out, in)};
+    const int64_t flops = 2 * rows * in * out;
+    const std::string shape = fmt::format("{} N={} in={} out={}", name, rows, in, out);
+    compute_bound("linear_forward " + shape, flops, [&] { kernels().linear_forward(forward); });
+    compute_bound("linear_backward " + shape, 2 * flops, [&] { kernels().linear_backward(backward); });
+    buffers_.clear();
+  }
+
+  void linear_layers() {
+    linear("qkv", rows_, kWidth, 3 * kWidth, true);
+    linear("projection", rows_, kWidth, kWidth, true);
+    linear("up", rows_, kWidth, kHidden, true);
+    linear("down", rows_, kHidden, kWidth, true);
+    linear("head", head_rows_, kWidth, kPaddedVocabSize, false);
+  }
+
+  void attention() {
+    const AttentionShape shape{batch_, kLength, kHeads, kHeads, kWidth / kHeads};
+    Attention args{shape,
+                   activation(shape.qkv_width()),
+                   {},
+                   activation(kWidth),
+                   random(DType::kF32, batch_ * kHeads, kLength)};
+    const Tensor output_grad = activation(kWidth);
+    const Tensor qkv_grad = activation(shape.qkv_width());
+    const int64_t product_flops = rows_ * kLength * kWidth;  // The causal half of one product.
+    const auto both_passes = [&](const std::string& variant, bool deterministic) {
+      station_.prepare({precision_, rows_, kHidden, shape, args.dropout.mask.active(), deterministic});
+      compute_bound("attention_forward " + variant, 2 * product_flops,
+                    [&] { kernels().attention_forward(args); });
+      compute_bound("attention_backward " + variant, 5 * product_flops,
+                    [&] { kernels().attention_backward(args, output_grad, qkv_grad); });
+    };
+    both_passes("deterministic", true);
+    both_passes("nondeterministic", false);
+    args.dropout = dropout();
+    both_passes("dropout", true);
+  }
+
+  Station station_;
+  const std::function<void(const Timing&)>& observe_;
+  DType precision_;
+  int64_t batch_;
+  int64_t rows_;
+  int64_t head_rows_;
+  double copy_speed_ = 0;  // GB/s
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace
+
+void time_kernels(Device& device, const std::function<void(const Timing&)>& observe) {
+  Timer(device, observe).run();
+}
+
+}  // namespace trainer::selftest
