@@ -1,7 +1,7 @@
 # Formatters, linters and the type checker.
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python=3.12
+  - python=3.11
   - buildifier=8.5
   - clang-format=22
   - clang-tools=22

@@ -55,9 +55,8 @@ void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& targets = trial.input(ids, DType::kI32);
   const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
   const Tensor& losses = trial.output("losses", DType::kF32, shape.rows, 1);
-  trial.check([&](Kernels& kernels) {
-    kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses});
-  });
+  trial.check(
+      [&](Kernels& kernels) { kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses}); });
 }
 
 // The huge case repeats these rows. Their count is odd, so an offset that wraps lands out of step.
