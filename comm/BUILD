@@ -12,13 +12,56 @@ cc_library(
     deps = ["//core"],
 )
 
+# Sockets and the messages on them.
+cc_library(
+    name = "transport",
+    srcs = [
+        "agent_store.cc",
+        "connection.cc",
+        "socket.cc",
+        "text.cc",
+    ],
+    hdrs = [
+        "agent_store.h",
+        "connection.h",
+        "socket.h",
+        "text.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+    ],
+)
+
 # Launch, rendezvous and the control channel.
 cc_library(
     name = "comm",
+    srcs = [
+        "control_channel.cc",
+        "control_channel.h",
+        "job.cc",
+        "launcher.cc",
+        "processors.cc",
+        "rendezvous.cc",
+        "rendezvous.h",
+        "resources.cc",
+        "self_launch.cc",
+        "signal_queue.cc",
+        "signal_queue.h",
+        "slurm.cc",
+        "slurm.h",
+    ],
     hdrs = [
         "job.h",
         "launcher.h",
+        "processors.h",
         "resources.h",
     ],
-    deps = ["//core"],
+    linkopts = ["-pthread"],
+    deps = [
+        ":transport",
+        "//core",
+        "@libs//:fmt",
+    ],
 )

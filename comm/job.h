@@ -1,7 +1,12 @@
 // The ranks of one run, joined by a control channel that carries small messages and the first error.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,16 +16,23 @@
 
 namespace trainer {
 
+class ControlChannel;
+struct Message;
+struct Peer;
+enum class MessageKind : uint8_t;
+
+// When any rank fails or dies, a background thread ends this process at once, without unwinding.
 class Job : public Immovable {
  public:
   using FailureHook = std::function<void(ExitStatus status, const std::string& message)>;
 
   // Meets the other ranks. A job of one opens no socket.
   explicit Job(const Launch& launch);
+  ~Job() override;
 
-  const Launch& launch() const;
-  int rank() const;
-  int size() const;
+  const Launch& launch() const { return launch_; }
+  int rank() const { return launch_.rank; }
+  int size() const { return launch_.world_size; }
   bool is_leader() const { return rank() == 0; }
 
   // Every rank calls these in the same order; they block until all have.
@@ -29,11 +41,39 @@ class Job : public Immovable {
   void barrier();
   // The last call of a job that went well. A rank that disappears before it fails the job.
   void finish();
+  bool finished() const { return finished_; }
 
   // Ends every rank with one status. The leader prints the job's first error, once, as "error: ...".
   [[noreturn]] void fail(ExitStatus status, const std::string& message);
   // Runs on the leader, on any thread, just before a failed job exits. An empty hook removes it.
   void on_failure(FailureHook hook);
+  // For a collective that broke, most likely because a peer failed: gives that news time to end this
+  // process, so that the cause is reported and not its symptom. Any thread may call it.
+  void wait_for_root_cause() const;
+
+ private:
+  // Sends to rank 0, which gets every rank's message; the others get nothing.
+  std::vector<std::string> gather(MessageKind kind, const std::string& message);
+  // Every rank gets the `count` messages that rank 0 passes.
+  std::vector<std::string> spread(MessageKind kind, std::vector<std::string> messages, int count);
+
+  [[noreturn]] void on_alarm(const Peer& peer, const std::optional<Message>& message);
+  [[noreturn]] void on_death(const Peer& peer);
+  bool leader_fails_too(const std::string& message);
+  // Only the first caller returns: it owns the job's end.
+  void claim_ending();
+  void run_failure_hook(ExitStatus status, const std::string& message);
+  [[noreturn]] void report_and_exit(ExitStatus status, const std::string& message);
+  [[noreturn]] void exit_all(int status);
+
+  Launch launch_;
+  std::atomic<int> deputy_ = 1;  // The rank that reports the death of rank 0.
+  std::atomic<bool> finished_ = false;
+  std::atomic<bool> ending_ = false;
+  std::mutex mutex_;  // Guards the next two.
+  FailureHook hook_;
+  std::optional<std::string> own_error_;
+  std::unique_ptr<ControlChannel> channel_;  // Null in a job of one. Last, so its thread stops first.
 };
 
 }  // namespace trainer

@@ -1,10 +1,12 @@
 // Shares a host's processors and GPUs among its ranks.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "comm/job.h"
+#include "comm/processors.h"
 
 namespace trainer {
 
@@ -13,7 +15,19 @@ struct ThreadShare {
   std::string warning;  // Set if some rank is starved of processors.
 };
 
-// From the affinity masks of this host's ranks and the container's quota. Every rank calls it.
+// What one rank may run on.
+struct ProcessorClaim {
+  std::string host;
+  int host_processors = 1;
+  std::vector<int> allowed;
+  std::optional<ProcessorQuota> quota;
+};
+
+// A processor or a quota is split evenly among the ranks that hold it. All ranks get the smallest share:
+// the slowest sets the pace anyway, and with equal thread counts they round alike.
+ThreadShare divide_processors(const std::vector<ProcessorClaim>& claims);
+
+// From the affinity masks of each host's ranks and the container's quota. Every rank calls it.
 ThreadShare share_threads(Job& job);
 
 // The visible GPU that this rank takes. `chosen` is the user's list of indices, if any.

@@ -1,0 +1,48 @@
+#include "comm/connection.h"
+
+#include <cstring>
+
+#include "core/error.h"
+
+namespace trainer {
+namespace {
+
+struct Header {
+  uint32_t kind;
+  uint32_t size;
+};
+
+}  // namespace
+
+std::string encode_message(MessageKind kind, std::string_view body) {
+  ensure(body.size() <= kLongestMessage, "a message is too long for the control channel");
+  const Header header{static_cast<uint32_t>(kind), static_cast<uint32_t>(body.size())};
+  return std::string(reinterpret_cast<const char*>(&header), sizeof(header)).append(body);
+}
+
+void Connection::send(std::string_view encoded, Deadline deadline) {
+  const std::unique_lock lock(sending_, deadline);
+  if (lock.owns_lock()) send_bytes(socket_, encoded, deadline);
+}
+
+std::optional<Message> Connection::receive(size_t longest) {
+  while (!closed_) {
+    if (received_.size() >= sizeof(Header)) {
+      Header header{};
+      std::memcpy(&header, received_.data(), sizeof(header));
+      closed_ = header.size > longest || header.kind > static_cast<uint32_t>(MessageKind::kExit);
+      if (closed_) break;
+      if (received_.size() >= sizeof(header) + header.size) {
+        Message message{static_cast<MessageKind>(header.kind), received_.substr(sizeof(header), header.size)};
+        received_.erase(0, sizeof(header) + header.size);
+        return message;
+      }
+    }
+    const size_t before = received_.size();
+    closed_ = !receive_bytes(socket_, received_);
+    if (received_.size() == before) break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace trainer

@@ -1,0 +1,57 @@
+// Messages of bounded size between rank 0 and one other rank.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "comm/socket.h"
+
+namespace trainer {
+
+enum class MessageKind : uint8_t {
+  kHello,      // To rank 0: who is calling.
+  kWelcome,    // From rank 0: the caller belongs to the job.
+  kOtherJob,   // From rank 0: the caller belongs to another job or attempt.
+  kRankTaken,  // From rank 0: a process with the caller's rank has joined already.
+  kAllGather,
+  kBroadcast,
+  kBarrier,
+  kFinish,
+  kFailure,  // To rank 0: a byte of exit status, then the error.
+  kExit,     // From rank 0: a byte of exit status.
+};
+
+struct Message {
+  MessageKind kind;
+  std::string body;
+};
+
+inline constexpr size_t kLongestMessage = size_t{16} << 20;
+
+// The bytes on the wire. Those of several messages may be joined and sent at once.
+std::string encode_message(MessageKind kind, std::string_view body = {});
+
+// Any thread may send; one thread at a time receives.
+class Connection {
+ public:
+  explicit Connection(FileDescriptor socket) : socket_(std::move(socket)) {}
+
+  const FileDescriptor& socket() const { return socket_; }
+  // Gives up silently at the deadline or if the peer is gone, which the receiving side reports.
+  void send(std::string_view encoded, Deadline deadline = kNoDeadline);
+  // The next message if all of it has arrived; never blocks. A body over `longest` closes the connection.
+  std::optional<Message> receive(size_t longest = kLongestMessage);
+  // Whether receive() has found that nothing more will come.
+  bool closed() const { return closed_; }
+
+ private:
+  FileDescriptor socket_;
+  std::timed_mutex sending_;
+  std::string received_;
+  bool closed_ = false;
+};
+
+}  // namespace trainer
