@@ -21,3 +21,69 @@ cc_library(
         "//core",
     ],
 )
+
+cc_library(
+    name = "cpu",
+    srcs = [
+        "adam.cc",
+        "attention.cc",
+        "cross_entropy.cc",
+        "device.cc",
+        "dropout.cc",
+        "dropout.h",
+        "embedding.cc",
+        "exp-inl.h",
+        "gelu.cc",
+        "initialize.cc",
+        "kernels.cc",
+        "kernels.h",
+        "linear.cc",
+        "norm.cc",
+        "operations.h",
+        "product.cc",
+        "product.h",
+        "simd-inl.h",
+        "softmax.cc",
+        "softmax.h",
+        "sum.cc",
+        "team.cc",
+        "team.h",
+        "vectors.cc",
+        "vectors.h",
+        "window.cc",
+        "window.h",
+    ],
+    hdrs = ["backend.h"],
+    copts = [
+        "-O3",
+        "-fopenmp-simd",
+        # It warns of vectors passed to core/activation.h, which is always inlined.
+        "-Wno-psabi",
+        # Each of Highway's instruction sets compiles the loops again: keep the baseline, AVX2 and AVX-512.
+        "'-DHWY_DISABLED_TARGETS=~(HWY_SCALAR|HWY_EMU128|HWY_SSE2|HWY_AVX2|HWY_AVX3)'",
+    ],
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer:__subpackages__",
+    ],
+    deps = [
+        ":memory",
+        ":stream",
+        ":threads",
+        "//core",
+        "@libs//:fmt",
+        "@libs//:highway",
+        "@libs//:onednn",
+    ],
+)
+
+cc_library(
+    name = "memory",
+    srcs = ["memory.cc"],
+    hdrs = ["memory.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+    ],
+)

@@ -66,13 +66,13 @@ class CpuStream : public Stream {
     if (source.data == destination.data) return;
     enqueue_bytewise(source.bytes(), [source, destination](const Share& share) {
       std::memcpy(static_cast<char*>(destination.data) + share.begin,
-                  static_cast<const char*>(source.data) + share.begin, share.end - share.begin);
+                  static_cast<const char*>(source.data) + share.begin, share.size());
     });
   }
 
   void zero(const Tensor& tensor) final {
     enqueue_bytewise(tensor.bytes(), [tensor](const Share& share) {
-      std::memset(static_cast<char*>(tensor.data) + share.begin, 0, share.end - share.begin);
+      std::memset(static_cast<char*>(tensor.data) + share.begin, 0, share.size());
     });
   }
 

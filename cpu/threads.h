@@ -23,6 +23,8 @@ struct Share {
   int index = 0;  // Below the thread count, and different for each share of a call.
   int64_t begin = 0;
   int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
 };
 
 // Runs `body` on nearly equal shares of `count` items: one a thread, or fewer if they would have under

@@ -1,0 +1,228 @@
+// A thread takes one head at a time, and a tile of its queries against only the keys that they can see.
+// A tile holds whole rows of scores, so the softmax needs no rescaling, and memory is linear in the length.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/dropout.h"
+#include "cpu/operations.h"
+#include "cpu/product.h"
+#include "cpu/softmax.h"
+#include "cpu/vectors.h"
+#include "cpu/window.h"
+
+namespace trainer::cpu {
+namespace {
+
+// Smaller tiles skip more of the masked half, and larger ones multiply faster.
+constexpr int64_t kQueryTile = 32;
+
+// Where one query head of one sample lies, with the keys and values that it reads.
+class Head {
+ public:
+  // `index` is sample * heads + head.
+  Head(const Attention& args, int64_t index)
+      : args_(args), shape_(args.shape), sample_(index / shape_.heads), head_(index % shape_.heads) {}
+
+  // The tile of queries that starts at `first`; the outputs lie at the same place in their tensor.
+  Block queries(int64_t first) const {
+    return block(head_, first, std::min(kQueryTile, shape_.length - first));
+  }
+  Block keys() const { return block(shape_.heads + kv_head(), 0, shape_.length); }
+  Block values() const { return block(shape_.heads + shape_.kv_heads + kv_head(), 0, shape_.length); }
+
+  float& log_sum_exp(int64_t query) const {
+    return args_.log_sum_exp.as<float>()[(sample_ * shape_.heads + head_) * shape_.length + query];
+  }
+
+  void drop(int64_t query, const float* probabilities, float* kept, int64_t count) const {
+    apply_mask(args_.dropout.mask, args_.dropout.samples.as<const int64_t>()[sample_],
+               attention_element(head_, query, 0, shape_.length), probabilities, nullptr, kept, count);
+  }
+
+ private:
+  int64_t kv_head() const { return head_ / (shape_.heads / shape_.kv_heads); }
+
+  Block block(int64_t slot, int64_t first, int64_t rows) const {
+    return {sample_ * shape_.length + first, slot * shape_.head_size, rows, shape_.head_size};
+  }
+
+  const Attention& args_;
+  const AttentionShape& shape_;
+  int64_t sample_;
+  int64_t head_;
+};
+
+float score_scale(int64_t head_size) { return 1 / std::sqrt(static_cast<float>(head_size)); }
+
+float* take_tile(Arena& scratch, const AttentionShape& shape) {
+  return scratch.take(DType::kF32, kQueryTile, shape.length).as<float>();
+}
+
+// The scaled scores of the queries from `first` on, against the keys up to the last of them.
+Matrix masked_scores(const Matrix& queries, int64_t first, const Matrix& keys, float* tile) {
+  const int64_t visible = first + queries.rows;
+  const Matrix scores{tile, queries.rows, visible, visible};
+  multiply({queries}, transpose(keys.top(visible)), scores, Write::kReplace, score_scale(keys.cols));
+  for (int64_t row = 0; row < scores.rows; ++row) {
+    std::fill(scores.row(row) + first + row + 1, scores.row(row) + visible,
+              -std::numeric_limits<float>::infinity());
+  }
+  return scores;
+}
+
+class ForwardPass {
+ public:
+  ForwardPass(const Attention& args, Arena& scratch)
+      : args_(args),
+        queries_(args.qkv, scratch, kQueryTile * args.shape.head_size),
+        outputs_(args.output, scratch, kQueryTile * args.shape.head_size),
+        keys_(args.qkv, scratch, args.shape.length * args.shape.head_size),
+        values_(args.qkv, scratch, args.shape.length * args.shape.head_size),
+        scores_(take_tile(scratch, args.shape)) {}
+
+  void run(const Head& head) {
+    const Matrix keys = keys_.read(head.keys());
+    const Matrix values = values_.read(head.values());
+    for (int64_t first = 0; first < args_.shape.length; first += kQueryTile) {
+      const Block tile = head.queries(first);
+      const Matrix scores = masked_scores(queries_.read(tile), first, keys, scores_);
+      for (int64_t row = 0; row < scores.rows; ++row)
+        softmax(head, first + row, scores.row(row), scores.cols);
+      multiply({scores}, {values.top(scores.cols)}, outputs_.open(tile), Write::kReplace);
+      outputs_.commit();
+    }
+  }
+
+ private:
+  void softmax(const Head& head, int64_t query, float* scores, int64_t count) const {
+    const float largest = maximum(scores, count);
+    const float sum = exponentiate(scores, largest, 1, scores, count);
+    scale(scores, 1 / sum, count);
+    head.log_sum_exp(query) = largest + std::log(sum);
+    if (args_.dropout.mask.active()) head.drop(query, scores, scores, count);
+  }
+
+  const Attention& args_;
+  Window queries_;
+  Window outputs_;
+  Window keys_;
+  Window values_;
+  float* scores_;
+};
+
+class BackwardPass {
+ public:
+  BackwardPass(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad, Arena& scratch)
+      : args_(args),
+        queries_(args.qkv, scratch, kQueryTile * args.shape.head_size),
+        outputs_(args.output, scratch, kQueryTile * args.shape.head_size),
+        query_grads_(qkv_grad, scratch, kQueryTile * args.shape.head_size),
+        output_grads_(output_grad, scratch, kQueryTile * args.shape.head_size),
+        keys_(args.qkv, scratch, args.shape.length * args.shape.head_size),
+        values_(args.qkv, scratch, args.shape.length * args.shape.head_size),
+        key_grads_(qkv_grad, scratch, args.shape.length * args.shape.head_size),
+        value_grads_(qkv_grad, scratch, args.shape.length * args.shape.head_size),
+        probabilities_(take_tile(scratch, args.shape)),
+        kept_(args.dropout.mask.active() ? take_tile(scratch, args.shape) : probabilities_),
+        score_grads_(take_tile(scratch, args.shape)) {}
+
+  // The query heads that share keys and values run on one thread, which sums their gradients in order.
+  void run(int64_t first_head, int64_t head_count) {
+    const Head leader(args_, first_head);
+    const Group group{keys_.read(leader.keys()), values_.read(leader.values()),
+                      key_grads_.open(leader.keys()), value_grads_.open(leader.values())};
+    // The last tile sees every key, so taking it first leaves nothing to be zeroed.
+    const int64_t last = (args_.shape.length - 1) / kQueryTile * kQueryTile;
+    Write write = Write::kReplace;
+    for (int64_t index = first_head; index < first_head + head_count; ++index) {
+      for (int64_t first = last; first >= 0; first -= kQueryTile) {
+        run_tile(Head(args_, index), first, group, write);
+        write = Write::kAdd;
+      }
+    }
+    key_grads_.commit();
+    value_grads_.commit();
+  }
+
+ private:
+  struct Group {
+    Matrix keys;
+    Matrix values;
+    Matrix key_grads;
+    Matrix value_grads;
+  };
+
+  void run_tile(const Head& head, int64_t first, const Group& group, Write write) {
+    const Block tile = head.queries(first);
+    const Matrix queries = queries_.read(tile);
+    const Matrix outputs = outputs_.read(tile);
+    const Matrix output_grads = output_grads_.read(tile);
+    const Matrix probabilities = masked_scores(queries, first, group.keys, probabilities_);
+    const int64_t visible = probabilities.cols;
+    const Matrix kept{kept_, tile.rows, visible, visible};
+    const Matrix score_grads{score_grads_, tile.rows, visible, visible};
+
+    multiply({output_grads}, transpose(group.values.top(visible)), score_grads, Write::kReplace);
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      float* scores = probabilities.row(row);
+      exponentiate(scores, head.log_sum_exp(first + row), 1, scores, visible);
+      if (args_.dropout.mask.active()) head.drop(first + row, scores, kept.row(row), visible);
+      const float expected = dot(output_grads.row(row), outputs.row(row), tile.cols);
+      softmax_backward(scores, kept.row(row), expected, score_grads.row(row), visible);
+    }
+
+    const float factor = score_scale(tile.cols);
+    multiply(transpose(kept), {output_grads}, group.value_grads.top(visible), write);
+    multiply(transpose(score_grads), {queries}, group.key_grads.top(visible), write, factor);
+    multiply({score_grads}, {group.keys.top(visible)}, query_grads_.open(tile), Write::kReplace, factor);
+    query_grads_.commit();
+  }
+
+  const Attention& args_;
+  Window queries_;
+  Window outputs_;
+  Window query_grads_;
+  Window output_grads_;
+  Window keys_;
+  Window values_;
+  Window key_grads_;
+  Window value_grads_;
+  float* probabilities_;
+  float* kept_;  // The probabilities after dropout.
+  float* score_grads_;
+};
+
+}  // namespace
+
+// Backward needs more than forward.
+int64_t attention_scratch_bytes(const KernelLimits& limits) {
+  const AttentionShape& shape = limits.attention;
+  const int64_t tiles = buffer_bytes(limits.attention_dropout ? 3 : 2, kQueryTile * shape.length);
+  if (limits.precision == DType::kF32) return tiles;
+  return tiles + buffer_bytes(4, kQueryTile * shape.head_size) +
+         buffer_bytes(4, shape.length * shape.head_size);
+}
+
+void attention_forward(const Team& team, const Attention& args) {
+  const AttentionShape& shape = args.shape;
+  team.split(shape.batch * shape.heads, shape.length * shape.length, [&](const Share& share, Arena& scratch) {
+    ForwardPass pass(args, scratch);
+    for (int64_t index = share.begin; index < share.end; ++index) pass.run(Head(args, index));
+  });
+}
+
+void attention_backward(const Team& team, const Attention& args, const Tensor& output_grad,
+                        const Tensor& qkv_grad) {
+  const AttentionShape& shape = args.shape;
+  const int64_t group_size = shape.heads / shape.kv_heads;
+  team.split(shape.batch * shape.kv_heads, group_size * shape.length * shape.length,
+             [&](const Share& share, Arena& scratch) {
+               BackwardPass pass(args, output_grad, qkv_grad, scratch);
+               for (int64_t index = share.begin; index < share.end; ++index) {
+                 pass.run(index * group_size, group_size);
+               }
+             });
+}
+
+}  // namespace trainer::cpu

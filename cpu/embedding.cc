@@ -1,0 +1,49 @@
+#include "cpu/dropout.h"
+#include "cpu/operations.h"
+#include "cpu/vectors.h"
+#include "cpu/window.h"
+
+namespace trainer::cpu {
+
+void embedding_forward(const Team& team, const EmbeddingForward& args) {
+  const auto* tokens = args.tokens.as<const int32_t>();
+  const int64_t length = args.tokens.cols;
+  const RowDropout masks(args.dropout, args.output);
+  team.split(args.output.rows, args.output.cols, [&](const Share& share, Arena& scratch) {
+    Window token_table(args.token_table, scratch, kSegment);
+    Window position_table(args.position_table, scratch, kSegment);
+    Window outputs(args.output, scratch, kSegment);
+    for_each_segment({share.begin, 0, share.size(), args.output.cols}, [&](const Block& segment) {
+      const float* token = token_table.read({tokens[segment.row], segment.col, 1, segment.cols}).data;
+      const float* position = position_table.read({segment.row % length, segment.col, 1, segment.cols}).data;
+      float* output = outputs.open(segment).data;
+      add(token, position, output, segment.cols);
+      masks.apply(segment, output, nullptr, output);
+      outputs.commit();
+    });
+  });
+}
+
+// Threads own bands of columns, so no two add to the same element and the rows need no sorting.
+void embedding_backward(const Team& team, const EmbeddingBackward& args) {
+  constexpr int64_t kBand = 64;
+  const auto* tokens = args.tokens.as<const int32_t>();
+  const int64_t length = args.tokens.cols;
+  const int64_t rows = args.output_grad.rows;
+  const int64_t width = args.output_grad.cols;
+  const RowDropout masks(args.dropout, args.output_grad);
+  team.split(ceil_div(width, kBand), rows * kBand, [&](const Share& share, Arena& scratch) {
+    Window grads(args.output_grad, scratch, kSegment);
+    auto* kept = scratch.take(DType::kF32, kSegment).as<float>();
+    const int64_t first = share.begin * kBand;
+    for_each_segment({0, first, rows, std::min(share.end * kBand, width) - first}, [&](const Block& segment) {
+      masks.apply(segment, grads.read(segment).data, nullptr, kept);
+      float* token = args.token_table_grad.as<float>() + tokens[segment.row] * width + segment.col;
+      float* position = args.position_table_grad.as<float>() + segment.row % length * width + segment.col;
+      add(token, kept, token, segment.cols);
+      add(position, kept, position, segment.cols);
+    });
+  });
+}
+
+}  // namespace trainer::cpu

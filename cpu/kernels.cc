@@ -1,0 +1,80 @@
+#include "cpu/kernels.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cpu/operations.h"
+#include "cpu/product.h"
+#include "cpu/vectors.h"
+
+namespace trainer::cpu {
+namespace {
+
+Team::Size team_size(int threads, const KernelLimits& limits) {
+  return {.threads = threads,
+          .scratch_bytes = std::max(
+              {row_scratch_bytes(limits), linear_scratch_bytes(limits), attention_scratch_bytes(limits)}),
+          .max_width = limits.max_width};
+}
+
+class CpuKernels final : public Kernels {
+ public:
+  CpuKernels(const Team& team, DType precision) : team_(team), precision_(precision) {}
+
+  std::string describe() const override {
+    return fmt::format("{} products{}, tiled attention, {} vectors", product_library(),
+                       precision_ == DType::kF32 ? "" : " on tiles widened to fp32", instruction_set());
+  }
+
+  void embedding_forward(const EmbeddingForward& args) override { cpu::embedding_forward(team_, args); }
+  void embedding_backward(const EmbeddingBackward& args) override { cpu::embedding_backward(team_, args); }
+  void norm_forward(const NormForward& args) override { cpu::norm_forward(team_, args); }
+  void norm_backward(const NormBackward& args) override { cpu::norm_backward(team_, args); }
+  void linear_forward(const LinearForward& args) override { cpu::linear_forward(team_, args); }
+  void linear_backward(const LinearBackward& args) override { cpu::linear_backward(team_, args); }
+  void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
+    cpu::bias_backward(team_, output_grad, bias_grad);
+  }
+  void gelu_forward(const Tensor& input, const Tensor& output) override {
+    cpu::gelu_forward(team_, input, output);
+  }
+  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override {
+    cpu::gelu_backward(team_, input, grad, bias_grad);
+  }
+  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
+               const Tensor& output) override {
+    cpu::dropout(team_, input, dropout, residual, output);
+  }
+  void attention_forward(const Attention& args) override { cpu::attention_forward(team_, args); }
+  void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
+    cpu::attention_backward(team_, args, output_grad, qkv_grad);
+  }
+  void cross_entropy(const CrossEntropy& args) override { cpu::cross_entropy(team_, args); }
+  void add_sum(const Tensor& values, const Tensor& total) override { cpu::add_sum(team_, values, total); }
+  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
+    cpu::add_sum_of_squares(team_, values, total);
+  }
+  void adam_update(const AdamUpdate& args) override { cpu::adam_update(team_, args); }
+  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
+                   uint64_t subject) override {
+    cpu::fill_normal(team_, output, mean, deviation, key, subject);
+  }
+  void cast(const Tensor& input, const Tensor& output) override { cpu::cast(team_, input, output); }
+
+ private:
+  Team team_;
+  DType precision_;
+};
+
+}  // namespace
+
+int64_t workspace_bytes(int threads, const KernelLimits& limits) {
+  return layout_bytes<Team>(team_size(threads, limits));
+}
+
+std::unique_ptr<Kernels> create_kernels(int threads, const Tensor& workspace, const KernelLimits& limits) {
+  return std::make_unique<CpuKernels>(lay_out<Team>(workspace, team_size(threads, limits)), limits.precision);
+}
+
+}  // namespace trainer::cpu

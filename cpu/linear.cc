@@ -1,0 +1,151 @@
+#include <algorithm>
+
+#include "cpu/operations.h"
+#include "cpu/product.h"
+#include "cpu/vectors.h"
+#include "cpu/window.h"
+
+namespace trainer::cpu {
+namespace {
+
+// The side of a widened tile: large enough that widening costs a few percent of multiplying.
+constexpr int64_t kTile = 256;
+constexpr int64_t kTileSize = kTile * kTile;
+
+// output = or += left * right + bias + residual, where a factor may be stored as its transpose.
+struct Product {
+  Tensor left;
+  bool left_transposed = false;
+  Tensor right;
+  bool right_transposed = false;
+  Tensor bias;
+  Tensor residual;
+  Tensor output;
+  Write write = Write::kReplace;  // kAdd takes no bias or residual.
+
+  int64_t depth() const { return left_transposed ? left.rows : left.cols; }
+  bool has_offsets() const { return !bias.empty() || !residual.empty(); }
+};
+
+// One thread's windows on a product.
+class Tiles {
+ public:
+  Tiles(const Product& product, Arena& scratch)
+      : product_(product),
+        left_(product.left, scratch, kTileSize),
+        right_(product.right, scratch, kTileSize),
+        output_(product.output, scratch, kTileSize),
+        bias_(as_row(product.bias), scratch, kTile),
+        residual_(product.residual, scratch, kTile) {}
+
+  // Starts a block of the output as bias + residual, for the product to be added to.
+  void write_offsets(const Block& block) {
+    const Matrix output = output_.open(block);
+    const float* bias = bias_.read({0, block.col, 1, block.cols}).data;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      add(bias, residual_.read({block.row + row, block.col, 1, block.cols}).data, output.row(row),
+          block.cols);
+    }
+  }
+
+  // Finishes a block of the output, taking `step` terms of each sum at a time and rounding once.
+  void multiply_block(const Block& block, int64_t step) {
+    const Matrix output = output_.open(block);
+    Write write = product_.has_offsets() ? Write::kAdd : product_.write;
+    for (int64_t first = 0; first < product_.depth(); first += step) {
+      const int64_t depth = std::min(step, product_.depth() - first);
+      multiply(factor(left_, {block.row, first, block.rows, depth}, product_.left_transposed),
+               factor(right_, {first, block.col, depth, block.cols}, product_.right_transposed), output,
+               write);
+      write = Write::kAdd;
+    }
+    output_.commit();
+  }
+
+ private:
+  static Factor factor(Window& window, const Block& block, bool transposed) {
+    return {window.read(transposed ? block.transposed() : block), transposed};
+  }
+
+  const Product& product_;
+  Window left_;
+  Window right_;
+  Window output_;
+  Window bias_;
+  Window residual_;
+};
+
+// fp32 needs no scratch memory, so the whole output is one block and oneDNN divides it among the threads.
+void compute_whole(const Team& team, const Product& product) {
+  const Tensor& output = product.output;
+  if (product.has_offsets()) {
+    team.split(output.rows, output.cols, [&](const Share& share, Arena& scratch) {
+      Tiles(product, scratch).write_offsets({share.begin, 0, share.size(), output.cols});
+    });
+  }
+  const ThreadCountScope scope(team.threads());
+  Arena no_scratch;
+  Tiles(product, no_scratch).multiply_block({0, 0, output.rows, output.cols}, product.depth());
+}
+
+void compute_in_tiles(const Team& team, const Product& product) {
+  const Tensor& output = product.output;
+  const int64_t across = ceil_div(output.cols, kTile);
+  team.split(ceil_div(output.rows, kTile) * across, kTileSize, [&](const Share& share, Arena& scratch) {
+    Tiles tiles(product, scratch);
+    for (int64_t index = share.begin; index < share.end; ++index) {
+      const int64_t row = index / across * kTile;
+      const int64_t col = index % across * kTile;
+      const Block block{row, col, std::min(kTile, output.rows - row), std::min(kTile, output.cols - col)};
+      if (product.has_offsets()) tiles.write_offsets(block);
+      tiles.multiply_block(block, kTile);
+    }
+  });
+}
+
+void compute(const Team& team, const Product& product) {
+  if (product.output.empty()) return;
+  if (product.left.dtype == DType::kF32) {
+    compute_whole(team, product);
+  } else {
+    compute_in_tiles(team, product);
+  }
+}
+
+}  // namespace
+
+int64_t linear_scratch_bytes(const KernelLimits& limits) {
+  return limits.precision == DType::kF32 ? 0 : buffer_bytes(3, kTileSize) + buffer_bytes(2, kTile);
+}
+
+void linear_forward(const Team& team, const LinearForward& args) {
+  compute(team, {.left = args.input,
+                 .right = args.weight,
+                 .right_transposed = true,
+                 .bias = args.bias,
+                 .residual = args.residual,
+                 .output = args.output});
+}
+
+void linear_backward(const Team& team, const LinearBackward& args) {
+  compute(team, {.left = args.output_grad,
+                 .left_transposed = true,
+                 .right = args.input,
+                 .output = args.weight_grad,
+                 .write = Write::kAdd});
+  compute(team, {.left = args.output_grad, .right = args.weight, .output = args.input_grad});
+}
+
+void bias_backward(const Team& team, const Tensor& output_grad, const Tensor& bias_grad) {
+  const ColumnSums bias_sums(team, bias_grad);
+  team.split(output_grad.rows, output_grad.cols, [&](const Share& share, Arena& scratch) {
+    Window grads(output_grad, scratch, kSegment);
+    float* sums = bias_sums.of(share);
+    for_each_segment({share.begin, 0, share.size(), output_grad.cols}, [&](const Block& segment) {
+      add(sums + segment.col, grads.read(segment).data, sums + segment.col, segment.cols);
+    });
+  });
+  bias_sums.finish();
+}
+
+}  // namespace trainer::cpu

@@ -1,0 +1,35 @@
+// The CPU's kernels as plain functions, one file to an operation. core/kernels.h says what each computes.
+#pragma once
+
+#include "core/kernels.h"
+#include "cpu/team.h"
+
+namespace trainer::cpu {
+
+// What one thread needs for these two; every other operation fits in `row_scratch_bytes`.
+int64_t linear_scratch_bytes(const KernelLimits& limits);
+int64_t attention_scratch_bytes(const KernelLimits& limits);
+
+void embedding_forward(const Team& team, const EmbeddingForward& args);
+void embedding_backward(const Team& team, const EmbeddingBackward& args);
+void norm_forward(const Team& team, const NormForward& args);
+void norm_backward(const Team& team, const NormBackward& args);
+void linear_forward(const Team& team, const LinearForward& args);
+void linear_backward(const Team& team, const LinearBackward& args);
+void bias_backward(const Team& team, const Tensor& output_grad, const Tensor& bias_grad);
+void gelu_forward(const Team& team, const Tensor& input, const Tensor& output);
+void gelu_backward(const Team& team, const Tensor& input, const Tensor& grad, const Tensor& bias_grad);
+void dropout(const Team& team, const Tensor& input, const Dropout& dropout, const Tensor& residual,
+             const Tensor& output);
+void attention_forward(const Team& team, const Attention& args);
+void attention_backward(const Team& team, const Attention& args, const Tensor& output_grad,
+                        const Tensor& qkv_grad);
+void cross_entropy(const Team& team, const CrossEntropy& args);
+void add_sum(const Team& team, const Tensor& values, const Tensor& total);
+void add_sum_of_squares(const Team& team, const Tensor& values, const Tensor& total);
+void adam_update(const Team& team, const AdamUpdate& args);
+void fill_normal(const Team& team, const Tensor& output, float mean, float deviation, const RandomKey& key,
+                 uint64_t subject);
+void cast(const Team& team, const Tensor& input, const Tensor& output);
+
+}  // namespace trainer::cpu

@@ -1,0 +1,29 @@
+#include "cpu/product.h"
+
+#include <fmt/format.h>
+#include <oneapi/dnnl/dnnl.h>
+
+namespace trainer::cpu {
+
+// On AVX2, sgemm matches the matmul primitive on forward products and beats it by a third on backward ones.
+// It also needs no plan per shape, and its low cost per call suits attention's small tiles.
+void multiply(const Factor& left, const Factor& right, const Matrix& output, Write write, float scale) {
+  const int64_t depth = left.transposed ? left.matrix.rows : left.matrix.cols;
+  const dnnl_status_t status =
+      dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', output.rows, output.cols, depth,
+                 scale, left.matrix.data, left.matrix.stride, right.matrix.data, right.matrix.stride,
+                 write == Write::kAdd ? 1.0F : 0.0F, output.data, output.stride);
+  if (status != dnnl_success) {
+    throw Error(
+        fmt::format("oneDNN failed with status {} on a product of {} x {} by {} x {}{}",
+                    static_cast<int>(status), output.rows, depth, depth, output.cols,
+                    status == dnnl_out_of_memory ? ": out of memory; use a smaller micro-batch" : ""));
+  }
+}
+
+std::string product_library() {
+  const dnnl_version_t* version = dnnl_version();
+  return fmt::format("oneDNN {}.{}.{}", version->major, version->minor, version->patch);
+}
+
+}  // namespace trainer::cpu

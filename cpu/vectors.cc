@@ -1,0 +1,108 @@
+#include "cpu/vectors.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/vectors.cc"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace trainer::cpu::HWY_NAMESPACE {
+namespace {
+
+const char* target_name() { return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
+
+template <typename Half>
+void widen_from(const Half* input, float* output, int64_t count) {
+  for_each_vector(count,
+                  [&](auto at) HWY_ATTR { at.store(hn::PromoteTo(FloatTag(), at.load(input)), output); });
+}
+
+template <typename Half>
+void narrow_to(const float* input, Half* output, int64_t count) {
+  const hn::Rebind<Half, FloatTag> tag;
+  for_each_vector(count, [&](auto at) HWY_ATTR { at.store(hn::DemoteTo(tag, at.load(input)), output); });
+}
+
+// Without fp16 instructions, Highway's conversions lose infinities and NaNs.
+constexpr bool kConvertsFloat16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+
+void widen_array(const Tensor& input, float* output) {
+  if (input.dtype == DType::kBF16) {
+    widen_from(static_cast<const hwy::bfloat16_t*>(input.data), output, input.size());
+  } else if (input.dtype == DType::kF16 && kConvertsFloat16) {
+    widen_from(static_cast<const hwy::float16_t*>(input.data), output, input.size());
+  } else {
+    convert(input.data, input.dtype, output, DType::kF32, input.size());
+  }
+}
+
+void narrow_array(const float* input, const Tensor& output) {
+  if (output.dtype == DType::kBF16) {
+    narrow_to(input, static_cast<hwy::bfloat16_t*>(output.data), output.size());
+  } else if (output.dtype == DType::kF16 && kConvertsFloat16) {
+    narrow_to(input, static_cast<hwy::float16_t*>(output.data), output.size());
+  } else {
+    convert(input, DType::kF32, output.data, output.dtype, output.size());
+  }
+}
+
+void add_arrays(const float* left, const float* right, float* output, int64_t count) {
+  for_each_vector(count, [&](auto at) HWY_ATTR { at.store(at.load(left) + at.load(right), output); });
+}
+
+void scale_array(float* values, float factor, int64_t count) {
+  for_each_vector(count, [&](auto at) HWY_ATTR { at.store(at.load(values) * broadcast(factor), values); });
+}
+
+float dot_arrays(const float* left, const float* right, int64_t count) {
+  Floats sum = broadcast(0);
+  for_each_vector(count, [&](auto at) HWY_ATTR { sum = hn::MulAdd(at.load(left), at.load(right), sum); });
+  return sum_of_lanes(sum);
+}
+
+}  // namespace
+}  // namespace trainer::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace trainer::cpu {
+
+HWY_EXPORT(target_name);
+HWY_EXPORT(widen_array);
+HWY_EXPORT(narrow_array);
+HWY_EXPORT(add_arrays);
+HWY_EXPORT(scale_array);
+HWY_EXPORT(dot_arrays);
+
+std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+void widen(const Tensor& input, float* output) { HWY_DYNAMIC_DISPATCH(widen_array)(input, output); }
+
+void narrow(const float* input, const Tensor& output) { HWY_DYNAMIC_DISPATCH(narrow_array)(input, output); }
+
+void add(const float* left, const float* right, float* output, int64_t count) {
+  if (left != nullptr && right != nullptr) {
+    HWY_DYNAMIC_DISPATCH(add_arrays)(left, right, output, count);
+    return;
+  }
+  const float* given = left != nullptr ? left : right;
+  if (given == nullptr) {
+    std::fill_n(output, count, 0.0F);
+  } else if (given != output) {
+    std::copy_n(given, count, output);
+  }
+}
+
+void scale(float* values, float factor, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(scale_array)(values, factor, count);
+}
+
+float dot(const float* left, const float* right, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(dot_arrays)(left, right, count);
+}
+
+}  // namespace trainer::cpu
+#endif

@@ -1,0 +1,23 @@
+// SIMD loops over fp32 arrays that several operations use. An output may be one of the inputs.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/tensor.h"
+
+namespace trainer::cpu {
+
+// The one that the loops run on, chosen for this processor: "AVX2".
+std::string instruction_set();
+
+// Conversions from and to a whole tensor of any training precision.
+void widen(const Tensor& input, float* output);
+void narrow(const float* input, const Tensor& output);
+
+// output = left + right, where null stands for zeros.
+void add(const float* left, const float* right, float* output, int64_t count);
+void scale(float* values, float factor, int64_t count);
+float dot(const float* left, const float* right, int64_t count);
+
+}  // namespace trainer::cpu
