@@ -74,3 +74,12 @@ cuda_toolkit() {
       ;;
   esac
 }
+
+# Prints the Bazel flag that compiles only for this machine's GPUs, or only for Hopper if it has none.
+local_architectures_flag() {
+  local found
+  # CUDA 13 starts at compute capability 7.5.
+  found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    awk '/^[0-9]+\.[0-9]$/ && $1 >= 7.5 { print $1 * 10 }' | sort -nu | paste -sd,) || true
+  echo "--//tools/rules:cuda_archs=${found:-90}"
+}
