@@ -1,0 +1,101 @@
+"""The stages in the order that they run. Each returns a one-line summary, or raises."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from gpu_check import training
+from gpu_check.layout import ROOT
+from gpu_check.session import CheckError, Session
+
+SELFTEST = ("selftest", "--device=cuda", "--devices=1")
+TOTALS = re.compile(r"(\d+) passed, (\d+) failed")
+SANITIZER_SUMMARY = re.compile(r"SUMMARY: (\d+) .*")
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    seconds: int  # Its time limit.
+    body: Callable[[Session], str]
+
+
+def last_match(pattern: re.Pattern[str], lines: list[str], status: int) -> re.Match[str]:
+    for line in reversed(lines):
+        if match := pattern.search(line):
+            return match
+    raise CheckError(f"it ended early, with status {status}: {lines[-1] if lines else 'no output'}")
+
+
+def device(session: Session) -> str:
+    session.expect(0, session.setup.trainer, *SELFTEST, "--quick", "--filter=cast fp32")
+    return "the trainer runs a kernel on the GPU"
+
+
+def selftest(session: Session) -> str:
+    status, lines = session.run(session.setup.trainer, *SELFTEST, "--huge")
+    session.figures["failures"] = [line for line in lines if line.startswith("FAIL")][:200]
+    session.figures["attention"] = [line for line in lines if "attention" in line and "T=1024" in line]
+    totals = last_match(TOTALS, lines, status)
+    session.figures.update(passed=int(totals[1]), failed=int(totals[2]))
+    if status != 0:
+        raise CheckError(totals[0])
+    return totals[0]
+
+
+def timing(session: Session) -> str:
+    lines = session.expect(0, session.setup.trainer, *SELFTEST, "--timing")
+    session.figures["kernels"] = lines
+    return f"{sum('/s' in line for line in lines)} timings"
+
+
+def sanitize(tool: str, session: Session) -> str:
+    if not shutil.which("compute-sanitizer"):
+        raise CheckError("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
+    # Only kernels of our namespace: the libraries' are slow to watch, and they probe with calls that fail.
+    options = ("--kernel-name", "kns=trainer", "--report-api-errors", "no", "--print-limit", "20")
+    status, lines = session.run(
+        "compute-sanitizer", "--tool", tool, *options, session.setup.trainer, *SELFTEST, "--quick"
+    )
+    session.figures["reports"] = [line for line in lines if line.startswith("=====")][:200]
+    summary = last_match(SANITIZER_SUMMARY, lines, status)
+    if int(summary[1]) != 0:
+        raise CheckError(summary[0])
+    outcome = f"{summary[0]}; {last_match(TOTALS, lines, status)[0]}"
+    if status != 0:
+        raise CheckError(outcome)
+    return outcome
+
+
+def bench(session: Session) -> str:
+    result = session.scratch / "bench.json"
+    options = ["--compile"] if session.setup.compile_baseline else []
+    lines = session.expect(
+        0,
+        ROOT / "tools/bench",
+        "--device",
+        "cuda",
+        "--trainer",
+        session.setup.trainer,
+        "--json",
+        result,
+        *options,
+    )
+    session.figures["results"] = json.loads(result.read_text())
+    return " ".join(lines[-1].split())
+
+
+# If this one fails, no other is tried.
+DEVICE = Stage("device", 60, device)
+STAGES = (
+    Stage("selftest", 180, selftest),
+    Stage("smoke", 120, training.smoke),
+    Stage("parity", 120, training.parity),
+    Stage("ranks", 90, training.ranks),
+    Stage("timing", 60, timing),
+    Stage("bench", 300, bench),
+    *(Stage(tool, 120, partial(sanitize, tool)) for tool in ("memcheck", "racecheck", "synccheck")),
+)
