@@ -12,6 +12,13 @@ cc_library(
     deps = ["//core"],
 )
 
+cc_library(
+    name = "library_settings",
+    hdrs = ["library_settings.h"],
+    visibility = ["//comm:__subpackages__"],
+    deps = ["//core"],
+)
+
 # Sockets and the messages on them.
 cc_library(
     name = "transport",

@@ -9,7 +9,7 @@ _LIBRARIES = {
     "highway": (["hwy"], ["hwy"]),
     "json": (["nlohmann"], []),
     "onednn": (["oneapi"], ["dnnl"]),
-    "ucc": (["ucc"], ["ucc"]),
+    "ucc": (["ucc"], []),  # Loaded at run time.
     "xxhash": (["xxhash.h"], ["xxhash"]),
     "yaml_cpp": (["yaml-cpp"], ["yaml-cpp"]),
 }

@@ -1,0 +1,25 @@
+cc_library(
+    name = "ucc",
+    srcs = [
+        "backend.cc",
+        "library.cc",
+        "library.h",
+        "team.cc",
+        "team.h",
+    ],
+    hdrs = ["backend.h"],
+    linkopts = ["-ldl"],
+    visibility = [
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+        "//trainer:__subpackages__",
+    ],
+    deps = [
+        "//comm",
+        "//comm:communicator",
+        "//comm:library_settings",
+        "//cpu:stream",
+        "@libs//:fmt",
+        "@libs//:ucc",
+    ],
+)

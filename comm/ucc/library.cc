@@ -1,0 +1,62 @@
+#include "comm/ucc/library.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include "comm/library_settings.h"
+#include "core/error.h"
+
+namespace trainer::ucc {
+namespace {
+
+void configure_ucx(bool one_host) {
+  default_setting("UCX_ERROR_SIGNALS", "");
+  default_setting("UCX_DEBUG_SIGNO", "0");
+  default_setting("UCX_WARN_UNUSED_ENV_VARS", "n");
+  default_setting("UCX_VFS_ENABLE", "n");
+  // The memory hooks serve only to cache registrations with a network card.
+  if (one_host) default_setting("UCX_MEM_EVENTS", "n");
+  // Never cma, which reads a peer's memory directly, and aborts the reader if that peer has just died.
+  default_setting("UCX_TLS", one_host ? "posix,self" : "^cma,cuda");
+  default_setting("UCX_MODULES", one_host ? "^cma,cuda,ib,rdmacm" : "^cma,cuda");
+  // Room for a whole piece, so that ranks need not be on a processor at the same moment.
+  default_setting("UCX_POSIX_SEG_SIZE", "64k");
+}
+
+void configure_ucc() {
+  default_setting("UCC_CLS", "basic");
+  default_setting("UCC_CL_BASIC_TLS", "ucp,self");
+  default_setting("UCC_MC_CPU_MPOOL_ELEM_SIZE", std::to_string(kPieceBytes));
+  default_setting("UCC_MC_CPU_MPOOL_MAX_ELEMS", "2");
+  // Reduce-scatter, then all-gather: one rank sums each element and the others copy it. By default, small
+  // buffers are summed by every rank, each in an order of its own.
+  force_setting("UCC_TL_UCP_TUNE", "allreduce:0-inf:@sra_knomial");
+  // The order of the sum must not follow the machine's topology.
+  force_setting("UCC_TL_UCP_ALLREDUCE_SRA_KN_RADIX", "2");
+  force_setting("UCC_TL_UCP_RANKS_REORDERING", "n");
+}
+
+void* open_library() {
+  void* handle = ::dlopen("libucc.so.1", RTLD_NOW | RTLD_GLOBAL);  // Never closed: UCX may keep a thread.
+  if (handle == nullptr) {
+    throw Error(fmt::format("several CPU ranks need UCC: {}; add its folder to LD_LIBRARY_PATH", ::dlerror()));
+  }
+  return handle;
+}
+
+}  // namespace
+
+void* find_function(const char* name) {
+  static void* const handle = open_library();
+  void* function = ::dlsym(handle, name);
+  if (function == nullptr) throw Error(fmt::format("libucc.so.1 lacks {}; use UCC {}", name, UCC_VERSION_STRING));
+  return function;
+}
+
+Library load_library(bool one_host) {
+  configure_ucx(one_host);
+  configure_ucc();
+  return {};
+}
+
+}  // namespace trainer::ucc
