@@ -1,5 +1,8 @@
+load("//tools/rules:cuda.bzl", "HAS_CUDA", "NEEDS_CUDA")
+
 package(default_visibility = [
     "//tests:__subpackages__",
+    "//tools:__subpackages__",
     "//trainer:__subpackages__",
 ])
 
@@ -10,5 +13,56 @@ cc_library(
     deps = [
         "//comm",
         "//comm:communicator",
+    ],
+)
+
+alias(
+    name = "nccl",
+    actual = ":real" if HAS_CUDA else ":absent",
+)
+
+cc_library(
+    name = "absent",
+    srcs = ["absent.cc"],
+    visibility = ["//tests/comm:__pkg__"],
+    deps = [":api"],
+    alwayslink = True,
+)
+
+# Links no NCCL, so that the same object runs on the stand-in.
+cc_library(
+    name = "host",
+    srcs = ["backend.cc"],
+    tags = NEEDS_CUDA,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":api",
+        "//comm:library_settings",
+        "//cuda:runtime",
+        "@cuda_toolkit//:headers",
+        "@libs//:fmt",
+    ],
+    alwayslink = True,
+)
+
+cc_library(
+    name = "real",
+    tags = NEEDS_CUDA,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":host",
+        "@cuda_toolkit//:cudart",
+        "@cuda_toolkit//:nccl",
+    ],
+)
+
+cc_library(
+    name = "simulated",
+    testonly = True,
+    tags = NEEDS_CUDA,
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":host",
+        "//tests/cuda_sim/nccl",
     ],
 )

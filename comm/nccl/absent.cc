@@ -1,0 +1,10 @@
+// Stands in for NCCL in a build without a CUDA toolkit.
+#include "comm/nccl/backend.h"
+
+namespace trainer::nccl {
+
+std::unique_ptr<Communicator> connect(Job& /*job*/) {
+  throw Error("this build has no NCCL; build again with a CUDA toolkit (TRAINER_CUDA=conda installs one)");
+}
+
+}  // namespace trainer::nccl

@@ -1,0 +1,26 @@
+load("//tools/rules:cuda.bzl", "NEEDS_CUDA")
+
+# Linked in place of libnccl.
+cc_library(
+    name = "nccl",
+    testonly = True,
+    srcs = [
+        "all_reduce.cc",
+        "all_reduce.h",
+        "api.cc",
+        "group.cc",
+        "group.h",
+    ],
+    tags = NEEDS_CUDA,
+    visibility = [
+        "//comm/nccl:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//core",
+        "//tests/cuda_sim:runtime",
+        "@cuda_toolkit//:headers",
+        "@libs//:fmt",
+    ],
+    alwayslink = True,
+)
