@@ -1,0 +1,79 @@
+"""Times whole training steps on random tokens: the trainer, then the same GPT-2 in PyTorch."""
+
+import argparse
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmark.contenders import COMPILED, EAGER, TRAINER, time_pytorch, time_trainer
+from benchmark.report import Report
+from benchmark.workload import DEFAULT_SHAPES, SHAPES, Workload
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number of at least 1')
+    return int(text)
+
+
+def shape_names(text: str) -> list[str]:
+    names = text.split(",")
+    for name in names:
+        if name not in SHAPES:
+            raise argparse.ArgumentTypeError(f'unknown shape "{name}"; choose from {", ".join(SHAPES)}')
+    return names
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--device", choices=DEFAULT_SHAPES, default="cpu", help="cpu runs fp32, and cuda bf16")
+    add("--shapes", type=shape_names, metavar="A,B", help=f"of {', '.join(SHAPES)}; default: the device's")
+    add("--steps", type=positive, help="steps to time, after the warm-up; default: the shape's")
+    add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: every usable core")
+    baseline = parser.add_mutually_exclusive_group()
+    baseline.add_argument("--compile", action="store_true", help="also torch.compile; the faster one counts")
+    baseline.add_argument("--no-torch", action="store_true", help="time only the trainer")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="an override for the trainer alone")
+    add("--trainer", type=Path, metavar="PATH", help="time this binary, and skip the build")
+    add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    arguments = parser.parse_args()
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {arguments.json.parent}")
+    if not arguments.trainer and not (ROOT / "tools/build").exists():
+        parser.error(f"{ROOT} is not a checkout to build from; name a binary with --trainer")
+    return arguments
+
+
+def build_trainer() -> Path:
+    if subprocess.run([ROOT / "tools/build"], stdout=sys.stderr, check=False).returncode != 0:
+        sys.exit("error: the trainer did not build")
+    return ROOT / "bazel-bin/trainer/trainer"
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    program = arguments.trainer or build_trainer()
+    report = Report(arguments.device, arguments.threads, arguments.set, arguments.json)
+    for name in arguments.shapes or DEFAULT_SHAPES[arguments.device]:
+        shape = dataclasses.replace(SHAPES[name], steps=arguments.steps or SHAPES[name].steps)
+        report.begin_shape(name, shape)
+        with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+            workload = Workload(shape, arguments.device, arguments.threads, Path(folder))
+            workload.write_tokens()
+            report.add(name, TRAINER, time_trainer(workload, program, arguments.set))
+            if not arguments.no_torch:
+                report.add(name, EAGER, time_pytorch(workload, compiled=False))
+            if arguments.compile:
+                report.add(name, COMPILED, time_pytorch(workload, compiled=True))
+        report.end_shape(name)
+    return 1 if report.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
