@@ -72,20 +72,17 @@ def sanitize(tool: str, session: Session) -> str:
 
 def bench(session: Session) -> str:
     result = session.scratch / "bench.json"
-    options = ["--compile"] if session.setup.compile_baseline else []
-    lines = session.expect(
-        0,
-        ROOT / "tools/bench",
-        "--device",
-        "cuda",
-        "--trainer",
-        session.setup.trainer,
-        "--json",
-        result,
-        *options,
-    )
-    session.figures["results"] = json.loads(result.read_text())
-    return " ".join(lines[-1].split())
+    options = ["--device=cuda", f"--trainer={session.setup.trainer}", f"--json={result}"]
+    if session.setup.compile_baseline:
+        options.append("--compile")
+    try:
+        session.expect(0, ROOT / "tools/bench", *options)
+    finally:
+        # It saves each figure as it comes, so even a run that failed may have some.
+        figures = json.loads(result.read_text()) if result.exists() else {}
+        session.figures.update(figures)
+    ratios = (f"{name} {shape['ratio']:.2f}x" for name, shape in figures["shapes"].items())
+    return "against PyTorch: " + ", ".join(ratios)
 
 
 # If this one fails, no other is tried.

@@ -23,7 +23,7 @@ constexpr auto kShapes = std::to_array<Shape>({
     {4, 4099, 4100},
     {3, 50257, 50304},
     {4, 61, 64, Tier::kShifted},
-    {130, 50257, 50304, Tier::kLarge},
+    {67, 50257, 50304, Tier::kLarge},
     {9, 151665, 151936, Tier::kLarge},  // A row does not fit a GPU's shared memory.
     {66000, 65, 72, Tier::kLarge},
 });

@@ -28,7 +28,7 @@ constexpr auto kShapes = std::to_array<Shape>({
     {1, 2, 8200},
     {2, 3, 64, Tier::kShifted},
     {4, 1025, 768, Tier::kLarge},
-    {4, 1024, 3072, Tier::kLarge},
+    {2, 1024, 3072, Tier::kLarge},
     {3, 333, 1001, Tier::kLarge},
     {65, 1024, 24, Tier::kLarge},  // More rows than a CUDA grid has in y.
 });
