@@ -19,8 +19,6 @@ void configure_ucx(bool one_host) {
   // Never cma, which reads a peer's memory directly, and aborts the reader if that peer has just died.
   default_setting("UCX_TLS", one_host ? "posix,self" : "^cma,cuda");
   default_setting("UCX_MODULES", one_host ? "^cma,cuda,ib,rdmacm" : "^cma,cuda");
-  // Room for a whole piece, so that ranks need not be on a processor at the same moment.
-  default_setting("UCX_POSIX_SEG_SIZE", "64k");
 }
 
 void configure_ucc() {
