@@ -67,8 +67,9 @@ def project_files(unit: Unit) -> list[Path]:
 def fingerprint(unit: Unit, clang_tidy: Path) -> str:
     """The tools' paths hold the hashes of their environments, so they stand for the libraries too."""
     digest = hashlib.sha256(repr((unit, clang_tidy)).encode())
-    configs = [path for folder in unit.source.parents if (path := folder / ".clang-tidy").exists()]
-    for path in [Path(__file__), *configs, *project_files(unit)]:
+    files = project_files(unit)
+    configs = {folder / ".clang-tidy" for path in files for folder in path.parents}
+    for path in [Path(__file__), *sorted(filter(Path.exists, configs)), *files]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
