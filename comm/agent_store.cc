@@ -53,7 +53,8 @@ void AgentStore::send(const std::string& request) {
 
 std::string AgentStore::receive(size_t size) {
   while (received_.size() < size) {
-    if (!wait_for_event(socket_, POLLIN, deadline_)) throw Error(description_ + " did not give rank 0's port");
+    if (!wait_for_event(socket_, POLLIN, deadline_))
+      throw Error(description_ + " did not give rank 0's port");
     if (!receive_bytes(socket_, received_)) throw Error(description_ + " hung up");
   }
   std::string bytes = received_.substr(0, size);

@@ -51,7 +51,8 @@ Job::Job(const Launch& launch) : launch_(launch) {
       [this](const Peer& peer, const std::optional<Message>& message) { on_alarm(peer, message); });
   // Whatever kills rank 0 may take its whole host along.
   const std::vector<std::string> hosts = all_gather(host_name());
-  const auto elsewhere = std::ranges::find_if(hosts, [&](const std::string& host) { return host != hosts[0]; });
+  const auto elsewhere =
+      std::ranges::find_if(hosts, [&](const std::string& host) { return host != hosts[0]; });
   if (elsewhere != hosts.end()) deputy_ = static_cast<int>(elsewhere - hosts.begin());
 }
 
@@ -91,9 +92,10 @@ std::vector<std::string> Job::gather(MessageKind kind, const std::string& messag
     Message received = channel_->receive(other - 1);
     if (received.kind != kind) {
       fail(ExitStatus::kFailed,
-           fmt::format("the ranks are out of step: rank 0 called {} and rank {} called {}; do all run the same "
-                       "program with the same arguments?",
-                       call_name(kind), other, call_name(received.kind)));
+           fmt::format(
+               "the ranks are out of step: rank 0 called {} and rank {} called {}; do all run the same "
+               "program with the same arguments?",
+               call_name(kind), other, call_name(received.kind)));
     }
     messages.push_back(std::move(received.body));
   }
@@ -200,7 +202,8 @@ void Job::exit_all(int status) {
   std::fflush(stdout);
   if (is_leader() && channel_ && !finished_) {
     const Deadline deadline = deadline_in(kTimeForFarewell);
-    channel_->send_to_all(encode_message(MessageKind::kExit, std::string(1, static_cast<char>(status))), deadline);
+    channel_->send_to_all(encode_message(MessageKind::kExit, std::string(1, static_cast<char>(status))),
+                          deadline);
     // To exit with input unread resets a connection, and may discard what was just sent.
     channel_->wait_until_peers_hang_up(deadline);
   }

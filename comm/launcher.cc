@@ -76,7 +76,8 @@ Launch read_self_launch(const Variables& variables) {
   launch.job_id = variables.text("TRAINER_JOB_ID");
   launch.meeting = {.kind = Kind::kPort, .port = variables.port("TRAINER_PORT")};
   if (launch.rank == 0) {
-    launch.meeting.inherited_listener = variables.number("TRAINER_LISTENER", 0, std::numeric_limits<int>::max());
+    launch.meeting.inherited_listener =
+        variables.number("TRAINER_LISTENER", 0, std::numeric_limits<int>::max());
   }
   return launch;
 }
@@ -108,8 +109,8 @@ MeetingPoint meet_at_master_address(const Variables& variables, const Launch& la
 }
 
 Launch read_open_mpi(const Variables& variables) {
-  Launch launch = variables.ranks("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                  "OMPI_COMM_WORLD_LOCAL_SIZE");
+  Launch launch = variables.ranks("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                                  "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
   launch.job_id = fmt::format("mpirun {} {}", variables.text_or_empty("PMIX_NAMESPACE"),
                               variables.text_or_empty("OMPI_MCA_ess_base_jobid"));
   if (launch.on_one_host()) {
@@ -143,12 +144,14 @@ Launch read_srun(const Variables& variables) {
   const int node = variables.number("SLURM_NODEID", 0, kMostRanks);
   const std::optional<int> tasks = slurm::tasks_on_node(variables.text("SLURM_STEP_TASKS_PER_NODE"), node);
   if (!tasks || *tasks > launch.world_size) {
-    variables.refuse("SLURM_STEP_TASKS_PER_NODE", fmt::format("a list of task counts that covers node {}", node));
+    variables.refuse("SLURM_STEP_TASKS_PER_NODE",
+                     fmt::format("a list of task counts that covers node {}", node));
   }
   launch.local_size = *tasks;
   launch.local_rank = variables.number("SLURM_LOCALID", 0, launch.local_size - 1);
-  launch.job_id = fmt::format("srun {}.{} {}", variables.text("SLURM_JOB_ID"), variables.text("SLURM_STEP_ID"),
-                              variables.text_or_empty("SLURM_RESTART_COUNT"));
+  launch.job_id =
+      fmt::format("srun {}.{} {}", variables.text("SLURM_JOB_ID"), variables.text("SLURM_STEP_ID"),
+                  variables.text_or_empty("SLURM_RESTART_COUNT"));
   if (launch.on_one_host()) return launch;
   const std::optional<std::string> host = slurm::first_host(variables.text("SLURM_STEP_NODELIST"));
   if (!host) variables.refuse("SLURM_STEP_NODELIST", "a list of hosts");
@@ -156,7 +159,8 @@ Launch read_srun(const Variables& variables) {
   return launch;
 }
 
-// A batch script has task variables but no step. A shell from salloc or `srun --pty` is a step, but no launch.
+// A batch script has task variables but no step. A shell from salloc or `srun --pty` is a step, but no
+// launch.
 bool is_srun_task(const Variables& variables) {
   constexpr int64_t kFirstSpecialStep = 0xfffffff0;
   if (!variables.has("SLURM_STEP_NUM_TASKS")) return false;

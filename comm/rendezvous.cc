@@ -68,7 +68,9 @@ Door find_door(const Launch& launch, Deadline deadline) {
 class Reception {
  public:
   explicit Reception(const Launch& launch)
-      : launch_(launch), deadline_(deadline_in(launch.meeting.timeout)), door_(open_door(launch, deadline_)) {}
+      : launch_(launch),
+        deadline_(deadline_in(launch.meeting.timeout)),
+        door_(open_door(launch, deadline_)) {}
 
   Meeting run() {
     Meeting meeting;
@@ -173,8 +175,9 @@ Peer join_leader(const Launch& launch) {
     } catch (const Error& error) {
       std::this_thread::sleep_for(pause);
       if (!has_passed(deadline)) continue;
-      throw Error(fmt::format("rank {} on {} did not meet rank 0 within {:g} s: {}; check that rank 0 started",
-                              launch.rank, host_name(), timeout_seconds(launch), error.what()));
+      throw Error(
+          fmt::format("rank {} on {} did not meet rank 0 within {:g} s: {}; check that rank 0 started",
+                      launch.rank, host_name(), timeout_seconds(launch), error.what()));
     }
   }
 }

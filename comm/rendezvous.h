@@ -18,8 +18,8 @@ struct Peer {
 };
 
 struct Meeting {
-  std::vector<Peer> peers;  // In rank order: rank 0 has the others, and they have rank 0.
-  std::string absentees;    // On rank 0, an error that lists the ranks that did not come in time.
+  std::vector<Peer> peers;         // In rank order: rank 0 has the others, and they have rank 0.
+  std::string absentees;           // On rank 0, an error that lists the ranks that did not come in time.
   std::optional<size_t> deserter;  // On rank 0, a peer that died while others were still to come.
 };
 

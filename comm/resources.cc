@@ -24,7 +24,8 @@ std::string encode(const ProcessorClaim& claim) {
 ProcessorClaim decode(const std::string& text) {
   const std::vector<std::string> fields = split_fields(text, '\n');
   ProcessorClaim claim{fields.at(0), std::stoi(fields.at(1))};
-  for (const std::string& processor : split_fields(fields.at(2), ',')) claim.allowed.push_back(std::stoi(processor));
+  for (const std::string& processor : split_fields(fields.at(2), ','))
+    claim.allowed.push_back(std::stoi(processor));
   if (const double quota = std::stod(fields.at(3)); quota > 0) claim.quota = {quota, fields.at(4)};
   return claim;
 }
@@ -67,8 +68,8 @@ ThreadShare divide_processors(const std::vector<ProcessorClaim>& claims) {
         "--cpus-per-task)",
         who, poorest->allowed.size(), poorest->host_processors);
   } else if (whole == 0) {
-    result.warning = fmt::format("{} gets only {:.2g} of a processor; start fewer ranks, or allow them more", who,
-                                 share(*poorest));
+    result.warning = fmt::format("{} gets only {:.2g} of a processor; start fewer ranks, or allow them more",
+                                 who, share(*poorest));
   }
   return result;
 }
@@ -84,14 +85,16 @@ ThreadShare share_threads(Job& job) {
 int choose_gpu(const Launch& launch, int visible_count, const std::vector<int>& chosen) {
   for (const int index : chosen) {
     if (index >= 0 && index < visible_count) continue;
-    throw InputError(fmt::format(
-        "trainer.devices names GPU {}, but {} visible; indices start at 0 and count within CUDA_VISIBLE_DEVICES",
-        index, visible_count == 1 ? "1 is" : fmt::format("{} are", visible_count)));
+    throw InputError(
+        fmt::format("trainer.devices names GPU {}, but {} visible; indices start at 0 and count within "
+                    "CUDA_VISIBLE_DEVICES",
+                    index, visible_count == 1 ? "1 is" : fmt::format("{} are", visible_count)));
   }
   if (!chosen.empty()) {
     if (std::ssize(chosen) >= launch.local_size) return chosen[launch.local_rank];
-    throw InputError(fmt::format("trainer.devices lists GPUs [{}] for {} ranks on this host; list one per rank",
-                                 fmt::join(chosen, ", "), launch.local_size));
+    throw InputError(
+        fmt::format("trainer.devices lists GPUs [{}] for {} ranks on this host; list one per rank",
+                    fmt::join(chosen, ", "), launch.local_size));
   }
   // A scheduler may show each task its own GPU. If this one is shared after all, its UUID will tell.
   if (visible_count == 1) return 0;

@@ -43,7 +43,9 @@ std::vector<std::string> environment_with(const std::vector<std::string>& settin
   std::vector<std::string> environment = settings;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view name(*entry, std::strcspn(*entry, "="));
-    const auto replaces = [&](const std::string& setting) { return setting.substr(0, setting.find('=')) == name; };
+    const auto replaces = [&](const std::string& setting) {
+      return setting.substr(0, setting.find('=')) == name;
+    };
     if (std::ranges::none_of(settings, replaces)) environment.emplace_back(*entry);
   }
   return environment;
@@ -80,7 +82,8 @@ class Workers : public Immovable {
       if (!signal) break;
       if (signal->number != SIGCHLD) forward(*signal);
       collect_ended();
-      const bool failing = std::ranges::any_of(ended_, [](const Worker& worker) { return worker.status != 0; });
+      const bool failing =
+          std::ranges::any_of(ended_, [](const Worker& worker) { return worker.status != 0; });
       if (failing && deadline == kNoDeadline) deadline = deadline_in(kTimeToFollow);
     }
     kill_the_rest();
@@ -135,7 +138,8 @@ class Workers : public Immovable {
       const int status = WEXITSTATUS(worker.status);
       if (status == kCannotExecute) return blame(worker, "cannot execute " + own_executable());
       if (lost_peer(worker)) continue;
-      if (deserted) return blame(worker, fmt::format("exited with status {} before the job finished", status));
+      if (deserted)
+        return blame(worker, fmt::format("exited with status {} before the job finished", status));
       if (status != 0) return status;
     }
     return deserted ? blame(ended_.front(), "lost its connection to another rank") : 0;
@@ -155,11 +159,12 @@ void start_ranks(Workers& workers, int count, std::vector<std::string> arguments
   const std::string job_id = random_id();
   for (int rank = 0; rank < count; ++rank) {
     const int kept = rank == 0 ? listener.get() : -1;
-    workers.start(arguments,
-                  environment_with({fmt::format("TRAINER_RANK={}", rank), fmt::format("TRAINER_RANKS={}", count),
-                                    fmt::format("TRAINER_PORT={}", port_of(listener)),
-                                    fmt::format("TRAINER_LISTENER={}", kept), "TRAINER_JOB_ID=" + job_id}),
-                  kept);
+    workers.start(
+        arguments,
+        environment_with({fmt::format("TRAINER_RANK={}", rank), fmt::format("TRAINER_RANKS={}", count),
+                          fmt::format("TRAINER_PORT={}", port_of(listener)),
+                          fmt::format("TRAINER_LISTENER={}", kept), "TRAINER_JOB_ID=" + job_id}),
+        kept);
   }
 }
 

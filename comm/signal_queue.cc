@@ -26,7 +26,8 @@ void queue_signal(int number, siginfo_t* info, void* /*context*/) {
 
 SignalQueue::SignalQueue(const std::vector<int>& numbers) {
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw Error("cannot open a pipe: " + system_error_text());
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0)
+    throw Error("cannot open a pipe: " + system_error_text());
   reader_ = FileDescriptor(ends[0]);
   writer_ = FileDescriptor(ends[1]);
   handler_pipe = writer_.get();

@@ -159,7 +159,8 @@ std::optional<int> process_behind(int socket) {
 
 bool wait_for_events(std::span<pollfd> watched, Deadline deadline) {
   while (true) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     const auto timeout = static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT_MAX));
     const int ready = ::poll(watched.data(), watched.size(), timeout);
     if (ready > 0) return true;

@@ -20,7 +20,8 @@ constexpr std::chrono::seconds kTimeToFinalize(30);
 void configure(const Launch& launch) {
   force_setting("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
   force_setting("NCCL_COMM_BLOCKING", "0");  // It would override the config, and make an abort unsafe.
-  ensure(::unsetenv("NCCL_COMM_ID") == 0, "cannot unset NCCL_COMM_ID");  // It would give all jobs one address.
+  ensure(::unsetenv("NCCL_COMM_ID") == 0,
+         "cannot unset NCCL_COMM_ID");  // It would give all jobs one address.
   if (launch.on_one_host()) default_setting("NCCL_SOCKET_IFNAME", "lo");
 }
 
@@ -98,14 +99,15 @@ class NcclCommunicator final : public Communicator {
 
   static std::string describe(ncclResult_t result, const char* action) {
     const std::string_view detail = ncclGetLastError(nullptr);
-    return fmt::format("NCCL cannot {}: {}{}{}", action, ncclGetErrorString(result), detail.empty() ? "" : ": ",
-                       detail);
+    return fmt::format("NCCL cannot {}: {}{}{}", action, ncclGetErrorString(result),
+                       detail.empty() ? "" : ": ", detail);
   }
 
   void check(ncclResult_t result, const char* action) {
     if (result == ncclSuccess) return;
     const std::string message = describe(result, action);
-    const bool may_be_remote = result == ncclRemoteError || result == ncclSystemError || result == ncclInternalError;
+    const bool may_be_remote =
+        result == ncclRemoteError || result == ncclSystemError || result == ncclInternalError;
     if (may_be_remote) job_.wait_for_root_cause();
     comm_.reset();  // Now, because freeing GPU memory during unwinding would wait for a stuck kernel.
     throw Error(message);

@@ -37,7 +37,8 @@ void configure_ucc() {
 void* open_library() {
   void* handle = ::dlopen("libucc.so.1", RTLD_NOW | RTLD_GLOBAL);  // Never closed: UCX may keep a thread.
   if (handle == nullptr) {
-    throw Error(fmt::format("several CPU ranks need UCC: {}; add its folder to LD_LIBRARY_PATH", ::dlerror()));
+    throw Error(
+        fmt::format("several CPU ranks need UCC: {}; add its folder to LD_LIBRARY_PATH", ::dlerror()));
   }
   return handle;
 }
@@ -47,7 +48,8 @@ void* open_library() {
 void* find_function(const char* name) {
   static void* const handle = open_library();
   void* function = ::dlsym(handle, name);
-  if (function == nullptr) throw Error(fmt::format("libucc.so.1 lacks {}; use UCC {}", name, UCC_VERSION_STRING));
+  if (function == nullptr)
+    throw Error(fmt::format("libucc.so.1 lacks {}; use UCC {}", name, UCC_VERSION_STRING));
   return function;
 }
 

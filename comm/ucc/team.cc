@@ -20,13 +20,14 @@ constexpr std::chrono::microseconds kNap(100);
 using Exchange = std::future<void>;
 
 ucc_status_t start_exchange(void* own, void* all, size_t size, void* job, void** request) noexcept {
-  *request = std::make_unique<Exchange>(std::async(std::launch::async, [=] {
-               auto* next = static_cast<char*>(all);
-               for (const std::string& part : static_cast<Job*>(job)->all_gather({static_cast<char*>(own), size})) {
-                 ensure(part.size() == size, "the ranks' UCC addresses differ in size");
-                 next = std::ranges::copy(part, next).out;
-               }
-             })).release();
+  *request =
+      std::make_unique<Exchange>(std::async(std::launch::async, [=] {
+        auto* next = static_cast<char*>(all);
+        for (const std::string& part : static_cast<Job*>(job)->all_gather({static_cast<char*>(own), size})) {
+          ensure(part.size() == size, "the ranks' UCC addresses differ in size");
+          next = std::ranges::copy(part, next).out;
+        }
+      })).release();
   return UCC_OK;
 }
 
@@ -47,7 +48,11 @@ ucc_status_t free_exchange(void* request) noexcept {
 }
 
 ucc_oob_coll_t exchange_through(Job& job) {
-  return {start_exchange, test_exchange, free_exchange, &job, static_cast<uint32_t>(job.size()),
+  return {start_exchange,
+          test_exchange,
+          free_exchange,
+          &job,
+          static_cast<uint32_t>(job.size()),
           static_cast<uint32_t>(job.rank())};
 }
 
@@ -62,7 +67,8 @@ Team::Team(Job& job) : job_(job), ucc_(load_library(job.launch().on_one_host()))
 void Team::check(ucc_status_t status, const char* action) const {
   if (status == UCC_OK) return;
   job_.wait_for_root_cause();
-  throw Error(fmt::format("UCC cannot {}: {}; UCC_LOG_LEVEL=debug shows more", action, ucc_.status_string(status)));
+  throw Error(
+      fmt::format("UCC cannot {}: {}; UCC_LOG_LEVEL=debug shows more", action, ucc_.status_string(status)));
 }
 
 template <typename Test>
@@ -86,7 +92,8 @@ ucc_status_t Team::drive(const Test& test) {
 void Team::open_library() {
   ucc_lib_config_h config = nullptr;
   check(ucc_.lib_config_read(nullptr, nullptr, &config), "read its settings");
-  const std::unique_ptr<ucc_lib_config, decltype(ucc_.lib_config_release)> owner(config, ucc_.lib_config_release);
+  const std::unique_ptr<ucc_lib_config, decltype(ucc_.lib_config_release)> owner(config,
+                                                                                 ucc_.lib_config_release);
   // The thread that opens the team is not the one that drives it.
   const ucc_lib_params_t params{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE, .thread_mode = UCC_THREAD_MULTIPLE};
   check(ucc_.init_version(UCC_API_MAJOR, UCC_API_MINOR, &params, config, &library_), "start");

@@ -102,9 +102,9 @@ class AllReduce : public Immovable {
     const std::span<Seat> seats = group_->seats();
     for (size_t rank = 1; rank < seats.size(); ++rank) {
       if (seats[rank].count == seats[0].count && seats[rank].dtype == seats[0].dtype) continue;
-      throw Error(fmt::format("collective {} does not match: rank 0 reduces {} {} elements and rank {} reduces {} {}",
-                              number_, seats[0].count, name_of(seats[0].dtype), rank, seats[rank].count,
-                              name_of(seats[rank].dtype)));
+      throw Error(fmt::format(
+          "collective {} does not match: rank 0 reduces {} {} elements and rank {} reduces {} {}", number_,
+          seats[0].count, name_of(seats[0].dtype), rank, seats[rank].count, name_of(seats[rank].dtype)));
     }
     if (piece.dtype == DType::kF32) {
       sum_staged<float>(seats, piece);
@@ -123,8 +123,8 @@ class AllReduce : public Immovable {
       const char* obstacle = obstacle_of(peer);
       if (peer.*counter >= group_->own().*counter) continue;
       if (obstacle == nullptr) return false;
-      throw Error(fmt::format("rank {} waits in collective {} for rank {}, which {}", group_->rank(), number_, rank,
-                              obstacle));
+      throw Error(fmt::format("rank {} waits in collective {} for rank {}, which {}", group_->rank(), number_,
+                              rank, obstacle));
     }
     return true;
   }
@@ -132,7 +132,8 @@ class AllReduce : public Immovable {
   const char* obstacle_of(const Seat& peer) const {
     if (peer.presence == Presence::kFinalized) return "has finalized its communicator";
     if (waits_for_us_elsewhere(peer)) return "waits for it on another communicator: a cycle of waits";
-    if (Clock::now() - last_progress_ > patience()) return "does not come: a missing call or a cycle of waits";
+    if (Clock::now() - last_progress_ > patience())
+      return "does not come: a missing call or a cycle of waits";
     return nullptr;
   }
 
@@ -157,7 +158,8 @@ class AllReduce : public Immovable {
 
 void enqueue_all_reduce(const std::shared_ptr<Group>& group, const Tensor& source, const Tensor& destination,
                         cudaStream_t stream) {
-  enqueue_polled(stream, [work = std::make_shared<AllReduce>(group, source, destination)] { return work->advance(); });
+  enqueue_polled(
+      stream, [work = std::make_shared<AllReduce>(group, source, destination)] { return work->advance(); });
 }
 
 }  // namespace trainer::cuda_sim

@@ -49,7 +49,8 @@ ncclResult_t check_ready(ncclComm_t comm) {
 ncclResult_t check_members(const sim::Group& group) {
   for (const sim::Seat& seat : group.seats()) {
     if (seat.presence == sim::Presence::kExpected) return ncclInProgress;
-    if (seat.group_size != group.own().group_size) return refuse(ncclInvalidUsage, "the ranks differ on nranks");
+    if (seat.group_size != group.own().group_size)
+      return refuse(ncclInvalidUsage, "the ranks differ on nranks");
     if (&seat != &group.own() && seat.device == group.own().device) {
       return refuse(ncclInvalidUsage, fmt::format("Duplicate GPU detected: device {}", seat.device));
     }
