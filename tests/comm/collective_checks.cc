@@ -1,0 +1,46 @@
+#include "tests/comm/collective_checks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+
+namespace trainer::testing {
+
+void check_sums(const std::string& probe, int ranks, const std::string& counts) {
+  CAPTURE(ranks);
+  const std::string command = fmt::format("{} {} sum {}", probe, ranks, counts);
+  const Outcome first = run(command);
+  CAPTURE(first.out, first.err);
+  CHECK(first.err.empty());
+  CHECK(first.status == 0);
+  CHECK(std::ranges::count(first.out, '\n') == std::ranges::count(counts, ' ') + 1);
+  CHECK(run(command, {"CUDA_SIM_SEED=2"}).out == first.out);
+}
+
+void check_failures(const std::string& probe) {
+  for (const int victim : {0, 2}) {
+    std::string printed;
+    const std::vector<Outcome> outcomes =
+        run_unsupervised(3, fmt::format("{} 1 desert {} kill", probe, victim));
+    for (const Outcome& outcome : outcomes) printed += outcome.out + outcome.err;
+    CAPTURE(victim, printed);
+    CHECK(printed.starts_with(blamed_on(victim) + "the process died"));
+    CHECK(std::ranges::count(printed, '\n') == 1);
+    CHECK(outcomes[1].status == 1);
+  }
+  for (const char* scenario : {" 2 desert 1 throw", " 2 unwind"}) {
+    const Outcome outcome = run(probe + scenario);
+    CHECK(outcome.out + outcome.err == blamed_on(1) + "a bad token\n");
+    CHECK(outcome.status == 2);
+  }
+}
+
+void check_late_teardown(const std::string& probe) {
+  const Outcome outcome = run(probe + " 3 outlive");
+  CAPTURE(outcome.out, outcome.err);
+  CHECK((outcome.out + outcome.err).empty());
+  CHECK(outcome.status == 0);
+}
+
+}  // namespace trainer::testing

@@ -1,0 +1,53 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/comm/collective_checks.h"
+
+namespace trainer::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+void check_refused(const std::string& arguments, const std::string& reason, const Strings& variables = {}) {
+  const Outcome outcome = run("nccl_probe " + arguments, variables);
+  CHECK_THAT(outcome.err, ContainsSubstring(reason));
+  CHECK(outcome.status == 1);
+}
+
+TEST_CASE("simulated NCCL sums in stream order, also for a job of one") {
+  check_sums("nccl_probe", GENERATE(1, 2, 3), "0 1 2 3 7 1025 300001");
+}
+
+TEST_CASE("G1: a failure ends the ranks that wait in NCCL") { check_failures("nccl_probe"); }
+
+TEST_CASE("G1: an asynchronous NCCL error ends the wait for an event") {
+  check_refused("2 abort", "error: NCCL cannot complete a collective: remote process exited");
+}
+
+TEST_CASE("an NCCL communicator may outlive the job's end") { check_late_teardown("nccl_probe"); }
+
+TEST_CASE("NCCL gets an implicit launch order, and loopback on one host unless the user chose") {
+  const std::string command =
+      "nccl_probe 1 settings NCCL_LAUNCH_ORDER_IMPLICIT NCCL_SOCKET_IFNAME NCCL_COMM_ID";
+  CHECK(run(command).out == "1\nlo\nunset\n");
+  CHECK(run(command, {"NCCL_LAUNCH_ORDER_IMPLICIT=0", "NCCL_SOCKET_IFNAME=ib0", "NCCL_COMM_ID=old:1"}).out ==
+        "1\nib0\nunset\n");
+  const int port = free_port();
+  const Process leader(command, spread_variables(0, 2, port));
+  CHECK(run(command, spread_variables(1, 2, port)).out == "1\nunset\nunset\n");
+}
+
+TEST_CASE("the NCCL stand-in fails where the library would hang or corrupt") {
+  CHECK(run("nccl_probe 2 mismatch none").status == 0);
+  check_refused("2 mismatch count", "rank 0 reduces 100 fp32 elements and rank 1 reduces 99 fp32");
+  check_refused("2 mismatch type", "rank 0 reduces 100 fp32 elements and rank 1 reduces 100 fp64");
+  check_refused("2 mismatch order", "waits for it on another communicator");
+  check_refused("2 mismatch missing", "rank 1, which has finalized its communicator");
+  check_refused("2 mismatch barrier", "rank 1, which does not come", {"CUDA_SIM_NCCL_PATIENCE=0.2"});
+  check_refused("2 one-gpu", "Duplicate GPU detected");
+  check_refused("1 host-memory", "does not lie within device memory");
+}
+
+}  // namespace
+}  // namespace trainer::testing
