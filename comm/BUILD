@@ -72,3 +72,10 @@ cc_library(
         "@libs//:fmt",
     ],
 )
+
+cc_library(
+    name = "chunked_reducer",
+    srcs = ["chunked_reducer.cc"],
+    hdrs = ["chunked_reducer.h"],
+    deps = [":communicator"],
+)

@@ -2,8 +2,8 @@
 cc_library(
     name = "interfaces",
     hdrs = [
-        "adam_rule.h",
         "activation.h",
+        "adam_rule.h",
         "arithmetic.h",
         "device.h",
         "dtype.h",
@@ -25,10 +25,12 @@ cc_library(
         "error.cc",
         "file.cc",
         "tensor.cc",
+        "text.cc",
     ],
     hdrs = [
         "arena.h",
         "file.h",
+        "text.h",
     ],
     visibility = ["//visibility:public"],
     deps = [

@@ -11,12 +11,12 @@ std::string_view name_of(DType dtype) {
   return kNames.at(static_cast<size_t>(dtype));
 }
 
-void convert(const void* source, DType from, void* destination, DType to, int64_t count) {
+void convert(const void* source, DType from, void* destination, DType to, int64_t count, int64_t stride) {
   dispatch_precision(from, [&]<typename From>(From) {
     dispatch_precision(to, [&]<typename To>(To) {
       for (int64_t i = 0; i < count; ++i) {
         From in;
-        std::memcpy(&in, static_cast<const char*>(source) + i * sizeof(From), sizeof(From));
+        std::memcpy(&in, static_cast<const char*>(source) + i * stride * sizeof(From), sizeof(From));
         const To out = from_float<To>(to_float(in));
         std::memcpy(static_cast<char*>(destination) + i * sizeof(To), &out, sizeof(To));
       }

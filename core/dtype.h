@@ -114,7 +114,8 @@ TRAINER_HOST_DEVICE T from_float(float value) {
   }
 }
 
-// Converts `count` elements of host memory between two training precisions. Neither side need be aligned.
-void convert(const void* source, DType from, void* destination, DType to, int64_t count);
+// Converts `count` elements of host memory between two training precisions. Neither side need be aligned,
+// and the source elements lie `stride` elements apart.
+void convert(const void* source, DType from, void* destination, DType to, int64_t count, int64_t stride = 1);
 
 }  // namespace trainer

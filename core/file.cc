@@ -52,7 +52,8 @@ MappedFile::~MappedFile() {
 OutputFile::OutputFile(std::filesystem::path path, Mode mode)
     : path_(std::move(path)),
       descriptor_(::open(path_.c_str(),
-                         O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::kAppend ? O_APPEND : O_TRUNC), 0666)) {
+                         O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::kAppend ? O_APPEND : O_TRUNC),
+                         0666)) {
   if (!descriptor_.valid()) fail("create");
 }
 
@@ -99,6 +100,16 @@ void rename_durably(const std::filesystem::path& from, const std::filesystem::pa
     throw Error(fmt::format("{}: cannot rename to {}: {}", from.string(), to.string(), system_error_text()));
   }
   sync_folder(std::filesystem::absolute(to).parent_path());
+}
+
+std::filesystem::path move_aside(const std::filesystem::path& path) {
+  const std::filesystem::path named = path.has_filename() ? path : path.parent_path();  // "run/" is "run".
+  for (int number = 1;; ++number) {
+    std::filesystem::path aside = fmt::format("{}.old-{}", named.string(), number);
+    if (std::filesystem::exists(std::filesystem::symlink_status(aside))) continue;
+    rename_durably(named, aside);
+    return aside;
+  }
 }
 
 void replace_file(const std::filesystem::path& path, std::string_view contents) {

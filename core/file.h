@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -66,6 +65,9 @@ std::string read_file(const std::filesystem::path& path);
 
 // Renames, and makes the new name durable.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// Renames a file or folder to the first free name of NAME.old-1, NAME.old-2, ..., and returns that.
+std::filesystem::path move_aside(const std::filesystem::path& path);
 
 // Leaves either the old contents or the new, whenever the process dies.
 void replace_file(const std::filesystem::path& path, std::string_view contents);

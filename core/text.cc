@@ -1,0 +1,28 @@
+#include "core/text.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+namespace trainer {
+
+std::string with_commas(int64_t value) { return fmt::format("{}", fmt::group_digits(value)); }
+
+std::string byte_size(int64_t bytes) {
+  static constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  double size = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  return fmt::format("{:.1f} {}", size, kUnits.at(unit));
+}
+
+std::string lowercase(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return result;
+}
+
+}  // namespace trainer

@@ -1,0 +1,61 @@
+// Turns gradients into new weights. It holds the fp32 master weights and the moments.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/arena.h"
+#include "core/device.h"
+
+namespace trainer {
+
+struct OptimizerOptions {
+  bool decoupled_decay = false;  // AdamW rather than Adam.
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double clip_norm = 0;  // 0 is off.
+};
+
+// The part of one logical tensor that lies in this rank's flat buffers.
+struct Piece {
+  int64_t offset = 0;
+  int64_t count = 0;
+  bool decay = false;
+};
+
+// One fp32 value per element of the flat buffers, which a checkpoint must keep.
+struct OptimizerState {
+  std::string name;
+  Tensor values;
+};
+
+class Optimizer {
+ public:
+  Optimizer(Arena& arena, const OptimizerOptions& options, const std::vector<Piece>& pieces,
+            const Tensor& weights, const Tensor& gradients);
+
+  // Clears the master weights and the moments. The optimizer must stay in place until `stream` is done.
+  void reset(Stream& stream) const;
+
+  const Tensor& master_weights() const { return buffers_.master_weights; }
+  std::vector<OptimizerState> state() const;
+  // Of the state and the master weights, unless those are the weights themselves.
+  int64_t bytes() const;
+  // Rounds the master weights into the weights that the model reads.
+  void publish_weights(Kernels& kernels) const;
+
+  // The settings of update `number`, counted from 1, whose gradients were made with `loss_scale`.
+  AdamStep settings(int64_t number, double learning_rate, double loss_scale) const;
+  // `settings` and `totals` are on the device, so the host need not wait to learn the norm.
+  void update(Kernels& kernels, const Tensor& settings, const Tensor& totals) const;
+
+ private:
+  OptimizerOptions options_;
+  std::vector<UpdateTile> tiles_;
+  AdamUpdate buffers_;
+};
+
+}  // namespace trainer
