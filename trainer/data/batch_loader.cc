@@ -1,0 +1,60 @@
+#include "trainer/data/batch_loader.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace trainer {
+
+BatchLoader::BatchLoader(Device& device, const BatchGeometry& geometry) : geometry_(geometry) {
+  for (Buffer& buffer : buffers_) {
+    buffer = device.allocate(geometry.max_bytes(), MemoryKind::kPinnedHost);
+  }
+}
+
+int64_t BatchLoader::samples_in(const BatchRequest& request) const {
+  return std::min(geometry_.global_size, request.end - request.first);
+}
+
+Batch BatchLoader::load(const BatchRequest& request) {
+  if (!pending_.valid() || pending_request_ != request) start(request);
+  const Batch batch = pending_.get();
+  std::swap(buffers_[0], buffers_[1]);
+  BatchRequest next = request;
+  next.first += samples_in(request);
+  if (next.first < next.end) start(next);
+  return batch;
+}
+
+void BatchLoader::start(const BatchRequest& request) {
+  if (pending_.valid()) pending_.wait();
+  pending_request_ = request;
+  pending_ = std::async(std::launch::async, &BatchLoader::pack, this, request, buffers_[0].bytes());
+}
+
+Batch BatchLoader::pack(const BatchRequest& request, const Tensor& bytes) const {
+  const int64_t count = samples_in(request);
+  Batch batch{.micro_batches = geometry_.micro_batches(count)};
+  batch.bytes = bytes.slice(0, batch.micro_batches * geometry_.micro_batch_bytes());
+
+  std::vector<int64_t> samples(static_cast<size_t>(count));
+  for (int64_t i = 0; i < count; ++i) {
+    samples[i] = request.order.sample_at(request.first + i);
+    batch.scored_targets += request.dataset->scored_targets(samples[i]);
+  }
+
+  int64_t next = count * geometry_.rank / geometry_.ranks;
+  const int64_t end = count * (geometry_.rank + 1) / geometry_.ranks;
+  for (int64_t index = 0; index < batch.micro_batches; ++index) {
+    const MicroBatch micro = MicroBatch::at(bytes, index, geometry_);
+    for (int64_t row = 0; row < geometry_.micro_size; ++row) {
+      micro.positions.as<int64_t>()[row] = request.first + next + row;
+    }
+    const int64_t taken = std::min(geometry_.micro_size, end - next);
+    request.dataset->pack(std::span(samples).subspan(next, taken), geometry_.micro_size, micro.payload);
+    next += taken;
+  }
+  return batch;
+}
+
+}  // namespace trainer

@@ -1,0 +1,19 @@
+// Which sample stands at each position of a run: a pure function, so resuming anywhere costs the same.
+#pragma once
+
+#include <cstdint>
+
+namespace trainer {
+
+struct SampleOrder {
+  int64_t size = 0;  // Samples in an epoch.
+  bool shuffle = false;
+  uint64_t seed = 0;
+
+  // Positions run on from one epoch into the next; with `shuffle`, each epoch has its own permutation.
+  int64_t sample_at(int64_t position) const;
+
+  bool operator==(const SampleOrder&) const = default;
+};
+
+}  // namespace trainer

@@ -1,0 +1,22 @@
+// The payload of a text micro-batch: written by a dataset on the host, read by the model on the device.
+#pragma once
+
+#include "core/arena.h"
+
+namespace trainer {
+
+struct TextBatch {
+  TextBatch(Arena& arena, int64_t samples, int64_t length)
+      : tokens(arena.take(DType::kI32, samples, length)),
+        targets(arena.take(DType::kI32, samples * length)),
+        rows_by_token(arena.take(DType::kI32, samples * length)) {}
+
+  // Fills `rows_by_token` from `tokens`, on the host.
+  void sort_rows() const;
+
+  Tensor tokens;         // [B, T]
+  Tensor targets;        // [B * T], or kUnscored
+  Tensor rows_by_token;  // [B * T]
+};
+
+}  // namespace trainer

@@ -1,0 +1,83 @@
+// Runs one step of any model on any device: queues all of its work, then waits once, for the loss and the
+// norm.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "comm/chunked_reducer.h"
+#include "trainer/engine/actions.h"
+#include "trainer/engine/logical_state.h"
+#include "trainer/engine/memory.h"
+#include "trainer/engine/placement.h"
+
+namespace trainer {
+
+struct EngineOptions {
+  BatchGeometry geometry;
+  OptimizerOptions optimizer;
+  ReductionOptions reduction;
+};
+
+struct MemoryPlan {
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;  // Master weights and moments.
+  int64_t total = 0;      // With activations and workspaces.
+};
+
+// The bytes that an engine would take on the device. It allocates nothing.
+MemoryPlan plan_memory(const Device& device, const Model& model, const EngineOptions& options);
+
+struct StepRequest {
+  int64_t number = 1;  // Of the update, counting applied ones from 1.
+  double learning_rate = 0;
+  double loss_scale = 1;
+  bool vote = false;  // Carries a wish, such as to save, to every rank at no extra cost.
+};
+
+// The same on every rank, except for the time.
+struct StepResult {
+  bool applied = false;  // If not, the loss or a gradient was not finite, and nothing has changed.
+  double loss = 0;       // Mean per scored target, before the update.
+  double grad_norm = 0;  // Unscaled, before clipping.
+  bool any_vote = false;
+  double communication_wait_ms = 0;
+};
+
+class Engine : public Immovable {
+ public:
+  // The weights are zero until `state()` is given some. The three references must outlive the engine.
+  Engine(Device& device, Communicator& communicator, const Model& model, const EngineOptions& options);
+
+  LogicalState& state() { return state_; }
+  const Kernels& kernels() const { return *kernels_; }
+
+  // The batch must have scored targets.
+  StepResult train(const Batch& batch, const StepRequest& request);
+  // The sum of the losses of the batch's scored targets, over all ranks.
+  double evaluate(const Batch& batch);
+
+ private:
+  void run_blocks(const Batch& batch, const StepValues& values, bool training);
+  void run_block(size_t block, const Action& action, bool training);
+  void sum_over_ranks();
+  const StepValues& download_values();
+
+  const Model& model_;
+  BatchGeometry geometry_;
+  FlatLayout layout_;
+  Buffer device_memory_;
+  Buffer host_values_;
+  EngineMemory memory_;
+  std::unique_ptr<Event> backward_done_;
+  std::unique_ptr<Event> gradients_summed_;
+  std::unique_ptr<Event> step_done_;
+  std::unique_ptr<Stream> compute_;
+  std::unique_ptr<Kernels> kernels_;
+  CommunicationLane lane_;
+  std::unique_ptr<Placement> placement_;
+  LogicalState state_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,14 @@
+cc_library(
+    name = "model",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer:__subpackages__",
+    ],
+    deps = [
+        "//core",
+        "//trainer/data",
+        "@libs//:fmt",
+    ],
+)

@@ -1,0 +1,58 @@
+// A model is a list of blocks, each with an explicit forward and backward pass and no state of its own.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/immovable.h"
+#include "core/kernels.h"
+#include "trainer/data/batch.h"
+#include "trainer/model/parameter_table.h"
+
+namespace trainer {
+
+// Everything that one pass of one block over one micro-batch may touch.
+struct BlockCall {
+  Kernels& kernels;
+  bool training;  // Dropout is on, and a backward pass follows the forward pass.
+  MicroBatch batch;
+  const SegmentViews& weights;
+  const SegmentViews& gradients;  // Backward adds to them.
+
+  Tensor input;    // [N, C]: the previous block's output.
+  Tensor output;   // [N, C]: written by forward.
+  Tensor saved;    // Bytes kept from forward to backward.
+  Tensor scratch;  // Bytes that last for this call only.
+  Tensor grad;     // [N, C]: backward finds the output's gradient here, and leaves the input's.
+
+  Tensor loss_sum;        // fp64 [1]: the last block adds the loss of each scored target.
+  Tensor gradient_scale;  // fp32 [1]: the loss scale over the step's count of scored targets.
+
+  // The mask during training, and none otherwise.
+  Dropout dropout(const DropoutMask& mask) const {
+    return training ? Dropout{mask, batch.positions} : Dropout{};
+  }
+};
+
+struct BlockNeeds {
+  std::vector<size_t> segments;
+  int64_t saved_bytes = 0;
+  int64_t scratch_bytes = 0;
+};
+
+class Block : public Immovable {
+ public:
+  virtual BlockNeeds needs() const = 0;
+  virtual void forward(const BlockCall& call) const = 0;
+  virtual void backward(const BlockCall& call) const = 0;
+};
+
+struct Model {
+  ParameterTable table;
+  std::vector<std::unique_ptr<Block>> blocks;  // The input, the layers, the head.
+  int64_t width = 0;                           // Of what passes between blocks.
+  KernelLimits limits;
+};
+
+}  // namespace trainer

@@ -1,0 +1,42 @@
+// A matrix product with an optional bias, as part of a block.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trainer/model/block.h"
+
+namespace trainer {
+
+// Of every weight matrix, except the projections into the residual stream.
+inline constexpr float kInitialDeviation = 0.02F;
+
+struct LinearSpec {
+  std::vector<std::string> names;  // Several are fused into one product, with their outputs side by side.
+  int64_t outputs = 0;             // Of each name.
+  int64_t inputs = 0;
+  bool bias = false;
+  Split split = Split::kReplicated;
+  float deviation = kInitialDeviation;
+};
+
+class Linear {
+ public:
+  Linear(ParameterTable& table, size_t segment, const LinearSpec& spec);
+
+  void forward(const BlockCall& call, const Tensor& input, const Tensor& output,
+               const Tensor& residual = {}) const;
+  void backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
+                const Tensor& input_grad) const;
+
+  // For a caller that folds the bias gradient into a pass of its own over the output's gradient.
+  Tensor bias_grad(const BlockCall& call) const { return call.gradients[bias_]; }
+  void backward_without_bias(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
+                             const Tensor& input_grad) const;
+
+ private:
+  Storage weight_;
+  Storage bias_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,61 @@
+// The one table of logical parameters, from which initialisation, the flat buffers and checkpoints derive.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace trainer {
+
+// Which axis tensor parallelism would cut.
+enum class Split : uint8_t { kReplicated, kRows, kColumns };
+
+// A place in a segment.
+struct Storage {
+  size_t segment = 0;
+  int64_t offset = 0;
+  int64_t rows = 0;  // 0 for a tensor that the model does not have.
+  int64_t cols = 1;
+};
+
+struct Parameter {
+  std::string name;
+  std::vector<int64_t> shape;  // [out, in] or [out], without padding.
+  float initial_mean = 0;
+  float initial_deviation = 0;
+  bool decay = false;
+  Split split = Split::kReplicated;
+  Storage storage;  // Assigned by the table.
+
+  int64_t size() const { return storage.rows * storage.cols; }
+};
+
+class ParameterTable {
+ public:
+  // A segment holds one block's tensors, or one tensor that blocks share. Add them in order of first use.
+  size_t add_segment();
+  // Stores `fused` one above the other, followed by zero rows up to a multiple of `row_multiple`.
+  // A tied tensor is added once, and its storage handed to each user.
+  Storage add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple = 1);
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  // In elements, padding included.
+  const std::vector<int64_t>& segment_sizes() const { return segment_sizes_; }
+  // In elements, without padding.
+  int64_t parameter_count() const;
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::vector<int64_t> segment_sizes_;
+};
+
+// Where the weights, or the gradients, of each segment are during one call of a block.
+struct SegmentViews {
+  std::vector<Tensor> segments;
+
+  Tensor operator[](const Storage& storage) const;
+};
+
+}  // namespace trainer

@@ -1,0 +1,78 @@
+#include "trainer/model/text_head.h"
+
+#include <algorithm>
+
+#include "trainer/data/text_batch.h"
+#include "trainer/model/text_input.h"
+
+namespace trainer {
+
+struct TextHead::Scratch {
+  Scratch(Arena& arena, const ModelOptions& options, int64_t padded_vocab_size)
+      : logits(arena.take(options.precision, std::min(options.head_chunk_tokens, options.rows()),
+                          padded_vocab_size)),
+        losses(arena.take(DType::kF32, options.rows())) {}
+
+  Tensor logits;  // [chunk, padded V]
+  Tensor losses;  // [N]
+};
+
+TextHead::TextHead(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options,
+                   const Storage& token_table)
+    : spec_(spec),
+      options_(options),
+      segment_(table.add_segment()),
+      norm_(table, segment_, "final_norm", spec),
+      weight_(spec.tie_embeddings ? token_table
+                                  : add_vocabulary_matrix(table, segment_, "head.weight", spec)) {}
+
+BlockNeeds TextHead::needs() const {
+  BlockNeeds needs{{segment_},
+                   layout_bytes<Normalized>(options_.precision, options_.rows(), spec_.hidden_size),
+                   layout_bytes<Scratch>(options_, weight_.rows)};
+  if (weight_.segment != segment_) needs.segments.push_back(weight_.segment);
+  return needs;
+}
+
+Normalized TextHead::normalized(const BlockCall& call) const {
+  return lay_out<Normalized>(call.saved, options_.precision, options_.rows(), spec_.hidden_size);
+}
+
+void TextHead::forward(const BlockCall& call) const {
+  const Normalized hidden = normalized(call);
+  norm_.forward(call, call.input, hidden);
+  if (!call.training) score(call, hidden.values);
+}
+
+void TextHead::backward(const BlockCall& call) const {
+  const Normalized hidden = normalized(call);
+  score(call, hidden.values);
+  norm_.backward(call, call.grad, call.input, hidden, {});
+}
+
+// Adds up the loss. In training it also leaves the gradient of `hidden` in `call.grad`.
+void TextHead::score(const BlockCall& call, const Tensor& hidden) const {
+  const auto batch = lay_out<TextBatch>(call.batch.payload, options_.micro_batch_size, options_.seq_length);
+  const auto scratch = lay_out<Scratch>(call.scratch, options_, weight_.rows);
+  const Tensor weight = call.weights[weight_];
+  for (int64_t first = 0; first < hidden.rows; first += scratch.logits.rows) {
+    const int64_t rows = std::min(scratch.logits.rows, hidden.rows - first);
+    const Tensor input = hidden.slice_rows(first, rows);
+    const Tensor logits = scratch.logits.slice_rows(0, rows);
+    call.kernels.linear_forward({.input = input, .weight = weight, .output = logits});
+    call.kernels.cross_entropy({.logits = logits,
+                                .vocab_size = spec_.vocab_size,
+                                .targets = batch.targets.slice(first, rows),
+                                .gradient_scale = call.training ? call.gradient_scale : Tensor{},
+                                .losses = scratch.losses.slice(first, rows)});
+    if (!call.training) continue;
+    call.kernels.linear_backward({.output_grad = logits,
+                                  .input = input,
+                                  .weight = weight,
+                                  .input_grad = call.grad.slice_rows(first, rows),
+                                  .weight_grad = call.gradients[weight_]});
+  }
+  call.kernels.add_sum(scratch.losses, call.loss_sum);
+}
+
+}  // namespace trainer

@@ -1,0 +1,49 @@
+#include "trainer/model/text_input.h"
+
+#include "trainer/data/text_batch.h"
+#include "trainer/model/linear.h"
+
+namespace trainer {
+
+Storage add_vocabulary_matrix(ParameterTable& table, size_t segment, const std::string& name,
+                              const ModelSpec& spec) {
+  constexpr int64_t kRowMultiple = 128;
+  return table.add(segment,
+                   {{.name = name,
+                     .shape = {spec.vocab_size, spec.hidden_size},
+                     .initial_deviation = kInitialDeviation,
+                     .decay = true,
+                     .split = Split::kRows}},
+                   kRowMultiple);
+}
+
+TextInput::TextInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options)
+    : options_(options),
+      token_table_(add_vocabulary_matrix(table, table.add_segment(), "token_embedding.weight", spec)),
+      position_table_(
+          table.add(table.add_segment(), {{.name = "position_embedding.weight",
+                                           .shape = {spec.max_position_embeddings, spec.hidden_size},
+                                           .initial_deviation = kInitialDeviation,
+                                           .decay = true}})),
+      mask_(options.dropout, {options.seed, Purpose::kEmbeddingDropout}) {}
+
+void TextInput::forward(const BlockCall& call) const {
+  const auto batch = lay_out<TextBatch>(call.batch.payload, options_.micro_batch_size, options_.seq_length);
+  call.kernels.embedding_forward({.tokens = batch.tokens,
+                                  .token_table = call.weights[token_table_],
+                                  .position_table = call.weights[position_table_],
+                                  .dropout = call.dropout(mask_),
+                                  .output = call.output});
+}
+
+void TextInput::backward(const BlockCall& call) const {
+  const auto batch = lay_out<TextBatch>(call.batch.payload, options_.micro_batch_size, options_.seq_length);
+  call.kernels.embedding_backward({.tokens = batch.tokens,
+                                   .rows_by_token = batch.rows_by_token,
+                                   .output_grad = call.grad,
+                                   .dropout = call.dropout(mask_),
+                                   .token_table_grad = call.gradients[token_table_],
+                                   .position_table_grad = call.gradients[position_table_]});
+}
+
+}  // namespace trainer
