@@ -1,0 +1,104 @@
+#include "trainer/checkpoint/manifest.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <limits>
+
+#include "trainer/checkpoint/json_file.h"
+
+// The names below are the stored format: renaming a member must not rename its field.
+namespace trainer {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::kF32, "fp32"}, {DType::kBF16, "bf16"}, {DType::kF16, "fp16"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSpec, arch, num_layers, hidden_size, num_attention_heads,
+                                   ffn_hidden_size, vocab_size, max_position_embeddings, bias, tie_embeddings,
+                                   norm_epsilon)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, hysteresis_left, clean_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, path, tokens, digest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileDigest, name, bytes, xxh3)
+
+namespace {
+
+constexpr const char* kFormat = "trainer-checkpoint";
+constexpr int kVersion = 1;
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T>
+std::optional<T> unless_null(const Json& json) {
+  return json.is_null() ? std::nullopt : std::optional(json.get<T>());
+}
+
+Progress read_progress(const Json& json) {
+  Progress progress{.step = json.at("step"),
+                    .samples = json.at("samples"),
+                    .tokens = json.at("tokens"),
+                    .skips = json.at("skips"),
+                    .hopeless_skips = json.at("hopeless_skips"),
+                    .first_loss = unless_null<double>(json.at("first_loss"))};
+  for (const auto& [set, loss] : json.at("val_losses").items()) {
+    progress.val_losses[set] = unless_null<double>(loss).value_or(std::numeric_limits<double>::quiet_NaN());
+  }
+  return progress;
+}
+
+// Of the manifest without its checksum, written compactly.
+std::string checksum_of(Json json) {
+  json.erase("xxh3");
+  const std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+}  // namespace
+
+Manifest read_manifest(const std::filesystem::path& file) {
+  return read_json(read_file(file), file, [&](const Json& json) {
+    if (json.at("format") != kFormat)
+      throw InputError(fmt::format("{}: not a checkpoint manifest", file.string()));
+    if (const int version = json.at("version"); version > kVersion) {
+      throw NewerFormatError(
+          fmt::format("{}: format version {} is newer than this program's {}; upgrade trainer", file.string(),
+                      version, kVersion));
+    }
+    if (json.at("xxh3") != checksum_of(json)) {
+      throw InputError(
+          fmt::format("{}: its checksum does not match, so it was changed or damaged", file.string()));
+    }
+    return Manifest{.model = json.at("model"),
+                    .precision = json.at("precision"),
+                    .tokenizer = unless_null<std::string>(json.at("tokenizer")),
+                    .config = json.at("config"),
+                    .progress = read_progress(json),
+                    .loss_scale = unless_null<LossScaleState>(json.at("loss_scale")),
+                    .data = json.at("data"),
+                    .files = json.at("files")};
+  });
+}
+
+std::string to_text(const Manifest& manifest) {
+  const Progress& progress = manifest.progress;
+  Json json = {{"format", kFormat},
+               {"version", kVersion},
+               {"step", progress.step},
+               {"samples", progress.samples},
+               {"tokens", progress.tokens},
+               {"skips", progress.skips},
+               {"hopeless_skips", progress.hopeless_skips},
+               {"first_loss", or_null(progress.first_loss)},
+               {"val_losses", progress.val_losses},
+               {"loss_scale", or_null(manifest.loss_scale)},
+               {"model", manifest.model},
+               {"precision", manifest.precision},
+               {"tokenizer", or_null(manifest.tokenizer)},
+               {"data", manifest.data},
+               {"files", manifest.files},
+               {"config", manifest.config}};
+  json["xxh3"] = checksum_of(json);
+  return to_text(json);
+}
+
+}  // namespace trainer

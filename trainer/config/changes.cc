@@ -1,0 +1,30 @@
+#include "trainer/config/changes.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "trainer/config/keys.h"
+#include "trainer/config/suggest.h"
+#include "trainer/config/yaml.h"
+
+namespace trainer {
+
+std::vector<Difference> differences(Config saved, Config now, bool ends_earlier) {
+  const std::vector<Key> saved_keys = keys_of(saved);
+  const std::vector<Key> keys = keys_of(now);
+  std::vector<Difference> found;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (keys[i].change == Change::kFree || (keys[i].change == Change::kLaterEnd && !ends_earlier)) continue;
+    Difference difference{keys[i].name, to_inline_yaml(saved_keys[i].write()),
+                          to_inline_yaml(keys[i].write())};
+    if (difference.saved != difference.now) found.push_back(std::move(difference));
+  }
+  return found;
+}
+
+bool change_is_allowed(const Config& config, const std::string& key) {
+  return std::ranges::any_of(config.checkpoint.allow_changes,
+                             [&](const std::string& name) { return covers(name, key); });
+}
+
+}  // namespace trainer

@@ -1,0 +1,23 @@
+// Compares a config with that of a saved run, so that one run is never mistaken for another.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trainer/config/config.h"
+
+namespace trainer {
+
+struct Difference {
+  std::string key;
+  std::string saved;
+  std::string now;
+};
+
+// The differences in keys that may not change freely.
+std::vector<Difference> differences(Config saved, Config now, bool ends_earlier);
+
+// Whether checkpoint.allow_changes names the key or its section.
+bool change_is_allowed(const Config& config, const std::string& key);
+
+}  // namespace trainer

@@ -1,0 +1,92 @@
+#include "trainer/config/parse.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/error.h"
+#include "trainer/config/keys.h"
+#include "trainer/config/suggest.h"
+#include "trainer/config/validate.h"
+#include "trainer/config/yaml.h"
+
+namespace trainer {
+namespace {
+
+Node to_tree(Config config, bool with_required) {
+  Node tree;
+  for (const Key& key : keys_of(config)) {
+    if (with_required || !key.required) tree.set(key.name, key.write());
+  }
+  return tree;
+}
+
+void read_section(const Node& section, const std::string& path, const std::vector<Key>& keys,
+                  Config& config) {
+  for (const Node& item : section.items) {
+    const std::string name = child_path(path, item.key);
+    if (!is_key_or_section(name, keys)) {
+      throw InputError(
+          fmt::format("{}: unknown key \"{}\"; {}", item.origin, name, suggest_key(name, item, keys)));
+    }
+    if (item.key.find('.') != std::string::npos) {
+      throw InputError(fmt::format("{}: \"{}\" is dotted, as on the command line; in a file, nest it",
+                                   item.origin, item.key));
+    }
+    if (item.is_null()) continue;
+    const auto key = std::ranges::find(keys, name, &Key::name);
+    const bool is_section = key == keys.end();
+    if (is_section ? !item.is_map() : !key->read(item)) {
+      throw InputError(fmt::format("{}: {} must be {}, not {}", item.origin, name,
+                                   is_section ? "a map of keys" : key->type,
+                                   item.is_scalar() ? '"' + item.text + '"' : to_inline_yaml(item)));
+    }
+    config.origins[name] = item.origin;
+    if (is_section) read_section(item, name, keys, config);
+  }
+}
+
+}  // namespace
+
+void Config::refuse(const std::string& key, const std::string& reason) const {
+  throw InputError(fmt::format("{}: {} {}", is_set(key) ? origins.at(key) : file, key, reason));
+}
+
+Config parse_config(const Node& layers, const Variables& variables) {
+  Config config;
+  config.file = layers.origin;
+  config.run.dir = ("runs" / std::filesystem::path(config.file).stem()).string();
+  const std::vector<Key> keys = keys_of(config);
+  read_section(interpolate(layers, to_tree(config, false), variables), "", keys, config);
+  for (const Key& key : keys) {
+    if (key.required && !config.is_set(key.name)) config.refuse(key.name, "is required: " + key.type);
+  }
+  validate(config, keys);
+  if (!config.optim.weight_decay) config.optim.weight_decay = config.optim.name == "adamw" ? 0.01 : 0.0;
+  return config;
+}
+
+std::string to_yaml(const Config& config) { return to_yaml(escape_interpolation(to_tree(config, true))); }
+
+Config parse_saved_config(const std::string& yaml, const std::string& name) {
+  Node tree = parse_yaml(yaml, name);
+  tree.origin = name;
+  return parse_config(tree, [](const std::string&) { return std::nullopt; });
+}
+
+std::string key_reference() {
+  Config defaults;
+  std::string page = "| Key | Value | Default | On resume | Meaning |\n|---|---|---|---|---|\n";
+  for (const Key& key : keys_of(defaults)) {
+    const Node value = key.required ? Node{} : key.write();
+    std::string shown = value.is_scalar() && value.text.empty() ? "null" : to_inline_yaml(value);
+    const char* change = key.change == Change::kFree ? "free" : "fixed";
+    page += fmt::format("| `{}` | {} | {} | {} | {} |\n", key.name, key.type,
+                        key.required ? "required" : "`" + shown + "`",
+                        key.change == Change::kLaterEnd ? "later" : change, key.help);
+  }
+  return page;
+}
+
+}  // namespace trainer

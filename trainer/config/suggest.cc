@@ -1,0 +1,59 @@
+#include "trainer/config/suggest.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <string_view>
+#include <utility>
+
+#include "core/text.h"
+
+namespace trainer {
+namespace {
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replace = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replace, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string leaf_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+std::string section_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
+
+}  // namespace
+
+bool covers(const std::string& name, const std::string& key) {
+  return key == name || key.starts_with(name + ".");
+}
+
+bool is_key_or_section(const std::string& name, const std::vector<Key>& keys) {
+  return std::ranges::any_of(keys, [&](const Key& key) { return covers(name, key.name); });
+}
+
+std::string suggest_key(const std::string& name, const Node& value, const std::vector<Key>& keys) {
+  std::vector<std::string> candidates;
+  for (const Key& key : keys) {
+    candidates.push_back(key.name);
+    if (value.is_map()) candidates.push_back(key.name.substr(0, key.name.rfind('.')));
+  }
+  // The share of the name that is misspelt, so that short keys do not attract everything; then misplacement.
+  const std::string leaf = lowercase(leaf_of(name));
+  const auto cost = [&](const std::string& candidate) {
+    const std::string other = leaf_of(candidate);
+    const auto longer = static_cast<double>(std::max(leaf.size(), other.size()));
+    return static_cast<double>(edit_distance(leaf, other)) / longer +
+           (section_of(candidate) == section_of(name) ? 0.0 : 0.25);
+  };
+  const std::string best = *std::ranges::min_element(candidates, {}, cost);
+  return fmt::format("did you mean \"{}\"?", section_of(best) == section_of(name) ? leaf_of(best) : best);
+}
+
+}  // namespace trainer
