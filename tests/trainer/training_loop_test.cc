@@ -1,0 +1,129 @@
+#include "trainer/run/training_loop.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "tests/trainer/rig.h"
+
+namespace trainer::test {
+namespace {
+
+using Json = nlohmann::json;
+using State = std::vector<std::vector<float>>;
+
+struct RankResult {
+  Progress progress;
+  double loss_scale = 0;
+  State before;
+  State after;
+};
+
+struct LoopResult {
+  std::vector<RankResult> ranks;
+  std::vector<Json> records;
+
+  std::vector<Json> field(const std::string& event, const std::string& name) const {
+    std::vector<Json> values;
+    for (const Json& record : records) {
+      if (record["event"] == event) values.push_back(record[name]);
+    }
+    return values;
+  }
+};
+
+State whole_state(const Rig& rig) {
+  State state;
+  for (const std::string& kind : rig.engine.state().kinds()) state.push_back(rig.state(kind));
+  return state;
+}
+
+// One epoch in batches of 4, from position `first` on. The rate warms up through 0.01, 0.02, 0.03.
+LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int64_t first = 0) {
+  options.global_size = 4;
+  options.micro_size = 4 / options.ranks;
+  Experiment experiment;
+  experiment.config.trainer = {.max_epochs = 1, .global_batch_size = 4};
+  experiment.config.data.shuffle = false;
+  experiment.train = std::make_unique<RaggedDataset>(lengths);
+  experiment.length = RunLength(experiment.config, experiment.train->size());
+  experiment.schedule = {
+      .kind = Schedule::Kind::kCosineAnnealing, .peak = 0.04, .max_steps = 9, .warmup_steps = 3};
+
+  const auto file = std::filesystem::path(std::getenv("TEST_TMPDIR")) / "metrics.jsonl";
+  std::filesystem::remove(file);
+  LoopResult result{std::vector<RankResult>(options.ranks)};
+  run_ranks(options, [&](const Rig& rig) {
+    RankResult& mine = result.ranks[rig.rank];
+    const bool scaled = options.precision == DType::kF16;
+    LossScaler scaler({.dynamic = scaled, .initial_scale = scaled ? 64.0 : 1.0, .hysteresis = 1});
+    Reporter reporter = rig.rank == 0 ? Reporter(file, 0, 1000) : Reporter();
+    mine.before = whole_state(rig);
+    TrainingLoop loop({experiment, rig.engine, rig.loader, scaler, reporter, [](const Progress&) {}},
+                      {.samples = first});
+    mine.progress = loop.run();
+    mine.after = whole_state(rig);
+    mine.loss_scale = scaler.scale();
+  });
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) result.records.push_back(Json::parse(line));
+  return result;
+}
+
+// Spoils one gradient of the last rank in the batch that starts at `position`.
+RigOptions overflow_at(int64_t position, int ranks, DType precision, float value = INFINITY) {
+  return {
+      .ranks = ranks,
+      .precision = precision,
+      .before_backward = [=](int rank, size_t block, const BlockCall& call) {
+        if (rank == ranks - 1 && block == 1 && call.batch.positions.as<int64_t>()[0] / 4 == position / 4) {
+          call.gradients.segments[2].as<float>()[3] = value;
+        }
+      }};
+}
+
+TEST_CASE("A3: a step with no scored target changes nothing, and is reported") {
+  const LoopResult result = run_loop({.ranks = 2}, {0, 0, 0, 0});
+  CHECK(result.ranks[0].after == result.ranks[0].before);
+  CHECK(result.ranks[0].progress.step == 0);
+  CHECK(result.field("skip", "reason") == std::vector<Json>{"it has no scored target"});
+}
+
+TEST_CASE("C2: in every precision a bad gradient leaves weights and moments bit for bit, and is logged") {
+  const DType precision = GENERATE(DType::kF32, DType::kBF16, DType::kF16);
+  const float value = GENERATE(INFINITY, NAN);
+  const LoopResult one_step = run_loop({.precision = precision}, std::vector<int64_t>(4, kLength));
+  const LoopResult then_skip =
+      run_loop(overflow_at(4, 1, precision, value), std::vector<int64_t>(8, kLength));
+  CHECK(one_step.ranks[0].after != one_step.ranks[0].before);
+  CHECK(then_skip.ranks[0].after == one_step.ranks[0].after);
+  CHECK(then_skip.field("skip", "step") == std::vector<Json>{2});
+  CHECK(then_skip.ranks[0].progress.samples == 8);
+}
+
+TEST_CASE("C3: an overflow on one rank makes all skip, and hold the same scale and weights") {
+  const LoopResult result = run_loop(overflow_at(4, 4, DType::kF16), std::vector<int64_t>(12, kLength));
+  for (const RankResult& rank : result.ranks) {
+    CHECK(rank.progress.step == 2);
+    CHECK(rank.progress.skips == 1);
+    CHECK(rank.loss_scale == 32);
+    CHECK(rank.after == result.ranks[0].after);
+  }
+  CHECK(result.field("skip", "old_loss_scale") == std::vector<Json>{64});
+  CHECK(result.field("skip", "new_loss_scale") == std::vector<Json>{32});
+}
+
+TEST_CASE("D1: a skip advances neither the rate nor Adam's count") {
+  const int ranks = GENERATE(1, 4);
+  const std::vector<int64_t> lengths(16, kLength);
+  const LoopResult skipped = run_loop(overflow_at(0, ranks, DType::kF32), lengths);
+  const LoopResult started_later = run_loop({.ranks = ranks}, lengths, 4);
+  CHECK(skipped.field("train", "step") == std::vector<Json>{1, 2, 3});
+  CHECK(skipped.field("train", "lr") == std::vector<Json>{0.01, 0.02, 0.03});
+  CHECK(skipped.ranks[0].after == started_later.ranks[0].after);
+}
+
+}  // namespace
+}  // namespace trainer::test

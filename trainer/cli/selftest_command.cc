@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+
+#include "comm/launcher.h"
+#include "trainer/cli/commands.h"
+#include "trainer/report/console.h"
+#include "trainer/run/fail_job.h"
+#include "trainer/run/hardware.h"
+#include "trainer/selftest/reference.h"
+#include "trainer/selftest/timing.h"
+
+namespace trainer {
+namespace {
+
+// Counts this rank's outcomes. Passes are shown for the leader only.
+class Tally {
+ public:
+  explicit Tally(Job& job) : job_(job) {}
+
+  void add(const selftest::Outcome& outcome) {
+    ++(outcome.passed ? passed_ : failed_);
+    if (outcome.passed && !job_.is_leader()) return;
+    say(fmt::format("{} {}{}: {}", outcome.passed ? "ok  " : "FAIL", outcome.name,
+                    job_.is_leader() ? "" : fmt::format(" on rank {}", job_.rank()), outcome.detail));
+  }
+
+  // Prints the totals over all ranks, and returns the exit status.
+  int conclude() {
+    const int passed = sum(passed_);
+    const int failed = sum(failed_);
+    if (passed + failed == 0) throw InputError("--filter matches no case");
+    if (job_.is_leader()) say(fmt::format("{} passed, {} failed", passed, failed));
+    return failed == 0 ? 0 : 1;
+  }
+
+ private:
+  int sum(int count) {
+    int total = 0;
+    for (const std::string& other : job_.all_gather(std::to_string(count))) total += std::stoi(other);
+    return total;
+  }
+
+  Job& job_;
+  int passed_ = 0;
+  int failed_ = 0;
+};
+
+int check(Job& job, Device& device, const selftest::Options& options) {
+  const auto oracle = device.info().kind == "cpu" ? selftest::open_reference_device() : open_host_device(job);
+  const auto communicator = connect(job, device);
+  Tally tally(job);
+  or_fail_job(job, [&] {
+    const auto observe = [&](const selftest::Outcome& outcome) { tally.add(outcome); };
+    selftest::check_kernels(device, *oracle, options, observe);
+    selftest::check_collectives(device, *communicator, options, observe);
+  });
+  return tally.conclude();
+}
+
+void print_timing(const selftest::Timing& timing) {
+  say(fmt::format("{:<44}{:>10.3f} ms  {}", timing.name, timing.milliseconds, timing.rate));
+}
+
+}  // namespace
+
+int SelftestCommand::run(const Arguments& arguments) const {
+  Config::Trainer settings{.device = device};
+  if (devices || timing) settings.devices = Devices{devices.value_or(1)};
+  const std::optional<Launch> launch = detect_launch();
+  if (const int count = launch ? 1 : processes_to_start(settings); count > 1)
+    return launch_ranks(count, arguments);
+
+  Job job(launch.value_or(Launch{}));
+  int status = 0;
+  or_fail_job(job, [&] {
+    const auto opened = open_device(job, settings);
+    if (job.is_leader()) say(fmt::format("{}: {}", opened->info().kind, opened->info().name));
+    if (!timing) {
+      status = check(job, *opened, options);
+    } else if (job.is_leader()) {
+      selftest::time_kernels(*opened, print_timing);
+    }
+    job.finish();
+  });
+  return status;
+}
+
+}  // namespace trainer

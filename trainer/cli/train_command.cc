@@ -1,0 +1,49 @@
+#include <fmt/format.h>
+
+#include "comm/launcher.h"
+#include "trainer/cli/commands.h"
+#include "trainer/config/parse.h"
+#include "trainer/config/yaml.h"
+#include "trainer/run/fail_job.h"
+#include "trainer/run/hardware.h"
+#include "trainer/run/train.h"
+
+namespace trainer {
+namespace {
+
+// Every rank must have been given the same text, and all see the leader's environment variables.
+Config agree_on_config(Job& job, const Node& layers) {
+  const std::vector<std::string> hashes =
+      job.all_gather(std::to_string(std::hash<std::string>{}(to_yaml(layers))));
+  for (size_t rank = 1; rank < hashes.size(); ++rank) {
+    if (hashes[rank] != hashes[0]) {
+      throw InputError(fmt::format(
+          "rank {} has another config than rank 0; give every rank the same files and overrides", rank));
+    }
+  }
+  return parse_config(layers, [&](const std::string& name) -> std::optional<std::string> {
+    const std::optional<std::string> value = process_environment(name);
+    const std::string shared = job.broadcast(value ? "=" + *value : "");
+    return shared.empty() ? std::nullopt : std::optional(shared.substr(1));
+  });
+}
+
+}  // namespace
+
+int TrainCommand::run(const Arguments& arguments) const {
+  const std::optional<Launch> launch = detect_launch();
+  std::optional<Config> own_config;
+  if (!launch) {
+    own_config = parse_config(load_layers(config, overrides), process_environment);
+    if (const int count = processes_to_start(own_config->trainer); count > 1)
+      return launch_ranks(count, arguments);
+  }
+  Job job(launch.value_or(Launch{}));
+  or_fail_job(job, [&] {
+    train(job, own_config ? *own_config : agree_on_config(job, load_layers(config, overrides)), fresh);
+    job.finish();
+  });
+  return 0;
+}
+
+}  // namespace trainer

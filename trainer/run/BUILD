@@ -1,0 +1,25 @@
+cc_library(
+    name = "run",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer:__subpackages__",
+    ],
+    deps = [
+        "//comm",
+        "//comm/nccl:api",
+        "//comm/ucc",
+        "//core",
+        "//cpu",
+        "//cuda:api",
+        "//optim",
+        "//trainer/checkpoint",
+        "//trainer/config",
+        "//trainer/data",
+        "//trainer/engine",
+        "//trainer/model",
+        "//trainer/report",
+        "@libs//:fmt",
+    ],
+)

@@ -1,0 +1,30 @@
+#include "trainer/run/expectations.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace trainer {
+
+void check_expectations(const Config::Expect& expect, const Progress& progress) {
+  std::vector<std::string> misses;
+  const auto check = [&](const std::string& what, std::optional<double> value, const Interval& range) {
+    if (value >= range.low && value <= range.high) return;
+    misses.push_back(fmt::format("{} is {}, outside [{}, {}]", what,
+                                 value ? fmt::format("{:.6g}", *value) : "unknown", range.low, range.high));
+  };
+  if (expect.first_loss) check("first_loss", progress.first_loss, *expect.first_loss);
+  if (expect.val_loss) {
+    if (progress.val_losses.empty()) check("val_loss", std::nullopt, *expect.val_loss);
+    for (const auto& [set, loss] : progress.val_losses)
+      check("val_loss of set " + set, loss, *expect.val_loss);
+  }
+  if (expect.max_skips && progress.skips > *expect.max_skips) {
+    misses.push_back(
+        fmt::format("{} batches were skipped, over max_skips {}", progress.skips, *expect.max_skips));
+  }
+  if (!misses.empty()) {
+    throw Error(fmt::format("expect missed: {}", fmt::join(misses, "; ")), ExitStatus::kExpectationMissed);
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,48 @@
+// What a run is to compute, whatever the hardware: the config, resolved against its model and its data.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "optim/schedule.h"
+#include "trainer/checkpoint/stored_model.h"
+#include "trainer/config/config.h"
+#include "trainer/data/dataset.h"
+
+namespace trainer {
+
+struct ValidationSet {
+  std::string name;
+  std::unique_ptr<Dataset> samples;
+};
+
+// A run ends at the first limit that it reaches.
+struct RunLength {
+  RunLength() = default;
+  RunLength(const Config& config, int64_t epoch_samples);
+
+  // Were no batch skipped from here on.
+  int64_t steps_left(int64_t step, int64_t samples) const;
+
+  int64_t max_steps = 0;
+  int64_t max_samples = 0;
+  int64_t batch_size = 1;
+};
+
+struct Experiment {
+  Config config;  // With the model's shape and the tokenizer filled in.
+  ModelSpec model;
+  std::unique_ptr<Dataset> train;
+  std::vector<Fingerprint> fingerprints;  // Of the training files.
+  std::vector<ValidationSet> validation;
+  RunLength length;
+  Schedule schedule;
+};
+
+// `origin` is the model that model.from names.
+Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin);
+
+}  // namespace trainer

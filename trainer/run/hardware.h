@@ -1,0 +1,23 @@
+// Chooses and opens the device and its communicator: the one place that names a back end.
+#pragma once
+
+#include <memory>
+
+#include "comm/communicator.h"
+#include "comm/job.h"
+#include "trainer/config/config.h"
+
+namespace trainer {
+
+// How many processes to start where no launcher has.
+int processes_to_start(const Config::Trainer& settings);
+
+// Every rank calls these two.
+std::unique_ptr<Device> open_device(Job& job, const Config::Trainer& settings);
+// The collective library of the device's kind, even for a job of one.
+std::unique_ptr<Communicator> connect(Job& job, const Device& device);
+
+// The processors of this process, as a device.
+std::unique_ptr<Device> open_host_device(Job& job);
+
+}  // namespace trainer

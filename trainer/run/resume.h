@@ -1,0 +1,13 @@
+// Decides whether the run asked for is the one that a folder holds.
+#pragma once
+
+#include "trainer/checkpoint/manifest.h"
+#include "trainer/run/experiment.h"
+
+namespace trainer {
+
+// Prints the differences that checkpoint.allow_changes permits, and refuses any other, showing old and new.
+// `manifest` is that of the checkpoint to resume from, or null.
+void check_same_run(const Experiment& experiment, const Config& saved, const Manifest* manifest);
+
+}  // namespace trainer

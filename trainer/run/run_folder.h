@@ -1,0 +1,37 @@
+// A run's folder, as the leader sees it: locked against a second live run, and untouched until training
+// begins.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/file.h"
+#include "trainer/checkpoint/checkpoint.h"
+#include "trainer/config/config.h"
+
+namespace trainer {
+
+class RunFolder {
+ public:
+  // With `fresh`, a run that is there is ignored now, and moved aside by `begin`.
+  RunFolder(std::filesystem::path path, bool fresh);
+
+  std::optional<Checkpoint> newest_checkpoint() const;
+  // The settings of an earlier attempt, for when it left no checkpoint.
+  std::optional<Config> saved_config() const;
+
+  // Creates the folder and writes config.yaml.
+  void begin(const Config& config);
+  std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
+
+ private:
+  std::filesystem::path config_file() const { return path_ / "config.yaml"; }
+  bool has_saved_config() const;
+  void lock();
+
+  std::filesystem::path path_;
+  bool fresh_;
+  FileDescriptor lock_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,12 @@
+// What a run says about itself before its first step.
+#pragma once
+
+#include "comm/job.h"
+#include "trainer/run/layout.h"
+
+namespace trainer {
+
+void print_summary(const Job& job, const Experiment& experiment, const Layout& layout, const Device& device,
+                   const Kernels& kernels);
+
+}  // namespace trainer

@@ -1,0 +1,12 @@
+// Starts or resumes a run on one rank, and sees it to its end.
+#pragma once
+
+#include "comm/job.h"
+#include "trainer/config/config.h"
+
+namespace trainer {
+
+// Returns if the run is finished and meets its expectations. With `fresh`, a saved run is moved aside.
+void train(Job& job, const Config& config, bool fresh);
+
+}  // namespace trainer
