@@ -38,6 +38,18 @@ cc_library(
     alwayslink = True,
 )
 
+# What kernels see of the runtime layer. nvcc brings its own CUDA headers.
+cc_library(
+    name = "launch_interfaces",
+    hdrs = [
+        "gpu.h",
+        "status.h",
+    ],
+    tags = NEEDS_CUDA,
+    visibility = ["//cuda/kernels:__pkg__"],
+    deps = ["//core:interfaces"],
+)
+
 # Like `host`, it links no CUDA library, so that the same objects run on the simulator.
 cc_library(
     name = "runtime",
@@ -45,17 +57,14 @@ cc_library(
         "status.cc",
         "stream.cc",
     ],
-    hdrs = [
-        "gpu.h",
-        "status.h",
-        "stream.h",
-    ],
+    hdrs = ["stream.h"],
     tags = NEEDS_CUDA,
     visibility = [
         "//comm/nccl:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [
+        ":launch_interfaces",
         "//core",
         "@cuda_toolkit//:headers",
         "@libs//:fmt",
@@ -63,16 +72,48 @@ cc_library(
 )
 
 cc_library(
+    name = "cudnn_interface",
+    hdrs = ["cudnn_graphs.h"],
+    tags = NEEDS_CUDA,
+    visibility = ["//tests:__subpackages__"],
+    deps = [":runtime"],
+)
+
+cc_library(
+    name = "cudnn",
+    srcs = ["cudnn_graphs.cc"],
+    copts = ["-O1"],
+    local_defines = ["CUDNN_FRONTEND_SKIP_JSON_LIB"],
+    tags = NEEDS_CUDA,
+    deps = [
+        ":cudnn_interface",
+        "@cuda_toolkit//:cudnn",
+        "@cuda_toolkit//:cudnn_frontend",
+    ],
+    alwayslink = True,
+)
+
+cc_library(
     name = "host",
     srcs = [
+        "attention_check.cc",
+        "attention_check.h",
         "device.cc",
+        "fused_attention.cc",
+        "kernel_set.cc",
+        "kernel_set.h",
         "probe.cc",
+        "products.cc",
+        "products.h",
     ],
+    hdrs = ["fused_attention.h"],
     tags = NEEDS_CUDA,
     deps = [
         ":api",
         ":card",
+        ":cudnn_interface",
         ":runtime",
+        "//cuda/kernels:headers",
     ],
     alwayslink = True,
 )
@@ -81,7 +122,10 @@ cc_library(
     name = "real",
     tags = NEEDS_CUDA,
     deps = [
+        ":cudnn",
         ":host",
+        "//cuda/kernels:real",
+        "@cuda_toolkit//:cublaslt",
         "@cuda_toolkit//:cudart",
     ],
 )
@@ -93,6 +137,7 @@ cc_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":host",
-        "//tests/cuda_sim:runtime",
+        "//cuda/kernels:simulated",
+        "//tests/cuda_sim:libraries",
     ],
 )

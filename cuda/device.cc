@@ -4,6 +4,7 @@
 
 #include "cuda/backend.h"
 #include "cuda/gpu.h"
+#include "cuda/kernel_set.h"
 #include "cuda/status.h"
 #include "cuda/stream.h"
 
@@ -67,11 +68,13 @@ class CudaDevice final : public Device {
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return make_stream(role); }
   std::unique_ptr<Event> create_event() override { return make_event(); }
 
-  int64_t workspace_bytes(const KernelLimits& /*limits*/) const override { return 0; }
+  int64_t workspace_bytes(const KernelLimits& limits) const override {
+    return kernel_workspace_bytes(gpu_, limits);
+  }
 
-  std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
-                                          const KernelLimits& /*limits*/) override {
-    throw Error("the CUDA back end has no kernels yet");
+  std::unique_ptr<Kernels> create_kernels(Stream& stream, const Tensor& workspace,
+                                          const KernelLimits& limits) override {
+    return make_kernels(gpu_, stream, workspace, limits);
   }
 
  private:

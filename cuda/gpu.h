@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "core/tensor.h"
+
 namespace trainer::cuda {
 
 struct Gpu {
@@ -17,6 +19,20 @@ struct Gpu {
 struct Queue {
   Gpu gpu;
   cudaStream_t stream = nullptr;
+  Tensor workspace;  // Bytes, aligned to 256. Operations run in turn, so each may use all of it.
+
+  template <typename T>
+  T* scratch(int64_t count) const {
+    ensure(count * int64_t{sizeof(T)} <= workspace.bytes(), "a call exceeds the limits of its kernels");
+    return static_cast<T*>(workspace.data);
+  }
 };
+
+// The widest load or store of one thread.
+inline constexpr int kVectorBytes = 16;
+
+inline bool is_vector_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data) % kVectorBytes == 0;
+}
 
 }  // namespace trainer::cuda

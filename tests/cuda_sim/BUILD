@@ -3,7 +3,7 @@ load("//tools/rules:cuda.bzl", "NEEDS_CUDA")
 package(
     default_testonly = True,
     default_visibility = [
-        "//cuda:__pkg__",
+        "//cuda:__subpackages__",
         "//tests:__subpackages__",
     ],
 )
@@ -15,12 +15,12 @@ cc_library(
         "memory.cc",
         "runtime.cc",
         "scheduler.cc",
-        "scheduler.h",
         "settings.cc",
         "settings.h",
     ],
     hdrs = [
         "memory.h",
+        "scheduler.h",
         "simulator.h",
     ],
     linkopts = ["-pthread"],
@@ -29,6 +29,36 @@ cc_library(
         "//core",
         "@cuda_toolkit//:headers",
         "@libs//:fmt",
+    ],
+    alwayslink = True,
+)
+
+# What kernels compiled as host C++ run on.
+cc_library(
+    name = "threads",
+    srcs = ["threads.cc"],
+    hdrs = [
+        "intrinsics.h",
+        "threads.h",
+    ],
+    tags = NEEDS_CUDA,
+    deps = [
+        ":runtime",
+        "@libs//:boost_context",
+    ],
+)
+
+# Linked in place of cuBLASLt and of the file that calls cuDNN.
+cc_library(
+    name = "libraries",
+    srcs = [
+        "cublaslt.cc",
+        "cudnn_graphs.cc",
+    ],
+    tags = NEEDS_CUDA,
+    deps = [
+        ":runtime",
+        "//cuda:cudnn_interface",
     ],
     alwayslink = True,
 )

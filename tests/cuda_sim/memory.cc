@@ -57,6 +57,8 @@ int64_t free_device_bytes() {
   return heap().free_bytes;
 }
 
+int64_t shared_bytes_limit() { return settings().capability < 80 ? kTuringSharedBytes : kMaxSharedBytes; }
+
 Allocation allocation_of(const void* data) {
   const std::scoped_lock lock(heap().mutex);
   const auto found = heap().by_end.upper_bound(reinterpret_cast<uintptr_t>(data));

@@ -9,8 +9,9 @@
 namespace trainer::cuda_sim {
 
 inline constexpr int64_t kDeviceMemoryBytes = 8192 * kMebibyte;
-// As little as the oldest supported GPU gives a block.
-inline constexpr int64_t kMaxSharedBytes = int64_t{64} * 1024;
+// The shared memory that Hopper and Turing give a block.
+inline constexpr int64_t kMaxSharedBytes = int64_t{227} * 1024;
+inline constexpr int64_t kTuringSharedBytes = int64_t{64} * 1024;
 
 // Bytes of this value make a NaN of every floating-point type, and -1 of every integer.
 inline constexpr int kPoison = 0xff;
@@ -31,6 +32,7 @@ void* allocate(int64_t bytes, MemoryKind kind);
 // False if `data` is not the start of such an allocation.
 bool release(void* data, MemoryKind kind);
 int64_t free_device_bytes();
+int64_t shared_bytes_limit();
 
 // The allocation around an address; an empty one for pageable memory.
 Allocation allocation_of(const void* data);

@@ -86,9 +86,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {.name = "Simulated GPU"};
   prop->uuid.bytes[15] = static_cast<char>(device + 1);
   prop->totalGlobalMem = sim::kDeviceMemoryBytes;
-  prop->major = 9;
+  prop->major = sim::settings().capability / 10;
+  prop->minor = sim::settings().capability % 10;
   prop->multiProcessorCount = 2;
-  prop->sharedMemPerBlockOptin = sim::kMaxSharedBytes;
+  prop->sharedMemPerBlockOptin = sim::shared_bytes_limit();
   return cudaSuccess;
 }
 

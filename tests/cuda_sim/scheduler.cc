@@ -34,6 +34,7 @@ void Scheduler::restart(const Settings& settings) {
   settings_ = settings;
   random_.seed(settings.seed);
   fault_.clear();
+  barrier_sites_.clear();
   waits_ = 0;
 }
 
@@ -52,6 +53,18 @@ void Scheduler::enqueue_polled(cudaStream_t stream, Condition poll) {
 bool Scheduler::ignores_next_wait() {
   if (waits_ == settings_.wait_period) waits_ = 0;
   return settings_.ignored_waits.contains(++waits_);
+}
+
+bool Scheduler::ignores_barrier(const std::source_location& site) {
+  if (settings_.ignored_barrier == 0) return false;
+  const std::string name = std::string(site.file_name()) + ":" + std::to_string(site.line());
+  if (std::ranges::find(barrier_sites_, name) == barrier_sites_.end()) barrier_sites_.push_back(name);
+  return name == ignored_barrier_site();
+}
+
+std::string Scheduler::ignored_barrier_site() const {
+  const int64_t number = settings_.ignored_barrier;
+  return number > 0 && number <= std::ssize(barrier_sites_) ? barrier_sites_[number - 1] : "";
 }
 
 void Scheduler::drop_work() {
@@ -116,6 +129,11 @@ const Settings& settings() { return Scheduler::instance().settings(); }
 void restart(const Settings& new_settings) {
   const auto guard = Scheduler::instance().lock();
   Scheduler::instance().restart(new_settings);
+}
+
+std::string ignored_barrier_site() {
+  const auto guard = Scheduler::instance().lock();
+  return Scheduler::instance().ignored_barrier_site();
 }
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {

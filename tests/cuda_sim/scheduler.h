@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <random>
+#include <source_location>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,9 @@ class Scheduler {
   void enqueue_polled(cudaStream_t stream, Condition poll);
   // Counts a call of cudaStreamWaitEvent, and says whether the settings drop it.
   bool ignores_next_wait();
+  bool ignores_barrier(const std::source_location& site);
+  std::string ignored_barrier_site() const;
+  std::mt19937_64& random() { return random_; }
 
   // These three take the lock themselves. The last may answer cudaErrorNotReady without doing any work.
   cudaError_t run_until(const Condition& reached);
@@ -56,6 +60,7 @@ class Scheduler {
   std::list<CUstream_st> streams_;  // A destroyed stream still finishes its work, so none is ever removed.
   std::vector<cudaStream_t> ranking_;
   std::string fault_;
+  std::vector<std::string> barrier_sites_;  // In the order first reached.
   int64_t waits_ = 0;
   int64_t polled_ = 0;
   std::once_flag thread_started_;

@@ -10,7 +10,7 @@
 
 namespace trainer::cuda_sim {
 
-// A whole program takes these from the environment variable beside each.
+// A whole program takes the first few from the environment variable beside each.
 struct Settings {
   int device_count = 8;  // CUDA_SIM_DEVICES
   uint64_t seed = 1;     // CUDA_SIM_SEED: decides the order of streams, blocks and threads.
@@ -18,12 +18,20 @@ struct Settings {
   std::set<int64_t> ignored_waits;  // CUDA_SIM_IGNORE_WAITS=3,7: these calls of cudaStreamWaitEvent...
   int64_t wait_period = 0;          // CUDA_SIM_WAIT_PERIOD: ...counted afresh after this many; 0 is never.
   int64_t ignored_barrier = 0;      // CUDA_SIM_IGNORE_BARRIER: the n-th __syncthreads site that is reached.
+
+  // These have no variable.
+  int capability = 90;            // Below 80, a block gets only 64 KiB of shared memory.
+  int64_t cudnn_extra_bytes = 0;  // Added to each sample's workspace.
+  bool cudnn_ignores_scale = false;
 };
 
 const Settings& settings();
 
 // Starts again with other settings: drops queued work, forgets a fault and zeroes the counts.
 void restart(const Settings& new_settings);
+
+// Where the barrier that `ignored_barrier` names is, as "file:line"; empty until it is reached.
+std::string ignored_barrier_site();
 
 // Work runs late: when the host waits for it or asks after it, and in any order that events allow.
 // If it throws, all queued work is dropped and later calls of the runtime fail with that message.

@@ -1,0 +1,165 @@
+#include "cuda/cudnn_graphs.h"
+
+#include <cudnn_frontend.h>
+#include <fmt/format.h>
+
+#include "cuda/status.h"
+
+namespace trainer::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Graph = fe::graph::Graph;
+using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Addresses = std::unordered_map<int64_t, void*>;
+
+enum Uid : uint8_t {
+  kQuery = 1,
+  kKey,
+  kValue,
+  kOutput,
+  kStats,
+  kOutputGrad,
+  kQueryGrad,
+  kKeyGrad,
+  kValueGrad
+};
+
+void check_cudnn(cudnnStatus_t status, std::string_view action) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  throw Error(fmt::format("cuDNN failed to {}: {}", action, cudnnGetErrorString(status)));
+}
+
+void check_cudnn(fe::error_t status, std::string_view action) {
+  if (status.is_bad()) throw Error(fmt::format("cuDNN failed to {}: {}", action, status.get_message()));
+}
+
+fe::graph::Tensor_attributes& place(fe::graph::Tensor_attributes& tensor, Uid uid,
+                                    const StridedShape& shape) {
+  if (uid == kStats) tensor.set_data_type(fe::DataType_t::FLOAT);
+  return tensor.set_uid(uid)
+      .set_dim({shape.dims.begin(), shape.dims.end()})
+      .set_stride({shape.strides.begin(), shape.strides.end()});
+}
+
+Node input(Graph& graph, Uid uid, const StridedShape& shape) {
+  fe::graph::Tensor_attributes tensor;
+  return graph.tensor(place(tensor, uid, shape));
+}
+
+void output(const Node& node, Uid uid, const StridedShape& shape) {
+  place(*node, uid, shape).set_output(true);
+}
+
+void set_types(Graph& graph, DType dtype) {
+  graph.set_io_data_type(dtype == DType::kBF16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+}
+
+void define_forward(Graph& graph, const GraphSpec& spec) {
+  set_types(graph, spec.dtype);
+  const auto [result, stats] =
+      graph.sdpa(input(graph, kQuery, spec.query), input(graph, kKey, spec.key_value),
+                 input(graph, kValue, spec.key_value),
+                 fe::graph::SDPA_attributes()
+                     .set_name("forward")
+                     .set_generate_stats(true)
+                     .set_causal_mask(true)
+                     .set_attn_scale(spec.scale));
+  output(result, kOutput, spec.output);
+  output(stats, kStats, spec.stats);
+  check_cudnn(graph.validate(), "accept attention");
+}
+
+void define_backward(Graph& graph, const GraphSpec& spec) {
+  set_types(graph, spec.dtype);
+  const auto [query_grad, key_grad, value_grad] =
+      graph.sdpa_backward(input(graph, kQuery, spec.query), input(graph, kKey, spec.key_value),
+                          input(graph, kValue, spec.key_value), input(graph, kOutput, spec.output),
+                          input(graph, kOutputGrad, spec.output), input(graph, kStats, spec.stats),
+                          fe::graph::SDPA_backward_attributes()
+                              .set_name("backward")
+                              .set_causal_mask(true)
+                              .set_attn_scale(spec.scale)
+                              .set_deterministic_algorithm(spec.deterministic));
+  output(query_grad, kQueryGrad, spec.query);
+  output(key_grad, kKeyGrad, spec.key_value);
+  output(value_grad, kValueGrad, spec.key_value);
+  check_cudnn(graph.validate(), "accept attention's backward pass");
+}
+
+Addresses forward_addresses(const GraphOperands& operands) {
+  return {{kQuery, operands.query},
+          {kKey, operands.key},
+          {kValue, operands.value},
+          {kOutput, operands.output},
+          {kStats, operands.stats}};
+}
+
+class CudnnGraphs final : public AttentionGraphs {
+ public:
+  CudnnGraphs(const GraphSpec& spec, cudaStream_t stream) {
+    cudnnHandle_t handle = nullptr;
+    check_cudnn(cudnnCreate(&handle), "start");
+    handle_.reset(handle);
+    check_cudnn(cudnnSetStream(handle, stream), "take a stream");
+    define_forward(forward_, spec);
+    define_backward(backward_, spec);
+    build(forward_);
+    build(backward_);
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void forward(const GraphOperands& operands, void* workspace) override {
+    Addresses addresses = forward_addresses(operands);
+    check_cudnn(forward_.execute(handle_.get(), addresses, workspace), "apply attention");
+  }
+
+  void backward(const GraphOperands& operands, void* workspace) override {
+    Addresses addresses = forward_addresses(operands);
+    addresses.insert({{kOutputGrad, operands.output_grad},
+                      {kQueryGrad, operands.query_grad},
+                      {kKeyGrad, operands.key_grad},
+                      {kValueGrad, operands.value_grad}});
+    check_cudnn(backward_.execute(handle_.get(), addresses, workspace), "differentiate attention");
+  }
+
+ private:
+  void build(Graph& graph) {
+    check_cudnn(graph.build_operation_graph(handle_.get()), "build a graph");
+    check_cudnn(graph.create_execution_plans({fe::HeurMode_t::A}), "find an engine");
+    check_cudnn(graph.check_support(), "find an engine for this GPU");
+    check_cudnn(graph.build_plans(), "compile an engine");
+    int64_t bytes = 0;
+    check_cudnn(graph.get_workspace_size(bytes), "size a workspace");
+    workspace_bytes_ = std::max(workspace_bytes_, bytes);
+  }
+
+  Owned<cudnnHandle_t, cudnnDestroy> handle_;
+  Graph forward_;
+  Graph backward_;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<AttentionGraphs> build_graphs(const GraphSpec& spec, cudaStream_t stream) {
+  return std::make_unique<CudnnGraphs>(spec, stream);
+}
+
+void validate_graphs(const GraphSpec& spec, int capability) {
+  for (const auto define : {define_forward, define_backward}) {
+    Graph graph;
+    graph.set_sm_version(capability);
+    define(graph, spec);
+  }
+}
+
+std::string cudnn_name() {
+  const size_t version = cudnnGetVersion();
+  return fmt::format("cuDNN {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,126 @@
+#include "cuda/kernel_set.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "core/arena.h"
+#include "cuda/attention_check.h"
+#include "cuda/fused_attention.h"
+#include "cuda/kernels/operations.h"
+#include "cuda/products.h"
+#include "cuda/stream.h"
+
+namespace trainer::cuda {
+namespace {
+
+class CudaKernels final : public Kernels {
+ public:
+  CudaKernels(const Queue& queue, Stream& stream, const KernelLimits& limits)
+      : queue_(queue), products_(queue), fallback_reason_(FusedAttention::obstacle(queue.gpu, limits)) {
+    if (!fallback_reason_.empty()) return;
+    try {
+      check_fused_attention(stream, queue, limits);
+      fused_.emplace(queue, limits);
+    } catch (const std::exception& error) {
+      stream.synchronize();  // Throws in turn if the failure has spoilt the context.
+      fallback_reason_ = error.what();
+      std::ranges::replace(fallback_reason_, '\n', ' ');
+    }
+  }
+
+  std::string describe() const override {
+    const size_t version = cublasLtGetVersion();
+    return fmt::format("products: cuBLASLt {}.{}; attention: {}", version / 10000, version / 100 % 100,
+                       fused_ ? fused_->describe() : fmt::format("hand-written ({})", fallback_reason_));
+  }
+
+  void embedding_forward(const EmbeddingForward& args) override { cuda::embedding_forward(queue_, args); }
+  void embedding_backward(const EmbeddingBackward& args) override { cuda::embedding_backward(queue_, args); }
+  void norm_forward(const NormForward& args) override { cuda::norm_forward(queue_, args); }
+  void norm_backward(const NormBackward& args) override { cuda::norm_backward(queue_, args); }
+  void linear_forward(const LinearForward& args) override { products_.linear_forward(args); }
+  void linear_backward(const LinearBackward& args) override { products_.linear_backward(args); }
+
+  void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
+    cuda::bias_backward(queue_, output_grad, bias_grad);
+  }
+
+  void gelu_forward(const Tensor& input, const Tensor& output) override {
+    cuda::gelu_forward(queue_, input, output);
+  }
+
+  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override {
+    cuda::gelu_backward(queue_, input, grad, bias_grad);
+  }
+
+  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
+               const Tensor& output) override {
+    cuda::dropout(queue_, input, dropout, residual, output);
+  }
+
+  // Both implementations save the same statistics, so either backward pass can follow either forward pass.
+  void attention_forward(const Attention& args) override {
+    if (fused_ && fused_->accepts(args)) {
+      fused_->forward(args);
+    } else {
+      cuda::attention_forward(queue_, args);
+    }
+  }
+
+  void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
+    if (fused_ && fused_->accepts(args, output_grad, qkv_grad)) {
+      fused_->backward(args, output_grad, qkv_grad);
+    } else {
+      cuda::attention_backward(queue_, args, output_grad, qkv_grad);
+    }
+  }
+
+  void cross_entropy(const CrossEntropy& args) override { cuda::cross_entropy(queue_, args); }
+  void add_sum(const Tensor& values, const Tensor& total) override { cuda::add_sum(queue_, values, total); }
+
+  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
+    cuda::add_sum_of_squares(queue_, values, total);
+  }
+
+  void adam_update(const AdamUpdate& args) override { cuda::adam_update(queue_, args); }
+
+  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
+                   uint64_t subject) override {
+    cuda::fill_normal(queue_, output, mean, deviation, key, subject);
+  }
+
+  void cast(const Tensor& input, const Tensor& output) override { cuda::cast(queue_, input, output); }
+
+ private:
+  Queue queue_;
+  Products products_;
+  std::string fallback_reason_;
+  std::optional<FusedAttention> fused_;
+};
+
+}  // namespace
+
+int64_t kernel_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
+  int64_t bytes = std::max({Products::kWorkspaceBytes, embedding_workspace_bytes(limits),
+                            norm_workspace_bytes(gpu, limits), column_sum_workspace_bytes(gpu, limits),
+                            attention_workspace_bytes(limits.attention), sum_workspace_bytes(gpu)});
+  if (FusedAttention::obstacle(gpu, limits).empty()) {
+    bytes = std::max(
+        {bytes, FusedAttention::workspace_bytes(gpu, limits), attention_check_workspace_bytes(gpu, limits)});
+  }
+  return round_up(bytes, Arena::kAlignment);
+}
+
+std::unique_ptr<Kernels> make_kernels(const Gpu& gpu, Stream& stream, const Tensor& workspace,
+                                      const KernelLimits& limits) {
+  const int64_t bytes = kernel_workspace_bytes(gpu, limits);
+  ensure(workspace.bytes() >= bytes && reinterpret_cast<uintptr_t>(workspace.data) % Arena::kAlignment == 0,
+         "the kernels' workspace is too small or misaligned");
+  // A larger workspace must not change how attention splits its batch.
+  return std::make_unique<CudaKernels>(
+      Queue{gpu, native_stream(stream), workspace.as_bytes().slice(0, bytes)}, stream, limits);
+}
+
+}  // namespace trainer::cuda

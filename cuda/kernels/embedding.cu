@@ -1,0 +1,170 @@
+// Token and position embeddings, and their gradients.
+#include "cuda/kernels/dropout.cuh"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/operations.h"
+
+namespace trainer::cuda {
+namespace {
+
+template <typename T, int N>
+__global__ void embedding_kernel(const int32_t* tokens, const T* token_table, const T* position_table,
+                                 RowDropout dropout, T* output, int64_t rows, int64_t length, int64_t width) {
+  const int64_t row = row_index();
+  if (row >= rows) return;
+  const T* token = token_table + load(tokens + row) * width;
+  const T* position = position_table + row % length * width;
+  for (int64_t column = int64_t{thread_x()} * N; column < width; column += int64_t{kWarpSize} * N) {
+    Floats<N> sum = widen(load_pack<N>(token + column));
+    sum += load_pack<N>(position + column);
+    store_pack(output + row * width + column, narrow<T>(dropout.apply(sum, row, column)));
+  }
+}
+
+template <typename T>
+struct OutputGrad {
+  const T* data;
+  RowDropout dropout;
+  int64_t rows;
+  int64_t width;
+};
+
+constexpr int kBatch = 4;  // Rows that a thread has in flight.
+
+// Calls `use(i, gradient of row_of(i))` for each i below `count`, in order.
+template <int N, typename T, typename RowOf, typename Use>
+__device__ void for_each_gradient(const OutputGrad<T>& grad, int64_t column, int count, RowOf row_of,
+                                  Use use) {
+  for (int first = 0; first < count; first += kBatch) {
+    Pack<T, N> packs[kBatch] = {};
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i < count) packs[i] = load_pack<N>(grad.data + row_of(first + i) * grad.width + column);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i < count) use(first + i, grad.dropout.apply(packs[i], row_of(first + i), column));
+    }
+  }
+}
+
+template <typename T, int N>
+__global__ void position_grad_kernel(OutputGrad<T> grad, int samples, int64_t length, float* table_grad) {
+  const int64_t at = item_index() * N;
+  const int64_t position = at / grad.width;
+  if (position >= length) return;
+  Floats<N> sum{};
+  for_each_gradient<N>(
+      grad, at % grad.width, samples, [&](int sample) { return sample * length + position; },
+      [&](int /*sample*/, const Floats<N>& values) { sum += values; });
+  add_pack(table_grad + at, sum);
+}
+
+// The rows, sorted by token, are cut into equal segments, so that a frequent token costs no more than others.
+// The segment where a token starts adds to the table. Each later one leaves a carry for a second kernel.
+constexpr int kSegmentRows = kWarpSize;
+constexpr int32_t kNoToken = -1;
+
+struct Carries {
+  float* sums;      // [segments, C]
+  int32_t* tokens;  // [segments]: the token that a segment continues, or kNoToken
+  int64_t segments;
+};
+
+template <typename T, int N>
+__global__ void token_grad_kernel(OutputGrad<T> grad, const int32_t* tokens, const int32_t* rows_by_token,
+                                  Carries carries, float* table_grad) {
+  const int64_t first = int64_t{block_index()} * kSegmentRows;
+  const int count = static_cast<int>(std::min(grad.rows - first, int64_t{kSegmentRows}));
+  auto* segment_rows = static_cast<int32_t*>(shared_memory());
+  int32_t* segment_tokens = segment_rows + kSegmentRows;
+  if (thread_x() < count) {
+    const int32_t row = load(rows_by_token + first + thread_x());
+    store(segment_rows + thread_x(), row);
+    store(segment_tokens + thread_x(), load(tokens + row));
+  }
+  int32_t earlier = kNoToken;
+  if (first > 0) earlier = load(tokens + load(rows_by_token + first - 1));
+  __syncthreads();
+  if (load(segment_tokens) != earlier) earlier = kNoToken;
+  if (thread_x() == 0) store(carries.tokens + block_index(), earlier);
+
+  for (int64_t column = int64_t{thread_x()} * N; column < grad.width; column += int64_t{threads_x()} * N) {
+    Floats<N> sum{};
+    for_each_gradient<N>(
+        grad, column, count, [&](int i) { return int64_t{load(segment_rows + i)}; },
+        [&](int i, const Floats<N>& values) {
+          sum += values;
+          const int32_t token = load(segment_tokens + i);
+          if (i + 1 < count && load(segment_tokens + i + 1) == token) return;
+          if (token == earlier) {
+            store_pack(carries.sums + block_index() * grad.width + column, sum);
+          } else {
+            add_pack(table_grad + token * grad.width + column, sum);
+          }
+          sum = {};
+        });
+  }
+}
+
+// The first of a token's carries gathers them all.
+__global__ void add_carries_kernel(Carries carries, int64_t width, float* table_grad) {
+  const int64_t first = item_index() / width;
+  const int64_t column = item_index() % width;
+  if (first >= carries.segments) return;
+  const int32_t token = load(carries.tokens + first);
+  if (token == kNoToken || load(carries.tokens + first - 1) == token) return;
+  int64_t last = first;
+  for (int64_t beyond = carries.segments; beyond - last > 1;) {
+    const int64_t middle = (last + beyond) / 2;
+    if (load(carries.tokens + middle) == token) {
+      last = middle;
+    } else {
+      beyond = middle;
+    }
+  }
+  Floats<1> sum{};
+#pragma unroll 16
+  for (int64_t segment = first; segment <= last; ++segment)
+    sum += load_pack<1>(carries.sums + segment * width + column);
+  add_pack(table_grad + token * width + column, sum);
+}
+
+}  // namespace
+
+int64_t embedding_workspace_bytes(const KernelLimits& limits) {
+  return kFloatBytes * ceil_div(limits.max_rows, kSegmentRows) * (limits.max_width + 1);
+}
+
+void embedding_forward(const Queue& queue, const EmbeddingForward& args) {
+  const Tensor& output = args.output;
+  with_pack(output.cols, {output, args.token_table, args.position_table}, [&]<typename T, int N>() {
+    launch(queue, "look up embeddings", warp_per_row(output.rows), embedding_kernel<T, N>,
+           args.tokens.as<int32_t>(), args.token_table.as<T>(), args.position_table.as<T>(),
+           RowDropout(args.dropout, output), output.as<T>(), output.rows, args.tokens.cols, output.cols);
+  });
+}
+
+void embedding_backward(const Queue& queue, const EmbeddingBackward& args) {
+  const int64_t width = args.output_grad.cols;
+  const int64_t length = args.tokens.cols;
+  const int64_t segments = ceil_div(args.output_grad.rows, kSegmentRows);
+  auto* scratch = queue.scratch<float>(segments * (width + 1));
+  const Carries carries{scratch, reinterpret_cast<int32_t*>(scratch + segments * width), segments};
+  with_pack(
+      width, {args.output_grad, args.token_table_grad, args.position_table_grad}, [&]<typename T, int N>() {
+        const OutputGrad<T> grad{args.output_grad.as<T>(), RowDropout(args.dropout, args.output_grad),
+                                 args.output_grad.rows, width};
+        launch(queue, "sum position gradients", thread_per_item(length * width / N),
+               position_grad_kernel<T, N>, grad, static_cast<int>(args.tokens.rows), length,
+               args.position_table_grad.as<float>());
+        launch(
+            queue, "sum token gradients",
+            {segments, threads_for(width / N, kBlockThreads), 1, int64_t{sizeof(int32_t)} * 2 * kSegmentRows},
+            token_grad_kernel<T, N>, grad, args.tokens.as<int32_t>(), args.rows_by_token.as<int32_t>(),
+            carries, args.token_table_grad.as<float>());
+      });
+  launch(queue, "gather token gradients", thread_per_item(segments * width), add_carries_kernel, carries,
+         width, args.token_table_grad.as<float>());
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,105 @@
+// Layer norm, fused with the residual addition before it.
+#include "cuda/kernels/dropout.cuh"
+#include "cuda/kernels/norm_row.cuh"
+#include "cuda/kernels/operations.h"
+#include "cuda/kernels/reduce.cuh"
+
+namespace trainer::cuda {
+namespace {
+
+constexpr int kMinBlockThreads = 128;
+
+template <typename T>
+struct Operands {
+  const T* input;
+  const T* branch;
+  RowDropout dropout;
+  const T* weight;
+  const T* bias;
+  float epsilon;
+  T* sum;
+  T* output;
+  float* stats;
+  int64_t rows;
+};
+
+template <typename T, int N>
+__global__ void __launch_bounds__(kBlockThreads, 4) norm_forward_kernel(Operands<T> args, NormRow<N> layout) {
+  // Rows past the end have no columns, but their threads still meet the barriers.
+  const int64_t row = row_index();
+  const int64_t offset = row * layout.width;
+  const int width = row < args.rows ? layout.width : 0;
+  const bool has_branch = args.branch != nullptr;
+  Pack<T, N> values[kRowPacks] = {};
+
+  float total = 0;
+#pragma unroll 1
+  for (int start = 0; start < width; start += layout.span) {
+    Pack<T, N> branch[kRowPacks] = {};
+    layout.for_each_pack(start, [&](int slot, int column) {
+      values[slot] = load_pack<N>(args.input + offset + column);
+      if (has_branch) branch[slot] = load_pack<N>(args.branch + offset + column);
+    });
+    layout.for_each_pack(start, [&](int slot, int column) {
+      if (has_branch) {
+        Floats<N> sum = args.dropout.apply(branch[slot], row, column);
+        values[slot] = narrow<T>(sum += values[slot]);
+        store_pack(args.sum + offset + column, values[slot]);
+      }
+#pragma unroll
+      for (int i = 0; i < N; ++i) total += values[slot][i];
+    });
+  }
+  const float mean = reduce_x(total, Sum{}) / static_cast<float>(layout.width);
+
+  const auto revisit = [&](auto body) {
+#pragma unroll 1
+    for (int start = 0; start < width; start += layout.span) {
+      if (!layout.stays_in_registers()) {
+        const T* source = (has_branch ? args.sum : args.input) + offset;
+        layout.for_each_pack(start,
+                             [&](int slot, int column) { values[slot] = load_pack<N>(source + column); });
+      }
+      layout.for_each_pack(start, [&](int slot, int column) { body(values[slot], column); });
+    }
+  };
+
+  float squares = 0;
+  revisit([&](const Pack<T, N>& pack, int /*column*/) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) squares += (pack[i] - mean) * (pack[i] - mean);
+  });
+  const float scale =
+      1.0F / sqrtf(reduce_x(squares, Sum{}) / static_cast<float>(layout.width) + args.epsilon);
+
+  revisit([&](const Pack<T, N>& pack, int column) {
+    const Pack<T, N> weight = load_pack<N>(args.weight + column);
+    const Pack<T, N> bias = args.bias != nullptr ? load_pack<N>(args.bias + column) : Pack<T, N>{};
+    store_pack(args.output + offset + column,
+               make_pack<T, N>([&](int i) { return (pack[i] - mean) * scale * weight[i] + bias[i]; }));
+  });
+  if (row < args.rows && thread_x() == 0) {
+    store(args.stats + 2 * row, mean);
+    store(args.stats + 2 * row + 1, scale);
+  }
+}
+
+}  // namespace
+
+void norm_forward(const Queue& queue, const NormForward& args) {
+  const Tensor& input = args.input;
+  with_pack(input.cols, {input, args.branch, args.weight, args.bias, args.sum, args.output},
+            [&]<typename T, int N>() {
+              const NormRow<N> layout(input.cols, kBlockThreads);
+              const int block_rows = std::max(1, kMinBlockThreads / layout.threads);
+              launch(queue, "apply a norm",
+                     {ceil_div(input.rows, block_rows), layout.threads, block_rows, kReduceBytes},
+                     norm_forward_kernel<T, N>,
+                     {input.as<T>(), args.branch.as<T>(), RowDropout(args.dropout, input),
+                      args.weight.as<T>(), args.bias.as<T>(), args.epsilon, args.sum.as<T>(),
+                      args.output.as<T>(), args.stats.as<float>(), input.rows},
+                     layout);
+            });
+}
+
+}  // namespace trainer::cuda

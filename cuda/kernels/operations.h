@@ -1,0 +1,39 @@
+// The hand-written kernels, as host functions. core/kernels.h says what each computes.
+#pragma once
+
+#include "core/kernels.h"
+#include "cuda/gpu.h"
+
+namespace trainer::cuda {
+
+void embedding_forward(const Queue& queue, const EmbeddingForward& args);
+void embedding_backward(const Queue& queue, const EmbeddingBackward& args);
+void norm_forward(const Queue& queue, const NormForward& args);
+void norm_backward(const Queue& queue, const NormBackward& args);
+// output = product (fp32) + bias + the optional residual, where cuBLASLt cannot fuse them.
+void add_bias(const Queue& queue, const Tensor& product, const Tensor& bias, const Tensor& residual,
+              const Tensor& output);
+void bias_backward(const Queue& queue, const Tensor& output_grad, const Tensor& bias_grad);
+void gelu_forward(const Queue& queue, const Tensor& input, const Tensor& output);
+void gelu_backward(const Queue& queue, const Tensor& input, const Tensor& grad, const Tensor& bias_grad);
+void dropout(const Queue& queue, const Tensor& input, const Dropout& dropout, const Tensor& residual,
+             const Tensor& output);
+void attention_forward(const Queue& queue, const Attention& args);
+void attention_backward(const Queue& queue, const Attention& args, const Tensor& output_grad,
+                        const Tensor& qkv_grad);
+void cross_entropy(const Queue& queue, const CrossEntropy& args);
+void add_sum(const Queue& queue, const Tensor& values, const Tensor& total);
+void add_sum_of_squares(const Queue& queue, const Tensor& values, const Tensor& total);
+void adam_update(const Queue& queue, const AdamUpdate& args);
+void fill_normal(const Queue& queue, const Tensor& output, float mean, float deviation, const RandomKey& key,
+                 uint64_t subject);
+void cast(const Queue& queue, const Tensor& input, const Tensor& output);
+
+// The workspace of each operation that takes one.
+int64_t embedding_workspace_bytes(const KernelLimits& limits);
+int64_t norm_workspace_bytes(const Gpu& gpu, const KernelLimits& limits);
+int64_t column_sum_workspace_bytes(const Gpu& gpu, const KernelLimits& limits);
+int64_t attention_workspace_bytes(const AttentionShape& shape);
+int64_t sum_workspace_bytes(const Gpu& gpu);
+
+}  // namespace trainer::cuda

@@ -1,0 +1,66 @@
+// Sums in double precision, in two stages so that the order is fixed.
+#include "cuda/kernels/operations.h"
+#include "cuda/kernels/reduce.cuh"
+
+namespace trainer::cuda {
+namespace {
+
+constexpr int64_t kResidentBlocks = 4;
+
+template <bool kSquares, int N>
+__global__ void partial_sum_kernel(const float* values, int64_t count, double* partials) {
+  const int64_t stride = int64_t{block_count()} * kBlockThreads * N;
+  constexpr int kBatch = 4;  // Packs that a thread has in flight.
+  double sum = 0;
+  for (int64_t first = item_index() * N; first < count; first += kBatch * stride) {
+    Floats<N> packs[kBatch] = {};
+#pragma unroll
+    for (int p = 0; p < kBatch; ++p) {
+      if (first + p * stride < count) packs[p] = load_pack<N>(values + first + p * stride);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch * N; ++i) {
+      const double value = packs[i / N][i % N];
+      sum += kSquares ? value * value : value;
+    }
+  }
+  sum = reduce_x(sum, Sum{});
+  if (thread_x() == 0) store(partials + block_index(), sum);
+}
+
+__global__ void add_total_kernel(const double* partials, int64_t count, double* total) {
+  double sum = 0;
+  for (int64_t i = thread_x(); i < count; i += threads_x()) sum += load(partials + i);
+  sum = reduce_x(sum, Sum{});
+  if (thread_x() == 0) store(total, load(total) + sum);
+}
+
+template <bool kSquares>
+void add_to_total(const Queue& queue, const Tensor& values, const Tensor& total) {
+  if (values.empty()) return;
+  with_pack_of<float>(values.size(), {values}, [&]<typename T, int N>() {
+    const int64_t blocks =
+        std::min(ceil_div(values.size() / N, kBlockThreads), kResidentBlocks * queue.gpu.multiprocessors);
+    auto* partials = queue.scratch<double>(blocks);
+    launch(queue, "sum values", {.blocks = blocks, .shared_bytes = kReduceBytes},
+           partial_sum_kernel<kSquares, N>, values.as<T>(), values.size(), partials);
+    launch(queue, "add to a total", {1, threads_for(blocks, kBlockThreads), 1, kReduceBytes},
+           add_total_kernel, partials, blocks, total.as<double>());
+  });
+}
+
+}  // namespace
+
+int64_t sum_workspace_bytes(const Gpu& gpu) {
+  return kResidentBlocks * gpu.multiprocessors * int64_t{sizeof(double)};
+}
+
+void add_sum(const Queue& queue, const Tensor& values, const Tensor& total) {
+  add_to_total<false>(queue, values, total);
+}
+
+void add_sum_of_squares(const Queue& queue, const Tensor& values, const Tensor& total) {
+  add_to_total<true>(queue, values, total);
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,191 @@
+#include "cuda/products.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "cuda/kernels/operations.h"
+
+namespace trainer::cuda {
+namespace {
+
+void check_blas(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw Error(fmt::format("cuBLASLt failed to {}: {}; CUBLASLT_LOG_LEVEL=5 shows why", action,
+                          cublasLtGetStatusString(status)));
+}
+
+cudaDataType_t library_type(DType dtype) {
+  if (dtype == DType::kBF16) return CUDA_R_16BF;
+  return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+// The largest power of two, up to the 256 that cuBLASLt cares about, that divides the address.
+uint32_t alignment_of(const Tensor& tensor) {
+  return uint32_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(tensor.data) | 256U);
+}
+
+cublasLtMatrixLayout_t create_layout(const Tensor& tensor) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  check_blas(
+      cublasLtMatrixLayoutCreate(&layout, library_type(tensor.dtype), tensor.cols, tensor.rows, tensor.cols),
+      "describe a matrix");
+  return layout;
+}
+
+// The size of an attribute must match exactly, so callers spell its type out.
+template <typename Value>
+void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
+         std::type_identity_t<Value> value) {
+  check_blas(
+      cublasLtMatmulDescSetAttribute(operation, attribute, static_cast<const void*>(&value), sizeof(Value)),
+      "describe a product");
+}
+
+template <typename Value>
+void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes_t attribute,
+         std::type_identity_t<Value> value) {
+  check_blas(cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof(Value)),
+             "set a preference");
+}
+
+}  // namespace
+
+Products::Products(const Queue& queue) : queue_(queue) {
+  cublasLtHandle_t handle = nullptr;
+  check_blas(cublasLtCreate(&handle), "start");
+  handle_.reset(handle);
+}
+
+void Products::linear_forward(const LinearForward& args) {
+  const Product product{.a = args.weight,
+                        .op_a = CUBLAS_OP_T,
+                        .b = args.input,
+                        .c = args.residual,
+                        .bias = args.bias,
+                        .d = args.output};
+  // For ragged rows the library may add the bias in a pass of its own, and so round twice.
+  const auto is_regular = [](const Tensor& tensor) {
+    return tensor.empty() ||
+           (is_vector_aligned(tensor) && tensor.cols * size_of(tensor.dtype) % kVectorBytes == 0);
+  };
+  const bool fusable =
+      is_vector_aligned(args.bias) &&
+      std::ranges::all_of(std::array{args.input, args.weight, args.residual, args.output}, is_regular);
+  if (args.bias.empty() || (fusable && plan_for(product).algorithm)) {
+    run(product);
+  } else {
+    forward_unfused(args);
+  }
+}
+
+// Some rows at a time pass through fp32, so that the result is still rounded once.
+void Products::forward_unfused(const LinearForward& args) {
+  const int64_t width = args.output.cols;
+  const int64_t most_rows = kStagingBytes / (width * size_of(DType::kF32));
+  ensure(most_rows > 0, "a linear layer is too wide to add its bias");
+  void* staging = queue_.scratch<std::byte>(kWorkspaceBytes) + kLibraryBytes;
+  for (int64_t first = 0; first < args.output.rows; first += most_rows) {
+    const int64_t rows = std::min(most_rows, args.output.rows - first);
+    const Tensor product{args.output.device, staging, DType::kF32, rows, width};
+    run({.a = args.weight, .op_a = CUBLAS_OP_T, .b = args.input.slice_rows(first, rows), .d = product});
+    add_bias(queue_, product, args.bias,
+             args.residual.empty() ? Tensor{} : args.residual.slice_rows(first, rows),
+             args.output.slice_rows(first, rows));
+  }
+}
+
+void Products::linear_backward(const LinearBackward& args) {
+  run({.a = args.weight, .b = args.output_grad, .d = args.input_grad});
+  run({.a = args.input,
+       .b = args.output_grad,
+       .op_b = CUBLAS_OP_T,
+       .c = args.weight_grad,
+       .d = args.weight_grad});
+}
+
+Products::PlanKey Products::key_of(const Product& product) {
+  return {product.a.rows,
+          product.a.cols,
+          product.b.rows,
+          product.b.cols,
+          product.op_a,
+          product.op_b,
+          library_type(product.a.dtype),
+          library_type(product.d.dtype),
+          product.bias.size(),
+          alignment_of(product.a),
+          alignment_of(product.b),
+          alignment_of(product.c.empty() ? product.d : product.c),
+          alignment_of(product.d)};
+}
+
+Products::Plan Products::make_plan(const Product& product) const {
+  Plan plan{.a = Layout(create_layout(product.a)),
+            .b = Layout(create_layout(product.b)),
+            .d = Layout(create_layout(product.d))};
+  cublasLtMatmulDesc_t operation = nullptr;
+  check_blas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+  plan.operation.reset(operation);
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, product.op_a);
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, product.op_b);
+  if (!product.bias.empty()) {
+    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
+  }
+
+  cublasLtMatmulPreference_t preference = nullptr;
+  check_blas(cublasLtMatmulPreferenceCreate(&preference), "create a preference");
+  const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
+  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kLibraryBytes);
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.a));
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.b));
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+                alignment_of(product.c.empty() ? product.d : product.c));
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.d));
+  // The other ways to split a sum round its parts to the output's type.
+  if (product.d.dtype != DType::kF32) {
+    set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  }
+
+  // The first suggestion is taken untimed: timing would make the bits vary from run to run.
+  cublasLtMatmulHeuristicResult_t result{};
+  int found = 0;
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.a.get(), plan.b.get(), plan.d.get(),
+                                     plan.d.get(), preference, 1, &result, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_blas(status, "choose a kernel");
+  if (status == CUBLAS_STATUS_SUCCESS && found > 0) plan.algorithm = result.algo;
+  return plan;
+}
+
+const Products::Plan& Products::plan_for(const Product& product) {
+  const PlanKey key = key_of(product);
+  auto found = plans_.find(key);
+  if (found == plans_.end()) found = plans_.emplace(key, make_plan(product)).first;
+  return found->second;
+}
+
+void Products::run(const Product& product) {
+  const Plan& plan = plan_for(product);
+  if (!plan.algorithm) {
+    throw Error(fmt::format(
+        "cuBLASLt has no kernel on this GPU for a {} product of [{}, {}] and [{}, {}]; try another precision",
+        name_of(product.a.dtype), product.b.rows, product.b.cols, product.a.rows, product.a.cols));
+  }
+  if (!product.bias.empty()) {
+    set<const void*>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
+  }
+  const float alpha = 1;
+  const float beta = product.c.empty() ? 0 : 1;
+  check_blas(
+      cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, product.a.data, plan.a.get(),
+                     product.b.data, plan.b.get(), &beta, product.c.empty() ? product.d.data : product.c.data,
+                     plan.d.get(), product.d.data, plan.d.get(), &*plan.algorithm,
+                     queue_.scratch<std::byte>(kLibraryBytes), kLibraryBytes, queue_.stream),
+      "multiply matrices");
+}
+
+}  // namespace trainer::cuda

@@ -1,0 +1,64 @@
+// The matrix products of a linear layer, through cuBLASLt.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "core/kernels.h"
+#include "cuda/gpu.h"
+#include "cuda/status.h"
+
+namespace trainer::cuda {
+
+class Products {
+ public:
+  // What NVIDIA recommends for Hopper; older GPUs use less of it.
+  static constexpr int64_t kLibraryBytes = 32 * kMebibyte;
+  static constexpr int64_t kStagingBytes = 4 * kMebibyte;
+  static constexpr int64_t kWorkspaceBytes = kLibraryBytes + kStagingBytes;
+
+  explicit Products(const Queue& queue);
+
+  void linear_forward(const LinearForward& args);
+  void linear_backward(const LinearBackward& args);
+
+ private:
+  // d = op(a) * op(b) + c + bias in cuBLASLt's column-major terms, in which each tensor is its own transpose.
+  struct Product {
+    Tensor a;
+    cublasOperation_t op_a = CUBLAS_OP_N;
+    Tensor b;
+    cublasOperation_t op_b = CUBLAS_OP_N;
+    Tensor c;     // Optional.
+    Tensor bias;  // Optional.
+    Tensor d;
+  };
+
+  using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  struct Plan {
+    Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+    Layout a;
+    Layout b;
+    Layout d;
+    std::optional<cublasLtMatmulAlgo_t> algorithm;  // None if the library has no kernel.
+  };
+
+  // All that the choice of a kernel depends on.
+  using PlanKey = std::array<int64_t, 13>;
+
+  static PlanKey key_of(const Product& product);
+  Plan make_plan(const Product& product) const;
+  const Plan& plan_for(const Product& product);
+  void run(const Product& product);
+  void forward_unfused(const LinearForward& args);
+
+  Queue queue_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  std::map<PlanKey, Plan> plans_;
+};
+
+}  // namespace trainer::cuda

@@ -1,0 +1,47 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/cuda/cases.h"
+
+namespace trainer {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("every kernel agrees with the reference on the small shapes") {
+  CHECK(failures({.quick = true}) == "");
+}
+
+TEST_CASE("kernels fit the shared memory of the oldest GPU") {
+  const std::string filter = GENERATE("attention fp16", "cross_entropy fp16", "norm_backward fp16");
+  CHECK(failures({.filter = filter, .quick = true}, {.seed = 2, .capability = 75}) == "");
+}
+
+// The large products would test only the stand-in for cuBLASLt.
+TEST_CASE("hand-written kernels agree with the reference on the large shapes", "[.long]") {
+  const std::string filter =
+      GENERATE("embedding", "norm", "bias_backward", "gelu", "dropout bf16", "cross_entropy", "sum", "adam",
+               "fill_normal", "cast", "attention fp32");
+  CHECK(failures({.filter = filter}, {.seed = 3}) == "");
+}
+
+TEST_CASE("a kernel fails without any one of its barriers") {
+  const std::string filter = GENERATE("norm_forward fp32 B=1 T=3 C=1600", "norm_backward fp32 B=3 T=47 C=8",
+                                      "embedding_backward fp32 B=1 T=5 C=768", "attention fp32 B=1 T=131");
+  int64_t barrier = 1;
+  for (;; ++barrier) {
+    const std::string failed = failures({.filter = filter, .quick = true}, {.ignored_barrier = barrier});
+    if (cuda_sim::ignored_barrier_site().empty()) {
+      CHECK(failed == "");
+      break;
+    }
+    CAPTURE(filter, cuda_sim::ignored_barrier_site());
+    CHECK(failed != "");
+    // The numbers are wrong, except that the embedding's unwritten indices lead out of bounds first.
+    if (!filter.starts_with("embedding")) CHECK_THAT(failed, !ContainsSubstring("CUDA failed"));
+  }
+  CHECK(barrier > 1);
+}
+
+}  // namespace
+}  // namespace trainer

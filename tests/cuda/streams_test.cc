@@ -1,0 +1,122 @@
+// The device and its streams on the simulator, and that the simulator exposes their misuse.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+
+#include "cuda/backend.h"
+#include "cuda/stream.h"
+#include "tests/cuda_sim/simulator.h"
+
+namespace trainer {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+struct Rig {
+  explicit Rig(const cuda_sim::Settings& settings = {}) {
+    cuda_sim::restart(settings);
+    device = cuda::open_device(0);
+    first = device->create_stream(StreamRole::kCompute);
+    second = device->create_stream(StreamRole::kCommunication);
+    event = device->create_event();
+    memory = device->allocate(sizeof(float), MemoryKind::kDevice);
+  }
+
+  void write(float value) const { first->copy(host_tensor(&value, 1), memory.bytes()); }
+
+  float read(Stream& stream) const {
+    float value = 0;
+    stream.copy(memory.bytes(), host_tensor(&value, 1));
+    stream.synchronize();
+    return value;
+  }
+
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Stream> first;
+  std::unique_ptr<Stream> second;
+  std::unique_ptr<Event> event;
+  Buffer memory;
+};
+
+constexpr int kSeeds = 20;
+
+// With how many seeds one stream reads what another wrote before it waited.
+int seeds_in_order(cuda_sim::Settings settings, bool wait_before_record = false) {
+  int count = 0;
+  for (settings.seed = 0; settings.seed < kSeeds; ++settings.seed) {
+    const Rig rig(settings);
+    if (wait_before_record) rig.second->wait(*rig.event);
+    rig.write(7);
+    rig.first->record(*rig.event);
+    if (!wait_before_record) rig.second->wait(*rig.event);
+    count += rig.read(*rig.second) == 7 ? 1 : 0;
+  }
+  return count;
+}
+
+TEST_CASE("H1: an event orders two streams, and a missing or early wait gives wrong numbers") {
+  CHECK(seeds_in_order({}) == kSeeds);
+  CHECK(seeds_in_order({.ignored_waits = {2}}) == kSeeds);
+  CHECK(seeds_in_order({.ignored_waits = {1}}) < kSeeds);
+  CHECK(seeds_in_order({}, true) < kSeeds);
+}
+
+TEST_CASE("fresh device memory is NaN until it is zeroed") {
+  const Rig rig;
+  CHECK(std::isnan(rig.read(*rig.first)));
+  rig.first->zero(rig.memory.bytes());
+  CHECK(rig.read(*rig.first) == 0);
+}
+
+TEST_CASE("a copy from pinned memory reads it late") {
+  const Rig rig;
+  const Buffer pinned = rig.device->allocate(sizeof(float), MemoryKind::kPinnedHost);
+  float& value = *pinned.view(DType::kF32, 1).as<float>();
+  value = 1;
+  rig.first->copy(pinned.bytes(), rig.memory.bytes());
+  value = 2;
+  CHECK(rig.read(*rig.first) == 2);
+}
+
+TEST_CASE("other streams run while one is polled") {
+  const Rig rig;
+  bool released = false;
+  CHECK(rig.event->complete());
+  cuda_sim::enqueue_polled(cuda::native_stream(*rig.first), [&] { return released; });
+  rig.first->record(*rig.event);
+  CHECK_FALSE(rig.event->complete());
+  cuda_sim::enqueue(cuda::native_stream(*rig.second), [&] { released = true; });
+  rig.event->synchronize();
+  CHECK(rig.event->complete());
+}
+
+TEST_CASE("a copy past an allocation's end is refused") {
+  const Rig rig;
+  Tensor longer = rig.memory.bytes();
+  ++longer.rows;
+  CHECK_THROWS_WITH(rig.first->zero(longer), ContainsSubstring("zero memory"));
+}
+
+TEST_CASE("M4: GPUs have distinct UUIDs, and a missing one is named") {
+  cuda_sim::restart({.device_count = 2});
+  CHECK(cuda::open_device(0)->info().uuid == "GPU-00000000-0000-0000-0000-000000000001");
+  CHECK(cuda::open_device(1)->info().uuid == "GPU-00000000-0000-0000-0000-000000000002");
+  CHECK_THROWS_WITH(cuda::open_device(2), ContainsSubstring("no GPU 2: this process sees 2"));
+  cuda_sim::restart({.device_count = 0});
+  CHECK(cuda::probe().device_count == 0);
+  CHECK_THAT(cuda::probe().problem, ContainsSubstring("CUDA_VISIBLE_DEVICES"));
+}
+
+TEST_CASE("a GPU's age decides its precision, or that it is refused") {
+  CHECK(Rig({.capability = 80}).device->info().preferred_precision == DType::kBF16);
+  CHECK(Rig({.capability = 75}).device->info().preferred_precision == DType::kF16);
+  CHECK_THROWS_WITH(Rig({.capability = 70}), ContainsSubstring("compute capability 7.0"));
+}
+
+TEST_CASE("running out of device memory gives both numbers") {
+  CHECK_THROWS_WITH(Rig().device->allocate(9000 * kMebibyte, MemoryKind::kDevice),
+                    ContainsSubstring("of 8192 MiB free, and 9000 MiB are needed"));
+}
+
+}  // namespace
+}  // namespace trainer

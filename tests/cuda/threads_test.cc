@@ -1,0 +1,71 @@
+// That the simulator runs kernels as a GPU would, and fails those that a GPU would not run.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/cuda_sim/intrinsics.h"
+// These need the twins above.
+#include "cuda/backend.h"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/pack.cuh"
+#include "cuda/stream.h"
+#include "tests/cuda_sim/simulator.h"
+
+namespace trainer::cuda {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+constexpr int kCount = 64;
+constexpr Grid kGrid{.blocks = 1, .threads_x = kCount, .shared_bytes = kCount * kFloatBytes};
+using Values = std::array<float, kCount>;
+
+Values run(void (*kernel)(float*), const Grid& grid = kGrid) {
+  cuda_sim::restart({});
+  const auto device = open_device(0);
+  const auto stream = device->create_stream(StreamRole::kCompute);
+  const Buffer buffer = device->allocate(sizeof(Values), MemoryKind::kDevice);
+  launch({.stream = native_stream(*stream)}, "run a test", grid, kernel,
+         buffer.view(DType::kF32, kCount).as<float>());
+  Values values{};
+  stream->copy(buffer.bytes(), host_tensor(values.data(), kCount));
+  return values;
+}
+
+float* shared() { return static_cast<float*>(shared_memory()); }
+
+TEST_CASE("threads pass values through shared memory and shuffles") {
+  const Values values = run([](float* output) {
+    store(shared() + thread_x(), static_cast<float>(thread_x()));
+    __syncthreads();
+    store(output + thread_x(), __shfl_xor_sync(0xffffffffU, load(shared() + kCount - 1 - thread_x()), 5));
+  });
+  for (int i = 0; i < kCount; ++i) CHECK(values[i] == static_cast<float>(kCount - 1 - (i ^ 5)));
+}
+
+TEST_CASE("fresh shared memory is NaN") {
+  CHECK(std::isnan(run([](float* output) { store(output + thread_x(), load(shared() + thread_x())); })[0]));
+}
+
+TEST_CASE("an access out of bounds or out of line fails the stream") {
+  const auto outside = Catch::Matchers::Matches(".*thread 63.*outside device memory.*");
+  CHECK_THROWS_WITH(run([](float* output) { store(output + thread_x() + 1, 0.0F); }), outside);
+  CHECK_THROWS_WITH(run([](float*) { load(shared() + thread_x() + 1); }), outside);
+  CHECK_THROWS_WITH(run([](float* output) { load_pack<4>(output + 1); }),
+                    ContainsSubstring("not aligned to 16"));
+}
+
+TEST_CASE("a barrier that some threads miss fails the stream") {
+  const auto kernel = [](float*) {
+    if (thread_x() < 10) __syncthreads();
+  };
+  CHECK_THROWS_WITH(run(kernel), ContainsSubstring("10 threads wait"));
+}
+
+TEST_CASE("launches beyond a GPU's limits are refused") {
+  const auto nothing = [](float*) {};
+  CHECK_THROWS_WITH(run(nothing, {1, 64, 17}), ContainsSubstring("run a test"));
+  CHECK_THROWS_WITH(run(nothing, {1, 32, 1, 228 * 1024}), ContainsSubstring("run a test"));
+}
+
+}  // namespace
+}  // namespace trainer::cuda

@@ -1,0 +1,243 @@
+// The part of cuBLASLt that the trainer calls: it refuses what the library refuses, and computes plainly.
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "core/dtype.h"
+#include "tests/cuda_sim/memory.h"
+#include "tests/cuda_sim/simulator.h"
+
+struct cublasLtContext {};
+
+namespace {
+
+namespace sim = trainer::cuda_sim;
+using trainer::DType;
+
+// Column-major.
+struct Layout {
+  DType dtype;
+  int64_t rows;
+  int64_t cols;
+  int64_t leading;
+
+  int64_t size() const { return leading * (cols - 1) + rows; }
+  bool operator==(const Layout&) const = default;
+};
+
+struct Operation {
+  int32_t op_a = CUBLAS_OP_N;
+  int32_t op_b = CUBLAS_OP_N;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
+};
+
+// Also serves as the algorithm, which may rely on all that the preference promised.
+struct Preference {
+  uint64_t workspace_bytes = 0;
+  std::array<uint32_t, 4> alignments{256, 256, 256, 256};
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
+};
+
+template <typename T>
+T& as(auto* handle) {
+  return *reinterpret_cast<T*>(handle);
+}
+
+template <typename T, typename Handle>
+cublasStatus_t create(Handle* handle, const T& value) {
+  *handle = reinterpret_cast<Handle>(new T(value));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename T>
+cublasStatus_t destroy(auto* handle) {
+  delete &as<T>(handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename T>
+cublasStatus_t assign(T& field, const void* value, size_t bytes) {
+  if (bytes != sizeof(T)) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(static_cast<void*>(&field), value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+bool is_aligned(const void* address, uintptr_t alignment) {
+  return reinterpret_cast<uintptr_t>(address) % alignment == 0;
+}
+
+struct Product {
+  Operation operation;
+  Layout a;
+  Layout b;
+  Layout c;
+  Layout d;
+
+  int64_t depth() const { return operation.op_a == CUBLAS_OP_N ? a.cols : a.rows; }
+
+  cublasStatus_t validate() const {
+    const bool plain_a = operation.op_a == CUBLAS_OP_N;
+    const bool plain_b = operation.op_b == CUBLAS_OP_N;
+    if ((plain_a ? a.rows : a.cols) != d.rows || (plain_b ? b.cols : b.rows) != d.cols ||
+        (plain_b ? b.rows : b.cols) != depth() || c != d ||
+        operation.epilogue !=
+            (operation.bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT)) {
+      return CUBLAS_STATUS_INVALID_VALUE;
+    }
+    const bool supported = a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == DType::kF32);
+    return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+};
+
+std::vector<float> read(const void* data, const Layout& layout) {
+  sim::require_device_memory(data, layout.size() * size_of(layout.dtype), "an operand of cublasLtMatmul");
+  std::vector<float> values(layout.size());
+  trainer::convert(data, layout.dtype, values.data(), DType::kF32, layout.size());
+  return values;
+}
+
+void multiply(const Product& product, float alpha, const void* a_data, const void* b_data, float beta,
+              const void* c_data, void* d_data) {
+  const auto& [operation, a, b, c, d] = product;
+  const std::vector<float> left = read(a_data, a);
+  const std::vector<float> right = read(b_data, b);
+  const std::vector<float> addend = beta != 0 ? read(c_data, c) : std::vector<float>(c.size());
+  const std::vector<float> bias = operation.bias != nullptr
+                                      ? read(operation.bias, {d.dtype, d.rows, 1, d.rows})
+                                      : std::vector<float>(d.rows);
+  std::vector<float> result = read(d_data, d);
+  for (int64_t col = 0; col < d.cols; ++col) {
+    for (int64_t row = 0; row < d.rows; ++row) {
+      double sum = 0;
+      for (int64_t k = 0; k < product.depth(); ++k) {
+        sum += double{left[operation.op_a == CUBLAS_OP_N ? k * a.leading + row : row * a.leading + k]} *
+               right[operation.op_b == CUBLAS_OP_N ? col * b.leading + k : k * b.leading + col];
+      }
+      const int64_t at = col * d.leading + row;
+      result[at] = static_cast<float>(alpha * sum + beta * addend[at] + bias[row]);
+    }
+  }
+  trainer::convert(result.data(), DType::kF32, d_data, d.dtype, d.size());
+}
+
+}  // namespace
+
+// The parameters keep the names that cublasLt.h gives them.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "refused by the simulator"; }
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
+  return create(lightHandle, cublasLtContext{});
+}
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) { return destroy<cublasLtContext>(lightHandle); }
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cudaDataType type, uint64_t rows,
+                                          uint64_t cols, int64_t ld) {
+  Layout layout{DType::kF32, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld};
+  if (type != CUDA_R_32F) layout.dtype = type == CUDA_R_16BF ? DType::kBF16 : DType::kF16;
+  return rows > 0 && cols > 0 && ld >= layout.rows ? create(matLayout, layout) : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
+  return destroy<Layout>(matLayout);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc, cublasComputeType_t computeType,
+                                        cudaDataType_t scaleType) {
+  if (computeType != CUBLAS_COMPUTE_32F || scaleType != CUDA_R_32F) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return create(matmulDesc, Operation{});
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) {
+  return destroy<Operation>(matmulDesc);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
+                                              cublasLtMatmulDescAttributes_t attr, const void* buf,
+                                              size_t sizeInBytes) {
+  auto& operation = as<Operation>(matmulDesc);
+  if (attr == CUBLASLT_MATMUL_DESC_TRANSA) return assign(operation.op_a, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_TRANSB) return assign(operation.op_b, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(operation.epilogue, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return assign(operation.bias, buf, sizeInBytes);
+  return CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {
+  return create(pref, Preference{});
+}
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t pref) {
+  return destroy<Preference>(pref);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr,
+                                                    const void* buf, size_t sizeInBytes) {
+  auto& preference = as<Preference>(pref);
+  if (attr == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
+    return assign(preference.workspace_bytes, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+    return assign(preference.reductions, buf, sizeInBytes);
+  if (attr >= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES &&
+      attr <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) {
+    return assign(preference.alignments.at(attr - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES), buf,
+                  sizeInBytes);
+  }
+  return CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t operationDesc, cublasLtMatrixLayout_t Adesc,
+    cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+    cublasLtMatmulPreference_t preference, int /*requestedAlgoCount*/,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int* returnAlgoCount) {
+  const Product product{as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
+                        as<Layout>(Ddesc)};
+  const auto& wanted = as<Preference>(preference);
+  // Stricter than the library, which would round a split sum's parts to 16 bits without a word.
+  if (product.d.dtype != DType::kF32 &&
+      (wanted.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) != 0) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  // A legal product may have no kernel. Here that is a bias over 136 outputs, so that tests meet the case.
+  *returnAlgoCount = product.operation.bias != nullptr && product.d.rows == 136 ? 0 : 1;
+  static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
+  if (*returnAlgoCount > 0) std::memcpy(&heuristicResultsArray[0].algo, &wanted, sizeof(Preference));
+  return product.validate();
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t computeDesc,
+                              const void* alpha, const void* A, cublasLtMatrixLayout_t Adesc, const void* B,
+                              cublasLtMatrixLayout_t Bdesc, const void* beta, const void* C,
+                              cublasLtMatrixLayout_t Cdesc, void* D, cublasLtMatrixLayout_t Ddesc,
+                              const cublasLtMatmulAlgo_t* algo, void* workspace, size_t workspaceSizeInBytes,
+                              cudaStream_t stream) {
+  const Product product{as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
+                        as<Layout>(Ddesc)};
+  if (const cublasStatus_t status = product.validate(); status != CUBLAS_STATUS_SUCCESS) return status;
+  Preference promised;
+  std::memcpy(static_cast<void*>(&promised), algo, sizeof(Preference));
+  if (!is_aligned(A, promised.alignments[0]) || !is_aligned(B, promised.alignments[1]) ||
+      !is_aligned(C, promised.alignments[2]) || !is_aligned(D, promised.alignments[3]) ||
+      !is_aligned(product.operation.bias, 16) || !is_aligned(workspace, 256) ||
+      workspaceSizeInBytes < promised.workspace_bytes ||
+      !sim::is_device_memory(workspace, static_cast<int64_t>(workspaceSizeInBytes))) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  sim::enqueue(stream, [=, product_scale = *static_cast<const float*>(alpha),
+                        addend_scale = *static_cast<const float*>(beta)] {
+    constexpr size_t kSpoiltBytes = 4096;  // Enough to show that nothing may be kept there.
+    std::memset(workspace, sim::kPoison, std::min(workspaceSizeInBytes, kSpoiltBytes));
+    multiply(product, product_scale, A, B, addend_scale, C, D);
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

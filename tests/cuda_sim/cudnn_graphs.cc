@@ -1,0 +1,168 @@
+// A plain twin of cuda/cudnn_graphs.cc, which honours the same dims, strides and statistics.
+#include "cuda/cudnn_graphs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "tests/cuda_sim/memory.h"
+#include "tests/cuda_sim/simulator.h"
+
+namespace trainer::cuda {
+namespace {
+
+// A dense copy of a strided tensor, which starts as zeros.
+class Dense {
+ public:
+  Dense(void* data, DType dtype, const StridedShape& shape)
+      : data_(static_cast<std::byte*>(data)), dtype_(dtype), shape_(shape), values_(rows() * shape.dims[3]) {
+    ensure(reinterpret_cast<uintptr_t>(data) % 16 == 0 && shape.strides[3] == 1,
+           "cuDNN was given a misaligned tensor");
+    cuda_sim::require_device_memory(data, address(rows() - 1) - data_ + shape.dims[3] * size_of(dtype),
+                                    "an operand of cuDNN");
+  }
+
+  int64_t rows() const { return shape_.dims[0] * shape_.dims[1] * shape_.dims[2]; }
+  std::span<float> operator[](int64_t row) {
+    return std::span(values_).subspan(row * shape_.dims[3], shape_.dims[3]);
+  }
+
+  Dense read() && {
+    for (int64_t row = 0; row < rows(); ++row)
+      convert(address(row), dtype_, (*this)[row].data(), DType::kF32, shape_.dims[3]);
+    return std::move(*this);
+  }
+
+  void write() {
+    for (int64_t row = 0; row < rows(); ++row)
+      convert((*this)[row].data(), DType::kF32, address(row), dtype_, shape_.dims[3]);
+  }
+
+ private:
+  std::byte* address(int64_t row) const {
+    const auto& [dims, strides] = shape_;
+    return data_ + size_of(dtype_) * (row / dims[2] / dims[1] * strides[0] +
+                                      row / dims[2] % dims[1] * strides[1] + row % dims[2] * strides[2]);
+  }
+
+  std::byte* data_;
+  DType dtype_;
+  StridedShape shape_;
+  std::vector<float> values_;
+};
+
+double dot(std::span<const float> a, std::span<const float> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+void add(double factor, std::span<const float> values, std::span<float> sums) {
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] += static_cast<float>(factor * values[i]);
+}
+
+// Calls `body` with each row of keys that a row of queries sees.
+void for_each_key(const GraphSpec& spec, int64_t query, auto body) {
+  const int64_t length = spec.query.dims[2];
+  const int64_t first = query / length / (spec.query.dims[1] / spec.key_value.dims[1]) * length;
+  for (int64_t key = first; key <= first + query % length; ++key) body(key);
+}
+
+void run_forward(const GraphSpec& spec, const GraphOperands& operands) {
+  Dense queries = Dense(operands.query, spec.dtype, spec.query).read();
+  Dense keys = Dense(operands.key, spec.dtype, spec.key_value).read();
+  Dense values = Dense(operands.value, spec.dtype, spec.key_value).read();
+  Dense output(operands.output, spec.dtype, spec.output);
+  Dense stats(operands.stats, DType::kF32, spec.stats);
+  for (int64_t query = 0; query < queries.rows(); ++query) {
+    const auto score = [&](int64_t key) { return spec.scale * dot(queries[query], keys[key]); };
+    double peak = -HUGE_VAL;
+    double sum = 0;
+    for_each_key(spec, query, [&](int64_t key) { peak = std::max(peak, score(key)); });
+    for_each_key(spec, query, [&](int64_t key) { sum += std::exp(score(key) - peak); });
+    for_each_key(spec, query,
+                 [&](int64_t key) { add(std::exp(score(key) - peak) / sum, values[key], output[query]); });
+    stats[query][0] = static_cast<float>(peak + std::log(sum));
+  }
+  output.write();
+  stats.write();
+}
+
+void run_backward(const GraphSpec& spec, const GraphOperands& operands) {
+  Dense queries = Dense(operands.query, spec.dtype, spec.query).read();
+  Dense keys = Dense(operands.key, spec.dtype, spec.key_value).read();
+  Dense values = Dense(operands.value, spec.dtype, spec.key_value).read();
+  Dense output = Dense(operands.output, spec.dtype, spec.output).read();
+  Dense output_grad = Dense(operands.output_grad, spec.dtype, spec.output).read();
+  Dense stats = Dense(operands.stats, DType::kF32, spec.stats).read();
+  Dense query_grad(operands.query_grad, spec.dtype, spec.query);
+  Dense key_grad(operands.key_grad, spec.dtype, spec.key_value);
+  Dense value_grad(operands.value_grad, spec.dtype, spec.key_value);
+  for (int64_t query = 0; query < queries.rows(); ++query) {
+    const double correction = dot(output[query], output_grad[query]);
+    for_each_key(spec, query, [&](int64_t key) {
+      const double probability = std::exp(spec.scale * dot(queries[query], keys[key]) - stats[query][0]);
+      const double score_grad =
+          spec.scale * probability * (dot(output_grad[query], values[key]) - correction);
+      add(score_grad, keys[key], query_grad[query]);
+      add(score_grad, queries[query], key_grad[key]);
+      add(probability, output_grad[query], value_grad[key]);
+    });
+  }
+  query_grad.write();
+  key_grad.write();
+  value_grad.write();
+}
+
+class PlainGraphs final : public AttentionGraphs {
+ public:
+  PlainGraphs(const GraphSpec& spec, cudaStream_t stream) : spec_(spec), stream_(stream) {}
+
+  int64_t workspace_bytes() const override {
+    const auto& [batch, heads, length, head_size] = spec_.query.dims;
+    const int64_t row_bytes = 4 * (head_size + 1) + (spec_.deterministic ? 2 * length : 0);
+    return batch * (heads * length * row_bytes + cuda_sim::settings().cudnn_extra_bytes);
+  }
+
+  void forward(const GraphOperands& operands, void* workspace) override {
+    enqueue(run_forward, operands, workspace);
+  }
+  void backward(const GraphOperands& operands, void* workspace) override {
+    enqueue(run_backward, operands, workspace);
+  }
+
+ private:
+  void enqueue(void (*run)(const GraphSpec&, const GraphOperands&), const GraphOperands& operands,
+               void* workspace) const {
+    cuda_sim::enqueue(stream_, [=, spec = spec_, bytes = workspace_bytes()] {
+      cuda_sim::require_device_memory(workspace, bytes, "cuDNN's workspace");
+      std::memset(workspace, cuda_sim::kPoison, bytes);
+      run(spec, operands);
+    });
+  }
+
+  GraphSpec spec_;
+  cudaStream_t stream_;
+};
+
+}  // namespace
+
+void validate_graphs(const GraphSpec& spec, int capability) {
+  const auto& [batch, heads, length, head_size] = spec.query.dims;
+  if (spec.dtype == DType::kF32 || capability < 80 || length < 2 || head_size % 8 != 0 ||
+      head_size > (capability == 90 ? 256 : 128) || heads % spec.key_value.dims[1] != 0) {
+    throw Error("cuDNN failed to accept attention: refused by the simulator");
+  }
+}
+
+std::unique_ptr<AttentionGraphs> build_graphs(const GraphSpec& spec, cudaStream_t stream) {
+  validate_graphs(spec, cuda_sim::settings().capability);
+  GraphSpec built = spec;
+  if (cuda_sim::settings().cudnn_ignores_scale) built.scale = 1;
+  return std::make_unique<PlainGraphs>(built, stream);
+}
+
+std::string cudnn_name() { return "simulated cuDNN"; }
+
+}  // namespace trainer::cuda

@@ -1,0 +1,68 @@
+// Included ahead of a kernel's source, to make it host C++: twins of CUDA's built-ins and of platform.cuh.
+#pragma once
+
+#include <vector_types.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "core/dtype.h"
+#include "tests/cuda_sim/threads.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these names are CUDA's.
+#define __launch_bounds__(...)
+
+inline const uint3& threadIdx = trainer::cuda_sim::running.thread;
+inline const uint3& blockIdx = trainer::cuda_sim::running.block;
+inline const dim3& blockDim = trainer::cuda_sim::running.block_size;
+inline const dim3& gridDim = trainer::cuda_sim::running.grid_size;
+
+inline void __syncthreads(const std::source_location& site = std::source_location::current()) {
+  trainer::cuda_sim::synchronize_block(site);
+}
+
+inline void __syncwarp() { trainer::cuda_sim::exchange_in_warp(0, 0); }
+
+template <typename Value>
+Value __shfl_xor_sync(unsigned lanes, Value value, int lane_mask) {
+  trainer::ensure(lanes == 0xffffffffU, "only whole warps are simulated");
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(Value));
+  bits = trainer::cuda_sim::exchange_in_warp(bits, lane_mask);
+  std::memcpy(&value, &bits, sizeof(Value));
+  return value;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace trainer::cuda {
+
+template <typename... Params>
+cudaError_t start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, int shared_bytes,
+                         cudaStream_t stream, Params... params) {
+  return cuda_sim::launch(grid, block, shared_bytes, stream, [=] { kernel(params...); });
+}
+
+inline void* shared_memory() { return cuda_sim::running.shared; }
+
+// Not inlined: kernels unroll hundreds of accesses, and would take minutes to compile.
+[[gnu::noinline]] inline void check_access(const void* address, size_t bytes, size_t alignment) {
+  if ((reinterpret_cast<uintptr_t>(address) & (alignment - 1)) == 0) {
+    for (const cuda_sim::Allocation& allocation : cuda_sim::running.reachable) {
+      if (allocation.holds(address, static_cast<int64_t>(bytes))) return;
+    }
+  }
+  cuda_sim::check_unfamiliar_access(address, bytes, alignment);
+}
+
+inline void store_vector(void* address, uint4 words) { std::memcpy(address, &words, sizeof(words)); }
+
+inline float flush_subnormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL ? 0.0F : value; }
+inline float fast_exp2(float value) { return flush_subnormal(std::exp2(value)); }
+inline float fast_reciprocal(float value) { return flush_subnormal(1.0F / value); }
+
+template <typename T>
+uint32_t round_pair(float low, float high) {
+  return from_float<T>(low).bits | uint32_t{from_float<T>(high).bits} << 16;
+}
+
+}  // namespace trainer::cuda
