@@ -23,14 +23,14 @@ CHECKOUT_FILES = (
     "docs/*.md",
     "core/*",
 )
-# UCC and UCX open these by name, from folders beside their own libraries. CPU ranks need no others.
+# Opened by name at run time, so ldd does not list them. CPU ranks on one host need no others.
 MODULES = (
+    "libucc.so.1",
     "ucc/libucc_cl_basic.so",
     "ucc/libucc_ec_cpu.so",
     "ucc/libucc_mc_cpu.so",
     "ucc/libucc_tl_self.so",
     "ucc/libucc_tl_ucp.so",
-    "ucx/libuct_cma.so.0",
 )
 CUDA_LIBRARY = re.compile(r"lib(cublas|cuda|cudnn|nccl|nvrtc)")
 
@@ -54,21 +54,23 @@ def environment_libraries(trainer: Path) -> dict[str, Path]:
     }
 
 
-def place(source: Path, destination: Path, *, strip: bool = False) -> None:
+def place(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
-    if strip:
-        subprocess.run(["strip", "--strip-unneeded", "-o", destination, source], check=True)
-    else:
-        shutil.copy(source, destination)
+    shutil.copy(source, destination)
+
+
+def place_stripped(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["strip", "--strip-unneeded", "-o", destination, source], check=True)
 
 
 def write_bundle(trainer: Path, archive: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
-        place(trainer, staged / PROGRAM, strip=True)
+        place_stripped(trainer, staged / PROGRAM)
         place(ROOT / "tools/gpu_check/launcher.sh", staged / LAUNCHER)
         for name, path in environment_libraries(trainer).items():
-            place(path, staged / LIBRARIES / name)
+            place_stripped(path, staged / LIBRARIES / name)
         for pattern in CHECKOUT_FILES:
             for path in filter(Path.is_file, ROOT.glob(pattern)):
                 place(path, staged / path.relative_to(ROOT))
