@@ -13,7 +13,7 @@ namespace {
 CLI::App* add_train(CLI::App& app, TrainCommand& command) {
   CLI::App* sub = app.add_subcommand("train", "Train, or resume. `trainer CONFIG` means the same.");
   sub->add_option("CONFIG", command.config, "A YAML file; `trainer keys` lists its keys")->required();
-  sub->add_option("KEY=VALUE", command.overrides, "Overrides, such as optim.lr=3e-4");
+  sub->add_option("OVERRIDES", command.overrides, "KEY=VALUE, such as optim.lr=3e-4");
   sub->add_flag("--fresh", command.fresh, "Move a saved run aside and start anew");
   return sub;
 }
