@@ -23,8 +23,10 @@ struct Operands {
   int64_t rows;
 };
 
-template <typename T, int N>
-__global__ void __launch_bounds__(kBlockThreads, 4) norm_forward_kernel(Operands<T> args, NormRow<N> layout) {
+// Drawing a mask takes registers, and so rows in flight, that the usual case should not pay for.
+template <typename T, int N, bool kMayDrop>
+__global__ void __launch_bounds__(kBlockThreads, kMayDrop ? 2 : 4)
+    norm_forward_kernel(Operands<T> args, NormRow<N> layout) {
   // Rows past the end have no columns, but their threads still meet the barriers.
   const int64_t row = row_index();
   const int64_t offset = row * layout.width;
@@ -42,7 +44,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4) norm_forward_kernel(Operands
     });
     layout.for_each_pack(start, [&](int slot, int column) {
       if (has_branch) {
-        Floats<N> sum = args.dropout.apply(branch[slot], row, column);
+        Floats<N> sum = kMayDrop ? args.dropout.apply(branch[slot], row, column) : widen(branch[slot]);
         values[slot] = narrow<T>(sum += values[slot]);
         store_pack(args.sum + offset + column, values[slot]);
       }
@@ -94,7 +96,8 @@ void norm_forward(const Queue& queue, const NormForward& args) {
               const int block_rows = std::max(1, kMinBlockThreads / layout.threads);
               launch(queue, "apply a norm",
                      {ceil_div(input.rows, block_rows), layout.threads, block_rows, kReduceBytes},
-                     norm_forward_kernel<T, N>,
+                     args.dropout.mask.active() ? norm_forward_kernel<T, N, true>
+                                                : norm_forward_kernel<T, N, false>,
                      {input.as<T>(), args.branch.as<T>(), RowDropout(args.dropout, input),
                       args.weight.as<T>(), args.bias.as<T>(), args.epsilon, args.sum.as<T>(),
                       args.output.as<T>(), args.stats.as<float>(), input.rows},
