@@ -16,7 +16,7 @@ void configure_ucx(bool one_host) {
   default_setting("UCX_VFS_ENABLE", "n");
   // The memory hooks serve only to cache registrations with a network card.
   if (one_host) default_setting("UCX_MEM_EVENTS", "n");
-  // Never cma, which reads a peer's memory directly, and aborts the reader if that peer has just died.
+  // Never cma, which reads a peer's memory directly, and so fails by itself when that peer dies.
   default_setting("UCX_TLS", one_host ? "posix,self" : "^cma,cuda");
   default_setting("UCX_MODULES", one_host ? "^cma,cuda,ib,rdmacm" : "^cma,cuda");
 }
@@ -26,8 +26,8 @@ void configure_ucc() {
   default_setting("UCC_CL_BASIC_TLS", "ucp,self");
   default_setting("UCC_MC_CPU_MPOOL_ELEM_SIZE", std::to_string(kPieceBytes));
   default_setting("UCC_MC_CPU_MPOOL_MAX_ELEMS", "2");
-  // Reduce-scatter, then all-gather: one rank sums each element and the others copy it. By default, small
-  // buffers are summed by every rank, each in an order of its own.
+  // Reduce-scatter, then all-gather: one rank sums each element and the others copy it. Left to itself,
+  // UCC changes algorithm with the size, and in some of them every rank does its own sum.
   force_setting("UCC_TL_UCP_TUNE", "allreduce:0-inf:@sra_knomial");
   // The order of the sum must not follow the machine's topology.
   force_setting("UCC_TL_UCP_ALLREDUCE_SRA_KN_RADIX", "2");

@@ -10,6 +10,16 @@ TEST_CASE("UCC gives every rank, and every run, the same bits") {
   check_sums("ucc_probe", GENERATE(2, 3, 4, 5), "0 1 2 3 4 5 7 64 511 1023 1025 65537");
 }
 
+TEST_CASE("a site's UCC tuning does not change the bits") {
+  const Outcome plain = run("ucc_probe 4 sum 100");
+  REQUIRE(plain.status == 0);
+  for (const std::string radix : {"2", "4"}) {
+    const Strings tuning = {"UCC_TL_UCP_TUNE=allreduce:0-inf:@knomial",
+                            "UCC_TL_UCP_ALLREDUCE_KN_RADIX=" + radix};
+    CHECK(run("ucc_probe 4 sum 100", tuning).out == plain.out);
+  }
+}
+
 TEST_CASE("UCC sums buffers of several pieces") { check_sums("ucc_probe", 3, "1048577"); }
 
 TEST_CASE("UCC sums a buffer past 2^31 bytes", "[.long]") {
