@@ -25,7 +25,7 @@ constexpr auto kShapes = std::to_array<Shape>({
     {1, 5, 768},
     {1, 3, 1600},
     {2, 1, 4100},
-    {1, 2, 8200},
+    {1, 3, 9224},  // A GPU cannot keep a row in registers.
     {2, 3, 64, Tier::kShifted},
     {4, 1025, 768, Tier::kLarge},
     {2, 1024, 3072, Tier::kLarge},
