@@ -39,7 +39,7 @@ inline constexpr int64_t kReduceBytes = kWarpSize * sizeof(double);
 
 template <typename T>
 __device__ T* shared_after_reduce() {
-  return static_cast<T*>(shared_memory()) + kReduceBytes / sizeof(T);
+  return reinterpret_cast<T*>(static_cast<char*>(shared_memory()) + kReduceBytes);
 }
 
 // Over the threads that share `thread_y()`, which are whole warps.

@@ -9,6 +9,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::EndsWith;
+using Catch::Matchers::Equals;
 
 constexpr KernelLimits kLimits{
     .precision = DType::kBF16, .max_rows = 40, .max_width = 64, .attention = {5, 8, 4, 2, 8}};
@@ -74,7 +75,7 @@ TEST_CASE("a cuDNN that disagrees at start-up is not used") {
   const cuda_sim::Settings broken{.cudnn_ignores_scale = true};
   CHECK_THAT(describe(kLimits, broken),
              ContainsSubstring("hand-written (the output of simulated cuDNN is off by"));
-  CHECK(failures({.filter = "attention bf16 B=1 T=70", .quick = true}, broken) == "");
+  CHECK_THAT(failures({.filter = "attention bf16 B=1 T=70", .quick = true}, broken), Equals(""));
 }
 
 TEST_CASE("splitting the batch to fit the workspace changes no bit") {

@@ -7,22 +7,23 @@ namespace trainer {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Equals;
 
 TEST_CASE("every kernel agrees with the reference on the small shapes") {
-  CHECK(failures({.quick = true}) == "");
+  CHECK_THAT(failures({.quick = true}), Equals(""));
 }
 
 TEST_CASE("kernels fit the shared memory of the oldest GPU") {
   const std::string filter = GENERATE("attention fp16", "cross_entropy fp16", "norm_backward fp16");
-  CHECK(failures({.filter = filter, .quick = true}, {.seed = 2, .capability = 75}) == "");
+  CHECK_THAT(failures({.filter = filter, .quick = true}, {.seed = 2, .capability = 75}), Equals(""));
 }
 
-// The large products would test only the stand-in for cuBLASLt.
+// The kernels whose work is split differently once it is large.
 TEST_CASE("hand-written kernels agree with the reference on the large shapes", "[.long]") {
   const std::string filter =
-      GENERATE("embedding", "norm", "bias_backward", "gelu", "dropout bf16", "cross_entropy", "sum", "adam",
-               "fill_normal", "cast", "attention fp32");
-  CHECK(failures({.filter = filter}, {.seed = 3}) == "");
+      GENERATE("embedding_backward bf16", "norm_forward bf16", "norm_backward bf16", "gelu_backward bf16",
+               "cross_entropy bf16", "sum", "adam", "attention fp32 B=3 T=333");
+  CHECK_THAT(failures({.filter = filter}, {.seed = 3}), Equals(""));
 }
 
 TEST_CASE("a kernel fails without any one of its barriers") {
@@ -32,11 +33,11 @@ TEST_CASE("a kernel fails without any one of its barriers") {
   for (;; ++barrier) {
     const std::string failed = failures({.filter = filter, .quick = true}, {.ignored_barrier = barrier});
     if (cuda_sim::ignored_barrier_site().empty()) {
-      CHECK(failed == "");
+      CHECK_THAT(failed, Equals(""));
       break;
     }
     CAPTURE(filter, cuda_sim::ignored_barrier_site());
-    CHECK(failed != "");
+    CHECK_FALSE(failed.empty());
     // The numbers are wrong, except that the embedding's unwritten indices lead out of bounds first.
     if (!filter.starts_with("embedding")) CHECK_THAT(failed, !ContainsSubstring("CUDA failed"));
   }

@@ -29,7 +29,7 @@ TEST_CASE("cuDNN accepts the graphs of the shapes that it is offered") {
       .attention = GENERATE(AttentionShape{64, 1024, 12, 12, 64}, AttentionShape{3, 333, 6, 2, 128},
                             AttentionShape{1, 2, 1, 1, 8}),
       .deterministic = capability == 90};
-  REQUIRE(FusedAttention::obstacle({.capability = capability}, limits) == "");
+  REQUIRE(FusedAttention::obstacle({.capability = capability}, limits).empty());
   CHECK_NOTHROW(
       validate_graphs(graph_spec(limits.attention, limits.precision, limits.deterministic), capability));
 }
@@ -37,9 +37,9 @@ TEST_CASE("cuDNN accepts the graphs of the shapes that it is offered") {
 TEST_CASE("cuDNN refuses the shapes that it is spared") {
   const AttentionShape shape = GENERATE(AttentionShape{2, 64, 2, 2, 20}, AttentionShape{2, 64, 2, 2, 256},
                                         AttentionShape{2, 1, 2, 2, 64});
-  CHECK(FusedAttention::obstacle({.capability = 80},
-                                 {.precision = DType::kBF16, .attention = shape, .deterministic = false}) !=
-        "");
+  CHECK_FALSE(FusedAttention::obstacle(
+                  {.capability = 80}, {.precision = DType::kBF16, .attention = shape, .deterministic = false})
+                  .empty());
   CHECK_THROWS_WITH(validate_graphs(graph_spec(shape, DType::kBF16, false), 80),
                     ContainsSubstring("failed to accept"));
 }

@@ -46,11 +46,11 @@ class Block {
     return block;
   }
 
-  void run(const std::function<void()>& kernel, uint64_t seed) {
+  void run(const std::function<void()>& kernel) {
     const dim3 size = running.block_size;
     kernel_ = &kernel;
     count_ = size_t{size.x} * size.y * size.z;
-    random_.seed(seed);
+
     for (unsigned rank = 0; rank < count_; ++rank) {
       Thread& thread = threads_[rank];
       if (!thread.context) thread.context = create_fiber();
@@ -150,7 +150,7 @@ class Block {
   fiber caller_;
   size_t count_ = 0;
   uint32_t barrier_line_ = 0;
-  std::mt19937_64 random_;
+  std::mt19937_64& random_ = Scheduler::instance().random();
   std::string fault_;
 };
 
@@ -160,15 +160,14 @@ void run_grid(dim3 grid, dim3 block, int shared_bytes, const std::function<void(
   running = {.block_size = block, .grid_size = grid, .shared = shared.data()};
   running.reachable[0] = {begin, begin + shared_bytes};
 
-  std::vector<uint3> blocks;
-  for (unsigned i = 0; i < grid.x * grid.y * grid.z; ++i)
-    blocks.push_back({i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y});
-  std::mt19937_64& random = Scheduler::instance().random();
-  std::ranges::shuffle(blocks, random);
+  std::vector<uint3> blocks(size_t{grid.x} * grid.y * grid.z);
+  for (unsigned i = 0; i < blocks.size(); ++i)
+    blocks[i] = {i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y};
+  std::ranges::shuffle(blocks, Scheduler::instance().random());
   for (const uint3& index : blocks) {
     running.block = index;
     std::memset(shared.data(), kPoison, shared_bytes);
-    Block::instance().run(thread, random());
+    Block::instance().run(thread);
   }
 }
 
