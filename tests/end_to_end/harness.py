@@ -1,0 +1,149 @@
+"""Runs the built program as a user would, and reads what it leaves behind."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).resolve().parents[2]
+TRAINER = ROOT / "bazel-bin/trainer/trainer"
+SIMULATED = ROOT / "bazel-bin/tests/end_to_end/simulated_trainer"
+
+needs_simulator = pytest.mark.skipif(not SIMULATED.exists(), reason="the simulator needs a CUDA toolkit")
+
+CONFIG = """\
+trainer:
+  device: cpu
+  threads: 1
+  max_steps: 4
+  global_batch_size: 6
+model:
+  num_layers: 2
+  hidden_size: 32
+  num_attention_heads: 2
+data:
+  train: input.txt
+  seq_length: 16
+optim:
+  name: adamw
+  lr: 1e-2
+"""
+
+
+def sample_text(size, seed=0):
+    """Words drawn at random: learnable, and the same on every machine."""
+    words = ["the", "rank", "sums", "a", "gradient", "of", "each", "token", "before", "update.\n"]
+    return " ".join(np.random.default_rng(seed).choice(words, size))[:size]
+
+
+@dataclass
+class Run:
+    folder: Path
+    stdout: str
+    stderr: str
+
+    def records(self, event=None):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [record for record in map(json.loads, lines) if event in (None, record["event"])]
+
+    def column(self, field, event="train"):
+        return [record[field] for record in self.records(event)]
+
+    def checkpoints(self):
+        return sorted(self.folder.glob("checkpoints/step-????????"))
+
+    def manifest(self):
+        return json.loads((self.checkpoints()[-1] / "manifest.json").read_text())
+
+    def state(self, kind="weights"):
+        """The newest checkpoint's weights, exp_avg or exp_avg_sq, by logical name."""
+        if kind == "weights":
+            return load_file(self.checkpoints()[-1] / "weights.safetensors")
+        tensors = load_file(self.checkpoints()[-1] / "optimizer.safetensors")
+        prefix = kind + "/"
+        return {name[len(prefix) :]: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+class Workspace:
+    """A folder with a tiny config, tiny.yaml, and its text."""
+
+    def __init__(self, path):
+        self.path = path
+        self.runs = 0
+        (path / "tiny.yaml").write_text(CONFIG)
+        (path / "input.txt").write_text(sample_text(4000))
+
+    def start(self, *arguments, program=TRAINER, launcher=(), env=None):
+        return subprocess.Popen(
+            [*launcher, program, *map(str, arguments)],
+            cwd=self.path,
+            env={**os.environ, "OMP_WAIT_POLICY": "passive", **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def call(self, *arguments, status=0, timeout=300, **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), f"status {process.returncode}\n{stdout}\n{stderr}"
+        return stdout, stderr
+
+    def train(self, *overrides, name=None, config="tiny.yaml", **options):
+        """Of two overrides of one key the later counts. Without `name`, the run gets a new folder."""
+        self.runs += 1
+        name = name or f"run-{self.runs}"
+        unique = {override.split("=")[0]: override for override in (f"run.dir={name}", *overrides)}
+        return Run(self.path / name, *self.call("train", config, *unique.values(), **options))
+
+    def refusal(self, *overrides, **options):
+        """The one error of a run that is refused before any work."""
+        run = self.train(*overrides, status=2, **options)
+        assert not run.folder.exists()
+        assert run.stderr.count("error: ") == 1
+        return run.stderr
+
+    def write_tokens(self, name, tokens, dtype="uint16"):
+        """Returns the source that names the file."""
+        np.asarray(tokens, dtype=dtype).tofile(self.path / name)
+        return f"{{path: {name}, format: {dtype}}}"
+
+
+def distance(actual, expected):
+    """|a - b| / |b| over a whole model."""
+    assert actual.keys() == expected.keys()
+    a, b = (
+        np.concatenate([side[name].ravel() for name in expected]).astype(float) for side in (actual, expected)
+    )
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+STATE_KINDS = ("weights", "exp_avg", "exp_avg_sq")
+
+
+def assert_close(run, reference, precision="fp32"):
+    """fp32 within 1e-4 on loss, norm, weights and moments; 16 bits within 2% on loss and norm."""
+    tolerance = 1e-4 if precision == "fp32" else 2e-2
+    for field, event in [("loss", "train"), ("grad_norm", "train"), ("loss", "val")]:
+        assert run.column(field, event) == pytest.approx(reference.column(field, event), rel=tolerance)
+    if precision == "fp32":
+        for kind in STATE_KINDS:
+            assert distance(run.state(kind), reference.state(kind)) < tolerance, kind
+
+
+def outcome(run):
+    """Everything that must repeat bit for bit."""
+    fields = ("step", "loss", "grad_norm", "lr", "loss_scale", "tokens")
+    return [run.column(field) for field in fields], run.manifest()["files"]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,164 @@
+"""Checkpoints, and what the same command does to a folder that holds a run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import assert_close, outcome, sample_text, snapshot
+
+SETTINGS = (
+    "model.dropout=0.1",
+    "data.val_fraction=0.7",  # Leaves an epoch of 12 steps and a third.
+    "trainer={max_steps: 16, val_check_interval: 4}",
+    "optim.sched={name: CosineAnnealing, warmup_steps: 3}",
+    "checkpoint={every_n_steps: 5, keep_last: 9}",
+)
+
+
+def cut_back_to_step_5(run):
+    """As if it had been killed while saving step 10, and in the middle of a log line."""
+    run.checkpoints()[1].rename(run.folder / "checkpoints/partial")
+    for folder in run.checkpoints()[1:]:
+        shutil.rmtree(folder)
+    with (run.folder / "metrics.jsonl").open("a") as file:
+        file.write('{"event":"train","st')
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        (),
+        ("trainer.precision=fp16", "amp={initial_scale: 131072, loss_scale_window: 3}", "trainer.devices=2"),
+    ],
+    ids=["fp32", "fp16-with-overflows"],
+)
+def test_a_resumed_run_repeats_the_unbroken_one_bit_for_bit(workspace, extra):
+    whole = workspace.train(*SETTINGS, *extra, name="run")
+    expected, validations = outcome(whole), whole.records("val")
+    assert any(step > 5 for step in whole.column("step", "skip")) == bool(extra)
+    cut_back_to_step_5(whole)
+    resumed = workspace.train(*SETTINGS, *extra, name="run")
+    assert "resuming at step 5" in resumed.stdout
+    assert outcome(resumed) == expected
+    assert resumed.records("val") == validations
+    assert resumed.column("step", "checkpoint") == [5, 10, 15, 16]
+
+
+def test_a_run_resumes_on_another_layout(workspace):
+    cut_back_to_step_5(workspace.train(*SETTINGS, "optim.lr=1e-3", "trainer.devices=3", name="run"))
+    resumed = workspace.train(*SETTINGS, "optim.lr=1e-3", "trainer.micro_batch_size=4", name="run")
+    assert_close(resumed, workspace.train(*SETTINGS, "optim.lr=1e-3"))
+
+
+def test_a_killed_run_resumes_and_holds_its_folder_until_then(workspace):
+    saving = "checkpoint.every_n_steps=3"
+    with workspace.start("tiny.yaml", "run.dir=run", saving, "trainer.max_steps=1e6") as process:
+        try:
+            next(line for line in process.stdout if "saved" in line)
+            assert "in use by a live run" in workspace.train(name="run", status=2).stderr
+        finally:
+            process.kill()
+    end = f"trainer.max_steps={int(max((workspace.path / 'run/checkpoints').glob('step-*')).name[-8:]) + 2}"
+    resumed = workspace.train(end, "checkpoint.allow_changes=[trainer.max_steps]", name="run")
+    assert outcome(resumed) == outcome(workspace.train(end))
+
+
+def test_a_finished_run_is_left_alone_until_its_end_moves(workspace):
+    run = workspace.train(name="run")
+    before = snapshot(run.folder)
+    assert (
+        "already finished" in workspace.train("trainer={devices: 2, log_every_n_steps: 1}", name="run").stdout
+    )
+    assert snapshot(run.folder) == before
+    assert outcome(workspace.train("trainer.max_steps=6", name="run")) == outcome(
+        workspace.train("trainer.max_steps=6")
+    )
+    assert run.column("status", "end") == ["finished", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("optim.lr=0.5", "optim.lr: was 0.01, now 0.5"),
+        ("run.seed=1", "run.seed: was 1234, now 1"),
+        ("trainer.max_steps=3", "trainer.max_steps: was 4, now 3"),
+        ("trainer.precision=bf16", "trainer.precision: was auto, now bf16"),
+        ("model.num_layers=1", "model.num_layers: was 2, now 1"),
+    ],
+)
+@pytest.mark.parametrize("saved", [True, False], ids=["checkpoint", "no-checkpoint"])
+def test_a_changed_setting_is_refused_with_nothing_touched(workspace, override, message, saved):
+    run = workspace.train(f"checkpoint.at_end={saved}", name="run")
+    before = snapshot(run.folder)
+    assert message in workspace.train(override, "trainer.devices=2", name="run", status=2).stderr
+    assert snapshot(run.folder) == before
+
+
+def test_allow_changes_applies_the_new_setting_but_no_new_shape(workspace):
+    workspace.train(name="run")
+    run = workspace.train(
+        "optim.lr=0.5", "trainer.max_steps=5", "checkpoint.allow_changes=[optim.lr]", name="run"
+    )
+    assert "optim.lr: was 0.01, now 0.5" in run.stdout
+    assert run.column("lr") == [0.01] * 4 + [0.5]
+    reshaped = ["model.num_layers=1", "trainer.max_steps=6", "checkpoint.allow_changes=[model, optim]"]
+    assert "another shape" in workspace.train(*reshaped, name="run", status=2).stderr
+
+
+def test_changed_data_is_named(workspace):
+    workspace.train(name="run")
+    (workspace.path / "input.txt").write_text(sample_text(4000, seed=1))
+    assert "data.train: was input.txt (4,000 tokens" in workspace.train(name="run", status=2).stderr
+
+
+def test_fresh_moves_the_old_run_aside_only_once_the_new_one_is_valid(workspace):
+    old = outcome(workspace.train(name="run"))
+    workspace.train("--fresh", "data.train=absent.txt", name="run", status=2)
+    assert not (workspace.path / "run.old-1").exists()
+    for _ in range(2):
+        assert workspace.train("--fresh", "optim.lr=0.5", name="run/").column("lr") == [0.5] * 4
+    assert outcome(workspace.train(name="run.old-1")) == old
+    assert (workspace.path / "run.old-2/metrics.jsonl").exists()
+
+
+def test_a_users_own_config_yaml_is_not_overwritten(workspace):
+    shutil.copy(workspace.path / "tiny.yaml", workspace.path / "config.yaml")
+    assert "would be overwritten" in workspace.train(config="config.yaml", name=".", status=2).stderr
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("file", ["weights.safetensors", "optimizer.safetensors", "manifest.json"])
+def test_a_damaged_checkpoint_is_passed_over_but_never_for_a_new_start(workspace, file):
+    run = workspace.train("checkpoint.every_n_steps=2", name="run")
+    expected = outcome(run)
+    flip_a_bit(run.checkpoints()[-1] / file)
+    resumed = workspace.train(name="run")
+    assert f"step-00000004/{file}" in resumed.stderr
+    assert "resuming at step 2" in resumed.stdout
+    assert outcome(resumed) == expected
+    for folder in run.checkpoints():
+        flip_a_bit(folder / file)
+    assert "every checkpoint is damaged" in workspace.train(name="run", status=2).stderr
+
+
+def test_a_checkpoint_of_a_later_format_is_not_passed_over(workspace):
+    run = workspace.train("checkpoint.every_n_steps=2", name="run")
+    (run.checkpoints()[-1] / "manifest.json").write_text(json.dumps(run.manifest() | {"version": 99}))
+    assert "version 99 is newer" in workspace.train(name="run", status=2).stderr
+
+
+def test_a_stored_run_of_format_1_continues_as_it_did_when_written(workspace):
+    """Also pins the data order and the dropout masks, on which stored runs depend."""
+    shutil.copytree(Path(__file__).parent / "format_1", workspace.path, dirs_exist_ok=True)
+    expected = json.loads((workspace.path / "continuation.json").read_text())
+    run = workspace.train("trainer.max_steps=6", config="run/config.yaml", name="run")
+    assert "resuming at step 3" in run.stdout
+    assert run.column("loss")[3:] == pytest.approx(expected["loss"], rel=1e-5)
+    assert run.column("tokens")[3:] == expected["tokens"]
