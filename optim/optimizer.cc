@@ -17,13 +17,19 @@ std::vector<UpdateTile> cut_into_tiles(const std::vector<Piece>& pieces) {
   return tiles;
 }
 
+int64_t count_tiles(const std::vector<Piece>& pieces) {
+  int64_t count = 0;
+  for (const Piece& piece : pieces) count += ceil_div(piece.count, UpdateTile::kMaxCount);
+  return count;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(Arena& arena, const OptimizerOptions& options, const std::vector<Piece>& pieces,
                      const Tensor& weights, const Tensor& gradients)
-    : options_(options), tiles_(cut_into_tiles(pieces)) {
+    : options_(options), pieces_(pieces) {
   const bool mixed = weights.dtype != DType::kF32;
-  buffers_ = {.tiles = arena.take_bytes(std::ssize(tiles_) * int64_t{sizeof(UpdateTile)}),
+  buffers_ = {.tiles = arena.take_bytes(count_tiles(pieces) * int64_t{sizeof(UpdateTile)}),
               .gradients = gradients,
               .master_weights = mixed ? arena.take(DType::kF32, weights.size()) : weights,
               .first_moment = arena.take(DType::kF32, weights.size()),
@@ -32,9 +38,11 @@ Optimizer::Optimizer(Arena& arena, const OptimizerOptions& options, const std::v
 }
 
 void Optimizer::reset(Stream& stream) const {
-  stream.copy(host_tensor(tiles_.data(), std::ssize(tiles_)), buffers_.tiles);
+  const std::vector<UpdateTile> tiles = cut_into_tiles(pieces_);
+  stream.copy(host_tensor(tiles.data(), std::ssize(tiles)), buffers_.tiles);
   stream.zero(buffers_.master_weights);
   for (const OptimizerState& moment : state()) stream.zero(moment.values);
+  stream.synchronize();
 }
 
 std::vector<OptimizerState> Optimizer::state() const {

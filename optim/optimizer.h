@@ -37,7 +37,7 @@ class Optimizer {
   Optimizer(Arena& arena, const OptimizerOptions& options, const std::vector<Piece>& pieces,
             const Tensor& weights, const Tensor& gradients);
 
-  // Clears the master weights and the moments. The optimizer must stay in place until `stream` is done.
+  // Clears the master weights and the moments. It comes before any other use of the memory.
   void reset(Stream& stream) const;
 
   const Tensor& master_weights() const { return buffers_.master_weights; }
@@ -54,7 +54,7 @@ class Optimizer {
 
  private:
   OptimizerOptions options_;
-  std::vector<UpdateTile> tiles_;
+  std::vector<Piece> pieces_;
   AdamUpdate buffers_;
 };
 

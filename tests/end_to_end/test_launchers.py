@@ -2,15 +2,16 @@
 
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
 
 from harness import SIMULATED, TRAINER, Run, needs_simulator, outcome
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-LOOPBACK = {"OMPI_MCA_btl": "self,sm", "PRTE_MCA_oob_tcp_if_include": "lo"}
-TORCHRUN = ["torchrun", "--no-python", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+ISOLATE = [sys.executable, Path(__file__).parent / "isolate.py"]
+MPIRUN = [*ISOLATE, "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+TORCHRUN = [*ISOLATE, "torchrun", "--no-python", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
 
 without_gpu = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
 
@@ -27,7 +28,7 @@ def two_ranks(shared_workspace):
 
 
 def test_m3_mpirun_needs_no_mpi_library(workspace, two_ranks):
-    run = workspace.train(launcher=[*MPIRUN, "-n", "2"], env=LOOPBACK)
+    run = workspace.train(launcher=[*MPIRUN, "-n", "2"])
     assert run.stdout.count("2 data-parallel, started by mpirun") == 1
     assert outcome(run) == two_ranks
     assert b"libmpi" not in TRAINER.read_bytes()
@@ -124,7 +125,7 @@ def test_m4_gpus_are_counted_and_chosen(workspace):
     assert "asks for 3 GPUs, but 2" in workspace.refusal(*small, "trainer.devices=3", **options)
     workspace.refusal(*small, "trainer.devices=[2]", **options)
     idle = workspace.train(
-        *small, launcher=[*MPIRUN, "-n", "1"], program=SIMULATED, env=options["env"] | LOOPBACK
+        *small, launcher=[*MPIRUN, "-n", "1"], **options
     )
     assert "leaves 1 of its 2 GPUs idle" in idle.stderr
 

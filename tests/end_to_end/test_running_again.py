@@ -30,7 +30,7 @@ def cut_back_to_step_5(run):
     "extra",
     [
         (),
-        ("trainer.precision=fp16", "amp={initial_scale: 131072, loss_scale_window: 3}", "trainer.devices=2"),
+        ("trainer.precision=fp16", "amp={initial_scale: 1048576, loss_scale_window: 2}", "trainer.devices=2"),
     ],
     ids=["fp32", "fp16-with-overflows"],
 )

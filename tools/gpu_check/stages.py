@@ -60,7 +60,7 @@ def sanitize(tool: str, session: Session) -> str:
     status, lines = session.run(
         "compute-sanitizer", "--tool", tool, *options, session.setup.trainer, *SELFTEST, "--quick"
     )
-    session.figures["reports"] = [line for line in lines if line.startswith("=====")][:200]
+    session.figures["reports"] = [line for line in lines if line.startswith(("=====", "FAIL"))][:200]
     summary = last_match(SANITIZER_SUMMARY, lines, status)
     if int(summary[1]) != 0:
         raise CheckError(summary[0])

@@ -28,7 +28,6 @@ Engine::Engine(Device& device, Communicator& communicator, const Model& model, c
                                                        lane_, options.reduction)),
       state_(device, *compute_, *kernels_, model.table, layout_, memory_.optimizer) {
   memory_.optimizer.reset(*compute_);
-  compute_->synchronize();
 }
 
 StepResult Engine::train(const Batch& batch, const StepRequest& request) {
