@@ -3,7 +3,8 @@ load("//tools/rules:cuda.bzl", "HAS_CUDA", "NEEDS_CUDA")
 package(default_visibility = [
     "//tests:__subpackages__",
     "//tools:__subpackages__",
-    "//trainer:__subpackages__",
+    "//trainer:__pkg__",
+    "//trainer/run:__pkg__",
 ])
 
 # The entry point alone; a binary picks its implementation at link time.

@@ -20,8 +20,8 @@ constexpr std::chrono::seconds kTimeToFinalize(30);
 void configure(const Launch& launch) {
   force_setting("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
   force_setting("NCCL_COMM_BLOCKING", "0");  // It would override the config, and make an abort unsafe.
-  ensure(::unsetenv("NCCL_COMM_ID") == 0,
-         "cannot unset NCCL_COMM_ID");  // It would give all jobs one address.
+  // It would give all jobs one address.
+  ensure(::unsetenv("NCCL_COMM_ID") == 0, "cannot unset NCCL_COMM_ID");
   if (launch.on_one_host()) default_setting("NCCL_SOCKET_IFNAME", "lo");
 }
 
@@ -37,10 +37,11 @@ class NcclCommunicator final : public Communicator {
     check(settle(result), "connect the ranks");
   }
 
-  // Whatever is not shut down in good order here is aborted by its owner.
+  // While an exception unwinds, the handle's owner aborts it instead.
   ~NcclCommunicator() override {
-    if (!comm_ || std::uncaught_exceptions() > 0) return;
-    if (settle(ncclCommFinalize(comm_.get()), Clock::now() + kTimeToFinalize) != ncclSuccess) return;
+    if (std::uncaught_exceptions() > 0) return;
+    const ncclResult_t flushed = settle(ncclCommFinalize(comm_.get()), Clock::now() + kTimeToFinalize);
+    if (flushed != ncclSuccess) job_.fail(ExitStatus::kFailed, describe(flushed, "shut down"));
     const ncclResult_t result = ncclCommDestroy(comm_.release());
     if (result != ncclSuccess && result != ncclInProgress) {
       job_.fail(ExitStatus::kFailed, describe(result, "shut down"));
@@ -55,7 +56,7 @@ class NcclCommunicator final : public Communicator {
     if (buffer.empty()) return;
     const ncclDataType_t type = buffer.dtype == DType::kF32 ? ncclFloat32 : ncclFloat64;
     check(settle(ncclAllReduce(buffer.data, buffer.data, static_cast<size_t>(buffer.size()), type, ncclSum,
-                               handle(), cuda::native_stream(stream))),
+                               comm_.get(), cuda::native_stream(stream))),
           "start an all-reduce");
   }
 
@@ -74,11 +75,6 @@ class NcclCommunicator final : public Communicator {
     void operator()(ncclComm_t comm) const { static_cast<void>(ncclCommAbort(comm)); }
   };
 
-  ncclComm_t handle() const {
-    ensure(comm_ != nullptr, "a communicator was used after it had failed");
-    return comm_.get();
-  }
-
   ncclUniqueId share_id() {
     ncclUniqueId id{};
     if (job_.is_leader()) check(ncclGetUniqueId(&id), "create an id");
@@ -90,7 +86,7 @@ class NcclCommunicator final : public Communicator {
   // recorded there would pass it.
   ncclResult_t settle(ncclResult_t result, Clock::time_point deadline = Clock::time_point::max()) const {
     while (result == ncclInProgress && Clock::now() < deadline) {
-      const ncclResult_t query = ncclCommGetAsyncError(handle(), &result);
+      const ncclResult_t query = ncclCommGetAsyncError(comm_.get(), &result);
       if (query != ncclSuccess) return query;
       if (result == ncclInProgress) std::this_thread::yield();
     }
@@ -109,8 +105,9 @@ class NcclCommunicator final : public Communicator {
     const bool may_be_remote =
         result == ncclRemoteError || result == ncclSystemError || result == ncclInternalError;
     if (may_be_remote) job_.wait_for_root_cause();
-    comm_.reset();  // Now, because freeing GPU memory during unwinding would wait for a stuck kernel.
-    throw Error(message);
+    // Not thrown: freeing GPU memory would wait for a stuck kernel, and an abort for peers that know nothing
+    // yet.
+    job_.fail(ExitStatus::kFailed, message);
   }
 
   Job& job_;
