@@ -8,6 +8,9 @@ HAS_CUDA = CUDA_HOME != ""
 # For `tags`: without a toolkit, `//...` leaves the target out.
 NEEDS_CUDA = [] if HAS_CUDA else ["manual"]
 
+# A register spill is an error on these. On other GPUs it would only cost the user a binary.
+_TUNED_ARCHITECTURES = ["75", "80", "90"]
+
 _ArchitecturesInfo = provider("GPU architectures to compile for.", fields = ["values"])
 
 def _architectures_flag_impl(ctx):
@@ -27,9 +30,10 @@ def _nvcc_objects_impl(ctx):
         "-I.",
         "--expt-relaxed-constexpr",
         "-Werror=all-warnings",
-        "-Xptxas=--warn-on-spills",
         "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers",
     ]
+    if all([arch in _TUNED_ARCHITECTURES for arch in architectures]):
+        flags.append("-Xptxas=--warn-on-spills")
     for folder in context.system_includes.to_list():
         flags += ["-isystem", folder]
     objects = []
@@ -47,7 +51,7 @@ def _nvcc_objects_impl(ctx):
         objects.append(output)
     return [DefaultInfo(files = depset(objects))]
 
-# Yields one object per source, for the `srcs` of a cc_library. Warnings and register spills are errors.
+# Yields one object per source, for the `srcs` of a cc_library. Warnings are errors.
 nvcc_objects = rule(
     implementation = _nvcc_objects_impl,
     attrs = {
