@@ -38,3 +38,14 @@ cc_library(
         "@libs//:fmt",
     ],
 )
+
+cc_library(
+    name = "hash",
+    srcs = ["hash.cc"],
+    hdrs = ["hash.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "@libs//:fmt",
+        "@libs//:xxhash",
+    ],
+)

@@ -22,16 +22,15 @@ TRAINER_HOST_DEVICE inline bool is_finite(const StepTotals& totals) {
 
 // The settings of one update. The host derives them in double precision.
 struct AdamStep {
-  float learning_rate = 0;
   float beta1 = 0;
   float one_minus_beta1 = 0;
   float beta2 = 0;
   float one_minus_beta2 = 0;
   float epsilon = 0;
-  float step_size = 0;           // learning_rate / (1 - beta1^t)
+  float step_size = 0;           // rate / (1 - beta1^t)
   float inverse_root_bias2 = 0;  // 1 / sqrt(1 - beta2^t)
   float l2_decay = 0;            // Adam: weight decay, added to the gradient.
-  float decoupled_decay = 0;     // AdamW: learning_rate * weight decay, taken off the weight.
+  float decoupled_decay = 0;     // AdamW: rate * weight decay, taken off the weight.
   float inverse_loss_scale = 1;
   float clip_norm = 0;  // 0 is off.
 };

@@ -43,8 +43,8 @@ struct AttentionShape {
 struct KernelLimits {
   DType precision = DType::kF32;
   int64_t max_rows = 0;
-  int64_t max_width = 0;     // Of a tensor given to a norm, an activation or `bias_backward`.
-  AttentionShape attention;  // The one shape that attention is called with.
+  int64_t max_width = 0;           // Of a tensor given to a norm, an activation or `bias_backward`.
+  AttentionShape attention;        // The one shape that attention is called with.
   bool attention_dropout = false;  // Whether any attention call may use dropout.
   bool deterministic = true;
 };
@@ -67,7 +67,8 @@ struct EmbeddingBackward {
   Tensor position_table_grad;  // fp32 [at least T, C]
 };
 
-// sum = input + dropout(branch); output = layer_norm(sum), of the sum as rounded. With no branch, sum is input.
+// sum = input + dropout(branch); output = layer_norm(sum), of the sum as rounded. With no branch, sum is
+// input.
 struct NormForward {
   Tensor input;   // [N, C]
   Tensor branch;  // [N, C], optional
@@ -120,7 +121,8 @@ struct Attention {
 };
 
 // losses = -log softmax(logits)[target], and 0 where the target is kUnscored. Padding columns take no part.
-// With `gradient_scale`, the logits are replaced by scale * (softmax - one_hot), and 0 in unscored rows and padding.
+// With `gradient_scale`, the logits are replaced by scale * (softmax - one_hot), and 0 in unscored rows and
+// padding.
 struct CrossEntropy {
   Tensor logits;  // [rows, padded V]
   int64_t vocab_size = 0;
@@ -129,11 +131,12 @@ struct CrossEntropy {
   Tensor losses;          // fp32 [rows]
 };
 
-// One pass that unscales, clips, applies `adam_update` and casts. It changes nothing unless `is_finite(totals)`.
+// One pass that unscales, clips, applies `adam_update` and casts. It changes nothing unless
+// `is_finite(totals)`.
 struct AdamUpdate {
-  Tensor step;    // bytes: one AdamStep
-  Tensor totals;  // fp64 [2]: one StepTotals
-  Tensor tiles;   // bytes: UpdateTile records; elements outside them are left alone
+  Tensor step;            // bytes: one AdamStep
+  Tensor totals;          // fp64 [2]: one StepTotals
+  Tensor tiles;           // bytes: UpdateTile records; elements outside them are left alone
   Tensor gradients;       // fp32, flat like the four below
   Tensor master_weights;  // fp32
   Tensor first_moment;    // fp32
@@ -161,7 +164,8 @@ class Kernels : public Immovable {
   virtual void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
                        const Tensor& output) = 0;
   virtual void attention_forward(const Attention& args) = 0;
-  virtual void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) = 0;
+  virtual void attention_backward(const Attention& args, const Tensor& output_grad,
+                                  const Tensor& qkv_grad) = 0;
   virtual void cross_entropy(const CrossEntropy& args) = 0;
 
   // total (fp64 [1]) += the sum, or the sum of squares, of fp32 values. Infinities and NaNs carry through.

@@ -64,7 +64,8 @@ cc_library(
     ],
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = [
         ":memory",

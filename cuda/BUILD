@@ -6,7 +6,8 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//tools:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = ["//core"],
 )
@@ -17,7 +18,8 @@ alias(
     visibility = [
         "//tests:__subpackages__",
         "//tools:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer:__pkg__",
+        "//trainer/run:__pkg__",
     ],
 )
 

@@ -29,7 +29,8 @@ Optimizer::Optimizer(Arena& arena, const OptimizerOptions& options, const std::v
                      const Tensor& weights, const Tensor& gradients)
     : options_(options), pieces_(pieces) {
   const bool mixed = weights.dtype != DType::kF32;
-  buffers_ = {.tiles = arena.take_bytes(count_tiles(pieces) * int64_t{sizeof(UpdateTile)}),
+  buffers_ = {.step = arena.take_bytes(sizeof(AdamStep)),
+              .tiles = arena.take_bytes(count_tiles(pieces) * int64_t{sizeof(UpdateTile)}),
               .gradients = gradients,
               .master_weights = mixed ? arena.take(DType::kF32, weights.size()) : weights,
               .first_moment = arena.take(DType::kF32, weights.size()),
@@ -59,25 +60,27 @@ void Optimizer::publish_weights(Kernels& kernels) const {
   if (!buffers_.weights.empty()) kernels.cast(buffers_.master_weights, buffers_.weights);
 }
 
-AdamStep Optimizer::settings(int64_t number, double learning_rate, double loss_scale) const {
+void Optimizer::prepare(Stream& stream, int64_t number, double learning_rate, double loss_scale) {
   const auto narrow = [](double value) { return static_cast<float>(value); };
   const auto t = static_cast<double>(number);
-  return {.beta1 = narrow(options_.beta1),
-          .one_minus_beta1 = narrow(1 - options_.beta1),
-          .beta2 = narrow(options_.beta2),
-          .one_minus_beta2 = narrow(1 - options_.beta2),
-          .epsilon = narrow(options_.epsilon),
-          .step_size = narrow(learning_rate / (1 - std::pow(options_.beta1, t))),
-          .inverse_root_bias2 = narrow(1 / std::sqrt(1 - std::pow(options_.beta2, t))),
-          .l2_decay = narrow(options_.decoupled_decay ? 0 : options_.weight_decay),
-          .decoupled_decay = narrow(options_.decoupled_decay ? learning_rate * options_.weight_decay : 0),
-          .inverse_loss_scale = narrow(1 / loss_scale),
-          .clip_norm = narrow(options_.clip_norm)};
+  settings_ = {
+      .beta1 = narrow(options_.beta1),
+      .one_minus_beta1 = narrow(1 - options_.beta1),
+      .beta2 = narrow(options_.beta2),
+      .one_minus_beta2 = narrow(1 - options_.beta2),
+      .epsilon = narrow(options_.epsilon),
+      .step_size = narrow(learning_rate / (1 - std::pow(options_.beta1, t))),
+      .inverse_root_bias2 = narrow(1 / std::sqrt(1 - std::pow(options_.beta2, t))),
+      .l2_decay = narrow(options_.decoupled_decay ? 0 : options_.weight_decay),
+      .decoupled_decay = narrow(options_.decoupled_decay ? learning_rate * options_.weight_decay : 0),
+      .inverse_loss_scale = narrow(1 / loss_scale),
+      .clip_norm = narrow(options_.clip_norm)};
+  stream.copy(host_tensor(&settings_, 1), buffers_.step);
 }
 
-void Optimizer::update(Kernels& kernels, const Tensor& settings, const Tensor& totals) const {
+void Optimizer::update(Kernels& kernels, const Tensor& totals) const {
   AdamUpdate args = buffers_;
-  args.step = settings;
+
   args.totals = totals;
   kernels.adam_update(args);
 }

@@ -21,7 +21,9 @@ struct OptimizerOptions {
 
 // The part of one logical tensor that lies in this rank's flat buffers.
 struct Piece {
-  int64_t offset = 0;
+  size_t parameter = 0;  // Its place in the parameter table.
+  int64_t first = 0;     // Within the logical tensor.
+  int64_t offset = 0;    // Within the flat buffers.
   int64_t count = 0;
   bool decay = false;
 };
@@ -40,6 +42,7 @@ class Optimizer {
   // Clears the master weights and the moments. It comes before any other use of the memory.
   void reset(Stream& stream) const;
 
+  const std::vector<Piece>& pieces() const { return pieces_; }
   const Tensor& master_weights() const { return buffers_.master_weights; }
   std::vector<OptimizerState> state() const;
   // Of the state and the master weights, unless those are the weights themselves.
@@ -47,14 +50,16 @@ class Optimizer {
   // Rounds the master weights into the weights that the model reads.
   void publish_weights(Kernels& kernels) const;
 
-  // The settings of update `number`, counted from 1, whose gradients were made with `loss_scale`.
-  AdamStep settings(int64_t number, double learning_rate, double loss_scale) const;
-  // `settings` and `totals` are on the device, so the host need not wait to learn the norm.
-  void update(Kernels& kernels, const Tensor& settings, const Tensor& totals) const;
+  // Sends the device the settings of update `number`, counted from 1, for gradients made with `loss_scale`.
+  // Call it while the stream is idle: a copy from unpinned memory may wait for the stream.
+  void prepare(Stream& stream, int64_t number, double learning_rate, double loss_scale);
+  // `totals` is on the device, so the host need not wait to learn the norm.
+  void update(Kernels& kernels, const Tensor& totals) const;
 
  private:
   OptimizerOptions options_;
   std::vector<Piece> pieces_;
+  AdamStep settings_;
   AdamUpdate buffers_;
 };
 

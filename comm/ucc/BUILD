@@ -12,7 +12,8 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//tools:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = [
         "//comm",

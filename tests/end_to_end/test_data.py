@@ -128,11 +128,13 @@ def test_validation_follows_its_keys_and_leaves_training_alone(workspace):
     assert outcome(run) == outcome(workspace.train("model.dropout=0.1"))
 
 
-def test_val_fraction_holds_out_the_tail(workspace):
-    text = (workspace.path / "input.txt").read_text()
-    (workspace.path / "head.txt").write_text(text[:-494])  # ceil(0.1234 * 4000)
-    (workspace.path / "tail.txt").write_text(text[-494:])
-    split = workspace.train("data.val_fraction=0.1234")
+@pytest.mark.parametrize(("fraction", "tail"), [(0.1234, 38), (0.07, 21)])
+def test_val_fraction_holds_out_the_tail(workspace, fraction, tail):
+    text = sample_text(300)
+    (workspace.path / "input.txt").write_text(text)
+    (workspace.path / "head.txt").write_text(text[:-tail])
+    (workspace.path / "tail.txt").write_text(text[-tail:])
+    split = workspace.train(f"data.val_fraction={fraction}")
     files = workspace.train("data.train=head.txt", "data.val=tail.txt")
     assert outcome(split) == outcome(files)
     assert split.records("val") == files.records("val")

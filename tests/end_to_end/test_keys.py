@@ -163,6 +163,24 @@ def test_skips_and_non_finite_values_miss_expectations(workspace):
     assert "the loss is not finite" in workspace.train("optim.lr=1e30", status=3).stderr
 
 
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["optim.lr=1e30", "trainer.max_steps=1", "data.val_fraction=0.1"], "loss of set val is not finite"),
+        (["optim.lr=1e30", "trainer={max_epochs: 1, global_batch_size: 99}"], "no batch after step 1"),
+        (
+            ["amp.loss_scale=1e30", "trainer={max_epochs: 1, global_batch_size: 99, precision: 16}"],
+            "every batch",
+        ),
+    ],
+)
+def test_a_run_that_ends_with_unsound_weights_has_diverged(workspace, overrides, message):
+    for _ in range(2):
+        run = workspace.train(*overrides, name="run", status=3)
+        assert message in run.stderr
+        assert run.records()[-1]["status"] == "diverged"
+
+
 def test_no_key_is_without_a_test(workspace):
     """A key with one possible value has no effect to show."""
     tests = "".join(path.read_text() for path in (ROOT / "tests/end_to_end").glob("*.py"))

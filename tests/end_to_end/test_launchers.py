@@ -124,9 +124,7 @@ def test_m4_gpus_are_counted_and_chosen(workspace):
     assert "1 rank" in workspace.train(*small, "trainer.devices=[1]", **options).stdout
     assert "asks for 3 GPUs, but 2" in workspace.refusal(*small, "trainer.devices=3", **options)
     workspace.refusal(*small, "trainer.devices=[2]", **options)
-    idle = workspace.train(
-        *small, launcher=[*MPIRUN, "-n", "1"], **options
-    )
+    idle = workspace.train(*small, launcher=[*MPIRUN, "-n", "1"], **options)
     assert "leaves 1 of its 2 GPUs idle" in idle.stderr
 
 

@@ -84,7 +84,7 @@ def test_a_finished_run_is_left_alone_until_its_end_moves(workspace):
         ("optim.lr=0.5", "optim.lr: was 0.01, now 0.5"),
         ("run.seed=1", "run.seed: was 1234, now 1"),
         ("trainer.max_steps=3", "trainer.max_steps: was 4, now 3"),
-        ("trainer.precision=bf16", "trainer.precision: was auto, now bf16"),
+        ("trainer.precision=bf16", "now bf16"),
         ("model.num_layers=1", "model.num_layers: was 2, now 1"),
     ],
 )
@@ -123,9 +123,45 @@ def test_fresh_moves_the_old_run_aside_only_once_the_new_one_is_valid(workspace)
     assert (workspace.path / "run.old-2/metrics.jsonl").exists()
 
 
-def test_a_users_own_config_yaml_is_not_overwritten(workspace):
-    shutil.copy(workspace.path / "tiny.yaml", workspace.path / "config.yaml")
-    assert "would be overwritten" in workspace.train(config="config.yaml", name=".", status=2).stderr
+@pytest.mark.parametrize("file", ["config.yaml", "metrics.jsonl"])
+def test_a_users_own_file_is_not_overwritten(workspace, file):
+    shutil.copy(workspace.path / "tiny.yaml", workspace.path / file)
+    assert f"{file} was not written by a run" in workspace.train(name=".", status=2).stderr
+
+
+def test_fresh_does_not_move_the_data_away(workspace):
+    (workspace.path / "run").mkdir()
+    shutil.copy(workspace.path / "input.txt", workspace.path / "run")
+    workspace.train("--fresh", "data.train=run/input.txt", name="run")
+    again = workspace.train("--fresh", "data.train=run/input.txt", name="run", status=2)
+    assert "run/input.txt is in it" in again.stderr
+    assert not (workspace.path / "run.old-1").exists()
+
+
+def test_a_run_that_finished_without_a_checkpoint_is_not_trained_again(workspace):
+    run = workspace.train("checkpoint.at_end=false", name="run")
+    before = snapshot(run.folder)
+    assert "already finished" in workspace.train("trainer.devices=2", name="run").stdout
+    assert snapshot(run.folder) == before
+
+
+def test_auto_keeps_the_precision_that_a_run_began_with(workspace):
+    workspace.train("trainer.precision=bf16", name="run")
+    assert workspace.train("trainer.max_steps=5", name="run").manifest()["precision"] == "bf16"
+    assert "already finished" in workspace.train("trainer={max_steps: 5, precision: bf16}", name="run").stdout
+
+
+def test_a_kill_during_the_last_validation_loses_no_step(workspace):
+    (workspace.path / "long.txt").write_text(sample_text(100_000) * 300)
+    with workspace.start("tiny.yaml", "run.dir=run", "data.val=long.txt") as process:
+        try:
+            next(line for line in process.stdout if "saved" in line)
+        finally:
+            process.kill()
+    run = workspace.train("data.val=long.txt", "trainer.limit_val_batches=1", name="run")
+    assert "resuming at step 4" in run.stdout
+    assert [record["event"] for record in run.records()] == ["train"] * 4 + ["checkpoint", "val", "end"]
+    assert run.manifest()["val_losses"] == {"val": run.column("loss", "val")[0]}
 
 
 def flip_a_bit(path):

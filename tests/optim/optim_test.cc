@@ -87,9 +87,10 @@ TEST_CASE("adam and adamw take PyTorch's steps") {
     Arena arena(memory.bytes());
     const Tensor weights = arena.take(DType::kF32, count);
     const Tensor gradients = arena.take(DType::kF32, count);
-    const Tensor update = arena.take_bytes(sizeof(AdamStep));
+
     const Tensor totals = arena.take(DType::kF64, 2);
-    const Optimizer optimizer(arena, optimizer_options(config), {{0, count, true}}, weights, gradients);
+    Optimizer optimizer(arena, optimizer_options(config), {{.count = count, .decay = true}}, weights,
+                        gradients);
     optimizer.reset(*stream);
     stream->zero(totals);
     stream->copy(host_tensor(initial.data(), count), weights);
@@ -97,8 +98,8 @@ TEST_CASE("adam and adamw take PyTorch's steps") {
     for (int64_t step = 0; step < std::ssize(expected); ++step) {
       const std::vector<float> gradient = steps["gradients"][step];
       stream->copy(host_tensor(gradient.data(), count), gradients);
-      *update.as<AdamStep>() = optimizer.settings(step + 1, config.optim.lr, 1);
-      optimizer.update(*kernels, update, totals);
+      optimizer.prepare(*stream, step + 1, config.optim.lr, 1);
+      optimizer.update(*kernels, totals);
       for (int64_t i = 0; i < count; ++i) {
         INFO(settings << " step " << step << " element " << i);
         CHECK_THAT(weights.as<float>()[i], WithinAbs(expected[step][i].get<double>(), 2e-6));

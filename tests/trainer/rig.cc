@@ -91,7 +91,8 @@ void run_rank(int rank, Meeting& meeting, const RigOptions& options,
                                layout_bytes<TextBatch>(options.micro_size, kLength), rank, options.ranks};
   const auto device = cpu::open_device(1);
   ThreadCommunicator communicator(meeting, rank, options);
-  Engine engine(*device, communicator, model, {.geometry = geometry, .reduction = options.reduction});
+  Engine engine(*device, communicator, model,
+                {.geometry = geometry, .placement = {.reduction = options.reduction}});
   BatchLoader loader(*device, geometry);
   engine.state().initialize_weights(1);
   body({rank, engine, loader});

@@ -34,6 +34,11 @@ struct LoopResult {
   }
 };
 
+class NoStore final : public RunStore {
+  void save(const Progress& /*progress*/) override {}
+  void add_validation(const Progress& /*progress*/) override {}
+};
+
 State whole_state(const Rig& rig) {
   State state;
   for (const std::string& kind : rig.engine.state().kinds()) state.push_back(rig.state(kind));
@@ -47,8 +52,8 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
   Experiment experiment;
   experiment.config.trainer = {.max_epochs = 1, .global_batch_size = 4};
   experiment.config.data.shuffle = false;
-  experiment.train = std::make_unique<RaggedDataset>(lengths);
-  experiment.length = RunLength(experiment.config, experiment.train->size());
+  experiment.task.train = std::make_unique<RaggedDataset>(lengths);
+  experiment.length = RunLength(experiment.config, experiment.task.train->size());
   experiment.schedule = {
       .kind = Schedule::Kind::kCosineAnnealing, .peak = 0.04, .max_steps = 9, .warmup_steps = 3};
 
@@ -60,9 +65,9 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
     const bool scaled = options.precision == DType::kF16;
     LossScaler scaler({.dynamic = scaled, .initial_scale = scaled ? 64.0 : 1.0, .hysteresis = 1});
     Reporter reporter = rig.rank == 0 ? Reporter(file, 0, 1000) : Reporter();
+    NoStore store;
     mine.before = whole_state(rig);
-    TrainingLoop loop({experiment, rig.engine, rig.loader, scaler, reporter, [](const Progress&) {}},
-                      {.samples = first});
+    TrainingLoop loop({experiment, rig.engine, rig.loader, scaler, reporter, store}, {.samples = first});
     mine.progress = loop.run();
     mine.after = whole_state(rig);
     mine.loss_scale = scaler.scale();

@@ -87,6 +87,8 @@ TensorSource Checkpoint::source(const std::string& kind) const {
   };
 }
 
+bool has_checkpoints(const fs::path& run) { return !committed_newest_first(run).empty(); }
+
 std::optional<Checkpoint> newest_checkpoint(const fs::path& run) {
   std::string damage;
   for (const auto& [step, folder] : committed_newest_first(run)) {
@@ -132,6 +134,12 @@ fs::path save_checkpoint(const fs::path& run, Manifest manifest, LogicalState& s
     fs::remove_all(partial);
   }
   return folder;
+}
+
+void record_val_losses(const fs::path& folder, const std::map<std::string, double>& losses) {
+  Manifest manifest = read_manifest(folder / kManifestName);
+  manifest.progress.val_losses = losses;
+  replace_file(folder / kManifestName, to_text(manifest));
 }
 
 }  // namespace trainer

@@ -33,6 +33,8 @@ class Checkpoint {
   std::shared_ptr<TensorFiles> tensors_;
 };
 
+bool has_checkpoints(const std::filesystem::path& run);
+
 // The newest that verifies, with a warning for each newer one. If there are only damaged ones, an InputError.
 std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& run);
 
@@ -40,5 +42,8 @@ std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& run);
 // folder.
 std::filesystem::path save_checkpoint(const std::filesystem::path& run, Manifest manifest,
                                       LogicalState& state, int64_t keep);
+
+// Replaces the validation losses in a checkpoint's manifest, atomically.
+void record_val_losses(const std::filesystem::path& folder, const std::map<std::string, double>& losses);
 
 }  // namespace trainer

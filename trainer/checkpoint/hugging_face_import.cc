@@ -100,7 +100,7 @@ StoredModel import_hugging_face(const fs::path& folder) {
 
   model.precision = token_table.dtype.value_or(DType::kF32);
   model.weights = [files, locations](const Parameter& parameter, int64_t first, std::span<float> values) {
-    locations.at(parameter.name).read(parameter.storage.cols, first, values);
+    locations.at(parameter.name).read(parameter.inputs(), first, values);
   };
   return model;
 }

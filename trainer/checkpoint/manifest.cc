@@ -1,20 +1,21 @@
 #include "trainer/checkpoint/manifest.h"
 
 #include <fmt/format.h>
-#include <xxhash.h>
 
 #include <limits>
 
+#include "core/hash.h"
 #include "trainer/checkpoint/json_file.h"
 
-// The names below are the stored format: renaming a member must not rename its field.
+// These members' names are the stored fields, so they stay. One added later takes its default from older
+// files.
 namespace trainer {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::kF32, "fp32"}, {DType::kBF16, "bf16"}, {DType::kF16, "fp16"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSpec, arch, num_layers, hidden_size, num_attention_heads,
-                                   ffn_hidden_size, vocab_size, max_position_embeddings, bias, tie_embeddings,
-                                   norm_epsilon)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, hysteresis_left, clean_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelSpec, arch, num_layers, hidden_size, num_attention_heads,
+                                                ffn_hidden_size, vocab_size, max_position_embeddings, bias,
+                                                tie_embeddings, norm_epsilon)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LossScaleState, scale, hysteresis_left, clean_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, path, tokens, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileDigest, name, bytes, xxh3)
 
@@ -49,8 +50,7 @@ Progress read_progress(const Json& json) {
 // Of the manifest without its checksum, written compactly.
 std::string checksum_of(Json json) {
   json.erase("xxh3");
-  const std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+  return hash_text(hash_of(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "core/hash.h"
 #include "trainer/checkpoint/json_file.h"
 
 namespace trainer {
@@ -43,8 +44,6 @@ StoredTensor read_entry(const std::string& name, const Json& entry, std::string_
   tensor.data = data.data() + begin;
   return tensor;
 }
-
-std::string in_hexadecimal(XXH64_hash_t hash) { return fmt::format("{:016x}", hash); }
 
 }  // namespace
 
@@ -94,8 +93,7 @@ const StoredTensor& TensorFiles::at(const std::string& name, const Shape& shape)
 FileDigest digest_of(const std::filesystem::path& file) {
   const MappedFile mapped(file);
   const std::string_view bytes = mapped.bytes();
-  return {file.filename().string(), std::ssize(bytes),
-          in_hexadecimal(XXH3_64bits(bytes.data(), bytes.size()))};
+  return {file.filename().string(), std::ssize(bytes), hash_text(hash_of(bytes))};
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const std::vector<Entry>& entries,
@@ -134,7 +132,7 @@ void SafetensorsWriter::append(std::span<const float> values) {
 FileDigest SafetensorsWriter::commit() {
   ensure(digest_.bytes == expected_bytes_, "a safetensors file does not match its header");
   file_.commit();
-  digest_.xxh3 = in_hexadecimal(XXH3_64bits_digest(hash_.get()));
+  digest_.xxh3 = hash_text(XXH3_64bits_digest(hash_.get()));
   return digest_;
 }
 

@@ -4,11 +4,12 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer:__pkg__",
     ],
     deps = [
         "//comm",
         "//core",
+        "//core:hash",
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/report",

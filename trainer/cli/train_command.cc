@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "comm/launcher.h"
+#include "core/hash.h"
 #include "trainer/cli/commands.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
@@ -13,8 +14,7 @@ namespace {
 
 // Every rank must have been given the same text, and all see the leader's environment variables.
 Config agree_on_config(Job& job, const Node& layers) {
-  const std::vector<std::string> hashes =
-      job.all_gather(std::to_string(std::hash<std::string>{}(to_yaml(layers))));
+  const std::vector<std::string> hashes = job.all_gather(hash_text(hash_of(to_yaml(layers))));
   for (size_t rank = 1; rank < hashes.size(); ++rank) {
     if (hashes[rank] != hashes[0]) {
       throw InputError(fmt::format(

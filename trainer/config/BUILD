@@ -4,7 +4,8 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer/cli:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = [
         "//core",

@@ -13,10 +13,10 @@ using namespace types;  // NOLINT(google-build-using-namespace): the table reads
 class Table {
  public:
   template <typename T>
-  Table& key(std::string name, T& field, const ValueType<T>& type, std::string help) {
-    keys.push_back({.name = std::move(name),
+  Table& key(const char* name, T& field, const ValueType<T>& type, const char* help) {
+    keys.push_back({.name = name,
                     .type = type.description,
-                    .help = std::move(help),
+                    .help = help,
                     .read =
                         [&field, read = type.read](const Node& node) {
                           std::optional<T> value = read(node);
@@ -29,17 +29,17 @@ class Table {
 
   // A key that has one possible value in this version.
   template <typename T>
-  Table& fixed(std::string name, const T& value, const ValueType<T>& type, std::string help) {
-    keys.push_back({.name = std::move(name),
+  Table& fixed(const char* name, const T& value, const ValueType<T>& type, const char* help) {
+    keys.push_back({.name = name,
                     .type = type.write(value).text + " in this version",
-                    .help = std::move(help),
+                    .help = help,
                     .read = [value, read = type.read](const Node& node) { return read(node) == value; },
                     .write = [node = type.write(value)] { return node; }});
     return *this;
   }
 
-  Table& fixed(std::string name, const char* word, std::string help) {
-    return fixed(std::move(name), std::string(word), one_of({word}), std::move(help));
+  Table& fixed(const char* name, const char* word, const char* help) {
+    return fixed(name, std::string(word), one_of({word}), help);
   }
 
   void required() { keys.back().required = true; }

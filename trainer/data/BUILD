@@ -4,11 +4,15 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer/checkpoint:__pkg__",
+        "//trainer/config:__pkg__",
+        "//trainer/engine:__pkg__",
+        "//trainer/model:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = [
         "//core",
+        "//core:hash",
         "@libs//:fmt",
-        "@libs//:xxhash",
     ],
 )

@@ -12,7 +12,9 @@ namespace trainer {
 SplitStreams split_streams(const TokenFiles& files, double tail_fraction) {
   SplitStreams split;
   for (const auto& file : files) {
-    const auto tail = static_cast<int64_t>(std::ceil(tail_fraction * static_cast<double>(file->size())));
+    // In binary, 0.07 * 20,000 is a hair over 1,400.
+    const double share = tail_fraction * static_cast<double>(file->size());
+    const auto tail = static_cast<int64_t>(std::ceil(share * (1 - 0x1p-50)));
     split.heads.push_back({file, 0, file->size() - tail});
     split.tails.push_back({file, file->size() - tail, tail});
   }

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <glob.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +11,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "core/hash.h"
 #include "core/text.h"
 
 namespace trainer {
@@ -124,16 +124,16 @@ Fingerprint TokenFile::fingerprint() const {
   constexpr size_t kWholeUpTo = 64 * kMebibyte;
   constexpr size_t kSamples = 16;
   constexpr size_t kSampleBytes = 4096;
-  XXH64_hash_t hash = 0;
+  uint64_t hash = 0;
   if (tokens_.size() <= kWholeUpTo) {
-    hash = XXH3_64bits(tokens_.data(), tokens_.size());
+    hash = hash_of(tokens_);
   } else {
     for (size_t i = 0; i <= kSamples; ++i) {
       const size_t start = (tokens_.size() - kSampleBytes) * i / kSamples;
-      hash = XXH3_64bits_withSeed(tokens_.data() + start, kSampleBytes, hash);
+      hash = hash_of(tokens_.substr(start, kSampleBytes), hash);
     }
   }
-  return {path_, size(), fmt::format("{:016x}", hash)};
+  return {path_, size(), hash_text(hash)};
 }
 
 void TokenFile::read(int64_t offset, std::span<int32_t> tokens, int64_t vocab_size) const {

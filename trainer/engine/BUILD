@@ -4,14 +4,15 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer/checkpoint:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = [
         "//comm:chunked_reducer",
         "//core",
+        "//core:hash",
         "//optim",
         "//trainer/data",
         "//trainer/model",
-        "@libs//:xxhash",
     ],
 )

@@ -6,46 +6,45 @@ namespace trainer {
 
 MemoryPlan plan_memory(const Device& device, const Model& model, const EngineOptions& options) {
   Arena arena;
-  const EngineMemory memory(arena, device, model, FlatLayout(model), options.geometry, options.optimizer);
-  return {memory.weights.bytes(), memory.gradients.bytes(), memory.optimizer.bytes(), arena.used()};
+  const EngineMemory memory(arena, device, model, options.geometry, options.placement);
+  return {memory.placement->bytes(), arena.used()};
 }
 
 Engine::Engine(Device& device, Communicator& communicator, const Model& model, const EngineOptions& options)
     : model_(model),
       geometry_(options.geometry),
-      layout_(model),
+
       device_memory_(device.allocate(plan_memory(device, model, options).total, MemoryKind::kDevice)),
       host_values_(device.allocate(sizeof(StepValues), MemoryKind::kPinnedHost)),
-      memory_(lay_out<EngineMemory>(device_memory_.bytes(), device, model, layout_, geometry_,
-                                    options.optimizer)),
+      memory_(lay_out<EngineMemory>(device_memory_.bytes(), device, model, geometry_, options.placement)),
+      placement_(*memory_.placement),
       backward_done_(device.create_event()),
       gradients_summed_(device.create_event()),
       step_done_(device.create_event()),
       compute_(device.create_stream(StreamRole::kCompute)),
       kernels_(device.create_kernels(*compute_, memory_.workspace, model.limits)),
       lane_(device, *compute_, communicator),
-      placement_(std::make_unique<ReplicatedPlacement>(layout_, memory_.weights, memory_.gradients, *compute_,
-                                                       lane_, options.reduction)),
-      state_(device, *compute_, *kernels_, model.table, layout_, memory_.optimizer) {
-  memory_.optimizer.reset(*compute_);
+      state_(device, *compute_, *kernels_, model.table, placement_) {
+  placement_.start(*compute_, lane_);
 }
 
 StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   ensure(batch.scored_targets > 0, "a step needs scored targets");
   const auto targets = static_cast<double>(batch.scored_targets);
-  placement_->begin_step();
+  placement_.optimizer().prepare(*compute_, request.number, request.learning_rate, request.loss_scale);
   run_blocks(batch,
              {.votes = request.vote ? 1.0 : 0.0,
-              .update = memory_.optimizer.settings(request.number, request.learning_rate, request.loss_scale),
+
               .gradient_scale = static_cast<float>(request.loss_scale / targets)},
              /*training=*/true);
 
   compute_->record(*backward_done_);
-  const Tensor share = placement_->finish_gradients();
+  const Tensor share = placement_.finish_gradients();
   compute_->record(*gradients_summed_);
   if (!share.empty()) kernels_->add_sum_of_squares(share, memory_.step.gradient_squares);
   sum_over_ranks();
-  memory_.optimizer.update(*kernels_, memory_.step.update, memory_.step.totals);
+  placement_.optimizer().update(*kernels_, memory_.step.totals);
+  placement_.weights_changed();
 
   const StepValues& values = download_values();
   return {.applied = is_finite(values.totals),
@@ -66,7 +65,10 @@ void Engine::run_blocks(const Batch& batch, const StepValues& values, bool train
   compute_->copy(host_values_.bytes(), memory_.step.all);
   compute_->copy(batch.bytes, memory_.batch.slice(0, batch.bytes.size()));
 
-  for (const Action& action : single_stage_actions(model_.blocks.size(), batch.micro_batches, training)) {
+  const std::vector<Action> actions =
+      single_stage_actions(model_.blocks.size(), batch.micro_batches, training);
+  placement_.begin(actions);
+  for (const Action& action : actions) {
     const bool forward = action.pass == Action::Pass::kForward;
     for (size_t done = 0; done < action.end_block - action.first_block; ++done) {
       run_block(forward ? action.first_block + done : action.end_block - 1 - done, action, training);
@@ -75,12 +77,14 @@ void Engine::run_blocks(const Batch& batch, const StepValues& values, bool train
 }
 
 void Engine::run_block(size_t block, const Action& action, bool training) {
+  const bool forward = action.pass == Action::Pass::kForward;
+  const SegmentViews no_gradients;
   const ActivationSlot& slot = memory_.activations;
   const BlockCall call{.kernels = *kernels_,
                        .training = training,
                        .batch = MicroBatch::at(memory_.batch, action.micro_batch, geometry_),
-                       .weights = placement_->acquire_weights(block),
-                       .gradients = placement_->gradients(block),
+                       .weights = placement_.acquire_weights(block),
+                       .gradients = forward ? no_gradients : placement_.gradients(block),
                        .input = slot.boundaries[block],
                        .output = slot.boundaries[block + 1],
                        .saved = slot.saved[block],
@@ -88,13 +92,13 @@ void Engine::run_block(size_t block, const Action& action, bool training) {
                        .grad = memory_.grad,
                        .loss_sum = memory_.step.loss_sum,
                        .gradient_scale = memory_.step.gradient_scale};
-  if (action.pass == Action::Pass::kForward) {
+  if (forward) {
     model_.blocks[block]->forward(call);
   } else {
     model_.blocks[block]->backward(call);
-    placement_->gradients_ready(block, action.completes_gradients);
+    placement_.gradients_ready(block, action.completes_gradients);
   }
-  placement_->release_weights(block);
+  placement_.release_weights(block);
 }
 
 void Engine::sum_over_ranks() {

@@ -15,15 +15,12 @@ namespace trainer {
 
 struct EngineOptions {
   BatchGeometry geometry;
-  OptimizerOptions optimizer;
-  ReductionOptions reduction;
+  PlacementOptions placement;
 };
 
 struct MemoryPlan {
-  int64_t weights = 0;
-  int64_t gradients = 0;
-  int64_t optimizer = 0;  // Master weights and moments.
-  int64_t total = 0;      // With activations and workspaces.
+  StateBytes state;
+  int64_t total = 0;  // With activations and workspaces.
 };
 
 // The bytes that an engine would take on the device. It allocates nothing.
@@ -66,17 +63,18 @@ class Engine : public Immovable {
 
   const Model& model_;
   BatchGeometry geometry_;
-  FlatLayout layout_;
+
   Buffer device_memory_;
   Buffer host_values_;
   EngineMemory memory_;
+  Placement& placement_;
   std::unique_ptr<Event> backward_done_;
   std::unique_ptr<Event> gradients_summed_;
   std::unique_ptr<Event> step_done_;
   std::unique_ptr<Stream> compute_;
   std::unique_ptr<Kernels> kernels_;
   CommunicationLane lane_;
-  std::unique_ptr<Placement> placement_;
+
   LogicalState state_;
 };
 

@@ -11,7 +11,10 @@ FlatLayout::FlatLayout(const Model& model)
     size_ += segment_sizes_[segment];
   }
   for (const Parameter& parameter : model.table.parameters()) {
-    pieces_.push_back({offset_of(parameter), parameter.size(), parameter.decay});
+    pieces_.push_back({.parameter = pieces_.size(),
+                       .offset = segment_offsets_[parameter.storage.segment] + parameter.storage.offset,
+                       .count = parameter.size(),
+                       .decay = parameter.decay});
   }
   std::ranges::sort(pieces_, {}, &Piece::offset);
 
@@ -30,14 +33,6 @@ SegmentViews FlatLayout::segments_of(const Tensor& flat) const {
     views.segments.push_back(flat.slice(segment_offsets_[segment], segment_sizes_[segment]));
   }
   return views;
-}
-
-Tensor FlatLayout::view(const Tensor& flat, const Parameter& parameter) const {
-  return flat.slice(offset_of(parameter), parameter.size());
-}
-
-int64_t FlatLayout::offset_of(const Parameter& parameter) const {
-  return segment_offsets_.at(parameter.storage.segment) + parameter.storage.offset;
 }
 
 }  // namespace trainer

@@ -16,7 +16,6 @@ class FlatLayout {
 
   int64_t size() const { return size_; }
   SegmentViews segments_of(const Tensor& flat) const;
-  Tensor view(const Tensor& flat, const Parameter& parameter) const;
 
   // One per logical tensor, by rising offset.
   const std::vector<Piece>& pieces() const { return pieces_; }
@@ -24,8 +23,6 @@ class FlatLayout {
   int64_t complete_after(size_t block) const { return complete_after_.at(block); }
 
  private:
-  int64_t offset_of(const Parameter& parameter) const;
-
   std::vector<int64_t> segment_sizes_;
   std::vector<int64_t> segment_offsets_;
   int64_t size_ = 0;

@@ -1,8 +1,8 @@
 #include "trainer/engine/logical_state.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
+
+#include "core/hash.h"
 
 namespace trainer {
 namespace {
@@ -16,13 +16,13 @@ std::span<float> elements_of(const Tensor& host) {
 }  // namespace
 
 LogicalState::LogicalState(Device& device, Stream& stream, Kernels& kernels, const ParameterTable& table,
-                           const FlatLayout& layout, const Optimizer& optimizer)
+                           Placement& placement)
     : stream_(stream),
       kernels_(kernels),
       table_(table),
-      layout_(layout),
-      optimizer_(optimizer),
-      staging_(device.allocate(std::min(kStagingElements, layout.size()) * size_of(DType::kF32),
+      placement_(placement),
+      optimizer_(placement.optimizer()),
+      staging_(device.allocate(std::min(kStagingElements, table.parameter_count()) * size_of(DType::kF32),
                                MemoryKind::kPinnedHost)) {}
 
 std::vector<std::string> LogicalState::kinds() const {
@@ -32,32 +32,36 @@ std::vector<std::string> LogicalState::kinds() const {
 }
 
 void LogicalState::initialize_weights(uint64_t seed) {
-  for (const Parameter& parameter : table_.parameters()) {
-    kernels_.fill_normal(layout_.view(flat(kWeights), parameter), parameter.initial_mean,
+  for (const Piece& piece : optimizer_.pieces()) {
+    const Parameter& parameter = table_.parameters()[piece.parameter];
+    ensure(piece.first == 0, "fill_normal starts at a tensor's first element");
+    kernels_.fill_normal(flat(kWeights).slice(piece.offset, piece.count), parameter.initial_mean,
                          parameter.initial_deviation, {seed, Purpose::kInitialWeights},
-                         XXH3_64bits(parameter.name.data(), parameter.name.size()));
+                         hash_of(parameter.name));
   }
-  optimizer_.publish_weights(kernels_);
+  publish_weights();
 }
 
 void LogicalState::load(const std::string& kind, const TensorSource& source) {
-  for (const Parameter& parameter : table_.parameters()) {
-    in_parts(layout_.view(flat(kind), parameter), [&](int64_t first, const Tensor& part, const Tensor& host) {
-      source(parameter, first, elements_of(host));
+  for (const Piece& piece : optimizer_.pieces()) {
+    in_parts(kind, piece, [&](int64_t first, const Tensor& part, const Tensor& host) {
+      source(table_.parameters()[piece.parameter], first, elements_of(host));
       stream_.copy(host, part);
       stream_.synchronize();
     });
   }
-  if (kind == kWeights) optimizer_.publish_weights(kernels_);
+  if (kind == kWeights) publish_weights();
 }
 
 void LogicalState::read(const std::string& kind, const Parameter& parameter, const TensorSink& sink) {
-  in_parts(layout_.view(flat(kind), parameter),
-           [&](int64_t /*first*/, const Tensor& part, const Tensor& host) {
-             stream_.copy(part, host);
-             stream_.synchronize();
-             sink(elements_of(host));
-           });
+  for (const Piece& piece : optimizer_.pieces()) {
+    if (&table_.parameters()[piece.parameter] != &parameter) continue;
+    in_parts(kind, piece, [&](int64_t /*first*/, const Tensor& part, const Tensor& host) {
+      stream_.copy(part, host);
+      stream_.synchronize();
+      sink(elements_of(host));
+    });
+  }
 }
 
 Tensor LogicalState::flat(const std::string& kind) const {
@@ -68,12 +72,17 @@ Tensor LogicalState::flat(const std::string& kind) const {
   return optimizer_.master_weights();
 }
 
-void LogicalState::in_parts(const Tensor& tensor,
+void LogicalState::in_parts(const std::string& kind, const Piece& piece,
                             const std::function<void(int64_t, const Tensor&, const Tensor&)>& body) {
-  for (int64_t first = 0; first < tensor.size(); first += kStagingElements) {
-    const int64_t count = std::min(kStagingElements, tensor.size() - first);
-    body(first, tensor.slice(first, count), staging_.view(DType::kF32, count));
+  for (int64_t done = 0; done < piece.count; done += kStagingElements) {
+    const int64_t count = std::min(kStagingElements, piece.count - done);
+    body(piece.first + done, flat(kind).slice(piece.offset + done, count), staging_.view(DType::kF32, count));
   }
+}
+
+void LogicalState::publish_weights() {
+  optimizer_.publish_weights(kernels_);
+  placement_.weights_changed();
 }
 
 }  // namespace trainer

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/device.h"
-#include "trainer/engine/flat_layout.h"
+#include "trainer/engine/placement.h"
 
 namespace trainer {
 
@@ -22,7 +22,7 @@ using TensorSink = std::function<void(std::span<const float> values)>;
 class LogicalState {
  public:
   LogicalState(Device& device, Stream& stream, Kernels& kernels, const ParameterTable& table,
-               const FlatLayout& layout, const Optimizer& optimizer);
+               Placement& placement);
 
   const ParameterTable& table() const { return table_; }
   // kWeights, and then the optimizer's.
@@ -31,18 +31,20 @@ class LogicalState {
   void initialize_weights(uint64_t seed);
   // Replaces one kind of state, for every parameter.
   void load(const std::string& kind, const TensorSource& source);
-  // Passes the parameter's elements to `sink`, in order, in one or more parts.
+  // Passes this rank's elements of one of the table's parameters to `sink`, in order, in one or more parts.
   void read(const std::string& kind, const Parameter& parameter, const TensorSink& sink);
 
  private:
   Tensor flat(const std::string& kind) const;
-  // Calls `body(first, device part, host part)` for each part of `tensor` that fits the buffer.
-  void in_parts(const Tensor& tensor, const std::function<void(int64_t, const Tensor&, const Tensor&)>& body);
+  // Calls `body(first, device part, host part)` for each part of a piece that fits the buffer.
+  void in_parts(const std::string& kind, const Piece& piece,
+                const std::function<void(int64_t, const Tensor&, const Tensor&)>& body);
+  void publish_weights();
 
   Stream& stream_;
   Kernels& kernels_;
   const ParameterTable& table_;
-  const FlatLayout& layout_;
+  Placement& placement_;
   const Optimizer& optimizer_;
   Buffer staging_;
 };

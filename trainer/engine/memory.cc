@@ -29,7 +29,7 @@ StepTensors::StepTensors(Arena& arena)
       totals(summed.slice(0, 2)),
       loss_sum(summed.slice(0, 1)),
       gradient_squares(summed.slice(1, 1)),
-      update(field(all, offsetof(StepValues, update), DType::kU8, sizeof(AdamStep))),
+
       gradient_scale(field(all, offsetof(StepValues, gradient_scale), DType::kF32, 1)) {}
 
 ActivationSlot::ActivationSlot(Arena& arena, const Model& model) : boundaries(model.blocks.size() + 1) {
@@ -39,11 +39,9 @@ ActivationSlot::ActivationSlot(Arena& arena, const Model& model) : boundaries(mo
   }
 }
 
-EngineMemory::EngineMemory(Arena& arena, const Device& device, const Model& model, const FlatLayout& layout,
-                           const BatchGeometry& geometry, const OptimizerOptions& optimizer_options)
-    : weights(arena.take(model.limits.precision, layout.size())),
-      gradients(arena.take(DType::kF32, layout.size())),
-      optimizer(arena, optimizer_options, layout.pieces(), weights, gradients),
+EngineMemory::EngineMemory(Arena& arena, const Device& device, const Model& model,
+                           const BatchGeometry& geometry, const PlacementOptions& options)
+    : placement(make_placement(arena, model, options)),
       step(arena),
       batch(arena.take_bytes(geometry.max_bytes())),
       activations(arena, model),

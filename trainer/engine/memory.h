@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "core/arena.h"
-#include "optim/optimizer.h"
+
 #include "trainer/data/batch.h"
-#include "trainer/engine/flat_layout.h"
+#include "trainer/engine/placement.h"
 #include "trainer/model/block.h"
 
 namespace trainer {
@@ -16,7 +16,7 @@ namespace trainer {
 struct StepValues {
   StepTotals totals;
   double votes = 0;  // Summed over ranks together with the totals.
-  AdamStep update;
+
   float gradient_scale = 0;
 };
 
@@ -29,7 +29,7 @@ struct StepTensors {
   Tensor totals;
   Tensor loss_sum;
   Tensor gradient_squares;
-  Tensor update;
+
   Tensor gradient_scale;
 };
 
@@ -42,12 +42,10 @@ struct ActivationSlot {
 };
 
 struct EngineMemory {
-  EngineMemory(Arena& arena, const Device& device, const Model& model, const FlatLayout& layout,
-               const BatchGeometry& geometry, const OptimizerOptions& optimizer_options);
+  EngineMemory(Arena& arena, const Device& device, const Model& model, const BatchGeometry& geometry,
+               const PlacementOptions& options);
 
-  Tensor weights;    // Flat, in the training precision.
-  Tensor gradients;  // Flat, fp32.
-  Optimizer optimizer;
+  std::unique_ptr<Placement> placement;  // Weights, gradients and the optimizer.
   StepTensors step;
   Tensor batch;
   ActivationSlot activations;

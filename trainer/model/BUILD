@@ -4,7 +4,9 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer/checkpoint:__pkg__",
+        "//trainer/engine:__pkg__",
+        "//trainer/run:__pkg__",
     ],
     deps = [
         "//core",

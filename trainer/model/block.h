@@ -18,7 +18,7 @@ struct BlockCall {
   bool training;  // Dropout is on, and a backward pass follows the forward pass.
   MicroBatch batch;
   const SegmentViews& weights;
-  const SegmentViews& gradients;  // Backward adds to them.
+  const SegmentViews& gradients;  // Backward adds to them; forward has none.
 
   Tensor input;    // [N, C]: the previous block's output.
   Tensor output;   // [N, C]: written by forward.

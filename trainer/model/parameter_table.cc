@@ -13,8 +13,8 @@ size_t ParameterTable::add_segment() {
 
 Storage ParameterTable::add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple) {
   int64_t& segment_size = segment_sizes_.at(segment);
-  const std::vector<int64_t>& shape = fused.front().shape;
-  Storage whole{segment, segment_size, 0, shape.size() == 2 ? shape[1] : 1};
+
+  Storage whole{segment, segment_size, 0, fused.front().inputs()};
   for (Parameter& parameter : fused) {
     parameter.storage = {segment, whole.offset + whole.rows * whole.cols, parameter.shape[0], whole.cols};
     whole.rows += parameter.storage.rows;

@@ -29,7 +29,8 @@ struct Parameter {
   Split split = Split::kReplicated;
   Storage storage;  // Assigned by the table.
 
-  int64_t size() const { return storage.rows * storage.cols; }
+  int64_t inputs() const { return shape.size() == 2 ? shape[1] : 1; }
+  int64_t size() const { return shape[0] * inputs(); }
 };
 
 class ParameterTable {

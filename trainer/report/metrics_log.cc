@@ -41,4 +41,13 @@ void MetricsLog::write(const char* event, int64_t step, const Fields& fields) {
   file_.write(record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
+int64_t finished_step_in(const std::filesystem::path& file) {
+  if (!std::filesystem::exists(file)) return 0;
+  const MappedFile mapped(file);
+  const std::string_view text = mapped.bytes();
+  const Json last =
+      Json::parse(text.substr(text.rfind('\n', text.size() - 2) + 1), nullptr, /*allow_exceptions=*/false);
+  return last.is_object() && last.value("status", Json()) == "finished" ? last.value("step", int64_t{0}) : 0;
+}
+
 }  // namespace trainer

@@ -28,4 +28,7 @@ class MetricsLog {
   OutputFile file_;
 };
 
+// The step of the file's last record if that says "finished"; else, or with no file, 0.
+int64_t finished_step_in(const std::filesystem::path& file);
+
 }  // namespace trainer

@@ -4,7 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//trainer:__subpackages__",
+        "//trainer/cli:__pkg__",
     ],
     deps = [
         "//comm",

@@ -2,22 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "optim/schedule.h"
-#include "trainer/checkpoint/stored_model.h"
-#include "trainer/config/config.h"
-#include "trainer/data/dataset.h"
+#include "trainer/run/task.h"
 
 namespace trainer {
-
-struct ValidationSet {
-  std::string name;
-  std::unique_ptr<Dataset> samples;
-};
 
 // A run ends at the first limit that it reaches.
 struct RunLength {
@@ -34,10 +24,7 @@ struct RunLength {
 
 struct Experiment {
   Config config;  // With the model's shape and the tokenizer filled in.
-  ModelSpec model;
-  std::unique_ptr<Dataset> train;
-  std::vector<Fingerprint> fingerprints;  // Of the training files.
-  std::vector<ValidationSet> validation;
+  Task task;
   RunLength length;
   Schedule schedule;
 };

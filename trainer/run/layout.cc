@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/text.h"
-#include "trainer/model/language_model.h"
+
 #include "trainer/run/optim_settings.h"
 
 namespace trainer {
@@ -16,24 +16,25 @@ Layout layout_with(const Job& job, const Experiment& experiment, const Device& d
                    int64_t micro_size) {
   const Config& config = experiment.config;
   Layout layout;
-  layout.model = build_language_model(
-      experiment.model,
+  layout.model = experiment.task.build_model(
+      experiment.task.model,
       {.precision = precision,
        .micro_batch_size = micro_size,
-       .seq_length = config.data.seq_length,
+       .seq_length = experiment.task.sample_length,
        .head_chunk_tokens = config.trainer.head_chunk_tokens.value_or(device.info().head_chunk_tokens),
        .dropout = config.model.dropout,
        .attention_dropout = config.model.attention_dropout,
        .seed = static_cast<uint64_t>(config.run.seed)});
   layout.model.limits.deterministic = config.trainer.deterministic;
-  layout.engine = {.geometry = {.global_size = config.trainer.global_batch_size,
-                                .micro_size = micro_size,
-                                .payload_bytes = experiment.train->payload_bytes(micro_size),
-                                .rank = job.rank(),
-                                .ranks = job.size()},
-                   .optimizer = optimizer_options(config),
-                   .reduction = {.overlap = config.parallel.async_grad_allreduce,
-                                 .chunk_bytes = config.parallel.grad_allreduce_chunk_size_mb * kMebibyte}};
+  layout.engine = {
+      .geometry = {.global_size = config.trainer.global_batch_size,
+                   .micro_size = micro_size,
+                   .payload_bytes = experiment.task.train->payload_bytes(micro_size),
+                   .rank = job.rank(),
+                   .ranks = job.size()},
+      .placement = {.optimizer = optimizer_options(config),
+                    .reduction = {.overlap = config.parallel.async_grad_allreduce,
+                                  .chunk_bytes = config.parallel.grad_allreduce_chunk_size_mb * kMebibyte}}};
   layout.memory = plan_memory(device, layout.model, layout.engine);
   return layout;
 }
@@ -48,8 +49,7 @@ int64_t memory_per_rank(Job& job, const DeviceInfo& info) {
   return least;
 }
 
-DType common_precision(Job& job, const Config& config, const DeviceInfo& info) {
-  const DType precision = config.trainer.precision.value_or(info.preferred_precision);
+DType common_precision(Job& job, const Config& config, DType precision) {
   if (const std::string leaders = job.broadcast(std::string(name_of(precision)));
       leaders != name_of(precision)) {
     config.refuse("trainer.precision",
@@ -60,19 +60,20 @@ DType common_precision(Job& job, const Config& config, const DeviceInfo& info) {
 
 }  // namespace
 
-Layout choose_layout(Job& job, const Experiment& experiment, const Device& device) {
+Layout choose_layout(Job& job, const Experiment& experiment, const Device& device,
+                     std::optional<DType> precision) {
   const Config& config = experiment.config;
-  const DType precision = common_precision(job, config, device.info());
+  const DType dtype = common_precision(job, config, precision.value_or(device.info().preferred_precision));
   const int64_t memory = memory_per_rank(job, device.info());
   const int64_t share = ceil_div(config.trainer.global_batch_size, job.size());
   const std::optional<int64_t> chosen = config.trainer.micro_batch_size;
 
-  int64_t limit =
-      std::clamp<int64_t>(chosen.value_or(device.info().useful_tokens / config.data.seq_length), 1, share);
+  int64_t limit = std::clamp<int64_t>(
+      chosen.value_or(device.info().useful_tokens / experiment.task.sample_length), 1, share);
   while (true) {
     // Of the sizes that need equally many passes, the smallest leaves the fewest rows unused.
     const int64_t size = chosen ? limit : ceil_div(share, ceil_div(share, limit));
-    Layout layout = layout_with(job, experiment, device, precision, size);
+    Layout layout = layout_with(job, experiment, device, dtype, size);
     if (layout.memory.total <= memory) return layout;
     if (chosen || size == 1) {
       config.refuse(

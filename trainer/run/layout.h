@@ -16,6 +16,8 @@ struct Layout {
 };
 
 // All ranks call it and get the same micro-batch size. A run that cannot fit is refused with both numbers.
-Layout choose_layout(Job& job, const Experiment& experiment, const Device& device);
+// With no `precision`, the device chooses.
+Layout choose_layout(Job& job, const Experiment& experiment, const Device& device,
+                     std::optional<DType> precision);
 
 }  // namespace trainer

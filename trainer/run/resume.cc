@@ -27,13 +27,18 @@ std::optional<Difference> changed_file(const std::vector<Fingerprint>& saved,
 
 }  // namespace
 
-void check_same_run(const Experiment& experiment, const Config& saved, const Manifest* manifest) {
-  const Config& config = experiment.config;
-  const int64_t saved_steps = RunLength(saved, experiment.train->size()).steps_left(0, 0);
+void check_same_run(const Experiment& experiment, Config saved, const Manifest* manifest) {
+  Config config = experiment.config;
+  if (manifest != nullptr) {  // On either side, `auto` stands for what the run has used.
+    saved.trainer.precision = manifest->precision;
+    config.trainer.precision = config.trainer.precision.value_or(manifest->precision);
+  }
+  const int64_t saved_steps = RunLength(saved, experiment.task.train->size()).steps_left(0, 0);
   std::vector<Difference> found =
       differences(saved, config, experiment.length.steps_left(0, 0) < saved_steps);
   if (manifest != nullptr) {
-    if (auto file = changed_file(manifest->data, experiment.fingerprints)) found.push_back(std::move(*file));
+    if (auto file = changed_file(manifest->data, experiment.task.fingerprints))
+      found.push_back(std::move(*file));
   }
 
   std::string allowed;
@@ -48,7 +53,7 @@ void check_same_run(const Experiment& experiment, const Config& saved, const Man
                     "--fresh, or name the keys in checkpoint.allow_changes.",
                     config.run.dir, refused));
   }
-  if (manifest != nullptr && manifest->model != experiment.model) {
+  if (manifest != nullptr && manifest->model != experiment.task.model) {
     throw InputError(
         fmt::format("{} holds a model of another shape, which no setting can allow:{}\nChoose another "
                     "run.dir, or move it aside with --fresh.",

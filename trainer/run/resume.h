@@ -8,6 +8,6 @@ namespace trainer {
 
 // Prints the differences that checkpoint.allow_changes permits, and refuses any other, showing old and new.
 // `manifest` is that of the checkpoint to resume from, or null.
-void check_same_run(const Experiment& experiment, const Config& saved, const Manifest* manifest);
+void check_same_run(const Experiment& experiment, Config saved, const Manifest* manifest);
 
 }  // namespace trainer

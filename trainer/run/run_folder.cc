@@ -10,6 +10,7 @@
 
 #include "trainer/config/parse.h"
 #include "trainer/report/console.h"
+#include "trainer/report/metrics_log.h"
 
 namespace trainer {
 namespace {
@@ -19,9 +20,13 @@ namespace fs = std::filesystem;
 // Tells our config.yaml from a file of the user's, which must not be overwritten.
 constexpr std::string_view kConfigHeader = "# The resolved settings of the run in this folder.\n";
 
-bool holds_working_directory(const fs::path& folder) {
+void refuse_to_move(const fs::path& folder, const fs::path& needed) {
   const fs::path outer = fs::canonical(folder);
-  return std::ranges::mismatch(outer, fs::current_path()).in1 == outer.end();
+  const fs::path inner = fs::weakly_canonical(needed);
+  if (std::ranges::mismatch(outer, inner).in1 == outer.end()) {
+    throw InputError(fmt::format("--fresh cannot move {} aside, since {} is in it; choose another run.dir",
+                                 folder.string(), needed.string()));
+  }
 }
 
 }  // namespace
@@ -32,14 +37,11 @@ RunFolder::RunFolder(fs::path path, bool fresh) : path_(std::move(path)), fresh_
     throw InputError(fmt::format("run.dir {} is a file; name a folder", path_.string()));
   }
   lock();
-  if (fs::exists(config_file()) && !has_saved_config() && !fs::exists(metrics_file())) {
-    throw InputError(
-        fmt::format("{} was not written by a run, and would be overwritten; choose another run.dir",
-                    config_file().string()));
-  }
-  if (fresh_ && holds_working_directory(path_)) {
-    throw InputError(
-        fmt::format("--fresh cannot move {} aside, since it holds the working directory", path_.string()));
+  for (const fs::path& file : {config_file(), metrics_file()}) {
+    if (fs::exists(file) && !holds_run()) {
+      throw InputError(fmt::format(
+          "{} was not written by a run, and would be overwritten; choose another run.dir", file.string()));
+    }
   }
 }
 
@@ -52,8 +54,12 @@ std::optional<Config> RunFolder::saved_config() const {
   return parse_saved_config(read_file(config_file()), config_file().string());
 }
 
-void RunFolder::begin(const Config& config) {
-  if (fresh_ && lock_.valid() && !fs::is_empty(path_)) {
+int64_t RunFolder::finished_step() const { return fresh_ ? 0 : finished_step_in(metrics_file()); }
+
+void RunFolder::begin(const Config& config, const std::vector<Fingerprint>& data) {
+  if (fresh_ && lock_.valid() && holds_run()) {
+    refuse_to_move(path_, fs::current_path());
+    for (const Fingerprint& file : data) refuse_to_move(path_, file.path);
     say(fmt::format("moved the old run to {}", move_aside(fs::canonical(path_)).string()));
     lock_ = FileDescriptor();
   }
@@ -64,14 +70,14 @@ void RunFolder::begin(const Config& config) {
     if (error)
       config.refuse("run.dir", fmt::format("{} cannot be created: {}", path_.string(), error.message()));
     lock();
-    if (has_saved_config())
-      throw Error(fmt::format("{}: another run took this folder just now", path_.string()));
+    if (holds_run()) throw Error(fmt::format("{}: another run took this folder just now", path_.string()));
   }
   replace_file(config_file(), std::string(kConfigHeader) + to_yaml(config));
 }
 
-bool RunFolder::has_saved_config() const {
-  return fs::exists(config_file()) && read_file(config_file()).starts_with(kConfigHeader);
+bool RunFolder::holds_run() const {
+  return has_checkpoints(path_) ||
+         (fs::exists(config_file()) && read_file(config_file()).starts_with(kConfigHeader));
 }
 
 // The kernel drops the lock when the process dies. A file system without locks goes unprotected.

@@ -20,13 +20,16 @@ class RunFolder {
   // The settings of an earlier attempt, for when it left no checkpoint.
   std::optional<Config> saved_config() const;
 
-  // Creates the folder and writes config.yaml.
-  void begin(const Config& config);
+  // The step at which the latest attempt finished, or 0 if it did not.
+  int64_t finished_step() const;
+
+  // Creates the folder and writes config.yaml. A run that holds its own training `data` is not moved aside.
+  void begin(const Config& config, const std::vector<Fingerprint>& data);
   std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
 
  private:
   std::filesystem::path config_file() const { return path_ / "config.yaml"; }
-  bool has_saved_config() const;
+  bool holds_run() const;
   void lock();
 
   std::filesystem::path path_;

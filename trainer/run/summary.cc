@@ -28,9 +28,9 @@ std::string describe(DType precision, const LossScaleOptions& scale) {
 }
 
 std::string describe_ranks(const Launch& launch, const Config::Parallel& parallel) {
-  const std::string ranks = launch.launcher == "none" ? "1 rank"
-                                                      : fmt::format("{} data-parallel, started by {}",
-                                                                    launch.world_size, launch.launcher);
+  std::string ranks = launch.launcher == "none" ? "1 rank"
+                                                : fmt::format("{} data-parallel, started by {}",
+                                                              launch.world_size, launch.launcher);
   if (launch.world_size == 1) return ranks;
   const double chunk = parallel.grad_allreduce_chunk_size_mb;
   return fmt::format("{}; gradients reduced {}, {} the backward pass", ranks,
@@ -59,7 +59,7 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
   note(on_cpu && !config.trainer.deterministic, {"trainer.deterministic"}, "on a CPU");
   note(config.trainer.devices && config.trainer.devices->count != launch.local_size, {"trainer.devices"},
        fmt::format("on the rank count under {}", launch.launcher));
-  note(experiment.validation.empty(), {"trainer.val_check_interval", "trainer.limit_val_batches"},
+  note(experiment.task.validation.empty(), {"trainer.val_check_interval", "trainer.limit_val_batches"},
        "without a validation set");
   note(config.trainer.max_steps.has_value(), {"optim.sched.max_steps"}, "beside trainer.max_steps");
 }
@@ -69,9 +69,9 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
 void print_summary(const Job& job, const Experiment& experiment, const Layout& layout, const Device& device,
                    const Kernels& kernels) {
   const Config& config = experiment.config;
-  const ModelSpec& spec = experiment.model;
+  const ModelSpec& spec = experiment.task.model;
   const BatchGeometry& geometry = layout.engine.geometry;
-  const OptimizerOptions& optimizer = layout.engine.optimizer;
+  const OptimizerOptions& optimizer = layout.engine.placement.optimizer;
 
   print_row("run", config.run.dir);
   print_row("device", fmt::format("{}: {}", device.info().kind, device.info().name));
@@ -81,12 +81,13 @@ void print_summary(const Job& job, const Experiment& experiment, const Layout& l
   print_row("model", fmt::format("{}, {} parameters: {} layers, width {}, {} heads, vocabulary {}", spec.arch,
                                  with_commas(layout.model.table.parameter_count()), spec.num_layers,
                                  spec.hidden_size, spec.num_attention_heads, with_commas(spec.vocab_size)));
-  print_row("memory", fmt::format("{} a rank; flat buffers: weights {}, gradients {}, optimizer {}",
-                                  byte_size(layout.memory.total), byte_size(layout.memory.weights),
-                                  byte_size(layout.memory.gradients), byte_size(layout.memory.optimizer)));
-  std::string data =
-      fmt::format("{} samples of {} tokens", with_commas(experiment.train->size()), config.data.seq_length);
-  for (const ValidationSet& set : experiment.validation) {
+  print_row("memory",
+            fmt::format("{} a rank; flat buffers: weights {}, gradients {}, optimizer {}",
+                        byte_size(layout.memory.total), byte_size(layout.memory.state.weights),
+                        byte_size(layout.memory.state.gradients), byte_size(layout.memory.state.optimizer)));
+  std::string data = fmt::format("{} samples of {} tokens", with_commas(experiment.task.train->size()),
+                                 config.data.seq_length);
+  for (const ValidationSet& set : experiment.task.validation) {
     data += fmt::format("; {} in {}", with_commas(set.samples->size()), set.name);
   }
   print_row("data", data);

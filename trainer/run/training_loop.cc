@@ -7,8 +7,8 @@
 
 namespace trainer {
 
-TrainingLoop::TrainingLoop(Parts parts, Progress progress)
-    : parts_(std::move(parts)), config_(parts_.experiment.config), progress_(std::move(progress)) {}
+TrainingLoop::TrainingLoop(const Parts& parts, Progress progress)
+    : parts_(parts), config_(parts_.experiment.config), progress_(std::move(progress)) {}
 
 const Progress& TrainingLoop::run() {
   while (steps_left() > 0) {
@@ -17,8 +17,10 @@ const Progress& TrainingLoop::run() {
     if (due(config_.trainer.val_check_interval)) validate();
     if (due(config_.checkpoint.every_n_steps) || result.any_vote) save();
   }
+  // Saved first, so that nothing that happens during validation can lose the weights.
+  if (config_.checkpoint.at_end && saved_position_ != progress_.samples) save();
   validate();
-  if (config_.checkpoint.at_end) save();
+  if (saved_position_ == progress_.samples) parts_.store.add_validation(progress_);
   return progress_;
 }
 
@@ -34,8 +36,8 @@ StepResult TrainingLoop::step() {
   const Clock::time_point start = Clock::now();
   const Experiment& experiment = parts_.experiment;
   const BatchRequest wanted{
-      .dataset = experiment.train.get(),
-      .order = {experiment.train->size(), config_.data.shuffle, static_cast<uint64_t>(config_.run.seed)},
+      .dataset = experiment.task.train.get(),
+      .order = {experiment.task.train->size(), config_.data.shuffle, static_cast<uint64_t>(config_.run.seed)},
       .first = progress_.samples,
       .end = experiment.length.max_samples};
   const Batch batch = parts_.loader.load(wanted);
@@ -96,7 +98,7 @@ void TrainingLoop::skip_non_finite(const StepResult& result, int64_t first_sampl
 }
 
 void TrainingLoop::validate() {
-  for (const ValidationSet& set : parts_.experiment.validation) {
+  for (const ValidationSet& set : parts_.experiment.task.validation) {
     BatchRequest wanted{
         .dataset = set.samples.get(), .order = {set.samples->size()}, .end = set.samples->size()};
     if (const auto limit = config_.trainer.limit_val_batches) {
@@ -116,7 +118,8 @@ void TrainingLoop::validate() {
 }
 
 void TrainingLoop::save() {
-  parts_.save(progress_);
+  parts_.store.save(progress_);
+  saved_position_ = progress_.samples;
   last_save_ = Clock::now();
 }
 

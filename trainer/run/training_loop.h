@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 
 #include "optim/loss_scaler.h"
 #include "trainer/checkpoint/manifest.h"
@@ -13,6 +12,14 @@
 
 namespace trainer {
 
+// Where a run keeps its checkpoints. Every rank makes the same calls.
+class RunStore : public Immovable {
+ public:
+  virtual void save(const Progress& progress) = 0;
+  // Adds validation losses to the newest checkpoint, whose weights they are of.
+  virtual void add_validation(const Progress& progress) = 0;
+};
+
 class TrainingLoop {
  public:
   struct Parts {
@@ -21,12 +28,12 @@ class TrainingLoop {
     BatchLoader& loader;
     LossScaler& scaler;
     Reporter& reporter;
-    std::function<void(const Progress&)> save;  // Called on every rank.
+    RunStore& store;
   };
 
-  TrainingLoop(Parts parts, Progress progress);
+  TrainingLoop(const Parts& parts, Progress progress);
 
-  // Trains to the end, then validates and saves.
+  // Trains to the end, then saves and validates.
   const Progress& run();
 
  private:
@@ -43,6 +50,7 @@ class TrainingLoop {
   const Config& config_;
   Progress progress_;
   Clock::time_point last_save_ = Clock::now();
+  int64_t saved_position_ = progress_.samples;
 };
 
 }  // namespace trainer

@@ -1,6 +1,6 @@
 package(default_visibility = [
     "//tests:__subpackages__",
-    "//trainer:__subpackages__",
+    "//trainer/cli:__pkg__",
 ])
 
 cc_library(

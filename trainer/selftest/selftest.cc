@@ -44,6 +44,8 @@ void check_kernels(Device& device, Device& oracle, const Options& options, const
   };
   for (const Case& entry : all_cases()) {
     if (options.quick && entry.tier == Tier::kLarge) continue;
+    // A GPU that prefers fp16 has no bf16 products.
+    if (entry.limits.precision == DType::kBF16 && device.info().preferred_precision == DType::kF16) continue;
     attempt(entry.name, [&] { return run_case(entry, tested, trusted); });
   }
   if (options.huge) {

@@ -180,7 +180,7 @@ class Timer {
   }
 
   void update() {
-    const AdamStep step{1e-3F, 0.9F, 0.1F, 0.95F, 0.05F, 1e-8F, 1e-3F, 1, 0, 1e-4F, 1, 1};
+    const AdamStep step{0.9F, 0.1F, 0.95F, 0.05F, 1e-8F, 1e-3F, 1, 0, 1e-4F, 1, 1};
     std::vector<UpdateTile> tiles;
     for (int64_t offset = 0; offset < kParameters; offset += UpdateTile::kMaxCount) {
       tiles.push_back(

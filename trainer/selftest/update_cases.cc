@@ -51,8 +51,7 @@ std::vector<UpdateTile> awkward_tiles(int64_t count) {
 
 // Every setting is large enough to show in one step.
 AdamStep adam_step(Variant variant) {
-  return {.learning_rate = 0.1F,
-          .beta1 = 0.8F,
+  return {.beta1 = 0.8F,
           .one_minus_beta1 = 0.2F,
           .beta2 = 0.9F,
           .one_minus_beta2 = 0.1F,

@@ -1,9 +1,12 @@
-#include "trainer/run/expectations.h"
+#include "trainer/run/verdict.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 namespace trainer {
+namespace {
 
 void check_expectations(const Config::Expect& expect, const Progress& progress) {
   std::vector<std::string> misses;
@@ -25,6 +28,27 @@ void check_expectations(const Config::Expect& expect, const Progress& progress) 
   if (!misses.empty()) {
     throw Error(fmt::format("expect missed: {}", fmt::join(misses, "; ")), ExitStatus::kExpectationMissed);
   }
+}
+
+void check_soundness(const Progress& progress) {
+  const auto diverged = [](const std::string& symptom) {
+    throw Error(fmt::format("diverged: {}; try a lower optim.lr or a longer warm-up", symptom),
+                ExitStatus::kDiverged);
+  };
+  if (progress.step == 0) diverged("every batch was skipped");
+  for (const auto& [set, loss] : progress.val_losses) {
+    if (!std::isfinite(loss)) diverged(fmt::format("the final loss of set {} is not finite", set));
+  }
+  if (progress.val_losses.empty() && progress.hopeless_skips > 0) {
+    diverged(fmt::format("no batch after step {} gave a finite loss and gradient", progress.step));
+  }
+}
+
+}  // namespace
+
+void judge_run(const Config::Expect& expect, const Progress& progress) {
+  check_expectations(expect, progress);
+  check_soundness(progress);
 }
 
 }  // namespace trainer

@@ -1,0 +1,94 @@
+#include "trainer/run/attempt.h"
+
+#include <fmt/format.h>
+
+#include "trainer/config/parse.h"
+#include "trainer/report/console.h"
+#include "trainer/run/hardware.h"
+#include "trainer/run/optim_settings.h"
+#include "trainer/run/summary.h"
+#include "trainer/run/verdict.h"
+
+namespace trainer {
+
+void Attempt::run() {
+  open_hardware();
+  const std::string loaded = load_state();
+  job_.barrier();  // The folder is touched only once every rank is ready.
+  if (job_.is_leader()) {
+    open_folder();
+    print_summary(job_, start_.experiment, layout_, *device_, engine_->kernels());
+    say(loaded);
+  }
+
+  TrainingLoop loop({start_.experiment, *engine_, *loader_, scaler_, *reporter_, *this}, start_.progress);
+  const Progress& progress = loop.run();
+  if (job_.is_leader()) judge_run(config_.expect, progress);
+  job_.barrier();
+  job_.on_failure({});
+  reporter_->ended(ExitStatus::kFinished, progress.step >= start_.experiment.length.max_steps
+                                              ? "reached max_steps"
+                                              : "reached max_epochs");
+}
+
+void Attempt::save(const Progress& progress) {
+  if (!job_.is_leader()) return;  // It holds the whole state.
+  const Task& task = start_.experiment.task;
+  newest_checkpoint_ =
+      save_checkpoint(config_.run.dir,
+                      {.model = task.model,
+                       .precision = layout_.precision(),
+                       .tokenizer = config_.data.tokenizer,
+                       .config = to_yaml(config_),
+                       .progress = progress,
+                       .loss_scale = scaler_.is_dynamic() ? std::optional(scaler_.state()) : std::nullopt,
+                       .data = task.fingerprints},
+                      engine_->state(), config_.checkpoint.keep_last);
+  reporter_->saved(std::filesystem::absolute(newest_checkpoint_).lexically_normal());
+}
+
+void Attempt::add_validation(const Progress& progress) {
+  if (job_.is_leader()) record_val_losses(newest_checkpoint_, progress.val_losses);
+}
+
+void Attempt::open_hardware() {
+  device_ = open_device(job_, config_.trainer);
+  // `auto` keeps a run in the precision that it began with, on whatever hardware it goes on.
+  std::optional<DType> precision = config_.trainer.precision;
+  if (!precision && start_.checkpoint) precision = start_.checkpoint->manifest().precision;
+  layout_ = choose_layout(job_, start_.experiment, *device_, precision);
+  communicator_ = job_.size() > 1 ? connect(job_, *device_) : std::make_unique<SoloCommunicator>();
+  engine_ = std::make_unique<Engine>(*device_, *communicator_, layout_.model, layout_.engine);
+  loader_ = std::make_unique<BatchLoader>(*device_, layout_.engine.geometry);
+  scaler_ = LossScaler(loss_scale_options(config_.amp, layout_.precision()));
+}
+
+std::string Attempt::load_state() {
+  // Taken out of `start_`, since a mapped checkpoint would keep its disk space once deleted.
+  const std::optional<Checkpoint> checkpoint = std::exchange(start_.checkpoint, {});
+  const std::optional<StoredModel> origin = std::exchange(start_.origin, {});
+  if (checkpoint) {
+    checkpoint->restore(engine_->state());
+    if (const auto& saved = checkpoint->manifest().loss_scale) scaler_.restore(*saved);
+    newest_checkpoint_ = checkpoint->folder();
+    return fmt::format("resuming at step {} from {}", start_.progress.step, newest_checkpoint_.string());
+  }
+  if (origin) {
+    engine_->state().load(kWeights, origin->weights);
+    return fmt::format("starting from the weights of {}{}", config_.model.from.value_or(""),
+                       origin->step ? fmt::format(", step {}", *origin->step) : "");
+  }
+  engine_->state().initialize_weights(static_cast<uint64_t>(config_.run.seed));
+  return fmt::format("starting from random weights, seed {}", config_.run.seed);
+}
+
+void Attempt::open_folder() {
+  if (!start_.folder) return;
+  start_.folder->begin(config_, start_.experiment.task.fingerprints);
+  reporter_ = std::make_unique<Reporter>(start_.folder->metrics_file(), start_.progress.step,
+                                         config_.trainer.log_every_n_steps);
+  job_.on_failure(
+      [this](ExitStatus status, const std::string& message) { reporter_->ended(status, message); });
+}
+
+}  // namespace trainer

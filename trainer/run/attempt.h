@@ -1,0 +1,43 @@
+// One rank's attempt at a run: opens the hardware, loads the state, and trains to the end.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "comm/job.h"
+#include "trainer/run/layout.h"
+#include "trainer/run/start.h"
+#include "trainer/run/training_loop.h"
+
+namespace trainer {
+
+// It holds all that other ranks may be waiting on, so that an error in `run` unwinds none of it.
+class Attempt final : public RunStore {
+ public:
+  Attempt(Job& job, Start& start) : job_(job), start_(start), config_(start.experiment.config) {}
+
+  void run();
+
+  void save(const Progress& progress) override;
+  void add_validation(const Progress& progress) override;
+
+ private:
+  void open_hardware();
+  // Returns what was loaded, for the console.
+  std::string load_state();
+  void open_folder();
+
+  Job& job_;
+  Start& start_;
+  const Config& config_;
+  std::unique_ptr<Device> device_;
+  Layout layout_;
+  std::unique_ptr<Communicator> communicator_;
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<BatchLoader> loader_;
+  LossScaler scaler_{{}};
+  std::unique_ptr<Reporter> reporter_ = std::make_unique<Reporter>();
+  std::filesystem::path newest_checkpoint_;
+};
+
+}  // namespace trainer

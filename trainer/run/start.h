@@ -1,0 +1,27 @@
+// Where an attempt starts: the folder, its checkpoint, and the experiment. Finding it changes nothing on
+// disk.
+#pragma once
+
+#include <optional>
+
+#include "comm/job.h"
+#include "trainer/run/experiment.h"
+#include "trainer/run/run_folder.h"
+
+namespace trainer {
+
+struct Start {
+  // Every rank calls it. A folder that holds another run is refused.
+  Start(Job& job, const Config& config, bool fresh);
+
+  // Whether the last step has been taken, and every validation set scored after it.
+  bool is_complete() const;
+
+  std::optional<RunFolder> folder;  // On the leader only.
+  std::optional<Checkpoint> checkpoint;
+  std::optional<StoredModel> origin;  // What model.from names.
+  Experiment experiment;
+  Progress progress;
+};
+
+}  // namespace trainer

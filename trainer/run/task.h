@@ -1,0 +1,34 @@
+// What a kind of training supplies: its data and its model. Nothing past this point knows which kind it is.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/checkpoint/stored_model.h"
+#include "trainer/config/config.h"
+#include "trainer/data/dataset.h"
+#include "trainer/model/block.h"
+
+namespace trainer {
+
+struct ValidationSet {
+  std::string name;
+  std::unique_ptr<Dataset> samples;
+};
+
+struct Task {
+  ModelSpec model;
+  std::function<Model(const ModelSpec&, const ModelOptions&)> build_model;
+  int64_t sample_length = 0;  // Rows that a sample takes in the model.
+  std::unique_ptr<Dataset> train;
+  std::vector<Fingerprint> fingerprints;  // Of the training files.
+  std::vector<ValidationSet> validation;
+};
+
+// Language modelling. Fills in the model's shape and the tokenizer; `origin` is what model.from names.
+Task open_text_task(Config& config, const std::optional<StoredModel>& origin);
+
+}  // namespace trainer
