@@ -97,6 +97,16 @@ class DropoutMask {
     return ((word >> (16 * (lane & 1))) & 0xffffU) < threshold_ ? 0.0F : scale_;
   }
 
+  // The same for a whole group: bit `lane` is set if that element is multiplied by `scale()`.
+  TRAINER_HOST_DEVICE uint32_t survivors(const RandomBits& bits) const {
+    uint32_t result = 0;
+    for (int lane = 0; lane < kGroupSize; ++lane) {
+      if (bits.word[lane / 2] << (lane % 2 == 0 ? 16 : 0) >= threshold_ << 16) result |= 1U << lane;
+    }
+    return result;
+  }
+  TRAINER_HOST_DEVICE float scale() const { return scale_; }
+
   TRAINER_HOST_DEVICE float factor(int64_t sample, int64_t element) const {
     return factor(draw(sample, element / kGroupSize), static_cast<int>(element % kGroupSize));
   }

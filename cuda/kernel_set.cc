@@ -18,7 +18,10 @@ namespace {
 class CudaKernels final : public Kernels {
  public:
   CudaKernels(const Queue& queue, Stream& stream, const KernelLimits& limits)
-      : queue_(queue), products_(queue), fallback_reason_(FusedAttention::obstacle(queue.gpu, limits)) {
+      : queue_(queue),
+        products_(queue),
+        suits_mma_(attention_suits_mma(queue.gpu, limits.precision, limits.attention)),
+        fallback_reason_(FusedAttention::obstacle(queue.gpu, limits)) {
     if (!fallback_reason_.empty()) return;
     try {
       check_fused_attention(stream, queue, limits);
@@ -31,9 +34,11 @@ class CudaKernels final : public Kernels {
   }
 
   std::string describe() const override {
+    const std::string own_attention =
+        fmt::format("hand-written {} tensor cores ({})", suits_mma_ ? "on" : "without", fallback_reason_);
     const size_t version = cublasLtGetVersion();
     return fmt::format("products: cuBLASLt {}.{}; attention: {}", version / 10000, version / 100 % 100,
-                       fused_ ? fused_->describe() : fmt::format("hand-written ({})", fallback_reason_));
+                       fused_ ? fused_->describe() : own_attention);
   }
 
   void embedding_forward(const EmbeddingForward& args) override { cuda::embedding_forward(queue_, args); }
@@ -96,6 +101,7 @@ class CudaKernels final : public Kernels {
  private:
   Queue queue_;
   Products products_;
+  bool suits_mma_;
   std::string fallback_reason_;
   std::optional<FusedAttention> fused_;
 };

@@ -4,6 +4,7 @@
 // score_grad = scale * probability * (probability_grad - correction), where a query's correction is the dot
 // product of its output and its output's gradient.
 #include "cuda/kernels/attention_tile.cuh"
+#include "cuda/kernels/mma_attention.h"
 #include "cuda/kernels/operations.h"
 
 namespace trainer::cuda {
@@ -116,11 +117,16 @@ __global__ void __launch_bounds__(kTileThreads, 1)
 }  // namespace
 
 int64_t attention_workspace_bytes(const AttentionShape& shape) {
-  return kFloatBytes * shape.batch * shape.heads * shape.length;
+  return std::max(kFloatBytes * shape.batch * shape.heads * shape.length,
+                  mma_attention_workspace_bytes(shape));
 }
 
 void attention_backward(const Queue& queue, const Attention& args, const Tensor& output_grad,
                         const Tensor& qkv_grad) {
+  if (mma_attention_accepts(queue.gpu, args, output_grad, qkv_grad)) {
+    mma_attention_backward(queue, args, output_grad, qkv_grad);
+    return;
+  }
   const AttentionProblem problem(args);
   const Gradients grads{output_grad.data, qkv_grad.data, queue.scratch<float>(args.log_sum_exp.size())};
   with_tile_height(queue.gpu, problem, kOperands, [&]<int M>() {

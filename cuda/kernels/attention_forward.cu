@@ -1,5 +1,6 @@
 // Causal attention with a running softmax, so that no row of scores is ever whole.
 #include "cuda/kernels/attention_tile.cuh"
+#include "cuda/kernels/mma_attention.h"
 #include "cuda/kernels/operations.h"
 
 namespace trainer::cuda {
@@ -68,6 +69,10 @@ __global__ void __launch_bounds__(kTileThreads, 2) attention_kernel(AttentionPro
 }  // namespace
 
 void attention_forward(const Queue& queue, const Attention& args) {
+  if (mma_attention_accepts(queue.gpu, args)) {
+    mma_attention_forward(queue, args);
+    return;
+  }
   const AttentionProblem problem(args);
   with_tile_height(queue.gpu, problem, kOperands, [&]<int M>() {
     launch(queue, "apply attention", Tiles<M>::grid(problem, problem.heads, kOperands), attention_kernel<M>,

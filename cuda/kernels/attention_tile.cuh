@@ -5,90 +5,13 @@
 // columns x + 16 * j; of a weighted sum, the four columns from 4 * x + 64 * g.
 #pragma once
 
-#include <cmath>
-
-#include "core/kernels.h"
+#include "cuda/kernels/attention_problem.cuh"
 #include "cuda/kernels/reduce.cuh"
 
 namespace trainer::cuda {
 
 inline constexpr int kTileSide = 16;
 inline constexpr int kTileThreads = kTileSide * kTileSide;
-inline constexpr int kQuad = 4;
-
-// One head of one sample, [T, head_size]. Its type is chosen at run time, which keeps the kernels few.
-struct HeadView {
-  void* data;
-  DType dtype;
-  int64_t row_stride;
-  int64_t offset;
-
-  template <typename Body>
-  __device__ void visit(Body body) const {
-    if (dtype == DType::kF32) {
-      body(static_cast<float*>(data) + offset);
-    } else if (dtype == DType::kBF16) {
-      body(static_cast<BFloat16*>(data) + offset);
-    } else {
-      body(static_cast<Float16*>(data) + offset);
-    }
-  }
-};
-
-// What all three kernels are given.
-struct AttentionProblem {
-  explicit AttentionProblem(const Attention& args)
-      : dtype(args.qkv.dtype),
-        batch(static_cast<int>(args.shape.batch)),
-        length(static_cast<int>(args.shape.length)),
-        heads(static_cast<int>(args.shape.heads)),
-        kv_heads(static_cast<int>(args.shape.kv_heads)),
-        head_size(static_cast<int>(args.shape.head_size)),
-        padded_size(static_cast<int>(round_up(head_size, int64_t{2} * kQuad))),
-        scale(1.0F / std::sqrt(static_cast<float>(head_size))),
-        qkv(args.qkv.data),
-        output(args.output.data),
-        log_sum_exp(args.log_sum_exp.as<float>()),
-        mask(args.dropout.mask),
-        samples(args.dropout.samples.as<int64_t>()) {}
-
-  __device__ int group_size() const { return heads / kv_heads; }
-
-  // `tensor` is laid out like `qkv`.
-  __device__ HeadView query(void* tensor, int sample, int head) const {
-    return view(tensor, heads + 2 * kv_heads, sample, head);
-  }
-  __device__ HeadView key(void* tensor, int sample, int kv_head) const {
-    return query(tensor, sample, heads + kv_head);
-  }
-  __device__ HeadView value(void* tensor, int sample, int kv_head) const {
-    return key(tensor, sample, kv_heads + kv_head);
-  }
-
-  __device__ HeadView view(void* tensor, int row_heads, int sample, int head) const {
-    const int64_t width = int64_t{row_heads} * head_size;
-    return {tensor, dtype, width, width * length * sample + int64_t{head} * head_size};
-  }
-
-  // Where a head's rows start in [B * heads, T].
-  __device__ int64_t stats_offset(int sample, int head) const {
-    return (int64_t{sample} * heads + head) * length;
-  }
-
-  DType dtype;
-  int batch;
-  int length;
-  int heads;
-  int kv_heads;
-  int head_size;
-  int padded_size;
-  float scale;
-  void* qkv;
-  void* output;
-  float* log_sum_exp;
-  DropoutMask mask;
-  const int64_t* samples;
-};
 
 template <int M>
 class Tiles {
@@ -265,23 +188,6 @@ class Tiles {
   int stride_;
   float* weights_;     // [kRows, kWeightStride]; the operands follow, each [kRows, stride_]
   RandomBits* draws_;  // [kRows, kRowDraws]
-};
-
-// The rows that a block owns. `rank` counts a head's tiles; blocks that share one are launched together.
-struct TileOwner {
-  __device__ TileOwner(const AttentionProblem& problem, int heads)
-      : head(block_index() % heads),
-        sample(block_index() / heads % problem.batch),
-        rank(block_index() / heads / problem.batch),
-        ranks(block_count() / heads / problem.batch) {}
-
-  // Later queries see more keys, and the longest blocks should start first.
-  __device__ int query_tile() const { return ranks - 1 - rank; }
-
-  int head;
-  int sample;
-  int rank;
-  int ranks;
 };
 
 // Calls `body.operator()<M>()` for the tallest tile that suits the shape and the GPU's shared memory.

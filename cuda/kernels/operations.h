@@ -29,6 +29,9 @@ void fill_normal(const Queue& queue, const Tensor& output, float mean, float dev
                  uint64_t subject);
 void cast(const Queue& queue, const Tensor& input, const Tensor& output);
 
+// Whether attention runs on tensor cores, as it then does for all tensors that are aligned to 16 bytes.
+bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& shape);
+
 // The workspace of each operation that takes one.
 int64_t embedding_workspace_bytes(const KernelLimits& limits);
 int64_t norm_workspace_bytes(const Gpu& gpu, const KernelLimits& limits);

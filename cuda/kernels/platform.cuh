@@ -5,6 +5,8 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -63,6 +65,65 @@ __device__ uint32_t round_pair(float low, float high) {
     return reinterpret_cast<const uint32_t&>(pair);
   }
 }
+
+// Whether the code that a GPU runs has the instructions below, which it lacks if built for an older one.
+inline bool has_mma(int capability) {
+  return std::ranges::any_of(std::array{__CUDA_ARCH_LIST__},
+                             [&](int built) { return built >= 800 && built <= 10 * capability; });
+}
+
+#if __CUDA_ARCH__ >= 800
+#define TRAINER_SM80_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define TRAINER_SM80_ASM(...) __trap()
+#endif
+
+__device__ inline uint32_t shared_address(const void* address) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(address));
+}
+
+// Starts to copy 16 bytes into shared memory. Unless `present`, it reads nothing and writes zeros.
+__device__ inline void start_copy(void* to, const void* from, bool present) {
+  TRAINER_SM80_ASM("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                   "r"(present ? 16 : 0) : "memory");
+}
+
+// Waits for this thread's copies only.
+__device__ inline void wait_for_copies() { TRAINER_SM80_ASM("cp.async.wait_all;" :: : "memory"); }
+
+// A warp loads four 8 x 8 matrices of 16-bit elements from shared memory. Lane 8 * m + r names row r of
+// matrix m, and word m of lane 4 * r + c receives columns 2 * c and 2 * c + 1 of that row.
+__device__ inline void load_matrices(uint32_t (&words)[4], const void* row) {
+  TRAINER_SM80_ASM("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(words[0]),
+                   "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(shared_address(row)) : "memory");
+}
+
+// The same, but each matrix arrives transposed.
+__device__ inline void load_transposed_matrices(uint32_t (&words)[4], const void* row) {
+  TRAINER_SM80_ASM("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(words[0]),
+                   "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(shared_address(row)) : "memory");
+}
+
+// A warp's sums [16, 8] += a [16, 16] * b [16, 8].
+__device__ inline void mma(BFloat16 /*type*/, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                           uint32_t b1) {
+  TRAINER_SM80_ASM(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]),
+      "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0),
+      "r"(b1));
+}
+
+__device__ inline void mma(Float16 /*type*/, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                           uint32_t b1) {
+  TRAINER_SM80_ASM(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]),
+      "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0),
+      "r"(b1));
+}
+
+#undef TRAINER_SM80_ASM
 
 }  // namespace trainer::cuda
 

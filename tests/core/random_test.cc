@@ -61,6 +61,15 @@ TEST_CASE("dropout drops at its rate in every lane, independently, and keeps the
   CHECK(std::abs(mean - 1) < 5 * 0.5 / std::sqrt(kGroups * kLanes));
 }
 
+TEST_CASE("a group's survivors are the elements whose 16 bits reach the threshold") {
+  const DropoutMask mask(0.25, {});
+  const RandomBits bits{{0x3fff4000, 0x40003fff, 0x0000ffff, 0x3fff0000}};
+  CHECK(mask.survivors(bits) == 0b00011001);
+  for (int lane = 0; lane < DropoutMask::kGroupSize; ++lane) {
+    CHECK(mask.factor(bits, lane) == ((mask.survivors(bits) >> lane & 1) != 0 ? mask.scale() : 0));
+  }
+}
+
 TEST_CASE("a mask with no probability is off") {
   CHECK_FALSE(DropoutMask().active());
   CHECK_FALSE(DropoutMask(0, {}).active());

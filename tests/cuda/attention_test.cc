@@ -56,15 +56,17 @@ std::string describe(const KernelLimits& limits, const cuda_sim::Settings& setti
 TEST_CASE("cuDNN takes 16-bit attention, and every fallback gives its reason") {
   KernelLimits limits = kLimits;
   CHECK_THAT(describe(limits), EndsWith("attention: simulated cuDNN"));
-  CHECK_THAT(describe(limits, {.capability = 75}), ContainsSubstring("hand-written (cuDNN needs compute"));
+  CHECK_THAT(describe(limits, {.capability = 75}),
+             ContainsSubstring("hand-written without tensor cores (cuDNN needs compute"));
   CHECK_THAT(describe(limits, {.capability = 80}),
-             ContainsSubstring("hand-written (cuDNN is not deterministic"));
+             ContainsSubstring("hand-written on tensor cores (cuDNN is not deterministic"));
   CHECK_THAT(describe(limits, {.cudnn_extra_bytes = 64 * kMebibyte}),
-             ContainsSubstring("hand-written (cuDNN needs 64 MiB for one sample"));
+             ContainsSubstring("hand-written on tensor cores (cuDNN needs 64 MiB for one sample"));
   limits.deterministic = false;
   CHECK_THAT(describe(limits, {.capability = 80}), EndsWith("attention: simulated cuDNN"));
   limits.attention.head_size = 12;
   CHECK_THAT(describe(limits), ContainsSubstring("multiple of 8 up to 256, not 12"));
+  CHECK_THAT(describe(limits), ContainsSubstring("without tensor cores"));
   limits.attention_dropout = true;
   CHECK_THAT(describe(limits), ContainsSubstring("dropout masks"));
   limits.precision = DType::kF32;
@@ -74,7 +76,7 @@ TEST_CASE("cuDNN takes 16-bit attention, and every fallback gives its reason") {
 TEST_CASE("a cuDNN that disagrees at start-up is not used") {
   const cuda_sim::Settings broken{.cudnn_ignores_scale = true};
   CHECK_THAT(describe(kLimits, broken),
-             ContainsSubstring("hand-written (the output of simulated cuDNN is off by"));
+             ContainsSubstring("hand-written on tensor cores (the output of simulated cuDNN is off by"));
   CHECK_THAT(failures({.filter = "attention bf16 B=1 T=70", .quick = true}, broken), Equals(""));
 }
 

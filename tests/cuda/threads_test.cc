@@ -46,6 +46,21 @@ TEST_CASE("fresh shared memory is NaN") {
   CHECK(std::isnan(run([](float* output) { store(output + thread_x(), load(shared() + thread_x())); })[0]));
 }
 
+TEST_CASE("an asynchronous copy spoils its target until the thread waits") {
+  const Values values = run([](float* output) {
+    if (thread_x() != 0) return;
+    store_pack(output, Floats<4>{{1, 2, 3, 4}});
+    store(shared(), 5.0F);
+    start_copy(shared(), output, true);
+    start_copy(shared() + 4, nullptr, false);
+    store(output + 4, load(shared()));
+    wait_for_copies();
+    store_pack(output + 8, load_pack<8>(shared()));
+  });
+  CHECK(std::isnan(values[4]));
+  CHECK(std::vector(&values[8], &values[16]) == std::vector<float>{1, 2, 3, 4, 0, 0, 0, 0});
+}
+
 TEST_CASE("an access out of bounds or out of line fails the stream") {
   const auto outside = Catch::Matchers::Matches(".*thread 63.*outside device memory.*");
   CHECK_THROWS_WITH(run([](float* output) { store(output + thread_x() + 1, 0.0F); }), outside);

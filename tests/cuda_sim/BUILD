@@ -36,9 +36,13 @@ cc_library(
 # What kernels compiled as host C++ run on.
 cc_library(
     name = "threads",
-    srcs = ["threads.cc"],
+    srcs = [
+        "tensor_cores.cc",
+        "threads.cc",
+    ],
     hdrs = [
         "intrinsics.h",
+        "tensor_cores.h",
         "threads.h",
     ],
     tags = NEEDS_CUDA,

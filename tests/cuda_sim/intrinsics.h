@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "tests/cuda_sim/tensor_cores.h"
 #include "tests/cuda_sim/threads.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these names are CUDA's.
@@ -21,16 +22,17 @@ inline void __syncthreads(const std::source_location& site = std::source_locatio
   trainer::cuda_sim::synchronize_block(site);
 }
 
-inline void __syncwarp() { trainer::cuda_sim::exchange_in_warp(0, 0); }
+inline void __syncwarp() { trainer::cuda_sim::exchange_in_warp({}); }
+
+template <typename Value>
+Value __shfl_sync(unsigned lanes, Value value, int source) {
+  trainer::ensure(lanes == 0xffffffffU, "only whole warps are simulated");
+  return trainer::cuda_sim::Exchange<Value>(value).from(source);
+}
 
 template <typename Value>
 Value __shfl_xor_sync(unsigned lanes, Value value, int lane_mask) {
-  trainer::ensure(lanes == 0xffffffffU, "only whole warps are simulated");
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof(Value));
-  bits = trainer::cuda_sim::exchange_in_warp(bits, lane_mask);
-  std::memcpy(&value, &bits, sizeof(Value));
-  return value;
+  return __shfl_sync(lanes, value, static_cast<int>(trainer::cuda_sim::lane()) ^ lane_mask);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 

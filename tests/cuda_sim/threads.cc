@@ -17,22 +17,27 @@ namespace {
 
 using boost::context::fiber;
 
-constexpr size_t kWarpSize = 32;
 constexpr size_t kMaxThreads = 1024;
 constexpr size_t kStackBytes = size_t{64} * 1024;
+
+struct Copy {
+  void* to;
+  const void* from;
+};
 
 struct Thread {
   fiber context;
   uint3 index{};
   size_t rank = 0;
   size_t exchanges = 0;
+  std::vector<Copy> copies;  // Started, and not yet waited for.
   bool in_kernel = false;
 };
 
 struct Warp {
   std::vector<Thread*> waiting;
   // Two sets, since a lane may start its next exchange before another has read this one.
-  std::array<std::array<uint64_t, kWarpSize>, 2> values{};
+  std::array<WarpValues, 2> values{};
 };
 
 // Thrown through the threads that are still waiting when another has failed.
@@ -57,6 +62,7 @@ class Block {
       thread.index = {rank % size.x, rank / size.x % size.y, rank / size.x / size.y};
       thread.rank = rank;
       thread.exchanges = 0;
+      thread.copies.clear();
       waiting_.push_back(&thread);
     }
     // The threads woken last run first, so a warp gets as far ahead of the others as barriers let it.
@@ -79,13 +85,14 @@ class Block {
     arrive(waiting_, count_);
   }
 
-  uint64_t exchange(uint64_t value, int lane_mask) {
+  Thread& current() const { return *current_; }
+
+  const WarpValues& exchange(const LaneValue& value) {
     Warp& warp = warps_[current_->rank / kWarpSize];
-    const size_t lane = current_->rank % kWarpSize;
     auto& values = warp.values[current_->exchanges++ % 2];
-    values[lane] = value;
+    values[lane()] = value;
     arrive(warp.waiting, kWarpSize);
-    return values.at(lane ^ static_cast<size_t>(lane_mask));
+    return values;
   }
 
  private:
@@ -187,8 +194,19 @@ cudaError_t launch(dim3 grid, dim3 block, int shared_bytes, cudaStream_t stream,
 
 void synchronize_block(const std::source_location& site) { Block::instance().synchronize(site); }
 
-uint64_t exchange_in_warp(uint64_t value, int lane_mask) {
-  return Block::instance().exchange(value, lane_mask);
+const WarpValues& exchange_in_warp(const LaneValue& value) { return Block::instance().exchange(value); }
+
+size_t lane() { return Block::instance().current().rank % kWarpSize; }
+
+void start_copy(void* to, const void* from) {
+  std::memset(to, kPoison, kCopyBytes);
+  Block::instance().current().copies.push_back({to, from});
+}
+
+void wait_for_copies() {
+  std::vector<Copy>& copies = Block::instance().current().copies;
+  for (const Copy& copy : copies) std::memcpy(copy.to, copy.from, kCopyBytes);
+  copies.clear();
 }
 
 void check_unfamiliar_access(const void* address, size_t bytes, size_t alignment) {

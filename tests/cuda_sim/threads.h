@@ -6,12 +6,19 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <source_location>
 
 #include "tests/cuda_sim/memory.h"
 
 namespace trainer::cuda_sim {
+
+inline constexpr size_t kWarpSize = 32;
+inline constexpr size_t kCopyBytes = 16;
+
+using LaneValue = std::array<std::byte, 48>;
+using WarpValues = std::array<LaneValue, kWarpSize>;
 
 // What the running thread sees.
 struct Running {
@@ -32,8 +39,34 @@ cudaError_t launch(dim3 grid, dim3 block, int shared_bytes, cudaStream_t stream,
 
 // A thread gives way to others only here. All threads of the block, or of the warp, must call.
 void synchronize_block(const std::source_location& site);
-// Returns the value given by the lane whose number is this one's xor `lane_mask`.
-uint64_t exchange_in_warp(uint64_t value, int lane_mask);
+// Returns what each lane gave, which lasts until this thread's next exchange.
+const WarpValues& exchange_in_warp(const LaneValue& value);
+size_t lane();
+
+// The same for a value of any type.
+template <typename Value>
+class Exchange {
+ public:
+  explicit Exchange(const Value& value) {
+    static_assert(sizeof(Value) <= sizeof(LaneValue));
+    LaneValue bytes{};
+    std::memcpy(bytes.data(), &value, sizeof(Value));
+    values_ = &exchange_in_warp(bytes);
+  }
+
+  Value from(size_t source) const {
+    Value value;
+    std::memcpy(&value, values_->at(source).data(), sizeof(Value));
+    return value;
+  }
+
+ private:
+  const WarpValues* values_;
+};
+
+// The 16 bytes at `to` are garbage from now until this thread waits, as they may be on a GPU.
+void start_copy(void* to, const void* from);
+void wait_for_copies();
 
 // Throws unless the range is aligned device memory, which then becomes reachable.
 void check_unfamiliar_access(const void* address, size_t bytes, size_t alignment);

@@ -43,10 +43,12 @@ constexpr auto kAttentionShapes = std::to_array<AttentionRow>({
     {{2, 19, 4, 2, 20}},
     {{1, 70, 2, 1, 64}},
     {{1, 35, 1, 1, 128}},
+    {{2, 66, 1, 1, 72}},
     {{1, 18, 1, 1, 256}},
     {{2, 8, 2, 2, 32}, Tier::kShifted},
     {{2, 1024, 4, 4, 64}, Tier::kLarge},
     {{12, 64, 4, 4, 32}, Tier::kLarge},
+    {{5, 130, 7, 7, 40}, Tier::kLarge},
     {{3, 333, 6, 2, 128}, Tier::kLarge},
     {{1, 200, 2, 2, 256}, Tier::kLarge},
 });
@@ -77,7 +79,7 @@ void linear_backward(Trial& trial, const LinearShape& shape, Variant /*variant*/
   });
 }
 
-// Backward reads what forward wrote, so one case runs both. cuDNN rounds the probabilities to 16 bits.
+// Backward reads what forward wrote, so one case runs both. Tensor cores round the probabilities to 16 bits.
 void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
   const int64_t rows = shape.batch * shape.length;
   const int64_t width = shape.heads * shape.head_size;
@@ -129,6 +131,8 @@ void add_attention_cases(std::vector<Case>& table, DType precision) {
     }
     group.limits.attention_dropout = true;
     group.add("attention", {"dropout"}, body);
+    // Allowing dropout rules cuDNN out, even for a call that has none.
+    if (precision != DType::kF32) group.add("attention", {"hand-written", "hand-written peaked"}, body);
   }
 }
 

@@ -237,17 +237,18 @@ class Timer {
     const Tensor output_grad = activation(kWidth);
     const Tensor qkv_grad = activation(shape.qkv_width());
     const int64_t product_flops = rows_ * kLength * kWidth;  // The causal half of one product.
-    const auto both_passes = [&](const std::string& variant, bool deterministic) {
-      station_.prepare({precision_, rows_, kHidden, shape, args.dropout.mask.active(), deterministic});
+    const auto both_passes = [&](const std::string& variant, bool allow_dropout, bool deterministic) {
+      station_.prepare({precision_, rows_, kHidden, shape, allow_dropout, deterministic});
       compute_bound("attention_forward " + variant, 2 * product_flops,
                     [&] { kernels().attention_forward(args); });
       compute_bound("attention_backward " + variant, 5 * product_flops,
                     [&] { kernels().attention_backward(args, output_grad, qkv_grad); });
     };
-    both_passes("deterministic", true);
-    both_passes("nondeterministic", false);
+    both_passes("deterministic", false, true);
+    both_passes("nondeterministic", false, false);
+    both_passes("hand-written", true, true);  // Allowing dropout rules cuDNN out.
     args.dropout = dropout();
-    both_passes("dropout", true);
+    both_passes("dropout", true, true);
   }
 
   Station station_;

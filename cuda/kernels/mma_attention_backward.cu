@@ -1,0 +1,212 @@
+// Attention's gradients on tensor cores, by the two kernels and the formula of attention_backward.cu. Factors
+// that all terms of a sum share are applied as it is written.
+#include "cuda/kernels/mma_attention.h"
+#include "cuda/kernels/mma_attention_masks.cuh"
+#include "cuda/kernels/mma_attention_tiles.cuh"
+
+namespace trainer::cuda {
+namespace {
+
+// The rows streamed at once, and the blocks that a multiprocessor's registers must hold.
+template <int D>
+constexpr int kKeyStep = D <= 64 ? 64 : 32;
+template <int D>
+constexpr int kQueryStep = D <= 64 ? 64 : 32;
+template <int D>
+constexpr int kQueryGradBlocks = D <= 64 ? 3 : 2;
+constexpr int kKeyGradBlocks = 2;
+
+struct alignas(2 * sizeof(float)) QueryStats {
+  float log2_sum_exp;
+  float correction;
+};
+
+// The two queries whose columns a lane holds.
+struct alignas(kVectorBytes) StatsPair {
+  QueryStats of[2];
+};
+
+struct Gradients {
+  __device__ QueryStats* stats_of(const AttentionProblem& problem, int sample, int head) const {
+    return stats + (int64_t{sample} * problem.heads + head) * round_up(problem.length, kOwnedRows);
+  }
+
+  void* output;
+  void* qkv;
+  QueryStats* stats;  // [B * heads, T padded to whole tiles]: written by the first kernel for the second
+};
+
+template <typename T, int D>
+using QueryGradTiles = MmaTiles<T, D, 2, kKeyStep<D>>;
+template <typename T, int D>
+using KeyGradTiles = MmaTiles<T, D, 2, kQueryStep<D>, 2 * sizeof(QueryStats) * kQueryStep<D>>;
+
+// The lanes of a row call it together. A query beyond the end gets zeros, and so adds nothing to any key.
+template <typename T, int D>
+__device__ QueryStats query_stats(const AttentionProblem& problem, const Gradients& grads,
+                                  const TileOwner& owner, int query) {
+  const HeadView output = problem.view(problem.output, problem.heads, owner.sample, owner.head);
+  const HeadView output_grad = problem.view(grads.output, problem.heads, owner.sample, owner.head);
+  // Loads that are out of range are redirected, since branches around them would make each wait for the last.
+  const int row = query < problem.length ? query : 0;
+  const float log_sum_exp = load(problem.log_sum_exp + problem.stats_offset(owner.sample, owner.head) + row);
+  float correction = 0;
+#pragma unroll
+  for (int first = 0; first < D; first += kRowLanes * kOctet) {
+    const int column = first + thread_x() % kRowLanes * kOctet;
+    const bool inside = column < problem.head_size;
+    const auto values = load_pack<kOctet>(element_of<T>(output, row, inside ? column : 0));
+    const auto value_grads = load_pack<kOctet>(element_of<T>(output_grad, row, inside ? column : 0));
+    float sum = 0;
+#pragma unroll
+    for (int e = 0; e < kOctet; ++e) sum += values[e] * value_grads[e];
+    correction += inside ? sum : 0;
+  }
+  correction = reduce_lanes<kRowLanes>(correction, Sum{});
+  return query < problem.length ? QueryStats{kLog2E * log_sum_exp, correction} : QueryStats{};
+}
+
+// Turns scores into probabilities, and the gradients of the surviving probabilities into those of the scaled
+// scores. `stats(j, i)` gives the statistics of a score's query.
+template <int N, typename Stats>
+__device__ void differentiate_softmax(const AttentionProblem& problem, Strip<N>& scores, Strip<N>& grads,
+                                      Stats stats) {
+  const float exponent_scale = problem.scale * kLog2E;
+  scores.for_each([&](float& score, int j, int i) {
+    const QueryStats query = stats(j, i);
+    score = fast_exp2(score * exponent_scale - query.log2_sum_exp);
+    grads.at[j][i] = score * (problem.mask.scale() * grads.at[j][i] - query.correction);
+  });
+}
+
+template <typename T, int D>
+__global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
+    mma_query_grad_kernel(AttentionProblem problem, Gradients grads) {
+  using Tiles = QueryGradTiles<T, D>;
+  constexpr int kStep = kKeyStep<D>;
+  const TileOwner owner(problem, problem.heads);
+  const int first_owned = owner.query_tile() * kOwnedRows;
+  const int first_query = first_owned + kStripRows * thread_y();
+  start_fill(Tiles::owned(0), problem, problem.query(problem.qkv, owner.sample, owner.head), first_owned);
+  start_fill(Tiles::owned(1), problem, problem.view(grads.output, problem.heads, owner.sample, owner.head),
+             first_owned);
+  bool more = start_keys_and_values<Tiles>(problem, owner, 0, 0);
+  const int upper = first_query + lane_row();
+  const QueryStats stats[2] = {query_stats<T, D>(problem, grads, owner, upper),
+                               query_stats<T, D>(problem, grads, owner, upper + kOctet)};
+  if (lane_column() == 0) {
+    store(grads.stats_of(problem, owner.sample, owner.head) + upper, stats[0]);
+    store(grads.stats_of(problem, owner.sample, owner.head) + upper + kOctet, stats[1]);
+  }
+  finish_fills();
+
+  const LeftFactor<T, D> queries(Tiles::owned(0));
+  const LeftFactor<T, D> output_grads(Tiles::owned(1));
+  Strip<D> query_grads;
+  for (int stage = 0, first_key = 0; more; stage ^= 1, first_key += kStep) {
+    more = start_keys_and_values<Tiles>(problem, owner, stage ^ 1, first_key + kStep);
+    const ScoreWindow<kStep, Rows::kQueries> window{first_query, first_key};
+    if (window.any_visible()) {
+      const Survivors<kStep> survivors(problem, owner.sample, owner.head, window);
+      Strip<kStep> scores = queries.times_transposed(Tiles::streamed(stage, 0));
+      Strip<kStep> score_grads = output_grads.times_transposed(Tiles::streamed(stage, 1));
+      window.hide_later_keys(scores);
+      survivors.zero_the_rest(score_grads);
+      differentiate_softmax(problem, scores, score_grads, [&](int /*j*/, int i) { return stats[i / 2]; });
+      accumulate(score_grads, Tiles::streamed(stage, 0), query_grads);
+    }
+    finish_fills();
+  }
+  write_strip(query_grads, problem.scale, Tiles::owned(0), problem,
+              problem.query(grads.qkv, owner.sample, owner.head), first_query);
+}
+
+// Here a row of scores is a key, and a column is a query.
+template <typename T, int D>
+__global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
+    mma_key_value_grad_kernel(AttentionProblem problem, Gradients grads) {
+  using Tiles = KeyGradTiles<T, D>;
+  constexpr int kStep = kQueryStep<D>;
+  const TileOwner owner(problem, problem.kv_heads);
+  const int first_owned = owner.rank * kOwnedRows;
+  const int first_key = first_owned + kStripRows * thread_y();
+  const int end_head = (owner.head + 1) * problem.group_size();
+  const auto staged_stats = [](int stage) {
+    return static_cast<StatsPair*>(Tiles::extra()) + stage * (kStep / 2);
+  };
+  // The steps run through the queries of each head of the group in turn.
+  struct Step {
+    int head;
+    int first_query;
+  };
+  const auto start_step = [&](int stage, const Step& step) {
+    start_fill(Tiles::streamed(stage, 0), problem, problem.query(problem.qkv, owner.sample, step.head),
+               step.first_query);
+    start_fill(Tiles::streamed(stage, 1), problem,
+               problem.view(grads.output, problem.heads, owner.sample, step.head), step.first_query);
+    if (const int pair = thread_in_block(); pair < kStep / 2) {
+      start_copy(staged_stats(stage) + pair,
+                 grads.stats_of(problem, owner.sample, step.head) + (step.first_query + 2 * pair), true);
+    }
+  };
+  start_fill(Tiles::owned(0), problem, problem.key(problem.qkv, owner.sample, owner.head), first_owned);
+  start_fill(Tiles::owned(1), problem, problem.value(problem.qkv, owner.sample, owner.head), first_owned);
+  Step next{owner.head * problem.group_size(), first_owned};
+  start_step(0, next);
+  finish_fills();
+
+  const LeftFactor<T, D> keys(Tiles::owned(0));
+  const LeftFactor<T, D> values(Tiles::owned(1));
+  Strip<D> key_grads;
+  Strip<D> value_grads;
+  for (int stage = 0; next.head < end_head; stage ^= 1) {
+    const Step step = next;
+    next.first_query += kStep;
+    if (next.first_query >= problem.length) next = {step.head + 1, first_owned};
+    if (next.head < end_head) start_step(stage ^ 1, next);
+    const ScoreWindow<kStep, Rows::kKeys> window{step.first_query, first_key};
+    if (window.any_visible()) {
+      const Survivors<kStep> survivors(problem, owner.sample, step.head, window);
+      Strip<kStep> scores = keys.times_transposed(Tiles::streamed(stage, 0));
+      Strip<kStep> score_grads = values.times_transposed(Tiles::streamed(stage, 1));
+      window.hide_later_keys(scores);
+      survivors.zero_the_rest(score_grads);
+      differentiate_softmax(problem, scores, score_grads, [&](int j, int i) {
+        return load(staged_stats(stage) + (kRowLanes * j + thread_x() % kRowLanes)).of[i % 2];
+      });
+      survivors.zero_the_rest(scores);
+      accumulate(scores, Tiles::streamed(stage, 1), value_grads);
+      accumulate(score_grads, Tiles::streamed(stage, 0), key_grads);
+    }
+    finish_fills();
+  }
+  write_strip(key_grads, problem.scale, Tiles::owned(0), problem,
+              problem.key(grads.qkv, owner.sample, owner.head), first_key);
+  write_strip(value_grads, problem.mask.scale(), Tiles::owned(1), problem,
+              problem.value(grads.qkv, owner.sample, owner.head), first_key);
+}
+
+int64_t stats_count(const AttentionShape& shape) {
+  return shape.batch * shape.heads * round_up(shape.length, kOwnedRows);
+}
+
+}  // namespace
+
+int64_t mma_attention_workspace_bytes(const AttentionShape& shape) {
+  return int64_t{sizeof(QueryStats)} * stats_count(shape);
+}
+
+void mma_attention_backward(const Queue& queue, const Attention& args, const Tensor& output_grad,
+                            const Tensor& qkv_grad) {
+  const AttentionProblem problem(args);
+  const Gradients grads{output_grad.data, qkv_grad.data, queue.scratch<QueryStats>(stats_count(args.shape))};
+  with_mma_head(problem, [&]<typename T, int D>() {
+    launch(queue, "differentiate attention by its queries on tensor cores",
+           QueryGradTiles<T, D>::grid(problem, problem.heads), mma_query_grad_kernel<T, D>, problem, grads);
+    launch(queue, "differentiate attention by its keys on tensor cores",
+           KeyGradTiles<T, D>::grid(problem, problem.kv_heads), mma_key_value_grad_kernel<T, D>, problem,
+           grads);
+  });
+}
+
+}  // namespace trainer::cuda

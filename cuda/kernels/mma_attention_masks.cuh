@@ -1,0 +1,96 @@
+// The causal mask and the dropout mask of a strip of attention scores.
+#pragma once
+
+#include "cuda/kernels/attention_problem.cuh"
+#include "cuda/kernels/mma_strip.cuh"
+
+namespace trainer::cuda {
+
+enum class Rows : uint8_t { kQueries, kKeys };
+
+// The strip of N columns whose first score is that of `first_query` and `first_key`. A warp acts as one.
+template <int N, Rows kRows>
+struct ScoreWindow {
+  static constexpr bool kByQuery = kRows == Rows::kQueries;
+  static constexpr int kQueries = kByQuery ? kStripRows : N;
+  static constexpr int kKeys = kByQuery ? N : kStripRows;
+
+  __device__ bool any_visible() const { return first_key < first_query + kQueries; }
+
+  __device__ void hide_later_keys(Strip<N>& scores) const {
+    if (first_key + kKeys - 1 <= first_query) return;
+    // Measured from the thread's first score, so that the other side of each comparison is a constant.
+    constexpr int kSign = kByQuery ? 1 : -1;
+    const int lead = first_query - first_key - kSign * (lane_column() - lane_row());
+    scores.for_each([&](float& score, int j, int i) {
+      if (kSign * (kOctet * (j - i / 2) + i % 2) > lead) score = kMinusInfinity;
+    });
+  }
+
+  int first_query;
+  int first_key;
+};
+
+// Which of a thread's scores survive dropout. A draw decides eight keys of one query, which several lanes
+// hold. Those lanes split their draws between them and trade the outcomes, so that none is made twice.
+template <int N>
+class Survivors {
+ public:
+  template <Rows kRows>
+  __device__ Survivors(const AttentionProblem& problem, int sample, int head,
+                       const ScoreWindow<N, kRows>& window)
+      : active_(problem.mask.active()) {
+    if (!active_) return;
+    const int64_t subject = load(problem.samples + sample);
+    // Byte b holds the outcomes of the draw that lies b strides of elements after (query, key) of the window.
+    const auto draw = [&](int query, int key, uint64_t stride) {
+      const uint64_t first =
+          attention_element(head, window.first_query + query, window.first_key + key, problem.length);
+      uint32_t outcomes = 0;
+#pragma unroll
+      for (int b = 0; b < kDraws; ++b) {
+        const auto group = static_cast<int64_t>(first / kOctet + b * (stride / kOctet));
+        outcomes |= problem.mask.survivors(problem.mask.draw(subject, group)) << (8 * b);
+      }
+      return outcomes;
+    };
+    if constexpr (kRows == Rows::kQueries) {
+      // Each of a row's four lanes takes one of their two rows, in one half of the columns.
+      const int part = thread_x() % kRowLanes;
+      const uint32_t outcomes = draw(Strip<N>::row(2 * (part % 2)), part / 2 * (N / 2), kOctet);
+#pragma unroll
+      for (int other = 0; other < kRowLanes; ++other) {
+        const uint32_t theirs = __shfl_sync(0xffffffffU, outcomes, kRowLanes * lane_row() + other);
+        bits_ |= (theirs >> lane_column() & 0x03030303U) << (2 * other);
+      }
+    } else {
+      // Each of a column's eight lanes takes one of the four i of `Strip::at`, in one half of the columns.
+      const int part = lane_row();
+      const uint32_t outcomes = draw(Strip<N>::column(part / 4 * kDraws, part), part / 2 % 2 * kOctet,
+                                     attention_element(0, kOctet, 0, problem.length));
+#pragma unroll
+      for (int other = 0; other < kOctet; ++other) {
+        const uint32_t theirs =
+            __shfl_sync(0xffffffffU, outcomes, kRowLanes * other + thread_x() % kRowLanes);
+        bits_ |= (theirs >> lane_row() & 0x01010101U) << other;
+      }
+    }
+  }
+
+  // Leaves the survivors unscaled.
+  __device__ void zero_the_rest(Strip<N>& strip) const {
+    if (!active_) return;
+    strip.for_each([&](float& value, int j, int i) {
+      if ((bits_ & 1U << (8 * (j % kDraws) + 4 * (j / kDraws) + i)) == 0) value = 0;
+    });
+  }
+
+ private:
+  static constexpr int kDraws = kStripRows * N / DropoutMask::kGroupSize / kWarpSize;  // For each lane.
+  static_assert(DropoutMask::kGroupSize == kOctet && kDraws <= 4);
+
+  bool active_;
+  uint32_t bits_ = 0;  // Byte j % kDraws has four bits for each half of the columns.
+};
+
+}  // namespace trainer::cuda
