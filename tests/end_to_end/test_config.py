@@ -40,6 +40,8 @@ def test_i1_the_schema_decides_each_type(workspace):
         ("  seq_length", "  shuffle: maybe\n  seq_length", "12: data.shuffle must be true or false"),
         ("heads: 2", "heads: 5", "9: model.num_attention_heads is 5, which does not divide"),
         ("  threads", "\tthreads", "3: not valid YAML"),
+        ("device: cpu", "device:\u00a0cpu", "3: not valid YAML: illegal map value; replace its non-breaking"),
+        ("\n", "\r", "1: not valid YAML: illegal map value; end its lines with LF"),
         ("optim:", "---\noptim:", "14: a second YAML document"),
         ("  lr: 1e-2\n", "", " optim.lr is required"),
         ("  max_steps: 4\n", "", " trainer.max_steps or trainer.max_epochs is required"),

@@ -45,6 +45,16 @@ Node convert(const YAML::Node& yaml, const std::string& path, const OriginOf& or
   return node;
 }
 
+// Causes of a syntax error that an editor does not show.
+const char* hint_for(const std::string& text) {
+  if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
+  if (text.find("\u00a0") != std::string::npos) return "; replace its non-breaking spaces with plain ones";
+  if (text.find('\r') != std::string::npos && text.find('\n') == std::string::npos) {
+    return "; end its lines with LF or CRLF, not CR";
+  }
+  return "";
+}
+
 Node load_file(const std::filesystem::path& file, std::vector<std::filesystem::path> includers) {
   Node tree = parse_yaml(read_file(file), file.string());
   const auto base = std::ranges::find(tree.items, "base", &Node::key);
@@ -112,8 +122,8 @@ Node parse_yaml(const std::string& text, const std::string& name) {
       if (!document.IsNull()) documents.push_back(document);
     }
   } catch (const YAML::Exception& error) {
-    const char* hint = text.find("\n\t") == std::string::npos ? "" : "; indent with spaces, not tabs";
-    throw InputError(fmt::format("{}: not valid YAML: {}{}", origin_of(error.mark), error.msg, hint));
+    throw InputError(
+        fmt::format("{}: not valid YAML: {}{}", origin_of(error.mark), error.msg, hint_for(text)));
   }
   if (documents.empty()) return {.kind = Node::Kind::kMap};
   if (documents.size() > 1) {
