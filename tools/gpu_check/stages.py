@@ -57,8 +57,11 @@ def sanitize(tool: str, session: Session) -> str:
         raise CheckError("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
     # Only kernels of our namespace: the libraries' are slow to watch, and they probe with calls that fail.
     options = ("--kernel-name", "kns=trainer", "--report-api-errors", "no", "--print-limit", "20")
+    cases = ["--quick"]
+    if tool == "racecheck":
+        cases.append("--own-kernels")  # It dies of an internal error in cuBLASLt's kernels for Hopper.
     status, lines = session.run(
-        "compute-sanitizer", "--tool", tool, *options, session.setup.trainer, *SELFTEST, "--quick"
+        "compute-sanitizer", "--tool", tool, *options, session.setup.trainer, *SELFTEST, *cases
     )
     session.figures["reports"] = [line for line in lines if line.startswith(("=====", "FAIL"))][:200]
     summary = last_match(SANITIZER_SUMMARY, lines, status)

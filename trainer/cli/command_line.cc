@@ -40,6 +40,7 @@ CLI::App* add_selftest(CLI::App& app, SelftestCommand& command) {
       ->check(CLI::Range(1, 1024));
   sub->add_option("--filter", command.options.filter, "Only the cases whose name holds this");
   sub->add_flag("--quick", command.options.quick, "Only small shapes");
+  sub->add_flag("--own-kernels", command.options.own_kernels, "Leave out cuBLASLt and cuDNN");
   sub->add_flag("--huge", command.options.huge, "Also tensors past 2^31 elements");
   sub->add_flag("--timing", command.timing, "Time each kernel instead");
   return sub;

@@ -19,6 +19,11 @@ std::vector<Case> all_cases() {
   return table;
 }
 
+bool calls_library(const Case& entry) {
+  const bool cudnn_is_ruled_out = entry.limits.precision == DType::kF32 || entry.limits.attention_dropout;
+  return entry.name.starts_with("linear") || !cudnn_is_ruled_out;
+}
+
 Comparison run_case(const Case& entry, Station& tested, Station& oracle) {
   Trial trial(tested, oracle, entry.limits, entry.tier == Tier::kShifted);
   entry.body(trial);
@@ -44,6 +49,7 @@ void check_kernels(Device& device, Device& oracle, const Options& options, const
   };
   for (const Case& entry : all_cases()) {
     if (options.quick && entry.tier == Tier::kLarge) continue;
+    if (options.own_kernels && calls_library(entry)) continue;
     // A GPU that prefers fp16 has no bf16 products.
     if (entry.limits.precision == DType::kBF16 && device.info().preferred_precision == DType::kF16) continue;
     attempt(entry.name, [&] { return run_case(entry, tested, trusted); });

@@ -18,9 +18,10 @@ struct Outcome {
 using Observer = std::function<void(const Outcome&)>;
 
 struct Options {
-  std::string filter;  // Only the cases whose name holds this.
-  bool quick = false;  // Only the small shapes, as suits a sanitizer or a simulator.
-  bool huge = false;   // Also tensors past 2^31 elements.
+  std::string filter;        // Only the cases whose name holds this.
+  bool quick = false;        // Only the small shapes, as suits a sanitizer or a simulator.
+  bool huge = false;         // Also tensors past 2^31 elements.
+  bool own_kernels = false;  // Only the cases that call no library on a GPU.
 
   bool selects(const std::string& name) const { return name.find(filter) != std::string::npos; }
 };
