@@ -23,6 +23,12 @@ class Event : public Immovable {
   virtual double milliseconds_since(const Event& earlier) const = 0;
 };
 
+// Work that a stream has recorded, addresses and all, to be queued again at the cost of one launch.
+class Graph : public Immovable {
+ public:
+  virtual void launch() = 0;
+};
+
 // Runs work in the order given, possibly after the call has returned. Only events order two streams.
 class Stream : public Immovable {
  public:
@@ -35,6 +41,9 @@ class Stream : public Immovable {
   // Host memory must be left alone until the copy is known to be done.
   virtual void copy(const Tensor& source, const Tensor& destination) = 0;
   virtual void zero(const Tensor& tensor) = 0;
+  // Records what `work` queues, without running it. `work` may not allocate, wait or use events.
+  // A stream that has no launch costs to save returns null, and does not call `work`.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { return nullptr; }
 };
 
 enum class StreamRole : uint8_t {

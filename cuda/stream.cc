@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <exception>
+
 #include "cuda/status.h"
 
 namespace trainer::cuda {
@@ -34,6 +36,23 @@ class CudaEvent final : public Event {
 
  private:
   Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+using GraphDefinition = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(const GraphDefinition& definition, cudaStream_t stream) : stream_(stream) {
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, definition.get(), 0), "prepare a graph");
+    executable_.reset(executable);
+  }
+
+  void launch() override { check(cudaGraphLaunch(executable_.get(), stream_), "launch a graph"); }
+
+ private:
+  cudaStream_t stream_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };
 
 class CudaStream final : public Stream {
@@ -70,6 +89,23 @@ class CudaStream final : public Stream {
 
   void zero(const Tensor& tensor) override {
     if (!tensor.empty()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), native()), "zero memory");
+  }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
+    // Thread-local, so that NCCL's threads may go on calling CUDA meanwhile.
+    check(cudaStreamBeginCapture(native(), cudaStreamCaptureModeThreadLocal), "start to record a graph");
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    cudaGraph_t graph = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(native(), &graph);
+    const GraphDefinition definition(graph);
+    if (failure) std::rethrow_exception(failure);
+    check(status, "record a graph, which trainer.cuda_graphs=false avoids");
+    return std::make_unique<CudaGraph>(definition, native());
   }
 
  private:

@@ -54,6 +54,22 @@ int seeds_in_order(cuda_sim::Settings settings, bool wait_before_record = false)
   return count;
 }
 
+TEST_CASE("a graph runs at each launch, not when it is captured, and capture's rules hold") {
+  const Rig rig;
+  rig.write(7);
+  const auto graph = rig.first->capture([&] { rig.first->zero(rig.memory.bytes()); });
+  for (int launch = 0; launch < 2; ++launch) {
+    CHECK(rig.read(*rig.first) == 7);
+    graph->launch();
+    CHECK(rig.read(*rig.first) == 0);
+    rig.write(7);
+  }
+  CHECK_THROWS_AS(rig.first->capture([&] { rig.first->synchronize(); }), Error);
+  CHECK_THROWS_AS(rig.first->capture([&] { rig.first->wait(*rig.event); }), Error);
+  CHECK_THROWS_AS(rig.first->capture([&] { rig.device->allocate(4, MemoryKind::kDevice); }), Error);
+  CHECK(rig.read(*rig.first) == 7);
+}
+
 TEST_CASE("H1: an event orders two streams, and a missing or early wait gives wrong numbers") {
   CHECK(seeds_in_order({}) == kSeeds);
   CHECK(seeds_in_order({.ignored_waits = {2}}) == kSeeds);

@@ -12,6 +12,7 @@ package(
 cc_library(
     name = "runtime",
     srcs = [
+        "graphs.cc",
         "memory.cc",
         "runtime.cc",
         "scheduler.cc",

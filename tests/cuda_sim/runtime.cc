@@ -39,6 +39,8 @@ sim::Scheduler::Condition drained(cudaStream_t stream) {
 }
 
 cudaError_t allocate(void** data, size_t bytes, MemoryKind kind) {
+  if (const auto guard = scheduler().lock(); scheduler().is_capturing())
+    return cudaErrorStreamCaptureUnsupported;
   *data = sim::allocate(static_cast<int64_t>(bytes), kind);
   return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -150,6 +152,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) { return scheduler().query(drai
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
   const auto guard = scheduler().lock();
+  if (stream->capture) return cudaErrorStreamCaptureIsolation;
   if (!scheduler().ignores_next_wait()) stream->work.push_back(reached(event));
   return cudaSuccess;
 }
@@ -166,6 +169,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto guard = scheduler().lock();
+  if (stream->capture)
+    return cudaErrorStreamCaptureUnsupported;  // Graphs of several streams are not modelled.
   event->latest = std::make_shared<CUevent_st::Record>();
   sim::enqueue(stream, [record = event->latest] { *record = {true, std::chrono::steady_clock::now()}; });
   return cudaSuccess;

@@ -40,7 +40,12 @@ void Scheduler::restart(const Settings& settings) {
 
 cudaStream_t Scheduler::create_stream() { return ranking_.emplace_back(&streams_.emplace_back()); }
 
+bool Scheduler::is_capturing() const {
+  return std::ranges::any_of(streams_, [](const CUstream_st& stream) { return stream.capture.has_value(); });
+}
+
 void Scheduler::enqueue_polled(cudaStream_t stream, Condition poll) {
+  ensure(!stream->capture, "a collective was captured, which the simulator does not model");
   std::call_once(thread_started_, [this] { std::thread([this] { run_for_silent_host(); }).detach(); });
   ++polled_;
   stream->work.emplace_back([this, work = std::move(poll)] {
@@ -99,6 +104,7 @@ bool Scheduler::run_while_possible(const Condition& reached) {
 cudaError_t Scheduler::run_until(const Condition& reached) {
   for (;; std::this_thread::sleep_for(kPollPause)) {
     const auto guard = lock();
+    if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
     if (run_while_possible(reached)) return status();
   }
 }
@@ -111,6 +117,7 @@ cudaError_t Scheduler::run_all() {
 
 cudaError_t Scheduler::query(const Condition& reached) {
   const auto guard = lock();
+  if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
   const bool done = reached() || (random_() % 2 == 0 && run_while_possible(reached));
   return done ? status() : cudaErrorNotReady;
 }
@@ -139,6 +146,10 @@ std::string ignored_barrier_site() {
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   ensure(stream != nullptr, "work was queued on the legacy stream, which nothing here waits for");
   const auto guard = Scheduler::instance().lock();
+  if (stream->capture) {
+    stream->capture->push_back(std::move(work));
+    return;
+  }
   stream->work.emplace_back([run = std::move(work)] {
     run();
     return true;

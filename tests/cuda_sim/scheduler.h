@@ -6,6 +6,7 @@
 #include <functional>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <source_location>
 #include <string>
@@ -16,6 +17,7 @@
 // What a cudaStream_t points to. Each piece of work returns whether it is done.
 struct CUstream_st {
   std::deque<std::function<bool()>> work;
+  std::optional<std::vector<std::function<void()>>> capture;  // Takes new work while a graph is recorded.
 };
 
 namespace trainer::cuda_sim {
@@ -32,6 +34,7 @@ class Scheduler {
   const Settings& settings() const { return settings_; }
   void restart(const Settings& settings);
   cudaStream_t create_stream();
+  bool is_capturing() const;
   void enqueue_polled(cudaStream_t stream, Condition poll);
   // Counts a call of cudaStreamWaitEvent, and says whether the settings drop it.
   bool ignores_next_wait();

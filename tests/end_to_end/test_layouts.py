@@ -33,7 +33,15 @@ MODELS = {
 
 
 def layout(
-    ranks=1, micro="auto", chunk=125, overlap=True, precision="fp32", device="cpu", threads=1, head="auto"
+    ranks=1,
+    micro="auto",
+    chunk=125,
+    overlap=True,
+    precision="fp32",
+    device="cpu",
+    threads=1,
+    head="auto",
+    graphs=True,
 ):
     return (
         f"trainer.device={device}",
@@ -42,6 +50,7 @@ def layout(
         f"trainer.micro_batch_size={micro}",
         f"trainer.head_chunk_tokens={head}",
         f"trainer.precision={precision}",
+        f"trainer.cuda_graphs={graphs}",
         f"parallel.grad_allreduce_chunk_size_mb={chunk}",
         f"parallel.async_grad_allreduce={overlap}",
     )
@@ -120,6 +129,19 @@ def test_h1_overlap_and_repetition_change_no_bit(workspace, model, settings):
         for seed, overlap in enumerate([True, True, False])
     )
     assert outcome(first) == outcome(again) == outcome(serial)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        row("tied", device="cuda", micro=4, precision="fp16"),
+        row("plain-attention", device="cuda", ranks=2, micro=2, precision="bf16"),
+    ],
+)
+def test_cuda_graphs_change_no_bit(workspace, model, settings):
+    replayed, launched = (train(workspace, model, graphs=graphs, **settings) for graphs in (True, False))
+    assert outcome(replayed) == outcome(launched)
+    assert replayed.records("val") == launched.records("val")
 
 
 def test_h3_the_wait_for_communication_is_logged(workspace):

@@ -76,11 +76,12 @@ def parity(session: Session) -> str:
         for precision, bound in (("fp32", FP32_BOUND), ("bf16", HALF_BOUND), ("fp16", HALF_BOUND)):
             run = train(session, f"{precision}-{number}", "cuda", precision, *overrides)
             comparisons[precision + variant] = (run, baseline, bound)
-    session.figures["repeats"] = train(session, "again", "cuda", "bf16") == comparisons["bf16"][0]
+    again = train(session, "again", "cuda", "bf16", "trainer.cuda_graphs=false")
+    session.figures["repeats"] = again == comparisons["bf16"][0]
     require_close(session, comparisons)
     if not session.figures["repeats"]:
-        raise CheckError("two bf16 runs of one config gave different bits")
-    return "fp32, bf16 and fp16 match the CPU; a repeat gives the same bits"
+        raise CheckError("bf16 runs with and without CUDA graphs gave different bits")
+    return "fp32, bf16 and fp16 match the CPU; a repeat without graphs gives the same bits"
 
 
 def ranks(session: Session) -> str:

@@ -50,6 +50,7 @@ struct Config {
     std::optional<int64_t> val_check_interval;
     std::optional<int64_t> limit_val_batches;
     bool deterministic = true;
+    bool cuda_graphs = true;
   } trainer;
 
   struct Model {

@@ -96,6 +96,9 @@ void declare(Table& t, Config::Trainer& c) {
       .may_change();
   t.key("trainer.deterministic", c.deterministic, boolean(),
         "false allows a faster attention backward pass on a GPU, whose last bits vary between runs.");
+  t.key("trainer.cuda_graphs", c.cuda_graphs, boolean(),
+        "Replays each pass as one CUDA graph; it changes no bit.")
+      .may_change();
 }
 
 void declare(Table& t, Config::Model& c) {

@@ -18,6 +18,9 @@ struct BatchGeometry {
   // The same on every rank, so that all take part in every collective.
   int64_t micro_batches(int64_t samples) const { return ceil_div(ceil_div(samples, ranks), micro_size); }
   int64_t micro_batch_bytes() const;
+  Tensor micro_batch_in(const Tensor& batch, int64_t index) const {
+    return batch.slice(index * micro_batch_bytes(), micro_batch_bytes());
+  }
   int64_t max_bytes() const { return micro_batches(global_size) * micro_batch_bytes(); }
 };
 
@@ -26,10 +29,8 @@ struct MicroBatch {
       : positions(arena.take(DType::kI64, geometry.micro_size)),
         payload(arena.take_bytes(geometry.payload_bytes)) {}
 
-  // Micro-batch `index` of a batch, in host or device memory.
   static MicroBatch at(const Tensor& batch, int64_t index, const BatchGeometry& geometry) {
-    const int64_t bytes = geometry.micro_batch_bytes();
-    return lay_out<MicroBatch>(batch.slice(index * bytes, bytes), geometry);
+    return lay_out<MicroBatch>(geometry.micro_batch_in(batch, index), geometry);
   }
 
   Tensor positions;  // [B]: where each sample stands in the whole run, which keys its dropout.

@@ -13,6 +13,7 @@ MemoryPlan plan_memory(const Device& device, const Model& model, const EngineOpt
 Engine::Engine(Device& device, Communicator& communicator, const Model& model, const EngineOptions& options)
     : model_(model),
       geometry_(options.geometry),
+      replay_(options.replay),
 
       device_memory_(device.allocate(plan_memory(device, model, options).total, MemoryKind::kDevice)),
       host_values_(device.allocate(sizeof(StepValues), MemoryKind::kPinnedHost)),
@@ -23,6 +24,7 @@ Engine::Engine(Device& device, Communicator& communicator, const Model& model, c
       step_done_(device.create_event()),
       compute_(device.create_stream(StreamRole::kCompute)),
       kernels_(device.create_kernels(*compute_, memory_.workspace, model.limits)),
+      replayer_(*compute_),
       lane_(device, *compute_, communicator),
       state_(device, *compute_, *kernels_, model.table, placement_) {
   placement_.start(*compute_, lane_);
@@ -63,16 +65,27 @@ double Engine::evaluate(const Batch& batch) {
 void Engine::run_blocks(const Batch& batch, const StepValues& values, bool training) {
   *host_values_.bytes().as<StepValues>() = values;
   compute_->copy(host_values_.bytes(), memory_.step.all);
-  compute_->copy(batch.bytes, memory_.batch.slice(0, batch.bytes.size()));
 
   const std::vector<Action> actions =
       single_stage_actions(model_.blocks.size(), batch.micro_batches, training);
   placement_.begin(actions);
   for (const Action& action : actions) {
-    const bool forward = action.pass == Action::Pass::kForward;
-    for (size_t done = 0; done < action.end_block - action.first_block; ++done) {
-      run_block(forward ? action.first_block + done : action.end_block - 1 - done, action, training);
+    if (action.pass == Action::Pass::kForward) {
+      compute_->copy(geometry_.micro_batch_in(batch.bytes, action.micro_batch),
+                     memory_.activations.micro_batch);
     }
+    if (replay_ && placement_.is_passive(action)) {
+      replayer_.run(action, training, [&] { run_action(action, training); });
+    } else {
+      run_action(action, training);
+    }
+  }
+}
+
+void Engine::run_action(const Action& action, bool training) {
+  const bool forward = action.pass == Action::Pass::kForward;
+  for (size_t done = 0; done < action.end_block - action.first_block; ++done) {
+    run_block(forward ? action.first_block + done : action.end_block - 1 - done, action, training);
   }
 }
 
@@ -82,7 +95,7 @@ void Engine::run_block(size_t block, const Action& action, bool training) {
   const ActivationSlot& slot = memory_.activations;
   const BlockCall call{.kernels = *kernels_,
                        .training = training,
-                       .batch = MicroBatch::at(memory_.batch, action.micro_batch, geometry_),
+                       .batch = lay_out<MicroBatch>(slot.micro_batch, geometry_),
                        .weights = placement_.acquire_weights(block),
                        .gradients = forward ? no_gradients : placement_.gradients(block),
                        .input = slot.boundaries[block],

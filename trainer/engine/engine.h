@@ -10,12 +10,14 @@
 #include "trainer/engine/logical_state.h"
 #include "trainer/engine/memory.h"
 #include "trainer/engine/placement.h"
+#include "trainer/engine/replayer.h"
 
 namespace trainer {
 
 struct EngineOptions {
   BatchGeometry geometry;
   PlacementOptions placement;
+  bool replay = true;  // Whether actions are replayed as graphs, where the device has them.
 };
 
 struct MemoryPlan {
@@ -57,12 +59,14 @@ class Engine : public Immovable {
 
  private:
   void run_blocks(const Batch& batch, const StepValues& values, bool training);
+  void run_action(const Action& action, bool training);
   void run_block(size_t block, const Action& action, bool training);
   void sum_over_ranks();
   const StepValues& download_values();
 
   const Model& model_;
   BatchGeometry geometry_;
+  bool replay_;
 
   Buffer device_memory_;
   Buffer host_values_;
@@ -73,6 +77,7 @@ class Engine : public Immovable {
   std::unique_ptr<Event> step_done_;
   std::unique_ptr<Stream> compute_;
   std::unique_ptr<Kernels> kernels_;
+  Replayer replayer_;
   CommunicationLane lane_;
 
   LogicalState state_;

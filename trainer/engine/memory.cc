@@ -29,10 +29,10 @@ StepTensors::StepTensors(Arena& arena)
       totals(summed.slice(0, 2)),
       loss_sum(summed.slice(0, 1)),
       gradient_squares(summed.slice(1, 1)),
-
       gradient_scale(field(all, offsetof(StepValues, gradient_scale), DType::kF32, 1)) {}
 
-ActivationSlot::ActivationSlot(Arena& arena, const Model& model) : boundaries(model.blocks.size() + 1) {
+ActivationSlot::ActivationSlot(Arena& arena, const Model& model, const BatchGeometry& geometry)
+    : micro_batch(arena.take_bytes(geometry.micro_batch_bytes())), boundaries(model.blocks.size() + 1) {
   for (size_t block = 0; block < model.blocks.size(); ++block) {
     if (block > 0) boundaries[block] = take_boundary(arena, model);
     saved.push_back(arena.take_bytes(model.blocks[block]->needs().saved_bytes));
@@ -43,8 +43,7 @@ EngineMemory::EngineMemory(Arena& arena, const Device& device, const Model& mode
                            const BatchGeometry& geometry, const PlacementOptions& options)
     : placement(make_placement(arena, model, options)),
       step(arena),
-      batch(arena.take_bytes(geometry.max_bytes())),
-      activations(arena, model),
+      activations(arena, model, geometry),
       grad(take_boundary(arena, model)),
       scratch(arena.take_bytes(scratch_bytes(model))),
       workspace(arena.take_bytes(device.workspace_bytes(model.limits))) {}

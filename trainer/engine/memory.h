@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/arena.h"
-
 #include "trainer/data/batch.h"
 #include "trainer/engine/placement.h"
 #include "trainer/model/block.h"
@@ -16,7 +15,6 @@ namespace trainer {
 struct StepValues {
   StepTotals totals;
   double votes = 0;  // Summed over ranks together with the totals.
-
   float gradient_scale = 0;
 };
 
@@ -29,13 +27,14 @@ struct StepTensors {
   Tensor totals;
   Tensor loss_sum;
   Tensor gradient_squares;
-
   Tensor gradient_scale;
 };
 
 // What one micro-batch keeps between its forward and its backward pass.
 struct ActivationSlot {
-  ActivationSlot(Arena& arena, const Model& model);
+  ActivationSlot(Arena& arena, const Model& model, const BatchGeometry& geometry);
+
+  Tensor micro_batch;  // Bytes.
 
   std::vector<Tensor> boundaries;  // Block i reads entry i and writes entry i + 1; the two ends are empty.
   std::vector<Tensor> saved;
@@ -47,7 +46,6 @@ struct EngineMemory {
 
   std::unique_ptr<Placement> placement;  // Weights, gradients and the optimizer.
   StepTensors step;
-  Tensor batch;
   ActivationSlot activations;
   Tensor grad;  // [N, C]
   Tensor scratch;

@@ -40,6 +40,9 @@ class Placement : public Immovable {
 
   // Announces what will run, in training or in evaluation.
   virtual void begin(const std::vector<Action>& actions) = 0;
+  // Whether the next four calls do nothing but return fixed views during this action, so that a replay of its
+  // kernels may leave them out.
+  virtual bool is_passive(const Action& action) const = 0;
   virtual const SegmentViews& acquire_weights(size_t block) = 0;
   virtual void release_weights(size_t block) = 0;
   // Where the block's backward pass adds its gradients.

@@ -34,6 +34,7 @@ class ReplicatedPlacement final : public Placement {
 
   void start(Stream& compute, CommunicationLane& lane) override {
     compute_ = &compute;
+    if (lane.communicator().size() == 1) reduction_.overlap = false;
     reducer_ = std::make_unique<ChunkedReducer>(
         lane, flat_gradients_, chunk_ends(layout_, reduction_.chunk_bytes), reduction_.overlap);
     const int64_t size = layout_.size();
@@ -47,6 +48,9 @@ class ReplicatedPlacement final : public Placement {
     if (std::ranges::any_of(actions, &Action::completes_gradients)) compute_->zero(flat_gradients_);
   }
 
+  bool is_passive(const Action& action) const override {
+    return !action.completes_gradients || !reduction_.overlap;
+  }
   const SegmentViews& acquire_weights(size_t /*block*/) override { return weights_; }
   void release_weights(size_t /*block*/) override {}
   const SegmentViews& gradients(size_t /*block*/) override { return gradients_; }

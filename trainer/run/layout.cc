@@ -34,7 +34,8 @@ Layout layout_with(const Job& job, const Experiment& experiment, const Device& d
                    .ranks = job.size()},
       .placement = {.optimizer = optimizer_options(config),
                     .reduction = {.overlap = config.parallel.async_grad_allreduce,
-                                  .chunk_bytes = config.parallel.grad_allreduce_chunk_size_mb * kMebibyte}}};
+                                  .chunk_bytes = config.parallel.grad_allreduce_chunk_size_mb * kMebibyte}},
+      .replay = config.trainer.cuda_graphs};
   layout.memory = plan_memory(device, layout.model, layout.engine);
   return layout;
 }

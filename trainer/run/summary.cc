@@ -56,6 +56,7 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
        "on one rank");
   const bool on_cpu = device.info().kind == "cpu";
   note(!on_cpu && config.trainer.threads, {"trainer.threads"}, "on a GPU");
+  note(on_cpu && !config.trainer.cuda_graphs, {"trainer.cuda_graphs"}, "on a CPU");
   note(on_cpu && !config.trainer.deterministic, {"trainer.deterministic"}, "on a CPU");
   note(config.trainer.devices && config.trainer.devices->count != launch.local_size, {"trainer.devices"},
        fmt::format("on the rank count under {}", launch.launcher));

@@ -1,0 +1,28 @@
+// Replays the kernels of an action as one recorded graph, which saves the cost of launching each.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "core/device.h"
+#include "trainer/engine/actions.h"
+
+namespace trainer {
+
+class Replayer {
+ public:
+  explicit Replayer(Stream& stream) : stream_(stream) {}
+
+  // For actions that differ only in their micro-batch, `work` must queue the same work, on this stream alone.
+  void run(const Action& action, bool training, const std::function<void()>& work);
+
+ private:
+  using Key = std::tuple<Action::Pass, size_t, size_t, bool>;
+
+  Stream& stream_;
+  std::map<Key, std::unique_ptr<Graph>> graphs_;  // Null until the action's second run.
+};
+
+}  // namespace trainer
