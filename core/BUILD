@@ -1,18 +1,15 @@
 # What kernels need: no library headers, so that nvcc can read all of it.
 cc_library(
     name = "interfaces",
-    hdrs = [
-        "activation.h",
-        "adam_rule.h",
-        "arithmetic.h",
-        "device.h",
-        "dtype.h",
-        "error.h",
-        "immovable.h",
-        "kernels.h",
-        "random.h",
-        "tensor.h",
-    ],
+    hdrs = glob(
+        ["*.h"],
+        exclude = [
+            "arena.h",
+            "file.h",
+            "hash.h",
+            "text.h",
+        ],
+    ),
     visibility = ["//visibility:public"],
 )
 

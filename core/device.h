@@ -7,10 +7,12 @@
 #include <string>
 
 #include "core/immovable.h"
-#include "core/kernels.h"
 #include "core/tensor.h"
 
 namespace trainer {
+
+class Kernels;
+struct KernelLimits;
 
 // A point in a stream. One that was never recorded counts as complete.
 class Event : public Immovable {

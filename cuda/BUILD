@@ -97,17 +97,22 @@ cc_library(
 
 cc_library(
     name = "host",
-    srcs = [
-        "attention_check.cc",
-        "attention_check.h",
-        "device.cc",
-        "fused_attention.cc",
-        "kernel_set.cc",
-        "kernel_set.h",
-        "probe.cc",
-        "products.cc",
-        "products.h",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "absent.cc",
+            "backend.h",
+            "card.*",
+            "cudnn_graphs.*",
+            "fused_attention.h",
+            "gpu.h",
+            "status.*",
+            "stream.*",
+        ],
+    ),
     hdrs = ["fused_attention.h"],
     tags = NEEDS_CUDA,
     deps = [

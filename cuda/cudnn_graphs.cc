@@ -9,7 +9,7 @@ namespace trainer::cuda {
 namespace {
 
 namespace fe = cudnn_frontend;
-using Graph = fe::graph::Graph;
+using fe::graph::Graph;
 using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Addresses = std::unordered_map<int64_t, void*>;
 

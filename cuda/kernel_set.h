@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/device.h"
+#include "core/kernels.h"
 #include "cuda/gpu.h"
 
 namespace trainer::cuda {

@@ -7,6 +7,7 @@
 
 #include "core/arena.h"
 #include "core/device.h"
+#include "core/kernels.h"
 
 namespace trainer {
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/kernels.h"
 #include "cpu/backend.h"
 #include "trainer/data/batch_loader.h"
 #include "trainer/data/text_batch.h"
@@ -119,8 +120,8 @@ TEST_CASE("the ranks' micro-batches hold each sample of a short global batch onc
   for (int rank = 0; rank < 3; ++rank) {
     const BatchGeometry geometry{8, 2, dataset.payload_bytes(2), rank, 3};
     BatchLoader loader(*device, geometry);
-    loader.load({&dataset, {11}, prefetched ? 0 : 3, 15});
-    const Batch batch = loader.load({&dataset, {11}, 8, 15});
+    loader.load({&dataset, prefetched ? 0 : 3, 15});
+    const Batch batch = loader.load({&dataset, 8, 15});
     CHECK(batch.scored_targets == 7);
     REQUIRE(batch.micro_batches == 2);
     for (int64_t index = 0; index < 2; ++index) {

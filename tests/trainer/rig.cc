@@ -120,16 +120,16 @@ void RaggedDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_s
 }
 
 StepResult Rig::step(const Dataset& dataset, int64_t number, int64_t first) const {
-  const Batch batch = loader.load({&dataset, {dataset.size()}, first, dataset.size()});
+  const Batch batch = loader.load({&dataset, first, dataset.size()});
   return engine.train(batch, {.number = number, .learning_rate = 1e-2});
 }
 
 std::vector<float> Rig::state(const std::string& kind) const {
   std::vector<float> values;
   for (const Parameter& parameter : engine.state().table().parameters()) {
-    engine.state().read(kind, parameter, [&](std::span<const float> part) {
-      values.insert(values.end(), part.begin(), part.end());
-    });
+    values.resize(values.size() + parameter.size());
+    engine.state().read({.kind = kind, .offset = engine.state().offset_of(parameter)}, 0,
+                        host_tensor(&*(values.end() - parameter.size()), parameter.size()));
   }
   return values;
 }

@@ -2,6 +2,7 @@
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
+  - matplotlib-base=3
   - numpy=2
   - openmpi=5
   - pytest=9

@@ -9,9 +9,13 @@ _LIBRARIES = {
     "highway": (["hwy"], ["hwy"]),
     "json": (["nlohmann"], []),
     "onednn": (["oneapi"], ["dnnl"]),
+    "pcre2": (["pcre2.h"], ["pcre2-8"]),
     "ucc": (["ucc"], []),  # Loaded at run time.
+    "utf8proc": (["utf8proc.h"], ["utf8proc"]),
     "xxhash": (["xxhash.h"], ["xxhash"]),
     "yaml_cpp": (["yaml-cpp"], ["yaml-cpp"]),
+    "zlib": (["zconf.h", "zlib.h"], ["z"]),
+    "zstd": (["zstd.h", "zstd_errors.h"], ["zstd"]),
 }
 
 _LIBRARY = """

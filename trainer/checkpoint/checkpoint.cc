@@ -46,7 +46,10 @@ FileDigest write_state(const fs::path& file, const std::vector<std::string>& kin
   SafetensorsWriter writer(file, entries, DType::kF32);
   for (const std::string& kind : kinds) {
     for (const Parameter& parameter : state.table().parameters()) {
-      state.read(kind, parameter, [&](std::span<const float> values) { writer.append(values); });
+      std::vector<float> values(parameter.size());
+      const int64_t offset = state.offset_of(parameter);
+      state.read({.kind = kind, .offset = offset}, 0, host_tensor(values.data(), parameter.size()));
+      writer.append(values);
     }
   }
   return writer.commit();

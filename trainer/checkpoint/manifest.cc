@@ -6,15 +6,13 @@
 
 #include "core/hash.h"
 #include "trainer/checkpoint/json_file.h"
+#include "trainer/checkpoint/spec_json.h"
 
 // These members' names are the stored fields, so they stay. One added later takes its default from older
 // files.
 namespace trainer {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::kF32, "fp32"}, {DType::kBF16, "bf16"}, {DType::kF16, "fp16"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelSpec, arch, num_layers, hidden_size, num_attention_heads,
-                                                ffn_hidden_size, vocab_size, max_position_embeddings, bias,
-                                                tie_embeddings, norm_epsilon)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LossScaleState, scale, hysteresis_left, clean_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, path, tokens, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileDigest, name, bytes, xxh3)

@@ -7,7 +7,7 @@
 
 namespace trainer {
 
-StoredModel open_model(const std::filesystem::path& source) {
+StoredModel open_model(const std::filesystem::path& source, Pick /*pick*/) {
   if (!std::filesystem::is_directory(source)) {
     throw InputError(fmt::format("{}: no such folder; expected a Hugging Face model, a run or a checkpoint",
                                  source.string()));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "core/companions.h"
 #include "trainer/engine/logical_state.h"
 #include "trainer/model/spec.h"
 
@@ -13,12 +14,15 @@ namespace trainer {
 struct StoredModel {
   ModelSpec spec;
   DType precision = DType::kF32;         // What it was trained, or else stored, in.
-  std::optional<std::string> tokenizer;  // If it has one that this program can use.
+  std::optional<std::string> tokenizer;  // "bytes", or "tokenizer.json" for the one among the companions.
   std::optional<int64_t> step;           // Of a checkpoint.
   TensorSource weights;                  // Keeps the files open.
+  Companions companions;
 };
 
-// A run stands for its newest intact checkpoint.
-StoredModel open_model(const std::filesystem::path& source);
+enum class Pick : uint8_t { kNewest, kBest };
+
+// A run stands for its newest intact checkpoint, or its best.
+StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest);
 
 }  // namespace trainer

@@ -1,49 +1,31 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <filesystem>
+#include <map>
 
 #include "trainer/cli/commands.h"
-#include "trainer/config/parse.h"
-#include "trainer/config/value_types.h"
 
 namespace trainer {
 namespace {
 
-CLI::App* add_train(CLI::App& app, TrainCommand& command) {
-  CLI::App* sub = app.add_subcommand("train", "Train, or resume. `trainer CONFIG` means the same.");
-  sub->add_option("CONFIG", command.config, "A YAML file; `trainer keys` lists its keys")->required();
-  sub->add_option("OVERRIDES", command.overrides, "KEY=VALUE, such as optim.lr=3e-4");
-  sub->add_flag("--fresh", command.fresh, "Move a saved run aside and start anew");
-  return sub;
-}
-
-CLI::App* add_export(CLI::App& app, ExportCommand& command) {
-  CLI::App* sub = app.add_subcommand("export", "Write a run or a checkpoint as a Hugging Face folder.");
-  sub->add_option("SOURCE", command.source, "A checkpoint, or a run for its newest")->required();
-  sub->add_option("OUT_DIR", command.folder, "The folder to write")->required();
-  sub->add_option_function<std::string>(
-      "--dtype",
-      [&command](const std::string& name) {
-        command.dtype = types::precision().read(Node::scalar(name));
-        if (!command.dtype) throw CLI::ValidationError("--dtype must be fp32, bf16 or fp16, not " + name);
-      },
-      "fp32, bf16 or fp16; by default the training precision");
-  sub->add_flag("--force", command.force, "Write into a folder that is not empty");
-  return sub;
-}
-
-CLI::App* add_selftest(CLI::App& app, SelftestCommand& command) {
-  CLI::App* sub = app.add_subcommand("selftest", "Check kernels and collectives on this hardware.");
-  sub->add_option("--device", command.device, "What to check")->check(CLI::IsMember({"auto", "cuda", "cpu"}));
-  sub->add_option("--devices", command.devices, "Processes to start; by default one per GPU")
-      ->check(CLI::Range(1, 1024));
-  sub->add_option("--filter", command.options.filter, "Only the cases whose name holds this");
-  sub->add_flag("--quick", command.options.quick, "Only small shapes");
-  sub->add_flag("--own-kernels", command.options.own_kernels, "Leave out cuBLASLt and cuDNN");
-  sub->add_flag("--huge", command.options.huge, "Also tensors past 2^31 elements");
-  sub->add_flag("--timing", command.timing, "Time each kernel instead");
-  return sub;
+CLI::App* add_command(CLI::App& app, const Usage& usage) {
+  CLI::App* command = app.add_subcommand(usage.name, usage.summary);
+  command->footer(fmt::format("Example: trainer {} {}", usage.name, usage.example));
+  for (const Option& option : usage.options) {
+    const auto take_all = [take = option.take](const CLI::results_t& words) {
+      std::ranges::for_each(words, take);
+      return true;
+    };
+    CLI::Option* added = option.values == Option::Values::kNone
+                             ? command->add_flag_callback(
+                                   option.name, [take = option.take] { take(""); }, option.help)
+                             : command->add_option(option.name, take_all, option.help);
+    if (option.values == Option::Values::kMany) added->expected(1, -1)->allow_extra_args();
+    added->required(option.required);
+  }
+  return command;
 }
 
 bool names_a_config(const std::string& argument) {
@@ -54,13 +36,11 @@ bool names_a_config(const std::string& argument) {
 int dispatch(Arguments arguments) {
   CLI::App app("Trains transformers on GPUs and CPUs.", "trainer");
   app.require_subcommand(0, 1);
-  TrainCommand train;
-  ExportCommand export_model;
-  SelftestCommand selftest;
-  const CLI::App* train_app = add_train(app, train);
-  const CLI::App* export_app = add_export(app, export_model);
-  const CLI::App* selftest_app = add_selftest(app, selftest);
-  const CLI::App* keys_app = app.add_subcommand("keys", "List the config keys.");
+  const std::array commands = {train_command(),  plan_command(),     eval_command(),
+                               export_command(), generate_command(), tokenize_command(),
+                               data_command(),   selftest_command(), keys_command()};
+  std::map<const CLI::App*, Command*> by_parser;
+  for (const auto& command : commands) by_parser[add_command(app, command->usage())] = command.get();
 
   if (!arguments.empty() && app.get_subcommand_no_throw(arguments[0]) == nullptr &&
       (names_a_config(arguments[0]) || arguments[0] == "--fresh")) {
@@ -73,12 +53,8 @@ int dispatch(Arguments arguments) {
   } catch (const CLI::ParseError& error) {
     throw InputError(std::string(error.what()) + "; see trainer --help");
   }
-  if (*train_app) return train.run(arguments);
-  if (*export_app) return export_model.run();
-  if (*selftest_app) return selftest.run(arguments);
-  if (!*keys_app) throw InputError("name a command\n" + app.help());
-  std::fputs(key_reference().c_str(), stdout);
-  return 0;
+  if (app.get_subcommands().empty()) throw InputError("name a command\n" + app.help());
+  return by_parser.at(app.get_subcommands().front())->run(arguments);
 }
 
 }  // namespace

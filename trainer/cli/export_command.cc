@@ -7,22 +7,47 @@
 #include "trainer/report/console.h"
 
 namespace trainer {
+namespace {
 
-int ExportCommand::run() const {
-  namespace fs = std::filesystem;
-  if (fs::exists(folder) && !fs::is_directory(folder)) {
-    throw InputError(fmt::format("{} is a file; name a folder", folder));
+struct ExportCommand final : Command {
+  std::string source;
+  std::string folder;
+  std::optional<DType> dtype;
+  bool best = false;
+  bool force = false;
+
+  Usage usage() override {
+    Usage usage{"export", "Write a run or a checkpoint as a Hugging Face folder.",
+                "runs/chat my-model --dtype bf16"};
+    usage.text("SOURCE", source, "A checkpoint, or a run for its newest").required = true;
+    usage.text("OUT_DIR", folder, "The folder to write").required = true;
+    usage.value("--dtype", dtype, types::maybe(types::precision()),
+                "fp32, bf16 or fp16; by default the training precision");
+    usage.flag("--best", best, "Take the run's best checkpoint instead");
+    usage.flag("--force", force, "Write into a folder that is not empty");
+    return usage;
   }
-  if (fs::exists(folder) && !fs::is_empty(folder) && !force) {
-    throw InputError(
-        fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
+
+  int run(const Arguments& /*arguments*/) override {
+    namespace fs = std::filesystem;
+    if (fs::exists(folder) && !fs::is_directory(folder)) {
+      throw InputError(fmt::format("{} is a file; name a folder", folder));
+    }
+    if (fs::exists(folder) && !fs::is_empty(folder) && !force) {
+      throw InputError(
+          fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
+    }
+    const StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    const DType stored = dtype.value_or(model.precision);
+    export_hugging_face(model, folder, stored);
+    say(fmt::format("exported {}{} to {} in {}", model.step ? fmt::format("step {} of ", *model.step) : "",
+                    source, folder, name_of(stored)));
+    return 0;
   }
-  const StoredModel model = open_model(source);
-  const DType stored = dtype.value_or(model.precision);
-  export_hugging_face(model, folder, stored);
-  say(fmt::format("exported {}{} to {} in {}", model.step ? fmt::format("step {} of ", *model.step) : "",
-                  source, folder, name_of(stored)));
-  return 0;
-}
+};
+
+}  // namespace
+
+std::unique_ptr<Command> export_command() { return std::make_unique<ExportCommand>(); }
 
 }  // namespace trainer

@@ -6,6 +6,7 @@
 #include "trainer/run/fail_job.h"
 #include "trainer/run/hardware.h"
 #include "trainer/selftest/reference.h"
+#include "trainer/selftest/selftest.h"
 #include "trainer/selftest/timing.h"
 
 namespace trainer {
@@ -60,28 +61,51 @@ void print_timing(const selftest::Timing& timing) {
   say(fmt::format("{:<44}{:>10.3f} ms  {}", timing.name, timing.milliseconds, timing.rate));
 }
 
+struct SelftestCommand final : Command {
+  std::string device = "auto";
+  std::optional<int64_t> devices;
+  selftest::Options options;
+  bool timing = false;
+
+  Usage usage() override {
+    Usage usage{"selftest", "Check kernels and collectives on this hardware.", "--device cuda"};
+    usage.value("--device", device, types::one_of({"auto", "cuda", "cpu"}),
+                "What to check: auto, cuda or cpu");
+    usage.value("--devices", devices, types::maybe(types::integer(1, 1024)),
+                "Processes to start; by default one per GPU");
+    usage.text("--filter", options.filter, "Only the cases whose name holds this");
+    usage.flag("--quick", options.quick, "Only small shapes");
+    usage.flag("--own-kernels", options.own_kernels, "Leave out cuBLASLt and cuDNN");
+    usage.flag("--huge", options.huge, "Also tensors past 2^31 elements");
+    usage.flag("--timing", timing, "Time each kernel instead");
+    return usage;
+  }
+
+  int run(const Arguments& arguments) override {
+    TrainerSection settings{.device = device};
+    if (devices || timing) settings.devices = Devices{static_cast<int>(devices.value_or(1))};
+    const std::optional<Launch> launch = detect_launch();
+    if (const int count = launch ? 1 : processes_to_start(settings); count > 1)
+      return launch_ranks(count, arguments);
+
+    Job job(launch.value_or(Launch{}));
+    int status = 0;
+    or_fail_job(job, [&] {
+      const auto opened = open_device(job, settings);
+      if (job.is_leader()) say(fmt::format("{}: {}", opened->info().kind, opened->info().name));
+      if (!timing) {
+        status = check(job, *opened, options);
+      } else if (job.is_leader()) {
+        selftest::time_kernels(*opened, print_timing);
+      }
+      job.finish();
+    });
+    return status;
+  }
+};
+
 }  // namespace
 
-int SelftestCommand::run(const Arguments& arguments) const {
-  Config::Trainer settings{.device = device};
-  if (devices || timing) settings.devices = Devices{devices.value_or(1)};
-  const std::optional<Launch> launch = detect_launch();
-  if (const int count = launch ? 1 : processes_to_start(settings); count > 1)
-    return launch_ranks(count, arguments);
-
-  Job job(launch.value_or(Launch{}));
-  int status = 0;
-  or_fail_job(job, [&] {
-    const auto opened = open_device(job, settings);
-    if (job.is_leader()) say(fmt::format("{}: {}", opened->info().kind, opened->info().name));
-    if (!timing) {
-      status = check(job, *opened, options);
-    } else if (job.is_leader()) {
-      selftest::time_kernels(*opened, print_timing);
-    }
-    job.finish();
-  });
-  return status;
-}
+std::unique_ptr<Command> selftest_command() { return std::make_unique<SelftestCommand>(); }
 
 }  // namespace trainer

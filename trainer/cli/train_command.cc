@@ -1,49 +1,28 @@
-#include <fmt/format.h>
-
-#include "comm/launcher.h"
-#include "core/hash.h"
 #include "trainer/cli/commands.h"
-#include "trainer/config/parse.h"
-#include "trainer/config/yaml.h"
-#include "trainer/run/fail_job.h"
-#include "trainer/run/hardware.h"
+#include "trainer/cli/on_ranks.h"
 #include "trainer/run/train.h"
 
 namespace trainer {
 namespace {
 
-// Every rank must have been given the same text, and all see the leader's environment variables.
-Config agree_on_config(Job& job, const Node& layers) {
-  const std::vector<std::string> hashes = job.all_gather(hash_text(hash_of(to_yaml(layers))));
-  for (size_t rank = 1; rank < hashes.size(); ++rank) {
-    if (hashes[rank] != hashes[0]) {
-      throw InputError(fmt::format(
-          "rank {} has another config than rank 0; give every rank the same files and overrides", rank));
-    }
+struct TrainCommand final : Command {
+  OnRanks ranks;
+  bool fresh = false;
+
+  Usage usage() override {
+    Usage usage{"train", "Train, or resume. `trainer CONFIG` means the same.", "run.yaml optim.lr=3e-4"};
+    ranks.add_options(usage);
+    usage.flag("--fresh", fresh, "Move a saved run aside and start anew");
+    return usage;
   }
-  return parse_config(layers, [&](const std::string& name) -> std::optional<std::string> {
-    const std::optional<std::string> value = process_environment(name);
-    const std::string shared = job.broadcast(value ? "=" + *value : "");
-    return shared.empty() ? std::nullopt : std::optional(shared.substr(1));
-  });
-}
+
+  int run(const Arguments& arguments) override {
+    return ranks.run(arguments, [&](Job& job, const Config& config) { train(job, config, fresh); });
+  }
+};
 
 }  // namespace
 
-int TrainCommand::run(const Arguments& arguments) const {
-  const std::optional<Launch> launch = detect_launch();
-  std::optional<Config> own_config;
-  if (!launch) {
-    own_config = parse_config(load_layers(config, overrides), process_environment);
-    if (const int count = processes_to_start(own_config->trainer); count > 1)
-      return launch_ranks(count, arguments);
-  }
-  Job job(launch.value_or(Launch{}));
-  or_fail_job(job, [&] {
-    train(job, own_config ? *own_config : agree_on_config(job, load_layers(config, overrides)), fresh);
-    job.finish();
-  });
-  return 0;
-}
+std::unique_ptr<Command> train_command() { return std::make_unique<TrainCommand>(); }
 
 }  // namespace trainer

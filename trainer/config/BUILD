@@ -1,7 +1,7 @@
 cc_library(
     name = "config",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
@@ -9,6 +9,7 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//optim",
         "//trainer/data",
         "@libs//:fmt",
         "@libs//:yaml_cpp",

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "trainer/config/config.h"
 #include "trainer/config/node.h"
+#include "trainer/config/section.h"
 
 namespace trainer {
 

@@ -8,7 +8,6 @@
 #include "core/error.h"
 #include "trainer/config/keys.h"
 #include "trainer/config/suggest.h"
-#include "trainer/config/validate.h"
 #include "trainer/config/yaml.h"
 
 namespace trainer {
@@ -53,8 +52,15 @@ void Config::refuse(const std::string& key, const std::string& reason) const {
   throw InputError(fmt::format("{}: {} {}", is_set(key) ? origins.at(key) : file, key, reason));
 }
 
-Config parse_config(const Node& layers, const Variables& variables) {
+void Config::refuse_both(const std::string& key, const std::string& other) const {
+  if (is_set(key) && is_set(other)) {
+    refuse(key, fmt::format("contradicts {} at {}; set one of them to null", other, origins.at(other)));
+  }
+}
+
+Config parse_config(const Node& layers, const Variables& variables, bool trains) {
   Config config;
+  config.trains = trains;
   config.file = layers.origin;
   config.run.dir = ("runs" / std::filesystem::path(config.file).stem()).string();
   const std::vector<Key> keys = keys_of(config);
@@ -62,8 +68,9 @@ Config parse_config(const Node& layers, const Variables& variables) {
   for (const Key& key : keys) {
     if (key.required && !config.is_set(key.name)) config.refuse(key.name, "is required: " + key.type);
   }
-  validate(config, keys);
-  if (!config.optim.weight_decay) config.optim.weight_decay = config.optim.name == "adamw" ? 0.01 : 0.0;
+  config.for_each_section([&](auto& section) {
+    if constexpr (requires { settle(section, config); }) settle(section, config);
+  });
   return config;
 }
 

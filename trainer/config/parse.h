@@ -10,7 +10,7 @@
 namespace trainer {
 
 // `layers` comes from load_layers.
-Config parse_config(const Node& layers, const Variables& variables);
+Config parse_config(const Node& layers, const Variables& variables, bool trains = true);
 
 // Every key with its value: a valid config file that gives the same Config.
 std::string to_yaml(const Config& config);

@@ -1,6 +1,9 @@
 // The types that config values have: how each is described, read from YAML and written back.
 #pragma once
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -9,8 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/dtype.h"
 #include "core/text.h"
-#include "trainer/config/config.h"
 #include "trainer/config/node.h"
 
 namespace trainer {
@@ -30,6 +33,8 @@ inline constexpr int64_t kLargestSize = int64_t{1} << 24;
 inline constexpr int64_t kLargestCount = int64_t{1} << 38;
 
 ValueType<int64_t> integer(int64_t min, int64_t max = kLargestCount);
+// Kernels work in fp32, so that is the range of every number.
+ValueType<double> number(std::string description, bool (*accepts)(double));
 ValueType<double> non_negative();
 ValueType<double> positive();
 ValueType<double> below_one();  // From 0 up to, but not including, 1.
@@ -40,11 +45,46 @@ ValueType<std::vector<std::string>> text_list(const std::string& description);
 // Matches in any case, and yields the spelling given here.
 ValueType<std::string> one_of(const std::vector<std::string>& choices);
 ValueType<DType> precision();
-ValueType<Devices> devices();
-ValueType<std::pair<double, double>> betas();
-ValueType<Interval> interval();
-ValueType<std::vector<Source>> sources();
-ValueType<std::vector<NamedSources>> named_sources();
+
+template <typename T>
+Node write_scalar(const T& value) {
+  return Node::scalar(fmt::format("{}", value));
+}
+
+template <typename T, typename Write>
+Node write_list(const std::vector<T>& values, const Write& write) {
+  Node list{Node::Kind::kList};
+  for (const T& value : values) list.items.push_back(write(value));
+  return list;
+}
+
+// A lone value counts as a list of one.
+template <typename T>
+std::optional<std::vector<T>> read_list(const Node& node, const ValueType<T>& type) {
+  std::vector<T> values;
+  for (const Node& item : node.is_list() ? node.items : std::vector{node}) {
+    std::optional<T> value = type.read(item);
+    if (!value) return std::nullopt;
+    values.push_back(std::move(*value));
+  }
+  return values;
+}
+
+// A value's first spelling is the one written.
+template <typename T>
+ValueType<T> spelt(std::string description, const std::vector<std::pair<std::string, T>>& spellings) {
+  return {
+      std::move(description),
+      [spellings](const Node& node) -> std::optional<T> {
+        for (const auto& [spelling, value] : spellings) {
+          if (lowercase(spelling) == lowercase(node.text)) return value;
+        }
+        return std::nullopt;
+      },
+      [spellings](const T& value) {
+        return Node::scalar(std::ranges::find(spellings, value, &std::pair<std::string, T>::second)->first);
+      }};
+}
 
 // `type`, or nothing: which is spelt `word` if there is one, and otherwise null.
 template <typename T>
@@ -61,6 +101,9 @@ ValueType<std::optional<T>> maybe(const ValueType<T>& type, const std::string& w
             return word.empty() ? Node{} : Node::scalar(word);
           }};
 }
+
+inline ValueType<std::optional<int64_t>> size() { return maybe(integer(1, kLargestSize)); }
+inline ValueType<std::optional<int64_t>> size_or_auto() { return maybe(integer(1, kLargestSize), "auto"); }
 
 }  // namespace types
 }  // namespace trainer

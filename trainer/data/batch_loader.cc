@@ -39,7 +39,7 @@ Batch BatchLoader::pack(const BatchRequest& request, const Tensor& bytes) const 
 
   std::vector<int64_t> samples(static_cast<size_t>(count));
   for (int64_t i = 0; i < count; ++i) {
-    samples[i] = request.order.sample_at(request.first + i);
+    samples[i] = request.dataset->sample_at(request.first + i);
     batch.scored_targets += request.dataset->scored_targets(samples[i]);
   }
 

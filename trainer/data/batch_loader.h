@@ -8,14 +8,12 @@
 #include "core/device.h"
 #include "trainer/data/batch.h"
 #include "trainer/data/dataset.h"
-#include "trainer/data/sample_order.h"
 
 namespace trainer {
 
 // The global batch that starts at position `first`. It is short if `end` comes early.
 struct BatchRequest {
   const Dataset* dataset = nullptr;
-  SampleOrder order;
   int64_t first = 0;
   int64_t end = 0;
 

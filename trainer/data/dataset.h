@@ -2,17 +2,31 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
+#include <string>
 
 #include "core/immovable.h"
 #include "core/tensor.h"
 
 namespace trainer {
 
+// What a checkpoint keeps, beside the data position, to go on with the right samples.
+using Cursors = std::map<std::string, int64_t>;
+
 // Its methods may be called from a loader thread.
 class Dataset : public Immovable {
  public:
+  // The positions that one epoch takes.
   virtual int64_t size() const = 0;
+  // Which sample stands at a position of the run. Positions run on from one epoch into the next.
+  virtual int64_t sample_at(int64_t position) const { return position % size(); }
+  virtual Cursors cursors_at(int64_t /*position*/) const { return {}; }
+  // Makes the order go on from a checkpoint, whose sources may have been other ones.
+  virtual void resume_at(int64_t /*position*/, const Cursors& /*cursors*/) {}
+
+  // For people: where the sample comes from.
+  virtual std::string name_of(int64_t sample) const { return "sample " + std::to_string(sample); }
   // How many of the sample's targets enter the loss.
   virtual int64_t scored_targets(int64_t sample) const = 0;
 

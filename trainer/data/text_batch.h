@@ -9,7 +9,8 @@ struct TextBatch {
   TextBatch(Arena& arena, int64_t samples, int64_t length)
       : tokens(arena.take(DType::kI32, samples, length)),
         targets(arena.take(DType::kI32, samples * length)),
-        rows_by_token(arena.take(DType::kI32, samples * length)) {}
+        rows_by_token(arena.take(DType::kI32, samples * length)),
+        document_starts(arena.take(DType::kI32, samples * length)) {}
 
   // Fills `rows_by_token` from `tokens`, on the host.
   void sort_rows() const;
@@ -17,6 +18,9 @@ struct TextBatch {
   Tensor tokens;         // [B, T]
   Tensor targets;        // [B * T], or kUnscored
   Tensor rows_by_token;  // [B * T]
+  // [B * T]: the place in its sample, from 0 to its own, at which each token's document starts. With
+  // `isolate_documents` a token sees nothing before that place, and its position counts from there.
+  Tensor document_starts;
 };
 
 }  // namespace trainer

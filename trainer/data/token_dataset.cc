@@ -21,8 +21,13 @@ SplitStreams split_streams(const TokenFiles& files, double tail_fraction) {
   return split;
 }
 
-TokenDataset::TokenDataset(std::vector<TokenStream> streams, int64_t length, int64_t vocab_size)
-    : streams_(std::move(streams)), first_samples_{0}, length_(length), vocab_size_(vocab_size) {
+TokenDataset::TokenDataset(std::vector<TokenStream> streams, int64_t length, int64_t vocab_size,
+                           std::optional<uint64_t> shuffle_seed)
+    : streams_(std::move(streams)),
+      first_samples_{0},
+      length_(length),
+      vocab_size_(vocab_size),
+      shuffle_seed_(shuffle_seed) {
   for (const TokenStream& stream : streams_) {
     first_samples_.push_back(first_samples_.back() + std::max<int64_t>(stream.count - 1, 0) / length_);
   }
@@ -50,6 +55,7 @@ void TokenDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_si
   const int64_t filler = (micro_batch_size - std::ssize(samples)) * length_;
   std::fill_n(tokens, filler, 0);
   std::fill_n(targets, filler, kUnscored);
+  std::ranges::fill_n(batch.document_starts.as<int32_t>(), batch.document_starts.size(), 0);
   batch.sort_rows();
 }
 

@@ -26,7 +26,7 @@ Engine::Engine(Device& device, Communicator& communicator, const Model& model, c
       kernels_(device.create_kernels(*compute_, memory_.workspace, model.limits)),
       replayer_(*compute_),
       lane_(device, *compute_, communicator),
-      state_(device, *compute_, *kernels_, model.table, placement_) {
+      state_(device, *compute_, *kernels_, model.table, placement_, communicator) {
   placement_.start(*compute_, lane_);
 }
 
@@ -35,9 +35,7 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   const auto targets = static_cast<double>(batch.scored_targets);
   placement_.optimizer().prepare(*compute_, request.number, request.learning_rate, request.loss_scale);
   run_blocks(batch,
-             {.votes = request.vote ? 1.0 : 0.0,
-
-              .gradient_scale = static_cast<float>(request.loss_scale / targets)},
+             {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale / targets)},
              /*training=*/true);
 
   compute_->record(*backward_done_);
@@ -52,7 +50,8 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   return {.applied = is_finite(values.totals),
           .loss = values.totals.loss / targets,
           .grad_norm = std::sqrt(values.totals.gradient_squares) / request.loss_scale,
-          .any_vote = values.votes > 0,
+          .learning_rate = request.learning_rate,
+          .votes = values.votes,
           .communication_wait_ms = gradients_summed_->milliseconds_since(*backward_done_)};
 }
 

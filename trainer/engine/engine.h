@@ -3,7 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "comm/chunked_reducer.h"
 #include "trainer/engine/actions.h"
@@ -31,16 +34,21 @@ MemoryPlan plan_memory(const Device& device, const Model& model, const EngineOpt
 struct StepRequest {
   int64_t number = 1;  // Of the update, counting applied ones from 1.
   double learning_rate = 0;
+  std::optional<double> momentum;  // In place of the optimizer's `momentum`, or its first beta.
   double loss_scale = 1;
-  bool vote = false;  // Carries a wish, such as to save, to every rank at no extra cost.
+  // An update whose loss or norm is above these is not applied.
+  double max_loss = std::numeric_limits<double>::infinity();
+  double max_grad_norm = std::numeric_limits<double>::infinity();
+  Votes votes{};
 };
 
 // The same on every rank, except for the time.
 struct StepResult {
-  bool applied = false;  // If not, the loss or a gradient was not finite, and nothing has changed.
+  bool applied = false;  // If not, the loss or the norm was not finite or too large, and nothing has changed.
   double loss = 0;       // Mean per scored target, before the update.
   double grad_norm = 0;  // Unscaled, before clipping.
-  bool any_vote = false;
+  double learning_rate = 0;  // The one used, which Adafactor may choose for itself.
+  Votes votes{};
   double communication_wait_ms = 0;
 };
 
@@ -54,6 +62,9 @@ class Engine : public Immovable {
 
   // The batch must have scored targets.
   StepResult train(const Batch& batch, const StepRequest& request);
+  // After a step that was not applied: the first tensor whose gradient is not finite, or else "". Every rank
+  // calls it.
+  std::string first_bad_tensor() { return {}; }
   // The sum of the losses of the batch's scored targets, over all ranks.
   double evaluate(const Batch& batch);
 

@@ -16,12 +16,13 @@ std::span<float> elements_of(const Tensor& host) {
 }  // namespace
 
 LogicalState::LogicalState(Device& device, Stream& stream, Kernels& kernels, const ParameterTable& table,
-                           Placement& placement)
+                           Placement& placement, Communicator& communicator)
     : stream_(stream),
       kernels_(kernels),
       table_(table),
       placement_(placement),
       optimizer_(placement.optimizer()),
+      communicator_(communicator),
       staging_(device.allocate(std::min(kStagingElements, table.parameter_count()) * size_of(DType::kF32),
                                MemoryKind::kPinnedHost)) {}
 
@@ -53,15 +54,46 @@ void LogicalState::load(const std::string& kind, const TensorSource& source) {
   if (kind == kWeights) publish_weights();
 }
 
-void LogicalState::read(const std::string& kind, const Parameter& parameter, const TensorSink& sink) {
+void LogicalState::restore(const StateSource& source) {
+  for (const std::string& kind : kinds()) load(kind, source.of(kind));
+}
+
+std::vector<StatePart> LogicalState::parts_to_save() {
+  const int64_t size = flat(kWeights).size();
+  const int64_t begin = size * communicator_.rank() / communicator_.size();
+  const int64_t end = size * (communicator_.rank() + 1) / communicator_.size();
+  std::vector<StatePart> parts;
+  for (const std::string& kind : kinds()) {
+    for (const Piece& piece : optimizer_.pieces()) {
+      const Parameter& parameter = table_.parameters()[piece.parameter];
+      const int64_t from = std::max(begin, piece.offset);
+      const int64_t to = std::min(end, piece.offset + piece.count);
+      if (from < to)
+        parts.push_back({kind,
+                         parameter.name,
+                         parameter.shape,
+                         {from - piece.offset, to - from, 0, parameter.inputs()},
+                         from});
+    }
+  }
+  return parts;
+}
+
+void LogicalState::read(const StatePart& part, int64_t first, const Tensor& host) {
+  stream_.copy(flat(part.kind).slice(part.offset + first, host.size()), host);
+  stream_.synchronize();
+}
+
+std::map<std::string, uint64_t> LogicalState::replica_digests() {
+  uint64_t hash = 0;
   for (const Piece& piece : optimizer_.pieces()) {
-    if (&table_.parameters()[piece.parameter] != &parameter) continue;
-    in_parts(kind, piece, [&](int64_t /*first*/, const Tensor& part, const Tensor& host) {
+    in_parts(kWeights, piece, [&](int64_t /*first*/, const Tensor& part, const Tensor& host) {
       stream_.copy(part, host);
       stream_.synchronize();
-      sink(elements_of(host));
+      hash = hash_of({static_cast<const char*>(host.data), static_cast<size_t>(host.bytes())}, hash);
     });
   }
+  return {{"the weights", hash}};
 }
 
 Tensor LogicalState::flat(const std::string& kind) const {

@@ -25,7 +25,7 @@ int64_t scratch_bytes(const Model& model) {
 
 StepTensors::StepTensors(Arena& arena)
     : all(arena.take_bytes(sizeof(StepValues))),
-      summed(field(all, offsetof(StepValues, totals), DType::kF64, 3)),
+      summed(field(all, offsetof(StepValues, totals), DType::kF64, 2 + Votes{}.size())),
       totals(summed.slice(0, 2)),
       loss_sum(summed.slice(0, 1)),
       gradient_squares(summed.slice(1, 1)),

@@ -1,6 +1,7 @@
 // Every tensor that training keeps on the device. Laid out in a counting arena, it is the exact memory plan.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -11,10 +12,13 @@
 
 namespace trainer {
 
+// Numbers that a step sums over all ranks at no extra cost, such as wishes to save or to stop.
+using Votes = std::array<double, 8>;
+
 // The few numbers that pass between host and device each step. Kernels read and write them in device memory.
 struct StepValues {
   StepTotals totals;
-  double votes = 0;  // Summed over ranks together with the totals.
+  Votes votes{};
   float gradient_scale = 0;
 };
 

@@ -4,8 +4,7 @@
 
 #include "trainer/config/parse.h"
 #include "trainer/report/console.h"
-#include "trainer/run/hardware.h"
-#include "trainer/run/optim_settings.h"
+#include "trainer/run/amp_settings.h"
 #include "trainer/run/summary.h"
 #include "trainer/run/verdict.h"
 
@@ -17,11 +16,12 @@ void Attempt::run() {
   job_.barrier();  // The folder is touched only once every rank is ready.
   if (job_.is_leader()) {
     open_folder();
-    print_summary(job_, start_.experiment, layout_, *device_, engine_->kernels());
+    print_summary(job_, start_.experiment, worker_);
     say(loaded);
   }
 
-  TrainingLoop loop({start_.experiment, *engine_, *loader_, scaler_, *reporter_, *this}, start_.progress);
+  TrainingLoop loop({start_.experiment, *worker_.engine, *worker_.loader, scaler_, *reporter_, *this},
+                    start_.progress);
   const Progress& progress = loop.run();
   if (job_.is_leader()) judge_run(config_.expect, progress);
   job_.barrier();
@@ -37,13 +37,13 @@ void Attempt::save(const Progress& progress) {
   newest_checkpoint_ =
       save_checkpoint(config_.run.dir,
                       {.model = task.model,
-                       .precision = layout_.precision(),
-                       .tokenizer = config_.data.tokenizer,
+                       .precision = worker_.layout.precision(),
+                       .tokenizer = task.tokenizer,
                        .config = to_yaml(config_),
                        .progress = progress,
                        .loss_scale = scaler_.is_dynamic() ? std::optional(scaler_.state()) : std::nullopt,
                        .data = task.fingerprints},
-                      engine_->state(), config_.checkpoint.keep_last);
+                      worker_.engine->state(), config_.checkpoint.keep_last);
   reporter_->saved(std::filesystem::absolute(newest_checkpoint_).lexically_normal());
 }
 
@@ -52,15 +52,11 @@ void Attempt::add_validation(const Progress& progress) {
 }
 
 void Attempt::open_hardware() {
-  device_ = open_device(job_, config_.trainer);
   // `auto` keeps a run in the precision that it began with, on whatever hardware it goes on.
   std::optional<DType> precision = config_.trainer.precision;
   if (!precision && start_.checkpoint) precision = start_.checkpoint->manifest().precision;
-  layout_ = choose_layout(job_, start_.experiment, *device_, precision);
-  communicator_ = job_.size() > 1 ? connect(job_, *device_) : std::make_unique<SoloCommunicator>();
-  engine_ = std::make_unique<Engine>(*device_, *communicator_, layout_.model, layout_.engine);
-  loader_ = std::make_unique<BatchLoader>(*device_, layout_.engine.geometry);
-  scaler_ = LossScaler(loss_scale_options(config_.amp, layout_.precision()));
+  worker_.open(job_, start_.experiment, precision);
+  scaler_ = LossScaler(loss_scale_options(config_.amp, worker_.layout.precision()));
 }
 
 std::string Attempt::load_state() {
@@ -68,17 +64,17 @@ std::string Attempt::load_state() {
   const std::optional<Checkpoint> checkpoint = std::exchange(start_.checkpoint, {});
   const std::optional<StoredModel> origin = std::exchange(start_.origin, {});
   if (checkpoint) {
-    checkpoint->restore(engine_->state());
+    checkpoint->restore(worker_.engine->state());
     if (const auto& saved = checkpoint->manifest().loss_scale) scaler_.restore(*saved);
     newest_checkpoint_ = checkpoint->folder();
     return fmt::format("resuming at step {} from {}", start_.progress.step, newest_checkpoint_.string());
   }
   if (origin) {
-    engine_->state().load(kWeights, origin->weights);
+    worker_.engine->state().load(kWeights, origin->weights);
     return fmt::format("starting from the weights of {}{}", config_.model.from.value_or(""),
                        origin->step ? fmt::format(", step {}", *origin->step) : "");
   }
-  engine_->state().initialize_weights(static_cast<uint64_t>(config_.run.seed));
+  worker_.engine->state().initialize_weights(static_cast<uint64_t>(config_.run.seed));
   return fmt::format("starting from random weights, seed {}", config_.run.seed);
 }
 

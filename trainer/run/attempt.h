@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "comm/job.h"
-#include "trainer/run/layout.h"
 #include "trainer/run/start.h"
 #include "trainer/run/training_loop.h"
+#include "trainer/run/worker.h"
 
 namespace trainer {
 
@@ -30,11 +30,7 @@ class Attempt final : public RunStore {
   Job& job_;
   Start& start_;
   const Config& config_;
-  std::unique_ptr<Device> device_;
-  Layout layout_;
-  std::unique_ptr<Communicator> communicator_;
-  std::unique_ptr<Engine> engine_;
-  std::unique_ptr<BatchLoader> loader_;
+  Worker worker_;
   LossScaler scaler_{{}};
   std::unique_ptr<Reporter> reporter_ = std::make_unique<Reporter>();
   std::filesystem::path newest_checkpoint_;

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "trainer/run/optim_settings.h"
+#include "trainer/run/schedule_settings.h"
 
 namespace trainer {
 namespace {

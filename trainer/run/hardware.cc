@@ -13,7 +13,7 @@ namespace trainer {
 namespace {
 
 // 0 means the CPU.
-int usable_gpus(const Config::Trainer& settings) {
+int usable_gpus(const TrainerSection& settings) {
   if (settings.device == "cpu") return 0;
   const cuda::Availability gpus = cuda::probe();
   if (gpus.device_count == 0 && settings.device == "cuda") {
@@ -28,7 +28,7 @@ int usable_gpus(const Config::Trainer& settings) {
 
 }  // namespace
 
-int processes_to_start(const Config::Trainer& settings) {
+int processes_to_start(const TrainerSection& settings) {
   const int gpus = usable_gpus(settings);
   if (!settings.devices) return std::max(gpus, 1);
   if (gpus > 0 && settings.devices->count > gpus) {
@@ -39,7 +39,7 @@ int processes_to_start(const Config::Trainer& settings) {
   return settings.devices->count;
 }
 
-std::unique_ptr<Device> open_device(Job& job, const Config::Trainer& settings) {
+std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings) {
   const int gpus = usable_gpus(settings);
   const std::string kind = gpus > 0 ? "cuda" : "cpu";
   if (const std::string leaders = job.broadcast(kind); leaders != kind) {

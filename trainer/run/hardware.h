@@ -10,10 +10,10 @@
 namespace trainer {
 
 // How many processes to start where no launcher has.
-int processes_to_start(const Config::Trainer& settings);
+int processes_to_start(const TrainerSection& settings);
 
 // Every rank calls these two.
-std::unique_ptr<Device> open_device(Job& job, const Config::Trainer& settings);
+std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings);
 // The collective library of the device's kind, even for a job of one.
 std::unique_ptr<Communicator> connect(Job& job, const Device& device);
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/text.h"
-
+#include "trainer/run/model_settings.h"
 #include "trainer/run/optim_settings.h"
 
 namespace trainer {
@@ -16,15 +16,11 @@ Layout layout_with(const Job& job, const Experiment& experiment, const Device& d
                    int64_t micro_size) {
   const Config& config = experiment.config;
   Layout layout;
-  layout.model = experiment.task.build_model(
-      experiment.task.model,
-      {.precision = precision,
-       .micro_batch_size = micro_size,
-       .seq_length = experiment.task.sample_length,
-       .head_chunk_tokens = config.trainer.head_chunk_tokens.value_or(device.info().head_chunk_tokens),
-       .dropout = config.model.dropout,
-       .attention_dropout = config.model.attention_dropout,
-       .seed = static_cast<uint64_t>(config.run.seed)});
+  ModelOptions options = model_options(config, experiment.task);
+  options.precision = precision;
+  options.micro_batch_size = micro_size;
+  options.head_chunk_tokens = config.trainer.head_chunk_tokens.value_or(device.info().head_chunk_tokens);
+  layout.model = experiment.task.build_model(experiment.task.model, options);
   layout.model.limits.deterministic = config.trainer.deterministic;
   layout.engine = {
       .geometry = {.global_size = config.trainer.global_batch_size,

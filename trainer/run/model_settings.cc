@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/kernels.h"
-#include "trainer/data/token_file.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {
@@ -31,7 +31,7 @@ void check_shape(const Config& config, const ModelSpec& spec) {
 
 }  // namespace
 
-ModelSpec resolve_model(Config& config, const ModelSpec* imported) {
+ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional<int64_t> tokenizer_size) {
   ModelSpec spec = imported != nullptr ? *imported : ModelSpec{};
   // `fallback` is the default from scratch; without one the key is required.
   const auto settle = [&]<typename T>(const char* key, std::optional<T>& setting, T& field,
@@ -47,16 +47,16 @@ ModelSpec resolve_model(Config& config, const ModelSpec* imported) {
     }
     setting = field;
   };
-  Config::Model& model = config.model;
+  ModelSection& model = config.model;
   settle("model.arch", model.arch, spec.arch, "gpt2");
   settle("model.num_layers", model.num_layers, spec.num_layers, {});
   settle("model.hidden_size", model.hidden_size, spec.hidden_size, {});
   settle("model.num_attention_heads", model.num_attention_heads, spec.num_attention_heads, {});
   settle("model.ffn_hidden_size", model.ffn_hidden_size, spec.ffn_hidden_size, 4 * spec.hidden_size);
-  if (imported == nullptr && !model.vocab_size && !config.data.tokenizer) {
+  if (imported == nullptr && !model.vocab_size && !tokenizer_size) {
     config.refuse("model.vocab_size", "is required for token files, which name no tokenizer");
   }
-  settle("model.vocab_size", model.vocab_size, spec.vocab_size, kByteVocabSize);
+  settle("model.vocab_size", model.vocab_size, spec.vocab_size, tokenizer_size);
   settle("model.max_position_embeddings", model.max_position_embeddings, spec.max_position_embeddings,
          config.data.seq_length);
   settle("model.bias", model.bias, spec.bias, true);
@@ -64,6 +64,19 @@ ModelSpec resolve_model(Config& config, const ModelSpec* imported) {
   check_shape(config, spec);
   model.num_key_value_heads = spec.num_attention_heads;
   return spec;
+}
+
+ModelOptions model_options(const Config& config, const Task& task) {
+  return {.seq_length = task.sample_length,
+          .dropout = config.model.dropout,
+          .attention_dropout = config.model.attention_dropout,
+          .seed = static_cast<uint64_t>(config.run.seed)};
+}
+
+std::string describe(const ModelSpec& spec, int64_t parameter_count) {
+  return fmt::format("{}, {} parameters: {} layers, width {}, {} heads, vocabulary {}", spec.arch,
+                     with_commas(parameter_count), spec.num_layers, spec.hidden_size,
+                     spec.num_attention_heads, with_commas(spec.vocab_size));
 }
 
 }  // namespace trainer

@@ -5,29 +5,16 @@
 
 #include "core/text.h"
 #include "trainer/report/console.h"
-#include "trainer/run/optim_settings.h"
+#include "trainer/run/amp_settings.h"
+#include "trainer/run/model_settings.h"
+#include "trainer/run/schedule_settings.h"
 
 namespace trainer {
 namespace {
 
 void print_row(std::string_view label, const std::string& text) { say(fmt::format("{:<11}{}", label, text)); }
 
-std::string describe(const Schedule& schedule) {
-  if (schedule.kind == Schedule::Kind::kConstant) return "constant";
-  return fmt::format("CosineAnnealing(max_steps={}, warmup_steps={}, constant_steps={}, min_lr={:g})",
-                     schedule.max_steps, schedule.warmup_steps, schedule.constant_steps, schedule.floor);
-}
-
-std::string describe(DType precision, const LossScaleOptions& scale) {
-  if (precision == DType::kF32) return "fp32";
-  std::string text = fmt::format("{} with fp32 master weights and gradients", name_of(precision));
-  if (precision != DType::kF16) return text;
-  if (!scale.dynamic) return text + fmt::format("; loss scale {}", scale.initial_scale);
-  return text + fmt::format("; dynamic loss scale from {} (window={}, hysteresis={}, min={})",
-                            scale.initial_scale, scale.window, scale.hysteresis, scale.min_scale);
-}
-
-std::string describe_ranks(const Launch& launch, const Config::Parallel& parallel) {
+std::string describe_ranks(const Launch& launch, const ParallelSection& parallel) {
   std::string ranks = launch.launcher == "none" ? "1 rank"
                                                 : fmt::format("{} data-parallel, started by {}",
                                                               launch.world_size, launch.launcher);
@@ -47,11 +34,7 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
     if (idle && !keys.empty())
       say(fmt::format("note: no effect {}: {}", circumstance, fmt::join(keys, ", ")));
   };
-  std::vector<std::string> scaling = {"amp.initial_scale", "amp.loss_scale_window", "amp.hysteresis",
-                                      "amp.min_loss_scale"};
-  note(precision == DType::kF16 && config.amp.loss_scale, scaling, "with a fixed loss scale");
-  scaling.emplace_back("amp.loss_scale");
-  note(precision != DType::kF16, scaling, fmt::format("in {}", name_of(precision)));
+  for (const IdleKeys& idle : idle_amp_keys(config.amp, precision)) note(true, idle.keys, idle.circumstance);
   note(launch.world_size == 1, {"parallel.async_grad_allreduce", "parallel.grad_allreduce_chunk_size_mb"},
        "on one rank");
   const bool on_cpu = device.info().kind == "cpu";
@@ -67,8 +50,9 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
 
 }  // namespace
 
-void print_summary(const Job& job, const Experiment& experiment, const Layout& layout, const Device& device,
-                   const Kernels& kernels) {
+void print_summary(const Job& job, const Experiment& experiment, const Worker& worker) {
+  const Layout& layout = worker.layout;
+  const Device& device = *worker.device;
   const Config& config = experiment.config;
   const ModelSpec& spec = experiment.task.model;
   const BatchGeometry& geometry = layout.engine.geometry;
@@ -76,27 +60,20 @@ void print_summary(const Job& job, const Experiment& experiment, const Layout& l
 
   print_row("run", config.run.dir);
   print_row("device", fmt::format("{}: {}", device.info().kind, device.info().name));
-  print_row("kernels", kernels.describe());
+  print_row("kernels", worker.engine->kernels().describe());
   print_row("ranks", describe_ranks(job.launch(), config.parallel));
-  print_row("precision", describe(layout.precision(), loss_scale_options(config.amp, layout.precision())));
-  print_row("model", fmt::format("{}, {} parameters: {} layers, width {}, {} heads, vocabulary {}", spec.arch,
-                                 with_commas(layout.model.table.parameter_count()), spec.num_layers,
-                                 spec.hidden_size, spec.num_attention_heads, with_commas(spec.vocab_size)));
+  print_row("precision", describe(config.amp, layout.precision()));
+  print_row("model", describe(spec, layout.model.table.parameter_count()));
   print_row("memory",
             fmt::format("{} a rank; flat buffers: weights {}, gradients {}, optimizer {}",
                         byte_size(layout.memory.total), byte_size(layout.memory.state.weights),
                         byte_size(layout.memory.state.gradients), byte_size(layout.memory.state.optimizer)));
-  std::string data = fmt::format("{} samples of {} tokens", with_commas(experiment.task.train->size()),
-                                 config.data.seq_length);
-  for (const ValidationSet& set : experiment.task.validation) {
-    data += fmt::format("; {} in {}", with_commas(set.samples->size()), set.name);
-  }
-  print_row("data", data);
+  for (const std::string& line : experiment.task.summary) print_row("data", line);
   print_row("batch", fmt::format("{} samples a step: {} x {} on each rank", geometry.global_size,
                                  geometry.micro_batches(geometry.global_size), geometry.micro_size));
   print_row("optimizer",
             fmt::format("{}(lr={}, betas=[{}, {}], eps={}, weight_decay={}), gradient_clip_val={}",
-                        config.optim.name, config.optim.lr, optimizer.beta1, optimizer.beta2,
+                        config.optim.name, config.optim.lr.value_or(0), optimizer.beta1, optimizer.beta2,
                         optimizer.epsilon, optimizer.weight_decay, optimizer.clip_norm));
   print_row("schedule", describe(experiment.schedule));
   note_idle_keys(job.launch(), experiment, layout.precision(), device);

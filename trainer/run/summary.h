@@ -2,11 +2,10 @@
 #pragma once
 
 #include "comm/job.h"
-#include "trainer/run/layout.h"
+#include "trainer/run/worker.h"
 
 namespace trainer {
 
-void print_summary(const Job& job, const Experiment& experiment, const Layout& layout, const Device& device,
-                   const Kernels& kernels);
+void print_summary(const Job& job, const Experiment& experiment, const Worker& worker);
 
 }  // namespace trainer

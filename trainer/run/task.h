@@ -26,6 +26,10 @@ struct Task {
   std::unique_ptr<Dataset> train;
   std::vector<Fingerprint> fingerprints;  // Of the training files.
   std::vector<ValidationSet> validation;
+  bool isolate_documents = false;
+  std::optional<std::string> tokenizer;  // As in StoredModel, like the next.
+  Companions companions;
+  std::vector<std::string> summary;  // Lines on the data, for the console.
 };
 
 // Language modelling. Fills in the model's shape and the tokenizer; `origin` is what model.from names.

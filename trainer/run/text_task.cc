@@ -21,7 +21,7 @@ struct OpenSet {
 };
 
 // The training set comes first.
-std::vector<OpenSet> open_sets(const Config::Data& data) {
+std::vector<OpenSet> open_sets(const DataSection& data) {
   SplitStreams train = split_streams(open_token_files(data.train), data.val_fraction);
   std::vector<OpenSet> sets = {{"data.train", "train", std::move(train.heads)}};
   if (data.val_fraction > 0) sets.push_back({"data.val_fraction", "val", std::move(train.tails)});
@@ -50,7 +50,10 @@ void resolve_tokenizer(Config& config, const std::optional<StoredModel>& origin,
 }
 
 std::unique_ptr<Dataset> make_dataset(const OpenSet& set, const Config& config, int64_t vocab_size) {
-  auto dataset = std::make_unique<TokenDataset>(set.streams, config.data.seq_length, vocab_size);
+  auto dataset = std::make_unique<TokenDataset>(set.streams, config.data.seq_length, vocab_size,
+                                                config.data.shuffle && set.key == "data.train"
+                                                    ? std::optional<uint64_t>(config.run.seed)
+                                                    : std::nullopt);
   if (dataset->size() == 0) {
     config.refuse(set.key,
                   fmt::format("gives set {} no sample: it has {} tokens, and data.seq_length {} needs {} "
@@ -68,7 +71,8 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin) {
   const std::vector<OpenSet> sets = open_sets(config.data);
   resolve_tokenizer(config, origin, sets);
 
-  Task task{.model = resolve_model(config, origin ? &origin->spec : nullptr),
+  Task task{.model = resolve_model(config, origin ? &origin->spec : nullptr,
+                                   config.data.tokenizer ? std::optional(kByteVocabSize) : std::nullopt),
             .build_model = build_language_model,
             .sample_length = config.data.seq_length};
   task.train = make_dataset(sets.front(), config, task.model.vocab_size);
@@ -77,6 +81,13 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin) {
   for (size_t i = 1; i < sets.size(); ++i) {
     task.validation.push_back({sets[i].name, make_dataset(sets[i], config, task.model.vocab_size)});
   }
+  std::string data =
+      fmt::format("{} samples of {} tokens", with_commas(task.train->size()), config.data.seq_length);
+  for (const ValidationSet& set : task.validation) {
+    data += fmt::format("; {} in {}", with_commas(set.samples->size()), set.name);
+  }
+  task.tokenizer = config.data.tokenizer;
+  task.summary = {data};
   return task;
 }
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "trainer/run/validation.h"
+
 namespace trainer {
 
 TrainingLoop::TrainingLoop(const Parts& parts, Progress progress)
@@ -15,7 +17,7 @@ const Progress& TrainingLoop::run() {
     const StepResult result = step();
     if (!result.applied || steps_left() == 0) continue;
     if (due(config_.trainer.val_check_interval)) validate();
-    if (due(config_.checkpoint.every_n_steps) || result.any_vote) save();
+    if (due(config_.checkpoint.every_n_steps) || result.votes[0] > 0) save();
   }
   // Saved first, so that nothing that happens during validation can lose the weights.
   if (config_.checkpoint.at_end && saved_position_ != progress_.samples) save();
@@ -35,11 +37,9 @@ bool TrainingLoop::due(const std::optional<int64_t>& interval) const {
 StepResult TrainingLoop::step() {
   const Clock::time_point start = Clock::now();
   const Experiment& experiment = parts_.experiment;
-  const BatchRequest wanted{
-      .dataset = experiment.task.train.get(),
-      .order = {experiment.task.train->size(), config_.data.shuffle, static_cast<uint64_t>(config_.run.seed)},
-      .first = progress_.samples,
-      .end = experiment.length.max_samples};
+  const BatchRequest wanted{.dataset = experiment.task.train.get(),
+                            .first = progress_.samples,
+                            .end = experiment.length.max_samples};
   const Batch batch = parts_.loader.load(wanted);
   progress_.samples += parts_.loader.samples_in(wanted);
   if (batch.scored_targets == 0) {
@@ -49,10 +49,11 @@ StepResult TrainingLoop::step() {
   }
 
   const std::chrono::duration<double, std::ratio<60>> save_interval(config_.checkpoint.every_minutes);
-  const StepRequest request{.number = progress_.step + 1,
-                            .learning_rate = experiment.schedule.rate(progress_.step),
-                            .loss_scale = parts_.scaler.scale(),
-                            .vote = save_interval.count() > 0 && start - last_save_ >= save_interval};
+  const StepRequest request{
+      .number = progress_.step + 1,
+      .learning_rate = experiment.schedule.rate(progress_.step),
+      .loss_scale = parts_.scaler.scale(),
+      .votes = {save_interval.count() > 0 && start - last_save_ >= save_interval ? 1.0 : 0.0}};
   const StepResult result = parts_.engine.train(batch, request);
   if (!result.applied) {
     skip_non_finite(result, wanted.first);
@@ -99,19 +100,7 @@ void TrainingLoop::skip_non_finite(const StepResult& result, int64_t first_sampl
 
 void TrainingLoop::validate() {
   for (const ValidationSet& set : parts_.experiment.task.validation) {
-    BatchRequest wanted{
-        .dataset = set.samples.get(), .order = {set.samples->size()}, .end = set.samples->size()};
-    if (const auto limit = config_.trainer.limit_val_batches) {
-      wanted.end = std::min(wanted.end, *limit * config_.trainer.global_batch_size);
-    }
-    double loss_sum = 0;
-    int64_t tokens = 0;
-    for (; wanted.first < wanted.end; wanted.first += parts_.loader.samples_in(wanted)) {
-      const Batch batch = parts_.loader.load(wanted);
-      loss_sum += parts_.engine.evaluate(batch);
-      tokens += batch.scored_targets;
-    }
-    const double loss = loss_sum / static_cast<double>(tokens);
+    const auto [loss, tokens] = score(parts_.engine, parts_.loader, *set.samples, config_.trainer);
     progress_.val_losses[set.name] = loss;
     parts_.reporter.validated(set.name, loss, tokens);
   }

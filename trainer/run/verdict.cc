@@ -8,7 +8,7 @@
 namespace trainer {
 namespace {
 
-void check_expectations(const Config::Expect& expect, const Progress& progress) {
+void check_expectations(const ExpectSection& expect, const Progress& progress) {
   std::vector<std::string> misses;
   const auto check = [&](const std::string& what, std::optional<double> value, const Interval& range) {
     if (value >= range.low && value <= range.high) return;
@@ -46,7 +46,7 @@ void check_soundness(const Progress& progress) {
 
 }  // namespace
 
-void judge_run(const Config::Expect& expect, const Progress& progress) {
+void judge_run(const ExpectSection& expect, const Progress& progress) {
   check_expectations(expect, progress);
   check_soundness(progress);
 }

@@ -8,6 +8,6 @@ namespace trainer {
 
 // Throws one error that lists every missed expectation; or else one of status kDiverged if the weights are
 // unsound.
-void judge_run(const Config::Expect& expect, const Progress& progress);
+void judge_run(const ExpectSection& expect, const Progress& progress);
 
 }  // namespace trainer

@@ -5,40 +5,26 @@ package(default_visibility = [
 
 cc_library(
     name = "reference",
-    srcs = [
-        "matrix.cc",
-        "reference.cc",
-        "reference_attention.cc",
-        "reference_kernels.cc",
-    ],
-    hdrs = [
-        "matrix.h",
-        "reference.h",
-        "reference_kernels.h",
-    ],
+    srcs = ["matrix.cc"] + glob(["reference*.cc"]),
+    hdrs = ["matrix.h"] + glob(["reference*.h"]),
     copts = ["-O3"],  # Vectorises the plain loops.
     deps = ["//core"],
 )
 
 cc_library(
     name = "selftest",
-    srcs = [
-        "cases.cc",
-        "cases.h",
-        "collectives.cc",
-        "compare.cc",
-        "compare.h",
-        "loss_cases.cc",
-        "product_cases.cc",
-        "row_cases.cc",
-        "selftest.cc",
-        "station.cc",
-        "station.h",
-        "timing.cc",
-        "trial.cc",
-        "trial.h",
-        "update_cases.cc",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "matrix.*",
+            "reference*",
+            "selftest.h",
+            "timing.h",
+        ],
+    ),
     hdrs = [
         "reference.h",
         "selftest.h",

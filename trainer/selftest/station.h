@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/device.h"
+#include "core/kernels.h"
 #include "trainer/selftest/matrix.h"
 
 namespace trainer::selftest {

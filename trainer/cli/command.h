@@ -1,0 +1,70 @@
+// What a command of the program is: its options, declared as data, and what it does with them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+#include "core/immovable.h"
+#include "trainer/config/value_types.h"
+
+namespace trainer {
+
+// The command line after the program's name, which the built-in launcher passes on to each rank.
+using Arguments = std::vector<std::string>;
+
+struct Option {
+  enum class Values : uint8_t { kNone, kOne, kMany };
+
+  std::string name;  // "--flag", or "POSITIONAL".
+  std::string help;
+  Values values = Values::kOne;
+  std::function<void(const std::string&)> take;
+  bool required = false;
+};
+
+struct Usage {
+  std::string name;
+  std::string summary;
+  std::string example;  // What follows "trainer NAME".
+  std::vector<Option> options;
+
+  Option& flag(const char* option, bool& field, const char* help) {
+    return add({option, help, Option::Values::kNone, [&field](const std::string&) { field = true; }});
+  }
+  Option& text(const char* option, std::string& field, const char* help) {
+    return add({option, help, Option::Values::kOne, [&field](const std::string& word) { field = word; }});
+  }
+  Option& list(const char* option, std::vector<std::string>& field, const char* help) {
+    return add(
+        {option, help, Option::Values::kMany, [&field](const std::string& word) { field.push_back(word); }});
+  }
+  template <typename T>
+  Option& value(const char* option, T& field, const ValueType<T>& type, const char* help) {
+    return add({option, help, Option::Values::kOne, [&field, option, type](const std::string& word) {
+                  auto read = type.read(Node::scalar(word));
+                  if (!read)
+                    throw InputError(fmt::format("{} must be {}, not {}", option, type.description, word));
+                  field = std::move(*read);
+                }});
+  }
+  // CONFIG [KEY=VALUE ...]
+  void config(std::string& file, std::vector<std::string>& overrides) {
+    text("CONFIG", file, "A YAML file; `trainer keys` lists its keys").required = true;
+    list("OVERRIDES", overrides, "KEY=VALUE, such as optim.lr=3e-4");
+  }
+  Option& add(Option option) { return options.emplace_back(std::move(option)); }
+};
+
+class Command : public Immovable {
+ public:
+  // The options write into this command.
+  virtual Usage usage() = 0;
+  // Returns the exit status, or throws an error that carries one.
+  virtual int run(const Arguments& arguments) = 0;
+};
+
+}  // namespace trainer

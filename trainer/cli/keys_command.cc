@@ -1,0 +1,22 @@
+#include <cstdio>
+
+#include "trainer/cli/commands.h"
+#include "trainer/config/parse.h"
+
+namespace trainer {
+namespace {
+
+struct KeysCommand final : Command {
+  Usage usage() override { return {"keys", "List the config keys.", ""}; }
+
+  int run(const Arguments& /*arguments*/) override {
+    std::fputs(key_reference().c_str(), stdout);
+    return 0;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Command> keys_command() { return std::make_unique<KeysCommand>(); }
+
+}  // namespace trainer

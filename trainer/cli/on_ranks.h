@@ -1,0 +1,24 @@
+// Runs a command that takes a config on every rank, starting the ranks if no launcher has.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "comm/job.h"
+#include "trainer/cli/command.h"
+#include "trainer/config/config.h"
+
+namespace trainer {
+
+struct OnRanks {
+  void add_options(Usage& usage);
+  // Returns the exit status. An error in `body` ends the whole job.
+  int run(const Arguments& arguments, const std::function<void(Job&, const Config&)>& body) const;
+
+  std::string config;
+  std::vector<std::string> overrides;
+  bool trains = true;  // If not, the config needs no `optim` and no length.
+};
+
+}  // namespace trainer

@@ -1,0 +1,101 @@
+#include "trainer/config/sections/data.h"
+
+#include "core/error.h"
+#include "trainer/config/config.h"
+#include "trainer/config/key_table.h"
+
+namespace trainer {
+
+using namespace types;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
+
+namespace {
+
+ValueType<TokenFormat> token_format() {
+  return spelt<TokenFormat>("auto, text, uint16 or uint32", {{"auto", TokenFormat::kDetect},
+                                                             {"text", TokenFormat::kText},
+                                                             {"uint16", TokenFormat::kUint16},
+                                                             {"uint32", TokenFormat::kUint32}});
+}
+
+std::optional<Source> read_source(const Node& node) {
+  if (!node.is_map()) return node.text.empty() ? std::nullopt : std::optional(Source{node.text});
+  Source source;
+  for (const Node& item : node.items) {
+    if (item.key == "path") {
+      source.path = item.text;
+    } else if (item.key != "format") {
+      throw InputError(fmt::format(R"({}: unknown key "{}" in a source; it takes "path" and "format")",
+                                   item.origin, item.key));
+    } else if (const auto format = token_format().read(item)) {
+      source.format = *format;
+    } else if (!item.is_null()) {
+      throw InputError(fmt::format("{}: format must be {}, not \"{}\"", item.origin,
+                                   token_format().description, item.text));
+    }
+  }
+  return source.path.empty() ? std::nullopt : std::optional(source);
+}
+
+Node write_source(const Source& source) {
+  if (source.format == TokenFormat::kDetect) return Node::scalar(source.path);
+  Node map;
+  map.set("path", Node::scalar(source.path));
+  map.set("format", token_format().write(source.format));
+  return map;
+}
+
+ValueType<std::vector<Source>> sources() {
+  return {"a path, a glob or {path, format}, or a list of those",
+          [](const Node& node) {
+            auto values = read_list(node, ValueType<Source>{.read = read_source});
+            return values && !values->empty() ? values : std::nullopt;
+          },
+          [](const std::vector<Source>& values) {
+            return values.size() == 1 ? write_source(values[0]) : write_list(values, write_source);
+          }};
+}
+
+ValueType<std::vector<NamedSources>> named_sources() {
+  return {"sources as for data.train, or a map from names to those",
+          [](const Node& node) -> std::optional<std::vector<NamedSources>> {
+            const bool named =
+                node.is_map() && node.find("path") == nullptr && node.find("format") == nullptr;
+            std::vector<NamedSources> sets;
+            for (const Node& item : named ? node.items : std::vector{node}) {
+              if (item.is_null()) continue;
+              auto values = sources().read(item);
+              if (!values) return std::nullopt;
+              sets.push_back({named ? item.key : "val", std::move(*values)});
+            }
+            return sets.empty() ? std::nullopt : std::optional(sets);
+          },
+          [](const std::vector<NamedSources>& sets) {
+            if (sets.size() == 1 && sets[0].name == "val") return sources().write(sets[0].sources);
+            Node map{Node::Kind::kMap};
+            for (const NamedSources& set : sets) {
+              map.items.push_back(sources().write(set.sources));
+              map.items.back().key = set.name;
+            }
+            return map;
+          }};
+}
+
+}  // namespace
+
+void declare(KeyTable& t, DataSection& c) {
+  t.key("data.train", c.train, sources(), "Text or token files; format is text, uint16 or uint32.")
+      .required();
+  t.key("data.val", c.val, maybe(named_sources()), "Validation sets.").may_change();
+  t.key("data.val_fraction", c.val_fraction, below_one(),
+        "Holds out the tail of each training file as set val.");
+  t.key("data.tokenizer", c.tokenizer, maybe(one_of({"bytes"})),
+        "For text; by default that of model.from, or bytes from scratch.");
+  t.key("data.seq_length", c.seq_length, integer(1, kLargestSize), "Tokens per sample.").required();
+  t.key("data.shuffle", c.shuffle, boolean(), "Gives each epoch its own order.");
+}
+
+void settle(DataSection& c, Config& config) {
+  if (c.val && c.val_fraction > 0) config.refuse_both("data.val", "data.val_fraction");
+}
+
+}  // namespace trainer

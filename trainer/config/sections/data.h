@@ -1,0 +1,31 @@
+// The `data` keys.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/config/section.h"
+#include "trainer/data/source.h"
+
+namespace trainer {
+
+struct NamedSources {
+  std::string name;
+  std::vector<Source> sources;
+};
+
+struct DataSection {
+  std::vector<Source> train;
+  std::optional<std::vector<NamedSources>> val;
+  double val_fraction = 0;
+  std::optional<std::string> tokenizer;
+  int64_t seq_length = 0;
+  bool shuffle = true;
+};
+
+void declare(KeyTable& t, DataSection& c);
+void settle(DataSection& c, Config& config);
+
+}  // namespace trainer

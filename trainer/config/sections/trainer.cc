@@ -1,0 +1,93 @@
+#include "trainer/config/sections/trainer.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "trainer/config/config.h"
+#include "trainer/config/key_table.h"
+
+namespace trainer {
+
+using namespace types;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
+
+namespace {
+
+ValueType<Devices> devices() {
+  constexpr int64_t kMaxDevices = 1024;
+  return {
+      "a count, or a list of different GPU indices",
+      [](const Node& node) -> std::optional<Devices> {
+        const auto values = read_list(node, integer(node.is_list() ? 0 : 1, kMaxDevices));
+        if (!values || values->empty() || std::set(values->begin(), values->end()).size() != values->size()) {
+          return std::nullopt;
+        }
+        if (!node.is_list()) return Devices{static_cast<int>(values->front())};
+        return Devices{static_cast<int>(values->size()), {values->begin(), values->end()}};
+      },
+      [](const Devices& value) {
+        return value.indices.empty() ? write_scalar(value.count)
+                                     : write_list(value.indices, write_scalar<int>);
+      }};
+}
+
+}  // namespace
+
+void declare(KeyTable& t, TrainerSection& c) {
+  t.key("trainer.device", c.device, one_of({"auto", "cuda", "cpu"}),
+        "auto takes the GPU if there is one; cuda never falls back.")
+      .may_change();
+  t.key("trainer.devices", c.devices, maybe(devices(), "auto"),
+        "Processes to start on this host; auto is one per GPU, or one on a CPU.")
+      .may_change();
+  t.key("trainer.threads", c.threads, maybe(integer(1, 1024), "auto"),
+        "Threads per CPU rank; auto shares out the processors that the job may use.")
+      .may_change();
+  t.key("trainer.precision", c.precision, maybe(precision(), "auto"),
+        "Of weights and activations; auto is bf16 on a GPU that has it, else fp16, and fp32 on a CPU.");
+  t.key("trainer.max_steps", c.max_steps, maybe(integer(1)),
+        "Updates to apply. This or max_epochs is required.")
+      .may_change(Change::kLaterEnd);
+  t.key("trainer.max_epochs", c.max_epochs, size(), "Passes over the data; the earlier limit ends the run.")
+      .may_change(Change::kLaterEnd);
+  t.key("trainer.global_batch_size", c.global_batch_size, integer(1, kLargestSize),
+        "Samples per update, over all ranks.")
+      .required();
+  t.key("trainer.micro_batch_size", c.micro_batch_size, size_or_auto(),
+        "Samples per pass on one rank; auto is the largest that is useful and fits total memory.")
+      .may_change();
+  t.key("trainer.head_chunk_tokens", c.head_chunk_tokens, size_or_auto(), "Rows of logits held at once.")
+      .may_change();
+  t.key("trainer.gradient_clip_val", c.gradient_clip_val, non_negative(),
+        "Gradients are multiplied by min(1, this / (norm + 1e-6)); 0 is off.");
+  t.key("trainer.log_every_n_steps", c.log_every_n_steps, integer(1),
+        "For the console; metrics.jsonl has every step.")
+      .may_change();
+  t.key("trainer.val_check_interval", c.val_check_interval, maybe(integer(1)),
+        "Steps between validations; there is also one at the end.")
+      .may_change();
+  t.key("trainer.limit_val_batches", c.limit_val_batches, size(),
+        "Global batches to score from each validation set; null is all.")
+      .may_change();
+  t.key("trainer.deterministic", c.deterministic, boolean(),
+        "false allows a faster attention backward pass on a GPU, whose last bits vary between runs.");
+  t.key("trainer.cuda_graphs", c.cuda_graphs, boolean(),
+        "Replays each pass as one CUDA graph; it changes no bit.")
+      .may_change();
+}
+
+void settle(TrainerSection& c, Config& config) {
+  if (config.trains && !c.max_steps && !c.max_epochs) {
+    config.refuse("trainer.max_steps", "or trainer.max_epochs is required");
+  }
+  if (c.micro_batch_size > c.global_batch_size) {
+    config.refuse("trainer.micro_batch_size",
+                  fmt::format("is {}, more than trainer.global_batch_size, {}",
+                              c.micro_batch_size.value_or(0), c.global_batch_size));
+  }
+  if (c.device == "cpu" && c.devices && !c.devices->indices.empty()) {
+    config.refuse("trainer.devices", "lists GPUs, but trainer.device is cpu; give a count of processes");
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,40 @@
+// The `trainer` keys.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "trainer/config/section.h"
+
+namespace trainer {
+
+struct Devices {
+  int count = 0;
+  std::vector<int> indices;  // If given as a list.
+};
+
+struct TrainerSection {
+  std::string device = "auto";
+  std::optional<Devices> devices;
+  std::optional<int64_t> threads;
+  std::optional<DType> precision;
+  std::optional<int64_t> max_steps;
+  std::optional<int64_t> max_epochs;
+  int64_t global_batch_size = 0;
+  std::optional<int64_t> micro_batch_size;
+  std::optional<int64_t> head_chunk_tokens;
+  double gradient_clip_val = 1;
+  int64_t log_every_n_steps = 10;
+  std::optional<int64_t> val_check_interval;
+  std::optional<int64_t> limit_val_batches;
+  bool deterministic = true;
+  bool cuda_graphs = true;
+};
+
+void declare(KeyTable& t, TrainerSection& c);
+void settle(TrainerSection& c, Config& config);
+
+}  // namespace trainer

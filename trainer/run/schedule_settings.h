@@ -1,0 +1,17 @@
+// Turns the `optim.sched` keys into a schedule.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "optim/schedule.h"
+#include "trainer/config/config.h"
+
+namespace trainer {
+
+// `run_steps` is the schedule's length if no key gives one. Phases that do not fit are refused.
+Schedule resolve_schedule(const Config& config, int64_t run_steps);
+
+std::string describe(const Schedule& schedule);
+
+}  // namespace trainer

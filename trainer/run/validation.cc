@@ -1,0 +1,22 @@
+#include "trainer/run/validation.h"
+
+#include <algorithm>
+
+namespace trainer {
+
+Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings) {
+  BatchRequest wanted{.dataset = &samples, .end = samples.size()};
+  if (const auto limit = settings.limit_val_batches) {
+    wanted.end = std::min(wanted.end, *limit * settings.global_batch_size);
+  }
+  Score total;
+  for (; wanted.first < wanted.end; wanted.first += loader.samples_in(wanted)) {
+    const Batch batch = loader.load(wanted);
+    total.loss += engine.evaluate(batch);
+    total.tokens += batch.scored_targets;
+  }
+  total.loss /= static_cast<double>(total.tokens);
+  return total;
+}
+
+}  // namespace trainer
