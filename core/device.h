@@ -13,6 +13,7 @@ namespace trainer {
 
 class Kernels;
 struct KernelLimits;
+class UpdateKernels;
 
 // A point in a stream. One that was never recorded counts as complete.
 class Event : public Immovable {
@@ -88,6 +89,8 @@ struct DeviceInfo {
 class Device : public Immovable {
  public:
   virtual const DeviceInfo& info() const = 0;
+  // Of the memory that `info().total_memory` counts.
+  virtual int64_t free_memory() const { return info().total_memory; }
   virtual Buffer allocate(int64_t bytes, MemoryKind kind) = 0;
   virtual std::unique_ptr<Stream> create_stream(StreamRole role) = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
@@ -97,6 +100,7 @@ class Device : public Immovable {
   // Kernels that run on a compute stream. The stream and the workspace must outlive them.
   virtual std::unique_ptr<Kernels> create_kernels(Stream& stream, const Tensor& workspace,
                                                   const KernelLimits& limits) = 0;
+  virtual std::unique_ptr<UpdateKernels> create_update_kernels(Stream& stream) = 0;
 };
 
 }  // namespace trainer

@@ -28,6 +28,7 @@ cc_library(
         [
             "*.cc",
             "*.h",
+            "update/*",
         ],
         exclude = [
             "backend.h",
@@ -55,6 +56,7 @@ cc_library(
         ":stream",
         ":threads",
         "//core",
+        "//core/update",
         "@libs//:fmt",
         "@libs//:highway",
         "@libs//:onednn",

@@ -7,6 +7,7 @@
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/stream.h"
+#include "cpu/update/operations.h"
 #include "cpu/vectors.h"
 
 namespace trainer::cpu {
@@ -60,6 +61,10 @@ class CpuDevice final : public Device {
   std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& workspace,
                                           const KernelLimits& limits) override {
     return cpu::create_kernels(threads_, workspace, limits);
+  }
+
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& /*stream*/) override {
+    return cpu::create_update_kernels(threads_);
   }
 
  private:

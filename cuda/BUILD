@@ -63,6 +63,7 @@ cc_library(
     tags = NEEDS_CUDA,
     visibility = [
         "//comm/nccl:__pkg__",
+        "//cuda/update:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [
@@ -121,6 +122,7 @@ cc_library(
         ":cudnn_interface",
         ":runtime",
         "//cuda/kernels:headers",
+        "//cuda/update:host",
     ],
     alwayslink = True,
 )
@@ -132,6 +134,7 @@ cc_library(
         ":cudnn",
         ":host",
         "//cuda/kernels:real",
+        "//cuda/update:real",
         "@cuda_toolkit//:cublaslt",
         "@cuda_toolkit//:cudart",
     ],
@@ -145,6 +148,7 @@ cc_library(
     deps = [
         ":host",
         "//cuda/kernels:simulated",
+        "//cuda/update:simulated",
         "//tests/cuda_sim:libraries",
     ],
 )

@@ -7,6 +7,7 @@
 #include "cuda/kernel_set.h"
 #include "cuda/status.h"
 #include "cuda/stream.h"
+#include "cuda/update/operations.h"
 
 namespace trainer::cuda {
 namespace {
@@ -75,6 +76,10 @@ class CudaDevice final : public Device {
   std::unique_ptr<Kernels> create_kernels(Stream& stream, const Tensor& workspace,
                                           const KernelLimits& limits) override {
     return make_kernels(gpu_, stream, workspace, limits);
+  }
+
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& stream) override {
+    return make_update_kernels({gpu_, native_stream(stream)});
   }
 
  private:

@@ -8,6 +8,7 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core/update",
         "@libs//:fmt",
     ],
 )

@@ -1,88 +1,198 @@
 #include "optim/optimizer.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
+#include <utility>
 
 namespace trainer {
 namespace {
 
-std::vector<UpdateTile> cut_into_tiles(const std::vector<Piece>& pieces) {
-  std::vector<UpdateTile> tiles;
-  for (const Piece& piece : pieces) {
-    for (int64_t done = 0; done < piece.count; done += UpdateTile::kMaxCount) {
-      const auto count = static_cast<int32_t>(std::min<int64_t>(UpdateTile::kMaxCount, piece.count - done));
-      tiles.push_back({piece.offset + done, count, piece.decay ? 1.0F : 0.0F});
-    }
+OptimizerArguments with_momentum(OptimizerArguments arguments, const std::optional<double>& momentum) {
+  if (!momentum) return arguments;
+  if (arguments.has("betas")) {
+    std::get<std::vector<double>>(arguments.values.at("betas")).front() = *momentum;
+  } else {
+    arguments.values.at("momentum") = *momentum;
   }
-  return tiles;
+  return arguments;
 }
 
-int64_t count_tiles(const std::vector<Piece>& pieces) {
-  int64_t count = 0;
-  for (const Piece& piece : pieces) count += ceil_div(piece.count, UpdateTile::kMaxCount);
-  return count;
-}
+// bf16 values at the start of `host`, which is fp32.
+Tensor narrow_view(const Tensor& host) { return {nullptr, host.data, DType::kBF16, host.size()}; }
 
 }  // namespace
 
-Optimizer::Optimizer(Arena& arena, const OptimizerOptions& options, const std::vector<Piece>& pieces,
-                     const Tensor& weights, const Tensor& gradients)
-    : options_(options), pieces_(pieces) {
-  const bool mixed = weights.dtype != DType::kF32;
-  buffers_ = {.step = arena.take_bytes(sizeof(AdamStep)),
-              .tiles = arena.take_bytes(count_tiles(pieces) * int64_t{sizeof(UpdateTile)}),
-              .gradients = gradients,
-              .master_weights = mixed ? arena.take(DType::kF32, weights.size()) : weights,
-              .first_moment = arena.take(DType::kF32, weights.size()),
-              .second_moment = arena.take(DType::kF32, weights.size()),
-              .weights = mixed ? weights : Tensor{}};
+Optimizer::Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
+                     const std::vector<Piece>& pieces, const Buffers& buffers)
+    : options_(options),
+      plan_(options, std::move(tensors), pieces, buffers.weights.dtype),
+      factors_(arenas.device, plan_),
+      orthogonalizer_(arenas.device, plan_, buffers.weights.dtype),
+      pass_(lay_out_pass(arenas.device, buffers)),
+      ranges_(take_table<IndexRange>(arenas.device, std::ssize(plan_.tensors()) + 1)),
+      squares_(arenas.device.take(DType::kF64, std::ssize(plan_.tensors()))),
+      store_(options.offload == Offload::kNone
+                 ? make_resident_store(arenas, plan_)
+                 : make_offloaded_store(arenas, plan_, pass_, options.offload == Offload::kNvme ? std::optional(options.offload_dir) : std::nullopt)) {}
+
+UpdatePass Optimizer::lay_out_pass(Arena& arena, const Buffers& buffers) const {
+  const int64_t tensors = std::ssize(plan_.tensors());
+  return {.inputs = {.totals = buffers.totals,
+                     .clip_squares = buffers.clip_squares,
+                     .tensors = take_table<UpdateTensor>(arena, tensors),
+                     .sums = arena.take(DType::kF64, kMostMeasures * tensors, kTermsPerMeasure),
+                     .scalars = arena.take(DType::kF32, tensors, kTensorScalars),
+                     .factors = factors_.values()},
+          .tiles = take_table<FlatTile>(arena, plan_.tile_count()),
+          .gradients = buffers.gradients,
+          .weights = buffers.weights,
+          .partials = arena.take(DType::kF64, plan_.tile_count(), kTermsPerMeasure)};
 }
 
-void Optimizer::reset(Stream& stream) const {
-  const std::vector<UpdateTile> tiles = cut_into_tiles(pieces_);
-  stream.copy(host_tensor(tiles.data(), std::ssize(tiles)), buffers_.tiles);
-  stream.zero(buffers_.master_weights);
-  for (const OptimizerState& moment : state()) stream.zero(moment.values);
-  stream.synchronize();
+void Optimizer::start(const UpdateContext& context) {
+  context_ = &context;
+  const std::vector<FlatTile> tiles = plan_.tiles();
+  std::vector<IndexRange> ranges(plan_.tensors().size());
+  for (int64_t index = 0; index < std::ssize(tiles); ++index) {
+    IndexRange& range = ranges[tiles[index].tensor];
+    if (range.count++ == 0) range.first = index;
+  }
+  ranges.push_back({0, std::ssize(ranges)});
+  for (const Tensor& table : {pass_.inputs.sums, pass_.inputs.scalars, pass_.partials}) {
+    if (!table.empty()) context.stream.zero(table);
+  }
+  context.upload(tiles, pass_.tiles);
+  context.upload(ranges, ranges_);
+  context.upload(plan_.tensor_table(), pass_.inputs.tensors);
+  factors_.start(context);
+  store_->start(context);
 }
 
-std::vector<OptimizerState> Optimizer::state() const {
-  return {{"exp_avg", buffers_.first_moment}, {"exp_avg_sq", buffers_.second_moment}};
+void Optimizer::sum_squares(const Tensor& total) const {
+  const Tensor partials = pass_.partials.reshape(plan_.tile_count(), 1);
+  context_->kernels.sum_squares(pass_.tiles, pass_.gradients, partials);
+  context_->kernels.fold(ranges_.slice_rows(0, squares_.rows), partials, squares_);
+  context_->kernels.fold(ranges_.slice_rows(squares_.rows, 1), squares_, total);
 }
 
-int64_t Optimizer::bytes() const {
-  int64_t total = buffers_.weights.empty() ? 0 : buffers_.master_weights.bytes();
-  for (const OptimizerState& moment : state()) total += moment.values.bytes();
-  return total;
+UpdateSettings Optimizer::update(const UpdateRequest& request) {
+  const OptimizerEntry& entry = optimizer_entry(options_.name);
+  const OptimizerArguments arguments = with_momentum(options_.arguments, request.momentum);
+  const auto step = static_cast<double>(request.number);
+  UpdatePass pass = pass_;
+  pass.inputs.settings = {
+      .max_loss = request.max_loss,
+      .max_squares = request.max_squares,
+      .rate = static_cast<float>(own_rate(arguments, step).value_or(request.learning_rate)),
+      .inverse_loss_scale = static_cast<float>(1 / request.loss_scale),
+      .clip_norm = static_cast<float>(options_.clip_norm),
+      .own_clip_norm = static_cast<float>(arguments.number("max_grad_norm")),
+      .own_clip_epsilon = entry.clips_with_eps ? static_cast<float>(arguments.number("eps")) : 0,
+      .seed = options_.seed,
+      .number = request.number};
+  for (const Family& family : plan_.families()) {
+    if (family.kind) update_family(family, entry.method({arguments, *family.kind, step}), pass);
+  }
+  return pass.inputs.settings;
 }
 
-void Optimizer::publish_weights(Kernels& kernels) const {
-  if (!buffers_.weights.empty()) kernels.cast(buffers_.master_weights, buffers_.weights);
+void Optimizer::update_family(const Family& family, const Method& method, UpdatePass pass) {
+  pass.rule = method.rule;
+  if (is_factored(method)) factors_.update(*context_, pass);
+  const int measures = std::visit([](const auto& rule) { return rule.measures(); }, pass.rule);
+  for (pass.measure = 0; pass.measure < measures; ++pass.measure) {
+    store_->run(family, pass);
+    const Tensor sums = pass.inputs.sums.slice_rows(pass.measure * squares_.rows, squares_.rows);
+    context_->kernels.fold(ranges_.slice_rows(0, squares_.rows), pass.partials, sums);
+    context_->sum_over_model(sums);
+  }
+  pass.measure = UpdatePass::kApply;
+  store_->run(family, pass);
+  if (!method.scalars.empty()) context_->kernels.keep_scalars(pass.rule, pass.inputs);
+  if (!method.orthogonalization) return;
+  orthogonalizer_.run(*context_, family, pass.gradients);
+  pass.rule = method.second_rule;
+  store_->run(family, pass);
 }
 
-void Optimizer::prepare(Stream& stream, int64_t number, double learning_rate, double loss_scale) {
-  const auto narrow = [](double value) { return static_cast<float>(value); };
-  const auto t = static_cast<double>(number);
-  settings_ = {
-      .beta1 = narrow(options_.beta1),
-      .one_minus_beta1 = narrow(1 - options_.beta1),
-      .beta2 = narrow(options_.beta2),
-      .one_minus_beta2 = narrow(1 - options_.beta2),
-      .epsilon = narrow(options_.epsilon),
-      .step_size = narrow(learning_rate / (1 - std::pow(options_.beta1, t))),
-      .inverse_root_bias2 = narrow(1 / std::sqrt(1 - std::pow(options_.beta2, t))),
-      .l2_decay = narrow(options_.decoupled_decay ? 0 : options_.weight_decay),
-      .decoupled_decay = narrow(options_.decoupled_decay ? learning_rate * options_.weight_decay : 0),
-      .inverse_loss_scale = narrow(1 / loss_scale),
-      .clip_norm = narrow(options_.clip_norm)};
-  stream.copy(host_tensor(&settings_, 1), buffers_.step);
+void Optimizer::run(const UpdateRule& rule, const std::optional<UpdateSettings>& settings) {
+  UpdatePass pass = pass_;
+  pass.rule = rule;
+  if (settings) {
+    pass.inputs.settings = *settings;
+  } else {
+    pass.inputs.totals = {};
+  }
+  for (const Family& family : plan_.families()) {
+    if (family.kind || std::holds_alternative<PublishRule>(rule)) store_->run(family, pass);
+  }
 }
 
-void Optimizer::update(Kernels& kernels, const Tensor& totals) const {
-  AdamUpdate args = buffers_;
+void Optimizer::publish_weights() {
+  if (plan_.has_masters()) run(PublishRule{});
+}
 
-  args.totals = totals;
-  kernels.adam_update(args);
+std::vector<StatePiece> Optimizer::state() const {
+  std::vector<StatePiece> state;
+  for (const PlacedPiece& piece : plan_.pieces()) {
+    const Family& family = plan_.family_of(piece.tensor);
+    StatePiece part{kWeights, piece.tensor, plan_.tensors()[piece.tensor].shape, piece.region, piece.counted};
+    part.address = {piece.sub_group, StateAddress::kMasterWeights, piece.state};
+    StatePiece& weights = state.emplace_back(part);
+    if (!plan_.has_masters()) weights.on_device = pass_.weights.slice(piece.weight, piece.region.count);
+    if (family.kind) weights.gradient = piece.gradient;
+    for (part.address.slot = 0; part.address.slot < kStateSlots; ++part.address.slot) {
+      part.kind = family.method.slots[part.address.slot];
+      if (!part.kind.empty()) state.push_back(part);
+    }
+  }
+
+  const std::vector<UpdateTensor> table = plan_.tensor_table();
+  for (size_t tensor = 0; tensor < table.size(); ++tensor) {
+    const auto add = [&](const std::string& kind, const Tensor& values) {
+      state.push_back({.kind = kind, .tensor = tensor, .shape = {values.size()}, .region = {.count = values.size()}, .per_element = false, .on_device = values});
+    };
+    int64_t scalar = static_cast<int64_t>(tensor) * kTensorScalars;
+    for (const std::string& kind : plan_.family_of(tensor).method.scalars) add(kind, pass_.inputs.scalars.slice(scalar++, 1));
+    if (const UpdateTensor& matrix = table[tensor]; matrix.first_line >= 0) {
+      add("exp_avg_sq_row", factors_.values().slice(matrix.first_line, matrix.rows));
+      add("exp_avg_sq_col", factors_.values().slice(matrix.first_line + matrix.rows, matrix.all_columns));
+    }
+  }
+  return state;
+}
+
+void Optimizer::read(const StatePiece& piece, int64_t first, const Tensor& host) {
+  const StateAddress address{piece.address.sub_group, piece.address.slot, piece.address.offset + first};
+  if (!piece.on_device.empty()) {
+    context_->stream.copy(piece.on_device.slice(first, host.size()), host);
+    context_->wait();
+  } else if (address.slot == StateAddress::kMasterWeights || options_.state_precision == DType::kF32) {
+    store_->read(address, host);
+  } else {
+    store_->read(address, narrow_view(host));
+    for (int64_t i = host.size(); i-- > 0;) {  // Backwards, so that no value is overwritten before it is widened.
+      BFloat16 value{};
+      std::memcpy(&value, static_cast<const char*>(host.data) + i * sizeof(value), sizeof(value));
+      host.as<float>()[i] = to_float(value);
+    }
+  }
+}
+
+void Optimizer::write(const StatePiece& piece, int64_t first, const Tensor& host) {
+  const StateAddress address{piece.address.sub_group, piece.address.slot, piece.address.offset + first};
+  if (!piece.on_device.empty()) {
+    context_->stream.copy(host, piece.on_device.slice(first, host.size()));
+    context_->wait();
+  } else if (address.slot == StateAddress::kMasterWeights || options_.state_precision == DType::kF32) {
+    store_->write(address, host);
+  } else {
+    for (int64_t i = 0; i < host.size(); ++i) {
+      const auto value = from_float<BFloat16>(host.as<float>()[i]);
+      std::memcpy(static_cast<char*>(host.data) + i * sizeof(value), &value, sizeof(value));
+    }
+    store_->write(address, narrow_view(host));
+  }
 }
 
 }  // namespace trainer

@@ -1,67 +1,92 @@
-// Turns gradients into new weights. It holds the fp32 master weights and the moments.
+// Turns gradients into new weights, for the pieces that this rank holds. It keeps the master weights and the
+// state, and takes every statistic over the logical tensor, so that no layout changes the result.
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/arena.h"
-#include "core/device.h"
-#include "core/kernels.h"
+#include "optim/factors.h"
+#include "optim/orthogonalizer.h"
+#include "optim/state_store.h"
 
 namespace trainer {
 
-struct OptimizerOptions {
-  bool decoupled_decay = false;  // AdamW rather than Adam.
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weight_decay = 0;
-  double clip_norm = 0;  // 0 is off.
+// The name of the fp32 master weights among the kinds of state; the registry names the others.
+inline constexpr const char* kWeights = "weights";
+
+struct UpdateRequest {
+  int64_t number = 1;  // Counts applied updates from 1.
+  double learning_rate = 0;
+  std::optional<double> momentum;
+  double loss_scale = 1;
+  double max_loss = std::numeric_limits<double>::infinity();  // As in UpdateSettings, like the next.
+  double max_squares = std::numeric_limits<double>::infinity();
 };
 
-// The part of one logical tensor that lies in this rank's flat buffers.
-struct Piece {
-  size_t parameter = 0;  // Its place in the parameter table.
-  int64_t first = 0;     // Within the logical tensor.
-  int64_t offset = 0;    // Within the flat buffers.
-  int64_t count = 0;
-  bool decay = false;
+// Part of one kind of state, which a checkpoint keeps as fp32.
+struct StatePiece {
+  std::string kind;
+  size_t tensor = 0;
+  std::vector<int64_t> shape;  // Of all of this kind for the tensor.
+  Region region;
+  bool counted = true;
+  bool per_element = true;  // If not, every rank holds it whole.
+
+  StateAddress address;
+  Tensor on_device;                     // If it is not in the store.
+  std::optional<int64_t> gradient = {};  // For weights that the optimizer changes: where their gradients lie.
 };
 
-// One fp32 value per element of the flat buffers, which a checkpoint must keep.
-struct OptimizerState {
-  std::string name;
-  Tensor values;
-};
-
-class Optimizer {
+class Optimizer : public Immovable {
  public:
-  Optimizer(Arena& arena, const OptimizerOptions& options, const std::vector<Piece>& pieces,
-            const Tensor& weights, const Tensor& gradients);
+  // `totals` (one StepSums) and `clip_squares` are where each update finds them on the device.
+  struct Buffers {
+    Tensor weights;
+    Tensor gradients;
+    Tensor totals;
+    Tensor clip_squares;
+  };
 
-  // Clears the master weights and the moments. It comes before any other use of the memory.
-  void reset(Stream& stream) const;
+  Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
+            const std::vector<Piece>& pieces, const Buffers& buffers);
 
-  const std::vector<Piece>& pieces() const { return pieces_; }
-  const Tensor& master_weights() const { return buffers_.master_weights; }
-  std::vector<OptimizerState> state() const;
-  // Of the state and the master weights, unless those are the weights themselves.
-  int64_t bytes() const;
+  // Clears the state. It comes before all calls below, and the context must outlive the optimizer.
+  void start(const UpdateContext& context);
+
+  // total (fp64 [1]) = the sum of squares of the gradients that this rank counts
+  void sum_squares(const Tensor& total) const;
+  // fp64 [tensors]: the terms of that sum. The caller may change them.
+  const Tensor& tensor_squares() const { return squares_; }
+
+  // Queues the update, which changes nothing unless the settings that it returns allow the totals.
+  UpdateSettings update(const UpdateRequest& request);
+  // Runs a rule that needs no statistics on every tensor that is not frozen, if the totals allow it or none is given.
+  void run(const UpdateRule& rule, const std::optional<UpdateSettings>& settings = {});
   // Rounds the master weights into the weights that the model reads.
-  void publish_weights(Kernels& kernels) const;
+  void publish_weights();
 
-  // Sends the device the settings of update `number`, counted from 1, for gradients made with `loss_scale`.
-  // Call it while the stream is idle: a copy from unpinned memory may wait for the stream.
-  void prepare(Stream& stream, int64_t number, double learning_rate, double loss_scale);
-  // `totals` is on the device, so the host need not wait to learn the norm.
-  void update(Kernels& kernels, const Tensor& totals) const;
+  std::vector<StatePiece> state() const;
+  // These block. `host` is fp32, and holds the piece's elements from `first` on; `write` may change it.
+  void read(const StatePiece& piece, int64_t first, const Tensor& host);
+  void write(const StatePiece& piece, int64_t first, const Tensor& host);
 
  private:
+  UpdatePass lay_out_pass(Arena& arena, const Buffers& buffers) const;
+  void update_family(const Family& family, const Method& method, UpdatePass pass);
+
   OptimizerOptions options_;
-  std::vector<Piece> pieces_;
-  AdamStep settings_;
-  AdamUpdate buffers_;
+  UpdatePlan plan_;
+  Factors factors_;
+  Orthogonalizer orthogonalizer_;
+  UpdatePass pass_;
+  Tensor ranges_;   // Each tensor's tiles, and then all tensors.
+  Tensor squares_;  // fp64 [tensors]
+  std::unique_ptr<StateStore> store_;
+  const UpdateContext* context_ = nullptr;
 };
 
 }  // namespace trainer

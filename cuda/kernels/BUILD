@@ -1,6 +1,6 @@
 load("//tools/rules:cuda.bzl", "NEEDS_CUDA", "nvcc_objects")
 
-package(default_visibility = ["//cuda:__pkg__"])
+package(default_visibility = ["//cuda:__subpackages__"])
 
 cc_library(
     name = "headers",

@@ -62,3 +62,24 @@ nvcc_objects = rule(
     },
     toolchains = use_cpp_toolchain(),
 )
+
+def cuda_kernels(name, simulated, srcs, deps):
+    """Two libraries of the same kernels: one through nvcc, and one as host C++ for the simulator.
+
+    Args:
+      name: the first library.
+      simulated: the second.
+      srcs: the .cu files.
+      deps: their headers.
+    """
+    nvcc_objects(name = name + "_objects", srcs = srcs, tags = NEEDS_CUDA, deps = deps)
+    native.cc_library(name = name, srcs = [name + "_objects"], linkstatic = True, tags = NEEDS_CUDA, alwayslink = True)
+    native.cc_library(
+        name = simulated,
+        testonly = True,
+        srcs = srcs,
+        copts = ["-xc++", "-include tests/cuda_sim/intrinsics.h", "-O1", "-fno-strict-aliasing", "-Wno-unknown-pragmas"],
+        tags = NEEDS_CUDA,
+        deps = deps + ["//tests/cuda_sim:threads"],
+        alwayslink = True,
+    )

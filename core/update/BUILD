@@ -1,0 +1,6 @@
+cc_library(
+    name = "update",
+    hdrs = glob(["*.h"]),
+    visibility = ["//visibility:public"],
+    deps = ["//core:interfaces"],
+)

@@ -1,0 +1,42 @@
+// Every rule that the back ends are compiled for: the optimizers', and three that only move weights about.
+#pragma once
+
+#include <variant>
+
+#include "core/update/tensor_rules.h"
+
+namespace trainer {
+
+// Rounds the master weights into those that the model reads.
+struct PublishRule : Rule {
+  static constexpr bool kWritesMaster = false;
+
+  TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& /*element*/) const {}
+};
+
+// Leaves a share of the master weights in place of the gradients, for ranks to sum.
+struct OfferRule : Rule {
+  static constexpr bool kWritesGradient = true;
+  static constexpr bool kWritesMaster = false;
+  static constexpr bool kWritesWeights = false;
+
+  float share = 1;
+
+  TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& e) const { e.gradient = share * e.weight; }
+};
+
+// Takes what stands in place of the gradients as the weights, for good or only for the model to read.
+template <bool kForGood>
+struct AdoptRule : Rule {
+  static constexpr bool kUnscales = false;
+  static constexpr bool kWritesMaster = kForGood;
+
+  TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& e) const { e.weight = e.gradient; }
+};
+
+using UpdateRule = std::variant<PublishRule, OfferRule, AdoptRule<false>, AdoptRule<true>, SgdRule, AdamRule<false>,
+                                AdamRule<true>, AdadeltaRule, AdamaxRule, AdagradRule, RmspropRule, RpropRule, AdanRule,
+                                NovogradRule, LambRule, AdafactorRule<false>, AdafactorRule<true>, MuonDirectionRule,
+                                MuonStepRule>;
+
+}  // namespace trainer

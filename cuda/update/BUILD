@@ -1,0 +1,33 @@
+load("//tools/rules:cuda.bzl", "NEEDS_CUDA", "cuda_kernels")
+
+package(default_visibility = ["//cuda:__pkg__"])
+
+cc_library(
+    name = "headers",
+    hdrs = glob([
+        "*.cuh",
+        "*.h",
+    ]),
+    tags = NEEDS_CUDA,
+    deps = [
+        "//core/update",
+        "//cuda/kernels:headers",
+    ],
+)
+
+cc_library(
+    name = "host",
+    srcs = ["kernel_set.cc"],
+    tags = NEEDS_CUDA,
+    deps = [
+        ":headers",
+        "//cuda:runtime",
+    ],
+)
+
+cuda_kernels(
+    name = "real",
+    srcs = glob(["*.cu"]),
+    simulated = "simulated",
+    deps = [":headers"],
+)

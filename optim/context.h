@@ -1,0 +1,46 @@
+// What an optimizer takes from its surroundings: memory when it is laid out, and the rest when it starts.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "core/arena.h"
+#include "core/device.h"
+
+namespace trainer {
+
+// The arenas may be counting ones.
+struct Arenas {
+  Arena device;
+  Arena host;  // Pinned.
+  int64_t disk_bytes = 0;
+};
+
+struct UpdateContext {
+  Device& device;
+  Device& host;  // Runs the update of offloaded state.
+  Stream& stream;
+  UpdateKernels& kernels;
+  Kernels& products;
+
+  // Sums over the ranks that hold the model between them. Later work on the stream waits for it, as for the next.
+  std::function<void(const Tensor&)> sum_over_model = [](const Tensor&) {};
+  // Sums over the ranks that hold different pieces of this stage's hidden matrices.
+  std::function<void(const Tensor&)> sum_over_pieces = [](const Tensor&) {};
+  // Blocks the host until the stream's work so far is done.
+  std::function<void()> wait = [this] { stream.synchronize(); };
+
+  template <typename Record>
+  void upload(const std::vector<Record>& records, const Tensor& table) const {
+    if (!records.empty()) stream.copy(host_tensor(records.data(), std::ssize(records)), table);
+    wait();
+  }
+};
+
+template <typename Record>
+Tensor take_table(Arena& arena, int64_t count) {
+  return arena.take(DType::kU8, count, sizeof(Record));
+}
+
+}  // namespace trainer

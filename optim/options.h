@@ -1,0 +1,55 @@
+// What an optimizer is told: how to update, which tensors there are, and which parts of them this rank holds.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/region.h"
+#include "optim/arguments.h"
+
+namespace trainer {
+
+enum class Offload : uint8_t { kNone, kCpu, kNvme };
+
+struct OptimizerOptions {
+  std::string name;  // "" holds weights and updates nothing.
+  OptimizerArguments arguments;
+  double clip_norm = 0;  // 0 is off.
+  DType state_precision = DType::kF32;
+  uint64_t seed = 0;
+
+  int64_t sub_group_size = 0;  // In elements; 0 chooses.
+  Offload offload = Offload::kNone;
+  std::string offload_dir;
+  bool separate_masters = false;  // Even where the weights are fp32.
+};
+
+struct LogicalTensor {
+  std::vector<int64_t> shape;  // [out, in] or [out]
+  bool hidden = false;         // A matrix inside a layer.
+  double rate_multiplier = 1;
+  double weight_decay = 0;
+  bool frozen = false;
+  uint64_t subject = 0;  // Keys its randomness.
+  bool on_stage = true;  // Whether this rank's pipeline stage holds it.
+
+  int64_t rows() const { return shape[0]; }
+  int64_t columns() const { return shape.size() == 2 ? shape[1] : 1; }
+};
+
+// Part of a logical tensor that this rank updates. The pieces of one tensor follow each other in a list.
+struct Piece {
+  size_t tensor = 0;
+  Region region;
+  int64_t weight = 0;    // Its offset in the rank's weights.
+  int64_t gradient = 0;  // And in its gradients; the two are equally aligned.
+  bool counted = true;   // Of the ranks that hold an element, exactly one counts it in sums, and saves it.
+
+  Piece slice(int64_t first, int64_t count) const {
+    return {tensor, {region.first + first, count, region.column, region.columns}, weight + first, gradient + first, counted};
+  }
+};
+
+}  // namespace trainer
