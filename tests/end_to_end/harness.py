@@ -1,5 +1,6 @@
 """Runs the built program as a user would, and reads what it leaves behind."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors import safe_open
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINER = ROOT / "bazel-bin/trainer/trainer"
@@ -60,13 +61,46 @@ class Run:
     def manifest(self):
         return json.loads((self.checkpoints()[-1] / "manifest.json").read_text())
 
+    def states(self):
+        """The newest checkpoint's tensors, by kind and then by logical name."""
+        return read_checkpoint(self.checkpoints()[-1])
+
     def state(self, kind="weights"):
-        """The newest checkpoint's weights, exp_avg or exp_avg_sq, by logical name."""
-        if kind == "weights":
-            return load_file(self.checkpoints()[-1] / "weights.safetensors")
-        tensors = load_file(self.checkpoints()[-1] / "optimizer.safetensors")
-        prefix = kind + "/"
-        return {name[len(prefix) :]: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        return self.states().get(kind, {})
+
+
+def read_checkpoint(folder):
+    """Puts the logical tensors together as docs/checkpoints.md describes; each element must occur once."""
+    tensors, counts = {}, {}
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "numpy") as file:
+            places = file.metadata()
+            for key in file.keys():  # noqa: SIM118
+                values = file.get_tensor(key)
+                if key not in places:
+                    assert key not in tensors
+                    tensors[key] = values
+                    continue
+                place = json.loads(places[key])
+                name, shape = place["tensor"], place["shape"]
+                row, column = np.divmod(place["first"] + np.arange(values.size), place["columns"])
+                index = row * (shape[1] if len(shape) == 2 else 1) + place["column"] + column
+                tensors.setdefault(name, np.empty(shape, np.float32)).flat[index] = values
+                counts.setdefault(name, np.zeros(shape, np.uint8)).flat[index] += 1
+    assert all((count == 1).all() for count in counts.values())
+    kinds = {}
+    for stored, tensor in sorted(tensors.items()):
+        kind, _, name = stored.rpartition("/")
+        kinds.setdefault(kind or "weights", {})[name] = tensor
+    return kinds
+
+
+def digests(states):
+    return {
+        (kind, name): hashlib.sha256(tensor.tobytes()).hexdigest()[:16]
+        for kind, tensors in states.items()
+        for name, tensor in tensors.items()
+    }
 
 
 class Workspace:
@@ -126,23 +160,22 @@ def distance(actual, expected):
     return np.linalg.norm(a - b) / np.linalg.norm(b)
 
 
-STATE_KINDS = ("weights", "exp_avg", "exp_avg_sq")
-
-
 def assert_close(run, reference, precision="fp32"):
     """fp32 within 1e-4 on loss, norm, weights and moments; 16 bits within 2% on loss and norm."""
     tolerance = 1e-4 if precision == "fp32" else 2e-2
     for field, event in [("loss", "train"), ("grad_norm", "train"), ("loss", "val")]:
         assert run.column(field, event) == pytest.approx(reference.column(field, event), rel=tolerance)
     if precision == "fp32":
-        for kind in STATE_KINDS:
-            assert distance(run.state(kind), reference.state(kind)) < tolerance, kind
+        actual, expected = run.states(), reference.states()
+        assert actual.keys() == expected.keys()
+        for kind in expected:
+            assert distance(actual[kind], expected[kind]) < tolerance, kind
 
 
 def outcome(run):
     """Everything that must repeat bit for bit."""
     fields = ("step", "loss", "grad_norm", "lr", "loss_scale", "tokens")
-    return [run.column(field) for field in fields], run.manifest()["files"]
+    return [run.column(field) for field in fields], digests(run.states())
 
 
 def snapshot(folder):

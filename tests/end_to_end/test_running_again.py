@@ -170,7 +170,9 @@ def flip_a_bit(path):
     path.write_bytes(data)
 
 
-@pytest.mark.parametrize("file", ["weights.safetensors", "optimizer.safetensors", "manifest.json"])
+@pytest.mark.parametrize(
+    "file", ["weights-00000-000.safetensors", "optimizer-00000-000.safetensors", "manifest.json"]
+)
 def test_a_damaged_checkpoint_is_passed_over_but_never_for_a_new_start(workspace, file):
     run = workspace.train("checkpoint.every_n_steps=2", name="run")
     expected = outcome(run)

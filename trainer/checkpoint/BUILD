@@ -8,6 +8,7 @@ cc_library(
         "//trainer/run:__pkg__",
     ],
     deps = [
+        "//comm",
         "//core",
         "//core:hash",
         "//optim",

@@ -2,73 +2,87 @@
 
 #include <fmt/format.h>
 
-#include <functional>
-#include <map>
+#include <algorithm>
 #include <utility>
+
+#include "comm/job.h"
+#include "trainer/checkpoint/retry.h"
+#include "trainer/checkpoint/shelf.h"
 
 namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kManifestName = "manifest.json";
-constexpr std::string_view kStepPrefix = "step-";
-
-fs::path checkpoints_of(const fs::path& run) { return run / "checkpoints"; }
-
-// Weights go by their logical name, and optimizer state by that name after its own:
-// "exp_avg/final_norm.weight".
-std::string stored_name(const std::string& kind, const Parameter& parameter) {
-  return kind == kWeights ? parameter.name : kind + "/" + parameter.name;
-}
-
-std::map<int64_t, fs::path, std::greater<>> committed_newest_first(const fs::path& run) {
-  std::map<int64_t, fs::path, std::greater<>> folders;
-  if (!fs::is_directory(checkpoints_of(run))) return folders;
-  for (const fs::directory_entry& entry : fs::directory_iterator(checkpoints_of(run))) {
-    const std::string name = entry.path().filename().string();
-    const size_t digits = name.size() - kStepPrefix.size();
-    if (name.starts_with(kStepPrefix) && digits >= 8 && digits <= 18 &&
-        name.find_first_not_of("0123456789", kStepPrefix.size()) == std::string::npos) {
-      folders[std::stoll(name.substr(kStepPrefix.size()))] = entry.path();
-    }
+std::vector<fs::path> candidates(const fs::path& source, const CheckpointQuery& query) {
+  if (Checkpoint::is_at(source)) return {source};
+  const Shelf shelf(source);
+  std::vector<fs::path> folders;
+  for (const auto& [step, folder] : shelf.newest_first()) {
+    if (step <= query.latest_step) folders.push_back(folder);
+  }
+  if (folders.empty() || query.pick == Pick::kNewest) return folders;
+  folders.clear();
+  for (const int64_t step : shelf.best_first()) folders.push_back(shelf.folder_of(step));
+  if (folders.empty()) {
+    throw InputError(fmt::format(
+        "{}: no checkpoint has a validation loss, so none is the best; leave out --best", source.string()));
   }
   return folders;
 }
 
-FileDigest write_state(const fs::path& file, const std::vector<std::string>& kinds, LogicalState& state) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const std::string& kind : kinds) {
-    for (const Parameter& parameter : state.table().parameters()) {
-      entries.push_back({stored_name(kind, parameter), parameter.shape});
-    }
+// The message of the InputError that `action` throws, or "".
+std::string damage_in(const std::function<void()>& action) {
+  try {
+    action();
+    return "";
+  } catch (const NewerFormatError&) {
+    throw;
+  } catch (const InputError& error) {
+    return error.what();
   }
-  SafetensorsWriter writer(file, entries, DType::kF32);
-  for (const std::string& kind : kinds) {
-    for (const Parameter& parameter : state.table().parameters()) {
-      std::vector<float> values(parameter.size());
-      const int64_t offset = state.offset_of(parameter);
-      state.read({.kind = kind, .offset = offset}, 0, host_tensor(values.data(), parameter.size()));
-      writer.append(values);
-    }
+}
+
+// What rank 0 can open and another rank cannot is not damaged, and must not be passed over.
+Checkpoint open_as_follower(const fs::path& folder, Checkpoint::Contents contents) {
+  std::optional<Checkpoint> checkpoint;
+  const std::string problem = damage_in([&] { with_retries([&] { checkpoint.emplace(folder, contents); }); });
+  if (!checkpoint) {
+    throw InputError(problem + "; rank 0 can read it, so put it on a file system that all ranks share");
   }
-  return writer.commit();
+  return std::move(*checkpoint);
+}
+
+// Returns what is wrong with it, the same on every rank, or "".
+std::string open_verified(Job& job, const fs::path& folder, Checkpoint::Contents contents,
+                          std::optional<Checkpoint>& checkpoint) {
+  std::string damage =
+      job.broadcast(job.is_leader() ? damage_in([&] { checkpoint.emplace(folder, contents); }) : "");
+  if (!damage.empty()) return damage;
+  if (!job.is_leader()) checkpoint = open_as_follower(folder, contents);
+  return std::ranges::max(job.all_gather(damage_in([&] { checkpoint->verify(job.rank(), job.size()); })));
 }
 
 }  // namespace
 
 bool Checkpoint::is_at(const fs::path& folder) { return fs::exists(folder / kManifestName); }
 
-Checkpoint::Checkpoint(fs::path folder)
-    : folder_(std::move(folder)),
-      manifest_(read_manifest(folder_ / kManifestName)),
-      tensors_(std::make_shared<TensorFiles>()) {
-  for (const FileDigest& file : manifest_.files) tensors_->add(folder_ / file.name);
+Checkpoint::Checkpoint(fs::path folder, Contents contents)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_ / kManifestName)), files_(manifest_.files) {
+  if (contents == Contents::kModel) {
+    std::erase_if(files_, [](const FileDigest& file) { return file.name.starts_with("optimizer"); });
+  }
+  for (const FileDigest& file : files_) {
+    if (file.name.ends_with(".safetensors")) tensors_->add(folder_ / file.name);
+  }
 }
 
-void Checkpoint::verify() const {
-  for (const FileDigest& file : manifest_.files) {
-    if (digest_of(folder_ / file.name) != file) {
+void Checkpoint::verify(int rank, int ranks) const {
+  std::vector<int64_t> bytes_of_rank(ranks);
+  for (const FileDigest& file : files_) {
+    const auto idlest = std::ranges::min_element(bytes_of_rank);
+    *idlest += file.bytes;
+    if (idlest - bytes_of_rank.begin() == rank && digest_of(folder_ / file.name) != file) {
       throw InputError(fmt::format("{}: its checksum does not match the manifest, so it is damaged",
                                    (folder_ / file.name).string()));
     }
@@ -76,73 +90,54 @@ void Checkpoint::verify() const {
 }
 
 StoredModel Checkpoint::model() const {
-  return {manifest_.model, manifest_.precision, manifest_.tokenizer, manifest_.progress.step,
-          source(kWeights)};
+  StoredModel model{.spec = manifest_.model,
+                    .precision = manifest_.precision,
+                    .tokenizer = manifest_.tokenizer,
+                    .step = manifest_.progress.step,
+                    .weights = source(kWeights)};
+  for (const FileDigest& file : files_) {
+    if (!file.name.ends_with(".safetensors")) model.companions[file.name] = read_file(folder_ / file.name);
+  }
+  return model;
 }
 
 void Checkpoint::restore(LogicalState& state) const {
-  for (const std::string& kind : state.kinds()) state.load(kind, source(kind));
+  state.restore({.has = [&](const std::string& kind,
+                            const std::string& name) { return tensors_->has(stored_name(kind, name)); },
+                 .of = [&](const std::string& kind) { return source(kind); }});
 }
 
 TensorSource Checkpoint::source(const std::string& kind) const {
   return [kind, tensors = tensors_](const Parameter& parameter, int64_t first, std::span<float> values) {
-    tensors->at(stored_name(kind, parameter), parameter.shape).read(first, values);
+    tensors->read(stored_name(kind, parameter.name), parameter.shape, first, values);
   };
 }
 
-bool has_checkpoints(const fs::path& run) { return !committed_newest_first(run).empty(); }
-
-std::optional<Checkpoint> newest_checkpoint(const fs::path& run) {
+std::optional<Checkpoint> find_checkpoint(const fs::path& source, Job* job, const CheckpointQuery& query) {
+  if (job == nullptr) {
+    Job alone(Launch{});
+    return find_checkpoint(source, &alone, query);
+  }
+  const std::vector<fs::path> folders =
+      job->is_leader() ? candidates(source, query) : std::vector<fs::path>{};
   std::string damage;
-  for (const auto& [step, folder] : committed_newest_first(run)) {
-    try {
-      Checkpoint checkpoint(folder);
-      checkpoint.verify();
-      if (!damage.empty()) fmt::print(stderr, "warning: passing over damaged checkpoints:{}\n", damage);
+  for (size_t next = 0;; ++next) {
+    const fs::path folder = job->broadcast(next < folders.size() ? folders[next].string() : "");
+    if (folder.empty()) break;
+    std::optional<Checkpoint> checkpoint;
+    const std::string problem = open_verified(*job, folder, query.contents, checkpoint);
+    if (problem.empty()) {
+      if (!damage.empty() && job->is_leader()) {
+        fmt::print(stderr, "warning: passing over damaged checkpoints:{}\n", damage);
+      }
       return checkpoint;
-    } catch (const NewerFormatError&) {
-      throw;
-    } catch (const InputError& error) {
-      damage += fmt::format("\n  {}", error.what());
     }
+    if (folder == source) throw InputError(problem);
+    damage += "\n  " + problem;
   }
   if (damage.empty()) return std::nullopt;
   throw InputError(fmt::format("{}: every checkpoint is damaged; restore one, or train anew with --fresh:{}",
-                               run.string(), damage));
-}
-
-fs::path save_checkpoint(const fs::path& run, Manifest manifest, LogicalState& state, int64_t keep) {
-  const int64_t step = manifest.progress.step;
-  fs::path folder = checkpoints_of(run) / fmt::format("{}{:08}", kStepPrefix, step);
-  const fs::path partial = checkpoints_of(run) / "partial";
-  fs::remove_all(partial);
-  fs::create_directories(partial);
-
-  std::vector<std::string> moments = state.kinds();
-  std::erase(moments, kWeights);
-  manifest.files = {write_state(partial / "weights.safetensors", {kWeights}, state),
-                    write_state(partial / "optimizer.safetensors", moments, state)};
-  OutputFile manifest_file(partial / kManifestName);
-  manifest_file.write(to_text(manifest));
-  manifest_file.commit();
-
-  // The name is taken by a damaged checkpoint, or by one from before batches that were all skipped.
-  if (fs::exists(folder)) move_aside(folder);
-  rename_durably(partial, folder);
-
-  // Later steps are damaged ones that a resume passed over; they must not push out the good.
-  for (const auto& [other_step, other] : committed_newest_first(run)) {
-    if (other_step > step || keep-- > 0) continue;
-    fs::rename(other, partial);  // So that a kill leaves no half-deleted checkpoint.
-    fs::remove_all(partial);
-  }
-  return folder;
-}
-
-void record_val_losses(const fs::path& folder, const std::map<std::string, double>& losses) {
-  Manifest manifest = read_manifest(folder / kManifestName);
-  manifest.progress.val_losses = losses;
-  replace_file(folder / kManifestName, to_text(manifest));
+                               source.string(), damage));
 }
 
 }  // namespace trainer

@@ -1,26 +1,31 @@
-// Writes, finds and opens a run's checkpoints: folders of safetensors by logical tensor, with a manifest.
+// Finds, verifies and opens checkpoints: folders of safetensors by logical tensor, with a manifest.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/parts.h"
 #include "trainer/checkpoint/stored_model.h"
-#include "trainer/engine/logical_state.h"
 
 namespace trainer {
 
 class Checkpoint {
  public:
+  enum class Contents : uint8_t { kAll, kModel };
+
   static bool is_at(const std::filesystem::path& folder);
 
-  explicit Checkpoint(std::filesystem::path folder);
+  // It does not verify the checksums of the tensors; `find_checkpoint` does.
+  explicit Checkpoint(std::filesystem::path folder, Contents contents = Contents::kAll);
 
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
-  // Reads every byte; a file that differs from what was written is an InputError.
-  void verify() const;
+  // Reads this rank's share of the files; one that differs from what was written is an InputError.
+  void verify(int rank, int ranks) const;
 
   StoredModel model() const;
   void restore(LogicalState& state) const;
@@ -30,20 +35,20 @@ class Checkpoint {
 
   std::filesystem::path folder_;
   Manifest manifest_;
-  std::shared_ptr<TensorFiles> tensors_;
+  std::vector<FileDigest> files_;  // Those of the contents asked for.
+  std::shared_ptr<StoredParts> tensors_ = std::make_shared<StoredParts>();
 };
 
-bool has_checkpoints(const std::filesystem::path& run);
+struct CheckpointQuery {
+  Pick pick = Pick::kNewest;
+  Checkpoint::Contents contents = Checkpoint::Contents::kAll;
+  int64_t latest_step = std::numeric_limits<int64_t>::max();
+};
 
-// The newest that verifies, with a warning for each newer one. If there are only damaged ones, an InputError.
-std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& run);
-
-// The checkpoint appears whole or not at all. Only then are all but the last `keep` deleted. Returns its
-// folder.
-std::filesystem::path save_checkpoint(const std::filesystem::path& run, Manifest manifest,
-                                      LogicalState& state, int64_t keep);
-
-// Replaces the validation losses in a checkpoint's manifest, atomically.
-void record_val_losses(const std::filesystem::path& folder, const std::map<std::string, double>& losses);
+// The checkpoint at `source`, or else the first of that run's which verifies, with a warning for those passed
+// over. If there are only damaged ones, an InputError. With a `job`, every rank calls it: rank 0 chooses, and
+// each verifies a share.
+std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& source, Job* job,
+                                          const CheckpointQuery& query = {});
 
 }  // namespace trainer

@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileDigest, name, bytes, xxh3)
 namespace {
 
 constexpr const char* kFormat = "trainer-checkpoint";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 template <typename T>
 Json or_null(const std::optional<T>& value) {
@@ -41,6 +41,10 @@ Progress read_progress(const Json& json) {
                     .first_loss = unless_null<double>(json.at("first_loss"))};
   for (const auto& [set, loss] : json.at("val_losses").items()) {
     progress.val_losses[set] = unless_null<double>(loss).value_or(std::numeric_limits<double>::quiet_NaN());
+  }
+  progress.score = unless_null<double>(json.value("score", Json()));
+  if (!json.contains("score") && !progress.val_losses.empty()) {  // Format 1.
+    progress.score = progress.val_losses.begin()->second;
   }
   return progress;
 }
@@ -73,6 +77,7 @@ Manifest read_manifest(const std::filesystem::path& file) {
                     .progress = read_progress(json),
                     .loss_scale = unless_null<LossScaleState>(json.at("loss_scale")),
                     .data = json.at("data"),
+                    .cursors = json.value("cursors", Cursors{}),
                     .files = json.at("files")};
   });
 }
@@ -88,11 +93,13 @@ std::string to_text(const Manifest& manifest) {
                {"hopeless_skips", progress.hopeless_skips},
                {"first_loss", or_null(progress.first_loss)},
                {"val_losses", progress.val_losses},
+               {"score", or_null(progress.score)},
                {"loss_scale", or_null(manifest.loss_scale)},
                {"model", manifest.model},
                {"precision", manifest.precision},
                {"tokenizer", or_null(manifest.tokenizer)},
                {"data", manifest.data},
+               {"cursors", manifest.cursors},
                {"files", manifest.files},
                {"config", manifest.config}};
   json["xxh3"] = checksum_of(json);

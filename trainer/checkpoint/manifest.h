@@ -1,29 +1,21 @@
 // Everything in a checkpoint that is not a tensor. docs/checkpoints.md describes the format.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "optim/loss_scaler.h"
+#include "trainer/checkpoint/progress.h"
 #include "trainer/checkpoint/safetensors.h"
+#include "trainer/data/dataset.h"
 #include "trainer/data/source.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {
 
-struct Progress {
-  int64_t step = 0;     // Updates applied.
-  int64_t samples = 0;  // The data position: samples drawn, those of skipped batches too.
-  int64_t tokens = 0;   // Targets scored in applied updates.
-  int64_t skips = 0;
-  int64_t hopeless_skips = 0;  // In a row, with no lower loss scale to try.
-  std::optional<double> first_loss;
-  std::map<std::string, double> val_losses;  // Of this step's weights, if they were validated.
-};
+inline constexpr const char* kManifestName = "manifest.json";
 
 struct Manifest {
   ModelSpec model;
@@ -33,7 +25,8 @@ struct Manifest {
   Progress progress;
   std::optional<LossScaleState> loss_scale;  // If it is dynamic.
   std::vector<Fingerprint> data;
-  std::vector<FileDigest> files;
+  Cursors cursors;
+  std::vector<FileDigest> files;  // Of the tensors and the companions.
 };
 
 // Thrown for a checkpoint that is intact, but from a later version.

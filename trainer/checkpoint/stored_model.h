@@ -20,9 +20,12 @@ struct StoredModel {
   Companions companions;
 };
 
+class Job;
+
 enum class Pick : uint8_t { kNewest, kBest };
 
-// A run stands for its newest intact checkpoint, or its best.
-StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest);
+// A run stands for its newest intact checkpoint, or its best. With a `job`, every rank calls it, and they
+// share the work of verifying.
+StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest, Job* job = nullptr);
 
 }  // namespace trainer

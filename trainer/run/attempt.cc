@@ -13,6 +13,9 @@ namespace trainer {
 void Attempt::run() {
   open_hardware();
   const std::string loaded = load_state();
+  saver_.emplace(job_, *worker_.device, worker_.engine->state(),
+                 SaverOptions{config_.run.dir, 2048 * kMebibyte, start_.experiment.task.companions,
+                              [this](const SaveReport& report) { reporter_->saved(report.folder); }});
   job_.barrier();  // The folder is touched only once every rank is ready.
   if (job_.is_leader()) {
     open_folder();
@@ -32,23 +35,22 @@ void Attempt::run() {
 }
 
 void Attempt::save(const Progress& progress) {
-  if (!job_.is_leader()) return;  // It holds the whole state.
   const Task& task = start_.experiment.task;
-  newest_checkpoint_ =
-      save_checkpoint(config_.run.dir,
-                      {.model = task.model,
-                       .precision = worker_.layout.precision(),
-                       .tokenizer = task.tokenizer,
-                       .config = to_yaml(config_),
-                       .progress = progress,
-                       .loss_scale = scaler_.is_dynamic() ? std::optional(scaler_.state()) : std::nullopt,
-                       .data = task.fingerprints},
-                      worker_.engine->state(), config_.checkpoint.keep_last);
-  reporter_->saved(std::filesystem::absolute(newest_checkpoint_).lexically_normal());
+  saver_->begin({.model = task.model,
+                 .precision = worker_.layout.precision(),
+                 .tokenizer = task.tokenizer,
+                 .config = to_yaml(config_),
+                 .progress = progress,
+                 .loss_scale = scaler_.is_dynamic() ? std::optional(scaler_.state()) : std::nullopt,
+                 .data = task.fingerprints,
+                 .cursors = task.train->cursors_at(progress.samples)},
+                {.last = config_.checkpoint.keep_last});
+  saver_->finish();
 }
 
 void Attempt::add_validation(const Progress& progress) {
-  if (job_.is_leader()) record_val_losses(newest_checkpoint_, progress.val_losses);
+  if (!job_.is_leader()) return;
+  Shelf(config_.run.dir).amend(progress.step, [&](Manifest& manifest) { manifest.progress = progress; });
 }
 
 void Attempt::open_hardware() {
@@ -66,8 +68,8 @@ std::string Attempt::load_state() {
   if (checkpoint) {
     checkpoint->restore(worker_.engine->state());
     if (const auto& saved = checkpoint->manifest().loss_scale) scaler_.restore(*saved);
-    newest_checkpoint_ = checkpoint->folder();
-    return fmt::format("resuming at step {} from {}", start_.progress.step, newest_checkpoint_.string());
+    start_.experiment.task.train->resume_at(start_.progress.samples, checkpoint->manifest().cursors);
+    return fmt::format("resuming at step {} from {}", start_.progress.step, checkpoint->folder().string());
   }
   if (origin) {
     worker_.engine->state().load(kWeights, origin->weights);
@@ -81,6 +83,7 @@ std::string Attempt::load_state() {
 void Attempt::open_folder() {
   if (!start_.folder) return;
   start_.folder->begin(config_, start_.experiment.task.fingerprints);
+  Shelf(config_.run.dir).remove_partials();
   reporter_ = std::make_unique<Reporter>(start_.folder->metrics_file(), start_.progress.step,
                                          config_.trainer.log_every_n_steps);
   job_.on_failure(

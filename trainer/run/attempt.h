@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "comm/job.h"
+#include "trainer/checkpoint/saver.h"
 #include "trainer/run/start.h"
 #include "trainer/run/training_loop.h"
 #include "trainer/run/worker.h"
@@ -33,7 +34,7 @@ class Attempt final : public RunStore {
   Worker worker_;
   LossScaler scaler_{{}};
   std::unique_ptr<Reporter> reporter_ = std::make_unique<Reporter>();
-  std::filesystem::path newest_checkpoint_;
+  std::optional<Saver> saver_;
 };
 
 }  // namespace trainer

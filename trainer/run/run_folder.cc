@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "trainer/checkpoint/shelf.h"
 #include "trainer/config/parse.h"
 #include "trainer/report/console.h"
 #include "trainer/report/metrics_log.h"
@@ -36,6 +37,10 @@ RunFolder::RunFolder(fs::path path, bool fresh) : path_(std::move(path)), fresh_
   if (!fs::is_directory(path_)) {
     throw InputError(fmt::format("run.dir {} is a file; name a folder", path_.string()));
   }
+  if (Checkpoint::is_at(path_)) {
+    throw InputError(fmt::format(
+        "run.dir {} is a checkpoint; name a run's folder, and this in checkpoint.from", path_.string()));
+  }
   lock();
   for (const fs::path& file : {config_file(), metrics_file()}) {
     if (fs::exists(file) && !holds_run()) {
@@ -43,10 +48,6 @@ RunFolder::RunFolder(fs::path path, bool fresh) : path_(std::move(path)), fresh_
           "{} was not written by a run, and would be overwritten; choose another run.dir", file.string()));
     }
   }
-}
-
-std::optional<Checkpoint> RunFolder::newest_checkpoint() const {
-  return fresh_ ? std::nullopt : trainer::newest_checkpoint(path_);
 }
 
 std::optional<Config> RunFolder::saved_config() const {
@@ -76,7 +77,7 @@ void RunFolder::begin(const Config& config, const std::vector<Fingerprint>& data
 }
 
 bool RunFolder::holds_run() const {
-  return has_checkpoints(path_) ||
+  return !Shelf(path_).newest_first().empty() ||
          (fs::exists(config_file()) && read_file(config_file()).starts_with(kConfigHeader));
 }
 

@@ -16,7 +16,6 @@ class RunFolder {
   // With `fresh`, a run that is there is ignored now, and moved aside by `begin`.
   RunFolder(std::filesystem::path path, bool fresh);
 
-  std::optional<Checkpoint> newest_checkpoint() const;
   // The settings of an earlier attempt, for when it left no checkpoint.
   std::optional<Config> saved_config() const;
 

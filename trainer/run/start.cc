@@ -8,13 +8,12 @@
 namespace trainer {
 
 Start::Start(Job& job, const Config& config, bool fresh) {
-  if (job.is_leader()) checkpoint = folder.emplace(config.run.dir, fresh).newest_checkpoint();
-  const std::string chosen = job.broadcast(checkpoint ? checkpoint->folder().string() : "");
-  if (!chosen.empty() && !checkpoint) checkpoint.emplace(chosen);
+  if (job.is_leader()) folder.emplace(config.run.dir, fresh);
+  if (!fresh) checkpoint = find_checkpoint(config.run.dir, &job);
 
   std::optional<Config> saved;
   if (checkpoint) {
-    saved = parse_saved_config(checkpoint->manifest().config, chosen);
+    saved = parse_saved_config(checkpoint->manifest().config, checkpoint->folder().string());
     progress = checkpoint->manifest().progress;
   } else if (folder) {
     saved = folder->saved_config();
@@ -22,7 +21,7 @@ Start::Start(Job& job, const Config& config, bool fresh) {
   if (config.model.from) {
     // Once there is a checkpoint, the folder that the run started from need no longer exist.
     const bool same = checkpoint && saved && saved->model.from == config.model.from;
-    origin = same ? checkpoint->model() : open_model(*config.model.from);
+    origin = same ? checkpoint->model() : open_model(*config.model.from, Pick::kNewest, &job);
   }
   experiment = resolve_experiment(config, origin);
   if (folder && saved) check_same_run(experiment, *saved, checkpoint ? &checkpoint->manifest() : nullptr);

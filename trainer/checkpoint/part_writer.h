@@ -1,0 +1,60 @@
+// Writes one rank's parts of a checkpoint in the background, through a host buffer of a fixed size.
+#pragma once
+
+#include <filesystem>
+#include <future>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+#include "trainer/checkpoint/safetensors.h"
+#include "trainer/engine/logical_state.h"
+
+namespace trainer {
+
+// Writes `head` and then `body`, and makes them durable, trying again after a fault.
+FileDigest write_durably(const std::filesystem::path& file, std::string_view head,
+                         std::string_view body = {});
+
+// A file stays in the buffer until it is durable, so it can be written anew after a failed sync.
+class PartWriter {
+ public:
+  // The buffer takes `buffer_bytes`, or the size of the parts if that is less.
+  PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes);
+
+  // Of all this rank's files together.
+  int64_t bytes() const { return bytes_; }
+
+  // Returns once the state has been copied, which waits for the disk only if it does not fit the buffer.
+  void start(const std::filesystem::path& folder);
+  // Whether `finish` would not have to wait.
+  bool done() const;
+  // Waits until the files are durable, or throws.
+  std::vector<FileDigest> finish();
+
+ private:
+  // Some elements of a part, from its `first` on.
+  struct Cut {
+    StatePart part;
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+  struct File {
+    std::string name;
+    std::string header;
+    std::vector<Cut> cuts;
+    int64_t offset = 0;  // In the buffer, in elements like the next.
+    int64_t count = 0;
+  };
+
+  void plan(const std::string& prefix, const std::vector<StatePart>& parts, int64_t file_elements);
+
+  LogicalState& state_;
+  std::vector<File> files_;
+  int64_t bytes_ = 0;
+  Buffer buffer_;
+  std::vector<std::shared_future<FileDigest>>
+      writes_;  // One a file. Last, so that they are waited for first.
+};
+
+}  // namespace trainer
