@@ -8,7 +8,14 @@ package(default_visibility = [
 
 cc_library(
     name = "communicator",
-    hdrs = ["communicator.h"],
+    srcs = [
+        "communicator.cc",
+        "operands.cc",
+    ],
+    hdrs = [
+        "communicator.h",
+        "operands.h",
+    ],
     deps = ["//core"],
 )
 
@@ -47,6 +54,7 @@ cc_library(
     srcs = [
         "control_channel.cc",
         "control_channel.h",
+        "group.cc",
         "job.cc",
         "launcher.cc",
         "processors.cc",
@@ -60,6 +68,7 @@ cc_library(
         "slurm.h",
     ],
     hdrs = [
+        "group.h",
         "job.h",
         "launcher.h",
         "processors.h",

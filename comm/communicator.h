@@ -1,19 +1,39 @@
-// Collectives over a group of ranks, queued on a stream like any other work.
+// Collectives and transfers within a group of ranks, queued on a stream like any other work.
 #pragma once
+
+#include <cstdint>
+#include <span>
 
 #include "core/device.h"
 #include "core/tensor.h"
 
 namespace trainer {
 
-// One thread issues all calls, in the same order on every rank. No call waits for its result.
+struct Transfer {
+  enum class Way : uint8_t { kSend, kReceive };
+
+  Way way;
+  int peer;  // A rank of the communicator.
+  Tensor buffer;
+};
+
+// Every operation works in place, and an empty buffer is left out. Each communicator has a communication
+// stream of its own, and no call waits for its result. One thread issues the calls of all communicators, in
+// an order that could not deadlock even if each did wait.
 class Communicator : public Immovable {
  public:
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  // Sums fp32 or fp64 elements in place, on a communication stream. Every rank ends with the same bits.
+  // Sums fp32, fp64, bf16 or fp16 elements. Every rank ends with the same bits.
   virtual void all_reduce(const Tensor& buffer, Stream& stream) = 0;
-  // Blocks the host until `event` is complete, and throws if communication fails meanwhile.
+  // Of size() equal slices, slice rank() gets its sum and the others become undefined.
+  virtual void reduce_scatter(const Tensor& buffer, Stream& stream) = 0;
+  // Of size() equal slices of any type, each rank supplies slice rank() and gets the others.
+  virtual void all_gather(const Tensor& buffer, Stream& stream) = 0;
+  // Sends and receives of any type that progress together, matched in order for each peer. Only the peers
+  // take part. A send to oneself needs its receive in the same call.
+  virtual void exchange(std::span<const Transfer> transfers, Stream& stream) = 0;
+  // Blocks the host until `event` is complete, and fails if any communicator of this process does meanwhile.
   virtual void await(Event& event) = 0;
 };
 
@@ -23,6 +43,9 @@ class SoloCommunicator final : public Communicator {
   int rank() const override { return 0; }
   int size() const override { return 1; }
   void all_reduce(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void reduce_scatter(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void all_gather(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void exchange(std::span<const Transfer> transfers, Stream& stream) override;
   void await(Event& event) override { event.synchronize(); }
 };
 

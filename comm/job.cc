@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <thread>
+#include <utility>
 
 #include "comm/control_channel.h"
 
@@ -75,6 +76,7 @@ void Job::barrier() {
 }
 
 void Job::finish() {
+  for (const auto& closer : std::exchange(closers_, {})) closer();
   gather(MessageKind::kFinish, "");
   if (channel_ && is_leader()) channel_->stop_watching();
   spread(MessageKind::kFinish, {""}, 1);

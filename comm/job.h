@@ -42,6 +42,13 @@ class Job : public Immovable {
   // The last call of a job that went well. A rank that disappears before it fails the job.
   void finish();
   bool finished() const { return finished_; }
+  // For what all ranks must tear down together: finish() starts with these, in the order given.
+  void at_finish(std::function<void()> closer) { closers_.push_back(std::move(closer)); }
+
+  // Names what this rank is doing ("loading data", "training", "saving"), for the report of a failure.
+  // Each call also shows that the rank is advancing, so long work should repeat it. It is cheap, and any
+  // thread may call it. `phase` is a literal.
+  void set_phase(const char* phase) { phase_ = phase; }
 
   // Ends every rank with one status. The leader prints the job's first error, once, as "error: ...".
   [[noreturn]] void fail(ExitStatus status, const std::string& message);
@@ -67,6 +74,8 @@ class Job : public Immovable {
   [[noreturn]] void exit_all(int status);
 
   Launch launch_;
+  std::vector<std::function<void()>> closers_;
+  std::atomic<const char*> phase_ = "starting";
   std::atomic<int> deputy_ = 1;  // The rank that reports the death of rank 0.
   std::atomic<bool> finished_ = false;
   std::atomic<bool> ending_ = false;

@@ -3,7 +3,7 @@
 
 namespace trainer::nccl {
 
-std::unique_ptr<Communicator> connect(Job& /*job*/) {
+std::unique_ptr<Communicator> connect(Job& /*job*/, int /*color*/) {
   throw Error("this build has no NCCL; build again with a CUDA toolkit (TRAINER_CUDA=conda installs one)");
 }
 

@@ -6,8 +6,11 @@
 #include <chrono>
 #include <exception>
 #include <thread>
+#include <vector>
 
+#include "comm/group.h"
 #include "comm/library_settings.h"
+#include "comm/operands.h"
 #include "cuda/stream.h"
 
 namespace trainer::nccl {
@@ -25,20 +28,49 @@ void configure(const Launch& launch) {
   if (launch.on_one_host()) default_setting("NCCL_SOCKET_IFNAME", "lo");
 }
 
+ncclDataType_t type_of(const Tensor& buffer) {
+  switch (buffer.dtype) {
+    case DType::kF32:
+      return ncclFloat32;
+    case DType::kBF16:
+      return ncclBfloat16;
+    case DType::kF16:
+      return ncclFloat16;
+    case DType::kF64:
+      return ncclFloat64;
+    case DType::kI32:
+      return ncclInt32;
+    case DType::kI64:
+      return ncclInt64;
+    case DType::kU8:
+      break;
+  }
+  return ncclUint8;
+}
+
+class NcclCommunicator;
+
+std::vector<NcclCommunicator*>& open_communicators() {
+  static std::vector<NcclCommunicator*> all;
+  return all;
+}
+
 class NcclCommunicator final : public Communicator {
  public:
-  explicit NcclCommunicator(Job& job) : job_(job) {
+  NcclCommunicator(Job& job, Group group) : job_(job), group_(std::move(group)) {
     const ncclUniqueId id = share_id();
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     ncclComm_t comm = nullptr;
-    const ncclResult_t result = ncclCommInitRankConfig(&comm, job.size(), id, job.rank(), &config);
+    const ncclResult_t result = ncclCommInitRankConfig(&comm, size(), id, rank(), &config);
     comm_.reset(comm);
     check(settle(result), "connect the ranks");
+    open_communicators().push_back(this);
   }
 
   // While an exception unwinds, the handle's owner aborts it instead.
   ~NcclCommunicator() override {
+    std::erase(open_communicators(), this);
     if (std::uncaught_exceptions() > 0) return;
     const ncclResult_t flushed = settle(ncclCommFinalize(comm_.get()), Clock::now() + kTimeToFinalize);
     if (flushed != ncclSuccess) job_.fail(ExitStatus::kFailed, describe(flushed, "shut down"));
@@ -48,25 +80,59 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
-  int rank() const override { return job_.rank(); }
-  int size() const override { return job_.size(); }
+  int rank() const override { return group_.rank; }
+  int size() const override { return group_.size(); }
 
   void all_reduce(const Tensor& buffer, Stream& stream) override {
-    ensure(buffer.dtype == DType::kF32 || buffer.dtype == DType::kF64, "an all-reduce takes fp32 or fp64");
     if (buffer.empty()) return;
-    const ncclDataType_t type = buffer.dtype == DType::kF32 ? ncclFloat32 : ncclFloat64;
-    check(settle(ncclAllReduce(buffer.data, buffer.data, static_cast<size_t>(buffer.size()), type, ncclSum,
-                               comm_.get(), cuda::native_stream(stream))),
+    ensure_summable(buffer);
+    check(settle(ncclAllReduce(buffer.data, buffer.data, buffer.size(), type_of(buffer), ncclSum, comm_.get(),
+                               cuda::native_stream(stream))),
           "start an all-reduce");
+  }
+
+  void reduce_scatter(const Tensor& buffer, Stream& stream) override {
+    if (buffer.empty()) return;
+    ensure_summable(buffer);
+    const Tensor own = own_slice(*this, buffer);
+    check(settle(ncclReduceScatter(buffer.data, own.data, own.size(), type_of(buffer), ncclSum, comm_.get(),
+                                   cuda::native_stream(stream))),
+          "start a reduce-scatter");
+  }
+
+  void all_gather(const Tensor& buffer, Stream& stream) override {
+    if (buffer.empty()) return;
+    const Tensor own = own_slice(*this, buffer);
+    check(settle(ncclAllGather(own.data, buffer.data, own.size(), type_of(buffer), comm_.get(),
+                               cuda::native_stream(stream))),
+          "start an all-gather");
+  }
+
+  void exchange(std::span<const Transfer> transfers, Stream& stream) override {
+    const std::vector<Transfer> rest = copy_own_and_list_rest(*this, transfers, stream);
+    if (rest.empty()) return;
+    cudaStream_t native = cuda::native_stream(stream);
+    check(ncclGroupStart(), "start an exchange");
+    for (const auto& [way, peer, buffer] : rest) {
+      const ncclResult_t result =
+          way == Transfer::Way::kSend
+              ? ncclSend(buffer.data, buffer.size(), type_of(buffer), peer, comm_.get(), native)
+              : ncclRecv(buffer.data, buffer.size(), type_of(buffer), peer, comm_.get(), native);
+      if (result != ncclInProgress) check(result, "start an exchange");
+    }
+    check(settle(ncclGroupEnd()), "start an exchange");
   }
 
   // Spins, as cudaEventSynchronize does: the GPU idles from the moment that the event completes.
   void await(Event& event) override {
-    while (!event.complete()) {
-      check(settle(ncclInProgress), "complete a collective");
-      std::this_thread::yield();
+    for (;; std::this_thread::yield()) {
+      const bool complete =
+          event.complete();  // Asked first, since a kernel that gave up completes its event too.
+      for (NcclCommunicator* open : open_communicators()) {
+        check(open->settle(ncclInProgress), "complete a collective");
+      }
+      if (complete) return;
     }
-    check(settle(ncclInProgress), "complete a collective");  // A kernel that gave up completes its event too.
   }
 
  private:
@@ -77,8 +143,9 @@ class NcclCommunicator final : public Communicator {
 
   ncclUniqueId share_id() {
     ncclUniqueId id{};
-    if (job_.is_leader()) check(ncclGetUniqueId(&id), "create an id");
-    job_.broadcast({id.internal, sizeof(id.internal)}).copy(id.internal, sizeof(id.internal));
+    if (rank() == 0) check(ncclGetUniqueId(&id), "create an id");
+    job_.all_gather({id.internal, sizeof(id.internal)})[group_.members[0]].copy(id.internal,
+                                                                                sizeof(id.internal));
     return id;
   }
 
@@ -111,14 +178,15 @@ class NcclCommunicator final : public Communicator {
   }
 
   Job& job_;
+  Group group_;
   std::unique_ptr<ncclComm, Abort> comm_;
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect(Job& job) {
+std::unique_ptr<Communicator> connect(Job& job, int color) {
   configure(job.launch());
-  return std::make_unique<NcclCommunicator>(job);
+  return std::make_unique<NcclCommunicator>(job, form_group(job, color));
 }
 
 }  // namespace trainer::nccl

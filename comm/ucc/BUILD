@@ -2,6 +2,8 @@ cc_library(
     name = "ucc",
     srcs = [
         "backend.cc",
+        "context.cc",
+        "context.h",
         "library.cc",
         "library.h",
         "team.cc",

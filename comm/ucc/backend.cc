@@ -1,7 +1,6 @@
 #include "comm/ucc/backend.h"
 
-#include <exception>
-
+#include "comm/operands.h"
 #include "comm/ucc/team.h"
 #include "cpu/stream.h"
 
@@ -10,42 +9,52 @@ namespace {
 
 class UccCommunicator final : public Communicator {
  public:
-  explicit UccCommunicator(Job& job) : job_(job), team_(std::make_shared<Team>(job)) {}
+  explicit UccCommunicator(std::shared_ptr<Team> team) : team_(std::move(team)) {}
+  ~UccCommunicator() override { team_->stop(); }
 
-  ~UccCommunicator() override {
-    // Closing takes all ranks, and after an error or the job's end they are not there for it.
-    if (std::uncaught_exceptions() > 0 || job_.finished()) {
-      team_->abandon();
-      return;
-    }
-    try {
-      team_->close();
-    } catch (const std::exception& error) {
-      job_.fail(ExitStatus::kFailed, error.what());
-    }
-  }
-
-  int rank() const override { return job_.rank(); }
-  int size() const override { return job_.size(); }
+  int rank() const override { return team_->group().rank; }
+  int size() const override { return team_->group().size(); }
 
   void all_reduce(const Tensor& buffer, Stream& stream) override {
-    ensure(buffer.dtype == DType::kF32 || buffer.dtype == DType::kF64, "an all-reduce takes fp32 or fp64");
-    cpu::enqueue(stream, [team = team_, buffer] { team->all_reduce(buffer); });
+    if (buffer.empty()) return;
+    ensure_summable(buffer);
+    enqueue(stream, [buffer](Team& team) { team.all_reduce(buffer); });
   }
 
-  // A collective that fails completes the events behind it, with its error.
+  void reduce_scatter(const Tensor& buffer, Stream& stream) override {
+    if (own_slice(*this, buffer).empty()) return;
+    ensure_summable(buffer);
+    enqueue(stream, [buffer](Team& team) { team.reduce_scatter(buffer); });
+  }
+
+  void all_gather(const Tensor& buffer, Stream& stream) override {
+    if (!own_slice(*this, buffer).empty()) enqueue(stream, [buffer](Team& team) { team.all_gather(buffer); });
+  }
+
+  void exchange(std::span<const Transfer> transfers, Stream& stream) override {
+    const std::vector<Transfer> rest = copy_own_and_list_rest(*this, transfers, stream);
+    if (!rest.empty()) enqueue(stream, [rest](Team& team) { team.exchange(rest); });
+  }
+
+  // An operation that fails, on any team, ends the job.
   void await(Event& event) override { event.synchronize(); }
 
  private:
-  Job& job_;
+  void enqueue(Stream& stream, std::function<void(Team&)> operation) {
+    cpu::enqueue(stream, [team = team_, operation = std::move(operation)] { operation(*team); });
+  }
+
   std::shared_ptr<Team> team_;  // Shared with queued work, since a stream may outlive this.
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect(Job& job) {
+std::unique_ptr<Communicator> connect(Job& job, int color) {
   if (job.size() == 1) return std::make_unique<SoloCommunicator>();
-  return std::make_unique<UccCommunicator>(job);
+  const auto team = std::make_shared<Team>(job, form_group(job, color));
+  job.at_finish([team] { team->close(); });
+  if (team->group().size() == 1) return std::make_unique<SoloCommunicator>();
+  return std::make_unique<UccCommunicator>(team);
 }
 
 }  // namespace trainer::ucc

@@ -8,8 +8,7 @@
 
 namespace trainer::ucc {
 
-// The group of all ranks. Every rank calls it; `job` must outlive the result.
-// Destroying the result before the job has finished is collective too, unless an exception is unwinding.
-std::unique_ptr<Communicator> connect(Job& job);
+// The group of the ranks that give the same color. Every rank calls it; `job` must outlive the result.
+std::unique_ptr<Communicator> connect(Job& job, int color = 0);
 
 }  // namespace trainer::ucc

@@ -23,14 +23,19 @@ void configure_ucx(bool one_host) {
 
 void configure_ucc() {
   default_setting("UCC_CLS", "basic");
+  force_setting("UCC_THROTTLE_PROGRESS",
+                "0");  // Or an idle context would ignore most calls to make progress.
   default_setting("UCC_CL_BASIC_TLS", "ucp,self");
   default_setting("UCC_MC_CPU_MPOOL_ELEM_SIZE", std::to_string(kPieceBytes));
   default_setting("UCC_MC_CPU_MPOOL_MAX_ELEMS", "2");
   // Reduce-scatter, then all-gather: one rank sums each element and the others copy it. Left to itself,
   // UCC changes algorithm with the size, and in some of them every rank does its own sum.
-  force_setting("UCC_TL_UCP_TUNE", "allreduce:0-inf:@sra_knomial");
+  force_setting("UCC_TL_UCP_TUNE",
+                "allreduce:0-inf:@sra_knomial#reduce_scatter:0-inf:@ring#allgather:0-inf:@ring#"
+                "bcast:0-inf:@knomial");
   // The order of the sum must not follow the machine's topology.
   force_setting("UCC_TL_UCP_ALLREDUCE_SRA_KN_RADIX", "2");
+  force_setting("UCC_TL_UCP_REDUCE_SCATTER_RING_BIDIRECTIONAL", "n");
   force_setting("UCC_TL_UCP_RANKS_REORDERING", "n");
 }
 

@@ -1,46 +1,34 @@
-// Owns UCC's handles for the group of all ranks, and runs blocking collectives on them.
+// A communicator's operations as blocking UCC requests, in pieces that need no new memory.
 #pragma once
 
-#include <atomic>
-#include <mutex>
+#include <memory>
+#include <span>
 
-#include "comm/job.h"
-#include "comm/ucc/library.h"
-#include "core/immovable.h"
-#include "core/tensor.h"
+#include "comm/communicator.h"
+#include "comm/ucc/context.h"
 
 namespace trainer::ucc {
 
-class Team : public Immovable {
+// One thread at a time runs operations.
+class Team : public Context {
  public:
-  // Every rank calls it.
-  explicit Team(Job& job);
+  using Context::Context;
 
-  // Any thread may call it.
   void all_reduce(const Tensor& buffer);
-
-  // Both make running and later collectives throw. UCC can free its handles only on all ranks together,
-  // which close() does; abandon() leaves them to the end of the process.
-  void close();
-  void abandon();
+  void reduce_scatter(const Tensor& buffer);
+  void all_gather(const Tensor& buffer);
+  void exchange(std::span<const Transfer> transfers);
 
  private:
-  void open_library();
-  void open_context();
-  void open_team();
-  void all_reduce_piece(const Tensor& piece);
-  template <typename Test>
-  ucc_status_t drive(const Test& test);
-  void check(ucc_status_t status, const char* action) const;
+  // Half a piece, since a reduce-scatter's scratch memory is up to half as large again as its input.
+  static constexpr int64_t kStagingBytes = kPieceBytes / 2;
 
-  Job& job_;
-  Library ucc_;
-  ucc_lib_h library_ = nullptr;
-  ucc_context_h context_ = nullptr;
-  ucc_team_h team_ = nullptr;
-  std::mutex in_use_;
-  std::atomic<bool> stopped_ = false;
-  bool broken_ = false;
+  // All of the staging memory, in the type that `dtype` is summed in.
+  Tensor staging_for(DType dtype) const;
+  void run_in_place(ucc_coll_type_t type, const Tensor& buffer, const char* action);
+
+  std::unique_ptr<double[]> staging_ =
+      std::make_unique_for_overwrite<double[]>(kStagingBytes / sizeof(double));
 };
 
 }  // namespace trainer::ucc

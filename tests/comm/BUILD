@@ -16,7 +16,10 @@ cc_library(
 
 cc_library(
     name = "collective_scenarios",
-    srcs = ["collective_scenarios.cc"],
+    srcs = [
+        "collective_scenarios.cc",
+        "group_scenarios.cc",
+    ],
     hdrs = ["collective_scenarios.h"],
     deps = [":probe"],
 )

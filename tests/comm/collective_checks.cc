@@ -18,6 +18,16 @@ void check_sums(const std::string& probe, int ranks, const std::string& counts) 
   CHECK(run(command, {"CUDA_SIM_SEED=2"}).out == first.out);
 }
 
+void check_groups(const std::string& probe) {
+  for (const char* grid :
+       {" 1 grid 1 0 5", " 2 grid 2 0 1 300001", " 3 grid 2 1 2 1025", " 8 grid 4 1 3000"}) {
+    const Outcome outcome = run(probe + grid);
+    CAPTURE(grid);
+    CHECK(outcome.out + outcome.err == "right\n");
+    CHECK(outcome.status == 0);
+  }
+}
+
 void check_failures(const std::string& probe) {
   for (const int victim : {0, 2}) {
     std::string printed;

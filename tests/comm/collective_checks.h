@@ -8,6 +8,9 @@ namespace trainer::testing {
 // Sums are right, and their bits the same on every rank and in two runs, with nothing else printed.
 void check_sums(const std::string& probe, int ranks, const std::string& counts);
 
+// Every operation is right in every type, on the overlapping groups of a grid of ranks.
+void check_groups(const std::string& probe);
+
 // A rank that fails or dies ends the others inside a collective, and is the only cause reported.
 void check_failures(const std::string& probe);
 

@@ -118,6 +118,7 @@ Scenarios collective_scenarios(const Backend& backend) {
     };
   };
   return {{"sum", on_node(sum)},
+          {"grid", [=](Job& job, const Arguments& arguments) { check_grid(job, backend, arguments); }},
           {"desert", on_node(desert)},
           {"unwind", on_node(unwind)},
           {"outlive", on_node(outlive)}};

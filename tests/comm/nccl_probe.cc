@@ -10,17 +10,42 @@ Backend backend() {
   return {[](const Job& job) { return cuda::open_device(job.rank()); }, nccl::connect};
 }
 
-// mismatch count|type|missing|barrier|order: rank 1 does not do as rank 0 does.
+// mismatch count|type|kind|missing|barrier|order: rank 1 does not do as rank 0 does.
 void mismatch(Job& job, const Arguments& arguments) {
   Node node(job, backend());
   const std::unique_ptr<Communicator> second = nccl::connect(job);
   const std::string fault = job.is_leader() ? "" : arguments.at(0);
   if (fault == "missing") return;
   if (fault == "barrier") job.barrier();
+  const Buffer memory = node.device->allocate(400, MemoryKind::kDevice);
+  if (fault == "kind") node.communicator->all_gather(memory.view(DType::kF32, 100), *node.stream);
   if (fault == "order") node.reduce_zeroes(*second, DType::kF32, 100);
   node.reduce_zeroes(*node.communicator, fault == "type" ? DType::kF64 : DType::kF32,
                      fault == "count" ? 99 : 100);
   if (fault != "order") node.reduce_zeroes(*second, DType::kF32, 100);
+  node.await();
+}
+
+// transfer count|type|both-send|collective: rank 1 does not receive what rank 0 sends.
+void mismatch_transfer(Job& job, const Arguments& arguments) {
+  Node node(job, backend());
+  const std::string fault = job.is_leader() ? "" : arguments.at(0);
+  const Buffer memory = node.device->allocate(400, MemoryKind::kDevice);
+  const Transfer transfer{
+      job.is_leader() || fault == "both-send" ? Transfer::Way::kSend : Transfer::Way::kReceive,
+      1 - job.rank(), memory.view(fault == "type" ? DType::kI32 : DType::kF32, fault == "count" ? 99 : 100)};
+  if (fault == "collective") node.reduce_zeroes(*node.communicator, DType::kF32, 100);
+  node.communicator->exchange({&transfer, 1}, *node.stream);
+  node.await();
+}
+
+// Each of four ranks waits for the next, on a communicator that only those two share.
+void wait_in_a_ring(Job& job, const Arguments& /*arguments*/) {
+  Node node(job, backend());
+  const auto even = nccl::connect(job, job.rank() / 2);
+  const auto odd = nccl::connect(job, (job.rank() + 1) % 4 / 2);
+  node.reduce_zeroes(job.rank() % 2 == 0 ? *even : *odd, DType::kF32, 100);
+  node.reduce_zeroes(job.rank() % 2 == 0 ? *odd : *even, DType::kF32, 100);
   node.await();
 }
 
@@ -57,6 +82,8 @@ void print_settings(Job& job, const Arguments& names) {
 Scenarios scenarios() {
   Scenarios all = collective_scenarios(backend());
   all.insert({{"mismatch", mismatch},
+              {"transfer", mismatch_transfer},
+              {"ring", wait_in_a_ring},
               {"abort", abort_quietly},
               {"one-gpu", share_one_gpu},
               {"host-memory", reduce_host_memory},

@@ -19,6 +19,8 @@ TEST_CASE("simulated NCCL sums in stream order, also for a job of one") {
   check_sums("nccl_probe", GENERATE(1, 2, 3), "0 1 2 3 7 1025 300001");
 }
 
+TEST_CASE("simulated NCCL runs every operation on overlapping groups") { check_groups("nccl_probe"); }
+
 TEST_CASE("G1: a failure ends the ranks that wait in NCCL") { check_failures("nccl_probe"); }
 
 TEST_CASE("G1: an asynchronous NCCL error ends the wait for an event") {
@@ -40,9 +42,15 @@ TEST_CASE("NCCL gets an implicit launch order, and loopback on one host unless t
 
 TEST_CASE("the NCCL stand-in fails where the library would hang or corrupt") {
   CHECK(run("nccl_probe 2 mismatch none").status == 0);
-  check_refused("2 mismatch count", "rank 0 reduces 100 fp32 elements and rank 1 reduces 99 fp32");
-  check_refused("2 mismatch type", "rank 0 reduces 100 fp32 elements and rank 1 reduces 100 fp64");
-  check_refused("2 mismatch order", "waits for it on another communicator");
+  check_refused("2 mismatch count", "rank 0 all-reduces 100 fp32 elements and rank 1 all-reduces 99 fp32");
+  check_refused("2 mismatch type", "rank 0 all-reduces 100 fp32 elements and rank 1 all-reduces 100 fp64");
+  check_refused("2 mismatch order", "a cycle of waits among 2 processes");
+  check_refused("2 mismatch kind", "and rank 1 all-gathers 100 fp32");
+  check_refused("2 transfer count", "rank 0 sends 100 fp32 elements and rank 1 receives 99 fp32");
+  check_refused("2 transfer type", "rank 0 sends 100 fp32 elements and rank 1 receives 100 int32");
+  check_refused("2 transfer both-send", "a cycle of waits among 2 processes");
+  check_refused("2 transfer collective", "a cycle of waits among 2 processes");
+  check_refused("4 ring", "a cycle of waits among 4 processes");
   check_refused("2 mismatch missing", "rank 1, which has finalized its communicator");
   check_refused("2 mismatch barrier", "rank 1, which does not come", {"CUDA_SIM_NCCL_PATIENCE=0.2"});
   check_refused("2 one-gpu", "Duplicate GPU detected");

@@ -10,6 +10,8 @@ TEST_CASE("UCC gives every rank, and every run, the same bits") {
   check_sums("ucc_probe", GENERATE(2, 3, 4, 5), "0 1 2 3 4 5 7 64 511 1023 1025 65537");
 }
 
+TEST_CASE("UCC runs every operation on overlapping groups") { check_groups("ucc_probe"); }
+
 TEST_CASE("a site's UCC tuning does not change the bits") {
   const Outcome plain = run("ucc_probe 4 sum 100");
   REQUIRE(plain.status == 0);

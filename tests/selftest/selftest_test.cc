@@ -52,6 +52,9 @@ class DeafCommunicator final : public Communicator {
   int rank() const override { return 0; }
   int size() const override { return 2; }
   void all_reduce(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void reduce_scatter(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void all_gather(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void exchange(std::span<const Transfer> /*transfers*/, Stream& /*stream*/) override {}
   void await(Event& event) override { event.synchronize(); }
 };
 

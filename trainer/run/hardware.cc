@@ -59,8 +59,8 @@ std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings) {
   return device;
 }
 
-std::unique_ptr<Communicator> connect(Job& job, const Device& device) {
-  return device.info().kind == "cuda" ? nccl::connect(job) : ucc::connect(job);
+std::unique_ptr<Communicator> connect(Job& job, const Device& device, int color) {
+  return device.info().kind == "cuda" ? nccl::connect(job, color) : ucc::connect(job, color);
 }
 
 std::unique_ptr<Device> open_host_device(Job& job) {

@@ -14,8 +14,9 @@ int processes_to_start(const TrainerSection& settings);
 
 // Every rank calls these two.
 std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings);
-// The collective library of the device's kind, even for a job of one.
-std::unique_ptr<Communicator> connect(Job& job, const Device& device);
+// The ranks that give the same color, in the job's order, through the collective library of the device's
+// kind.
+std::unique_ptr<Communicator> connect(Job& job, const Device& device, int color = 0);
 
 // The processors of this process, as a device.
 std::unique_ptr<Device> open_host_device(Job& job);

@@ -4,19 +4,17 @@ load("//tools/rules:cuda.bzl", "NEEDS_CUDA")
 cc_library(
     name = "nccl",
     testonly = True,
-    srcs = [
-        "all_reduce.cc",
-        "all_reduce.h",
-        "api.cc",
-        "group.cc",
-        "group.h",
-    ],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     tags = NEEDS_CUDA,
     visibility = [
         "//comm/nccl:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [
+        "//comm:communicator",
         "//core",
         "//tests/cuda_sim:runtime",
         "@cuda_toolkit//:headers",

@@ -16,21 +16,38 @@ namespace trainer::cuda_sim {
 
 inline constexpr int kMostRanks = 16;
 inline constexpr int64_t kStagingBytes = kMebibyte;
+inline constexpr int64_t kLinkBytes = kMebibyte / 4;
 
 enum class Presence : uint8_t { kExpected, kJoined, kFinalized, kAborted };
+
+enum class CollectiveKind : uint8_t { kAllReduce, kReduceScatter, kAllGather };
+
+// One rank's side of its transfers with another.
+struct Link {
+  std::atomic<int64_t> sends_begun;
+  std::atomic<int64_t> receives_begun;
+  std::atomic<int64_t> pieces_sent;
+  std::atomic<int64_t> pieces_received;
+  int64_t count;  // Of the send that the staged piece belongs to.
+  DType dtype;
+  std::array<std::byte, kLinkBytes> staging;
+};
 
 // Only its own rank writes to a seat. It starts as zeroes.
 struct Seat {
   std::atomic<Presence> presence;
   int process;
+  int board;
   int device;
   int group_size;
-  std::atomic<int64_t> operations_started;
+  std::atomic<int64_t> collectives_begun;
   std::atomic<int64_t> pieces_offered;
-  std::atomic<int64_t> pieces_summed;
-  int64_t count;  // Of the operation that the staged piece belongs to.
+  std::atomic<int64_t> pieces_taken;
+  CollectiveKind kind;  // Of the collective that the staged piece belongs to.
+  int64_t count;
   DType dtype;
   alignas(double) std::array<std::byte, kStagingBytes> staging;
+  std::array<Link, kMostRanks> links;
 };
 
 // One rank's view.
@@ -44,10 +61,10 @@ class Group : public Immovable {
   int rank() const { return rank_; }
   Seat& own() const { return seats()[rank_]; }
   std::span<Seat> seats() const { return {seats_.get(), static_cast<size_t>(size_)}; }
-  // Null if that process is no member.
-  const Seat* seat_of(int process) const;
 
   std::atomic<int> unfinished_operations = 0;
+  std::atomic<bool> stalled = false;    // The running operation has been waiting for a while...
+  std::atomic<bool> lost_peer = false;  // ...or for a rank that has aborted.
 
  private:
   struct Unmap {

@@ -1,0 +1,145 @@
+#include "tests/cuda_sim/nccl/collective.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tests/cuda_sim/memory.h"
+#include "tests/cuda_sim/nccl/operation.h"
+#include "tests/cuda_sim/simulator.h"
+
+namespace trainer::cuda_sim {
+namespace {
+
+std::string describe(const Seat& seat) {
+  constexpr std::array kVerbs{"all-reduces", "reduce-scatters", "all-gathers"};
+  return fmt::format("{} {} {} elements", kVerbs.at(static_cast<size_t>(seat.kind)), seat.count,
+                     name_of(seat.dtype));
+}
+
+// Each partial sum is rounded to the type, as on a ring.
+template <typename T>
+void sum_staged(std::span<const Seat> seats, int64_t first, const Tensor& sums) {
+  const std::span<T> out(sums.as<T>(), sums.size());
+  const auto terms_of = [&](const Seat& seat) {
+    return reinterpret_cast<const T*>(seat.staging.data()) + first;
+  };
+  std::copy_n(terms_of(seats.front()), out.size(), out.begin());
+  for (const Seat& seat : seats.subspan(1)) {
+    const T* terms = terms_of(seat);
+    for (size_t index = 0; index < out.size(); ++index) {
+      if constexpr (std::is_same_v<T, double>) {
+        out[index] += terms[index];
+      } else {
+        out[index] = from_float<T>(to_float(out[index]) + to_float(terms[index]));
+      }
+    }
+  }
+}
+
+// Goes piece by piece: each rank stages its part, and then reads everybody's in rank order.
+class Collective final : public Operation {
+ public:
+  Collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer)
+      : Operation(group),
+        kind_(kind),
+        buffer_(buffer),
+        slice_(buffer.size() / std::ssize(group->seats())),
+        input_(kind == CollectiveKind::kAllGather ? buffer.slice(group->rank() * slice_, slice_) : buffer) {}
+
+ private:
+  void announce() override { number_ = ++group().own().collectives_begun; }
+  std::string name() const override { return fmt::format("collective {}", number_); }
+
+  bool proceed() override {
+    for (int rank = 0; rank < std::ssize(group().seats()); ++rank) {
+      if (!has_begun(rank, [&](const Seat& seat) { return seat.collectives_begun >= number_; })) return false;
+    }
+    Seat& own = group().own();
+    while (done_ < input_.size()) {
+      require_device_memory(buffer_.data, buffer_.bytes(), "a collective's buffer");
+      const int64_t count = std::min(input_.size() - done_, kStagingBytes / size_of(input_.dtype));
+      if (own.pieces_offered == own.pieces_taken) {
+        if (!all_reached(&Seat::pieces_taken)) return false;
+        offer(input_.slice(done_, count));
+      }
+      if (!all_reached(&Seat::pieces_offered)) return false;
+      check_match();
+      take(count);
+      ++own.pieces_taken;
+      done_ += count;
+      note_progress();
+    }
+    return true;
+  }
+
+  bool all_reached(std::atomic<int64_t> Seat::* counter) const {
+    return std::ranges::all_of(group().seats(),
+                               [&](const Seat& peer) { return peer.*counter >= group().own().*counter; });
+  }
+
+  void offer(const Tensor& piece) {
+    Seat& own = group().own();
+    own.kind = kind_;
+    own.count = buffer_.size();
+    own.dtype = buffer_.dtype;
+    std::memcpy(own.staging.data(), piece.data, piece.bytes());
+    ++own.pieces_offered;
+  }
+
+  void check_match() const {
+    const std::span<Seat> seats = group().seats();
+    for (size_t rank = 1; rank < seats.size(); ++rank) {
+      const Seat& seat = seats[rank];
+      if (seat.kind == seats[0].kind && seat.count == seats[0].count && seat.dtype == seats[0].dtype)
+        continue;
+      throw Error(fmt::format("{} does not match: rank 0 {} and rank {} {}", name(), describe(seats[0]), rank,
+                              describe(seat)));
+    }
+  }
+
+  void take(int64_t count) const {
+    if (kind_ == CollectiveKind::kAllGather) {
+      for (int rank = 0; rank < std::ssize(group().seats()); ++rank) {
+        const Tensor part = buffer_.slice(rank * slice_ + done_, count);
+        std::memcpy(part.data, group().seats()[rank].staging.data(), part.bytes());
+      }
+    } else if (kind_ == CollectiveKind::kAllReduce) {
+      sum(done_, done_ + count);
+    } else {
+      // The other slices are undefined, so whoever reads them must notice.
+      const Tensor piece = buffer_.slice(done_, count);
+      std::memset(piece.data, kPoison, piece.bytes());
+      const int64_t own = group().rank() * slice_;
+      sum(std::max(done_, own), std::min(done_ + count, own + slice_));
+    }
+  }
+
+  void sum(int64_t begin, int64_t end) const {
+    if (begin >= end) return;
+    const Tensor sums = buffer_.slice(begin, end - begin);
+    const auto in_type = [&]<typename T>(T) { sum_staged<T>(group().seats(), begin - done_, sums); };
+    if (sums.dtype == DType::kF64) {
+      in_type(double{});
+    } else {
+      dispatch_precision(sums.dtype, in_type);
+    }
+  }
+
+  CollectiveKind kind_;
+  Tensor buffer_;
+  int64_t slice_;
+  Tensor input_;
+  int64_t number_ = 0;  // Within the group, from 1.
+  int64_t done_ = 0;
+};
+
+}  // namespace
+
+void enqueue_collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer,
+                        cudaStream_t stream) {
+  Operation::enqueue(std::make_shared<Collective>(group, kind, buffer), stream);
+}
+
+}  // namespace trainer::cuda_sim

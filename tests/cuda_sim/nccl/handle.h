@@ -1,0 +1,30 @@
+// A simulated communicator, as NCCL's functions see it.
+#pragma once
+
+#include <nccl.h>
+
+#include <functional>
+#include <memory>
+#include <random>
+#include <string>
+
+#include "tests/cuda_sim/nccl/group.h"
+
+// What an ncclComm_t points to.
+struct ncclComm {
+  // Returns ncclInProgress. Only polling runs `rest`, until that returns something else.
+  ncclResult_t defer(std::function<ncclResult_t()> rest);
+  ncclResult_t check_ready() const;
+
+  std::shared_ptr<trainer::cuda_sim::Group> group;
+  std::mt19937_64 random;
+  std::function<ncclResult_t()> deferred;
+  ncclResult_t state = ncclSuccess;
+};
+
+namespace trainer::cuda_sim {
+
+// Leaves the reason for ncclGetLastError.
+ncclResult_t refuse(ncclResult_t result, const std::string& reason);
+
+}  // namespace trainer::cuda_sim

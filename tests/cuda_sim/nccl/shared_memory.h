@@ -1,0 +1,17 @@
+// Nameless memory that other processes can map, so that a killed test leaves nothing behind.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace trainer::cuda_sim {
+
+// Returns a descriptor of zeroes, which stays open as long as the process lives.
+int create_shared_memory(size_t bytes);
+
+std::string path_of(int process, int descriptor);
+
+// Null if its creator is gone.
+void* map_shared_memory(const std::string& path, size_t bytes);
+
+}  // namespace trainer::cuda_sim
