@@ -18,6 +18,7 @@ cc_library(
         "//trainer/report",
         "//trainer/run",
         "//trainer/selftest",
+        "//trainer/tokenizer",
         "@libs//:cli11",
         "@libs//:fmt",
     ],

@@ -20,6 +20,7 @@ cc_library(
         "//trainer/engine",
         "//trainer/model",
         "//trainer/report",
+        "//trainer/tokenizer",
         "@libs//:fmt",
     ],
 )

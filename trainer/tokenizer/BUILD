@@ -1,0 +1,19 @@
+cc_library(
+    name = "tokenizer",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer/cli:__pkg__",
+        "//trainer/data:__pkg__",
+        "//trainer/run:__pkg__",
+    ],
+    deps = [
+        "//core",
+        "//core:hash",
+        "@libs//:fmt",
+        "@libs//:json",
+        "@libs//:pcre2",
+        "@libs//:utf8proc",
+    ],
+)

@@ -1,0 +1,105 @@
+// Byte-pair encoding of single words: the tables, and one thread's merging with its cache.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace trainer {
+
+inline constexpr int32_t kNoToken = -1;
+
+// Ids by their bytes, in one flat table.
+class TokenTable {
+ public:
+  explicit TokenTable(size_t capacity = 0);
+
+  // False if the text is there already.
+  bool insert(std::string_view text, int32_t id);
+  int32_t find(std::string_view text) const { return slots_[slot_of(text)].id; }
+
+ private:
+  struct Slot {
+    uint32_t start = 0;
+    uint32_t size = 0;
+    int32_t id = kNoToken;
+  };
+
+  size_t slot_of(std::string_view text) const;
+
+  std::string bytes_;
+  std::vector<Slot> slots_;
+};
+
+class MergeTable {
+ public:
+  struct Merge {
+    int32_t left = kNoToken;
+    int32_t right = kNoToken;
+    int32_t rank = 0;
+    int32_t id = kNoToken;  // Of the result, if the two merge.
+  };
+
+  explicit MergeTable(size_t capacity = 0);
+
+  void insert(const Merge& merge) { slots_[slot_of(merge.left, merge.right)] = merge; }
+  const Merge& find(int32_t left, int32_t right) const { return slots_[slot_of(left, right)]; }
+
+ private:
+  size_t slot_of(int32_t left, int32_t right) const;
+
+  std::vector<Merge> slots_;
+};
+
+struct Bpe {
+  static size_t seam(char before, char after) {
+    return size_t{static_cast<uint8_t>(before)} << 8 | static_cast<uint8_t>(after);
+  }
+
+  TokenTable tokens;
+  MergeTable merges;
+  // A word starts as its bytes; or else as its characters, with bytes for those that have no token.
+  bool byte_level = true;
+  std::array<int32_t, 256> byte_ids{};
+  std::bitset<65536> seams;  // The pairs of bytes that some merge joins.
+  int32_t unknown = kNoToken;
+  bool fuse_unknown = false;
+  bool ignore_merges = false;  // A word that is a token is taken whole.
+};
+
+class WordEncoder {
+ public:
+  explicit WordEncoder(const Bpe& bpe) : bpe_(bpe), cache_(kCachedWords) {}
+
+  void append(std::string_view word, std::vector<int32_t>& ids);
+
+ private:
+  static constexpr size_t kCachedWords = 1 << 16;
+
+  // One cache line. A word takes the place of any other with the same hash.
+  struct alignas(64) CachedWord {
+    uint8_t size = 0;
+    uint8_t count = 0;
+    std::array<char, 26> text{};
+    std::array<int32_t, 9> ids{};
+  };
+  struct Symbol {
+    int32_t id;
+    int32_t previous;
+    int32_t next;
+  };
+
+  void append_cached(std::string_view word, std::vector<int32_t>& ids);
+  void spell(std::string_view word);
+  void merge();
+
+  const Bpe& bpe_;
+  std::vector<CachedWord> cache_;
+  std::vector<Symbol> symbols_;
+  std::vector<uint64_t> candidates_;  // A heap of rank and place.
+};
+
+}  // namespace trainer

@@ -1,0 +1,63 @@
+#include "trainer/tokenizer/companion_settings.h"
+
+#include <fmt/format.h>
+
+#include "core/error.h"
+#include "trainer/tokenizer/json.h"
+#include "trainer/tokenizer/unicode.h"
+
+namespace trainer {
+namespace {
+
+using namespace user_json;  // NOLINT(google-build-using-namespace): every line here reads JSON.
+
+// A string, or an object with its "content".
+void read_token(const Json& settings, const char* name, std::optional<std::string>& token) {
+  const Json& value = field(settings, name);
+  if (!value.is_null()) token = value.is_object() ? text_field(value, "content") : text_field(settings, name);
+}
+
+// A string, or a list of named ones.
+std::optional<std::string> read_template(const Json& settings) {
+  const Json& value = field(settings, "chat_template");
+  if (value.is_string()) return value.get<std::string>();
+  for (const Json& entry : list_field(settings, "chat_template")) {
+    if (field(entry, "name") == "default") return text_field(entry, "template");
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+CompanionSettings::CompanionSettings(const Companions& files, const std::filesystem::path& folder) {
+  const auto read = [&](const char* name, const auto& interpret) {
+    const auto file = files.find(name);
+    if (file == files.end()) return;
+    try {
+      interpret(parse(file->second));
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}: {}", (folder / name).string(), error.what()));
+    }
+  };
+  const auto read_tokens = [&](const Json& settings) {
+    read_token(settings, "bos_token", start_token);
+    read_token(settings, "eos_token", end_token);
+  };
+  read("special_tokens_map.json", read_tokens);
+  read("tokenizer_config.json", [&](const Json& settings) {
+    read_tokens(settings);
+    chat_template = read_template(settings);
+    chat_template_file = (folder / "tokenizer_config.json").string();
+  });
+  read("generation_config.json", [&](const Json& settings) {
+    for (const Json& id : field(settings, "eos_token_id")) {  // A number iterates as a list of itself.
+      if (id.is_number_integer()) stop_ids.push_back(id.get<int64_t>());
+    }
+  });
+  if (const auto file = files.find("chat_template.jinja"); file != files.end()) {
+    chat_template = file->second;
+    chat_template_file = (folder / file->first).string();
+  }
+}
+
+}  // namespace trainer

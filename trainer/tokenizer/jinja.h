@@ -1,0 +1,18 @@
+// The part of Jinja that chat templates use, set up as in transformers. The rest is refused by name.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "trainer/tokenizer/jinja_value.h"
+
+namespace trainer::jinja {
+
+// Writes the template's text for these variables. Threads may share it.
+using Renderer = std::function<std::string(Fields variables)>;
+
+// Its InputErrors, and those of the result, name no file.
+Renderer compile(std::string_view source);
+
+}  // namespace trainer::jinja

@@ -1,0 +1,63 @@
+// What a tokenizer.json says: added tokens, normalisers, pre-tokenizers, the BPE, and the tokens around a
+// text.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trainer/tokenizer/added_tokens.h"
+#include "trainer/tokenizer/bpe.h"
+#include "trainer/tokenizer/pattern.h"
+
+namespace trainer {
+
+struct Normalizer {
+  enum class Kind : uint8_t { kCompose, kPrepend, kReplace };
+
+  // Appends to `out`. With `continues`, the text is not the start of its piece.
+  void apply(std::string_view text, bool continues, std::string& out, std::vector<int32_t>& scratch) const;
+
+  Kind kind = Kind::kCompose;
+  std::string from;
+  std::string to;  // Also what is prepended.
+};
+
+// Rewrites each piece of the text, and then cuts it into smaller ones.
+struct PreTokenizer {
+  enum class Prefix : uint8_t { kNever, kFirst, kAlways };
+
+  std::string space = " ";         // What a space becomes.
+  Prefix prefix = Prefix::kNever;  // Which pieces get a `space` before them, unless they start with one.
+  std::optional<Pattern> pattern;
+  bool keeps_gaps = true;  // Between the matches.
+};
+
+struct Pipeline {
+  bool is_bytes = false;
+  std::map<std::string, AddedToken, std::less<>> added;
+  AddedTokenFinder raw_added;
+  AddedTokenFinder normalized_added;
+  std::vector<Normalizer> normalizers;
+  std::vector<PreTokenizer> pre_tokenizers;
+  Bpe bpe;
+  std::vector<int32_t> before;  // The tokens around a text.
+  std::vector<int32_t> after;
+
+  std::vector<std::string> texts;  // What each id decodes to.
+  std::vector<bool> special;
+  bool drops_first_space = false;  // In decoding.
+
+  std::optional<int32_t> end_token;
+  std::vector<int32_t> stop_tokens;
+  uint64_t digest = 0;
+};
+
+// Fills all but the last three fields. Its InputErrors name no file.
+Pipeline read_pipeline(std::string_view json);
+
+}  // namespace trainer

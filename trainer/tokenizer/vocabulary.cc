@@ -1,0 +1,198 @@
+#include "trainer/tokenizer/vocabulary.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "core/error.h"
+#include "trainer/tokenizer/unicode.h"
+
+namespace trainer {
+namespace {
+
+using namespace user_json;  // NOLINT(google-build-using-namespace): every line here reads JSON.
+
+constexpr uint64_t kMaxIds = 1 << 22;
+
+// A byte-level vocabulary spells each byte as a printable character. This is the way back, or -1.
+constexpr auto kByteOfCharacter = [] {
+  std::array<int16_t, 324> bytes{};
+  bytes.fill(-1);
+  int next = 256;
+  for (int16_t byte = 0; byte < 256; ++byte) {
+    const bool printable = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
+    bytes.at(printable ? byte : next++) = byte;
+  }
+  return bytes;
+}();
+
+// The bytes that a token stands for in a word. One that no word can hold, being outside the byte-level
+// alphabet, has none.
+bool append_bytes(std::string_view token, bool byte_level, std::string& bytes) {
+  if (!byte_level) {
+    bytes += token;
+    return true;
+  }
+  for (; !token.empty(); token.remove_prefix(character_size(token[0]))) {
+    const auto lead = static_cast<uint8_t>(token[0]);
+    if (lead >= 0xe0) return false;
+    const size_t character = lead < 0x80 ? lead : (lead & 0x1fU) << 6 | (token[1] & 0x3f);
+    if (character >= kByteOfCharacter.size() || kByteOfCharacter[character] < 0) return false;
+    bytes += static_cast<char>(kByteOfCharacter[character]);
+  }
+  return true;
+}
+
+// "<0x0A>" is a line feed.
+std::optional<char> fallback_byte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || token[5] != '>') return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
+std::string decoded(std::string_view token, bool byte_level) {
+  std::string text;
+  if (byte_level) return append_bytes(token, true, text) ? text : std::string(token);
+  if (const auto byte = fallback_byte(token)) return {*byte};
+  append_replaced(token, "\u2581", " ", text);
+  return text;
+}
+
+class VocabularyReader {
+ public:
+  VocabularyReader(const BpeLists& lists, Pipeline& pipeline)
+      : lists_(lists), pipeline_(pipeline), bpe_(pipeline.bpe), by_name_(lists.ids.size()) {}
+
+  void read_tokens() {
+    if (lists_.ids.empty()) throw InputError("model.vocab must map tokens to ids, and has none");
+    bpe_.tokens = TokenTable(lists_.ids.size());
+    std::string bytes;
+    for (size_t i = 0; i < lists_.ids.size(); ++i) {
+      const std::string_view token = lists_.tokens[i];
+      const int32_t id = claim(lists_.ids[i], token);
+      if (!by_name_.insert(token, id))
+        throw InputError(fmt::format("model.vocab has {} twice", excerpt(token)));
+      bytes.clear();
+      if (append_bytes(token, bpe_.byte_level, bytes)) bpe_.tokens.insert(bytes, id);
+      pipeline_.texts[id] = decoded(token, bpe_.byte_level);
+    }
+  }
+
+  void read_bytes() {
+    for (int byte = 0; byte < 256; ++byte) {
+      const std::string itself(1, static_cast<char>(byte));
+      const std::string name = fmt::format("<0x{:02X}>", byte);
+      bpe_.byte_ids.at(byte) = bpe_.tokens.find(bpe_.byte_level ? itself : name);
+      if (!bpe_.byte_level && bpe_.byte_ids.at(byte) == kNoToken && bpe_.tokens.find(itself) == kNoToken) {
+        throw InputError(fmt::format("model.byte_fallback is set, but model.vocab lacks {}", name));
+      }
+    }
+  }
+
+  void read_merges() {
+    bpe_.merges = MergeTable(lists_.merges.size() / 2);
+    std::string joined;
+    for (size_t rank = 0; rank < lists_.merges.size() / 2; ++rank) {
+      const std::string_view left = lists_.merges[2 * rank];
+      const std::string_view right = lists_.merges[2 * rank + 1];
+      joined.assign(left).append(right);
+      const auto id_of = [&](std::string_view token) {
+        const int32_t id = by_name_.find(token);
+        if (id != kNoToken && !token.empty()) return id;
+        throw InputError(
+            fmt::format("model.merges[{}] needs {}, which is not in model.vocab", rank, excerpt(token)));
+      };
+      bpe_.merges.insert({id_of(left), id_of(right), static_cast<int32_t>(rank), id_of(joined)});
+      if (bpe_.byte_level) continue;
+      // Either side may end in a token that stands for a byte, or in the same six characters as text.
+      const std::string_view tail = left.substr(left.size() - std::min<size_t>(left.size(), 6));
+      for (const char before : {left.back(), fallback_byte(tail).value_or(left.back())}) {
+        for (const char after : {right[0], fallback_byte(right.substr(0, 6)).value_or(right[0])}) {
+          bpe_.seams.set(Bpe::seam(before, after));
+        }
+      }
+    }
+  }
+
+  void read_unknown(const Json& model) {
+    if (field(model, "unk_token").is_null()) return;
+    // One that is missing matters only to a text that needs it, and is then dropped like any unknown byte.
+    bpe_.unknown = by_name_.find(text_field(model, "unk_token"));
+    bpe_.fuse_unknown = flag_field(model, "fuse_unk", false);
+  }
+
+  void read_added(const Json::array_t& entries) {
+    std::array<std::vector<AddedToken>, 2> groups;
+    uint64_t next_id = lists_.ids.size();
+    for (const Json& entry : entries) {
+      const bool special = flag_field(entry, "special", false);
+      AddedToken token{.text = text_field(entry, "content"),
+                       .id = by_name_.find(text_field(entry, "content")),
+                       .normalized = flag_field(entry, "normalized", !special),
+                       .single_word = flag_field(entry, "single_word", false),
+                       .strips_left = flag_field(entry, "lstrip", false),
+                       .strips_right = flag_field(entry, "rstrip", false)};
+      if (token.text.empty() || pipeline_.added.contains(token.text)) continue;
+      if (token.id == kNoToken) {
+        token.id = claim(next_id++, token.text);
+        pipeline_.texts[token.id] = bpe_.byte_level ? token.text : decoded(token.text, false);
+      }
+      if (field(entry, "id") != token.id) {
+        throw InputError(
+            fmt::format("added token {} must have id {}, to agree with model.vocab and the tokens before it",
+                        excerpt(token.text), token.id));
+      }
+      pipeline_.special[token.id] = special;
+      pipeline_.added.emplace(token.text, token);
+      if (token.normalized) token.text = normalized(token.text);
+      groups.at(token.normalized ? 1 : 0).push_back(std::move(token));
+    }
+    pipeline_.raw_added = AddedTokenFinder(std::move(groups[0]));
+    pipeline_.normalized_added = AddedTokenFinder(std::move(groups[1]));
+  }
+
+ private:
+  int32_t claim(uint64_t id, std::string_view token) {
+    if (id >= kMaxIds) {
+      throw InputError(
+          fmt::format("token {} has id {}, and the limit is {}", excerpt(token), id, kMaxIds - 1));
+    }
+    if (id >= taken_.size()) {
+      taken_.resize(id + 1);
+      pipeline_.texts.resize(id + 1);
+      pipeline_.special.resize(id + 1);
+    }
+    if (taken_[id])
+      throw InputError(fmt::format("token {} has id {}, which another has too", excerpt(token), id));
+    taken_[id] = true;
+    return static_cast<int32_t>(id);
+  }
+
+  std::string normalized(std::string text) const {
+    std::vector<int32_t> scratch;
+    for (const Normalizer& normalizer : pipeline_.normalizers) {
+      normalizer.apply(std::exchange(text, {}), false, text, scratch);
+    }
+    return text;
+  }
+
+  const BpeLists& lists_;
+  Pipeline& pipeline_;
+  Bpe& bpe_;
+  TokenTable by_name_;  // As the file spells them.
+  std::vector<bool> taken_;
+};
+
+}  // namespace
+
+void read_vocabulary(const Json& root, const BpeLists& lists, Pipeline& pipeline) {
+  VocabularyReader reader(lists, pipeline);
+  reader.read_tokens();
+  reader.read_bytes();
+  reader.read_merges();
+  reader.read_unknown(field(root, "model"));
+  reader.read_added(list_field(root, "added_tokens"));
+}
+
+}  // namespace trainer
