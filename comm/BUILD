@@ -83,8 +83,15 @@ cc_library(
 )
 
 cc_library(
-    name = "chunked_reducer",
-    srcs = ["chunked_reducer.cc"],
-    hdrs = ["chunked_reducer.h"],
+    name = "lanes",
+    srcs = [
+        "chunked_reducer.cc",
+        "lane.cc",
+    ],
+    hdrs = [
+        "chunked_reducer.h",
+        "lane.h",
+        "mesh.h",
+    ],
     deps = [":communicator"],
 )

@@ -54,6 +54,9 @@ class Optimizer : public Immovable {
   Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
             const std::vector<Piece>& pieces, const Buffers& buffers);
 
+  // Of the matrices that each update puts together whole.
+  int64_t orthogonalized_elements() const { return orthogonalizer_.elements(); }
+
   // Clears the state. It comes before all calls below, and the context must outlive the optimizer.
   void start(const UpdateContext& context);
 

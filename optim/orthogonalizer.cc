@@ -14,6 +14,7 @@ Orthogonalizer::Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType preci
   for (size_t index = 0; index < plan.tensors().size(); ++index) {
     const LogicalTensor& tensor = plan.tensors()[index];
     if (!tensor.on_stage || !plan.family_of(index).method.orthogonalization) continue;
+    elements_ += tensor.rows() * tensor.columns();
     size = std::max(size, tensor.rows() * tensor.columns());
     side = std::max(side, std::min(tensor.rows(), tensor.columns()));
   }

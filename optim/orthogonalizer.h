@@ -11,6 +11,7 @@ class Orthogonalizer {
   // It takes no memory unless a family needs it. The plan must outlive it.
   Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision);
 
+  int64_t elements() const { return elements_; }
   // Replaces the family's directions, which stand in `gradients`.
   void run(const UpdateContext& context, const Family& family, const Tensor& gradients) const;
 
@@ -19,6 +20,7 @@ class Orthogonalizer {
   void iterate(const UpdateContext& context, const NewtonSchulz& settings, const Tensor& matrix) const;
 
   const UpdatePlan& plan_;
+  int64_t elements_ = 0;
   std::array<Tensor, 3> matrices_;
   std::array<Tensor, 4> squares_;
 };

@@ -9,7 +9,7 @@ cc_library(
         "//trainer/run:__pkg__",
     ],
     deps = [
-        "//comm:chunked_reducer",
+        "//comm:lanes",
         "//core",
         "//core:hash",
         "//optim",

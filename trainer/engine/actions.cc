@@ -1,14 +1,158 @@
 #include "trainer/engine/actions.h"
 
-namespace trainer {
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
 
-std::vector<Action> single_stage_actions(size_t blocks, int64_t micro_batches, bool training) {
-  std::vector<Action> actions;
-  for (int64_t index = 0; index < micro_batches; ++index) {
-    actions.push_back({Action::Pass::kForward, 0, blocks, index});
-    if (training) actions.push_back({Action::Pass::kBackward, 0, blocks, index, index + 1 == micro_batches});
+#include "core/arithmetic.h"
+#include "core/error.h"
+
+namespace trainer {
+namespace {
+
+// One is being filled while the other is sent.
+constexpr int kOutboxes = 2;
+
+struct Pass {
+  bool backward = false;
+  int chunk = 0;  // In the whole model.
+  int64_t micro_batch = 0;
+
+  auto operator<=>(const Pass&) const = default;
+};
+
+// Some forward passes to fill the pipeline, then one forward and one backward in turn, then the rest backward.
+// Micro-batches go through the chunks in groups of `stages`; those that a short last group lacks are left out.
+std::vector<Pass> order_of(const PipelineShape& shape, int stage) {
+  const int64_t stages = shape.stages;
+  const int64_t total = round_up(shape.micro_batches, stages) * shape.virtual_stages;
+  std::vector<Pass> order;
+  const auto add = [&](bool backward, int64_t index) {
+    const int64_t micro_batch = index / (stages * shape.virtual_stages) * stages + index % stages;
+    const int64_t turn = index / stages % shape.virtual_stages;
+    const int64_t chunk = (backward ? shape.virtual_stages - 1 - turn : turn) * stages + stage;
+    if (index >= 0 && index < total && micro_batch < shape.micro_batches) {
+      order.push_back({backward, static_cast<int>(chunk), micro_batch});
+    }
+  };
+  const int64_t later_stages = stages - 1 - stage;
+  const int64_t lead = shape.virtual_stages == 1 ? later_stages : 2 * later_stages + (shape.virtual_stages - 1) * stages;
+  for (int64_t index = 0; index < total + lead; ++index) {
+    add(false, index);
+    if (shape.training) add(true, index - lead);
   }
-  return actions;
+  return order;
+}
+
+// The pass of another chunk that takes this one's result, or gives it its input.
+Pass neighbour(const Pass& pass, int direction) {
+  return {pass.backward, pass.chunk + (pass.backward ? -direction : direction), pass.micro_batch};
+}
+
+// When each pass ends, if every stage starts its next as soon as it can.
+std::map<Pass, int64_t> end_times(const PipelineShape& shape) {
+  const int chunks = shape.stages * shape.virtual_stages;
+  std::vector<std::vector<Pass>> orders;
+  orders.reserve(shape.stages);
+  for (int stage = 0; stage < shape.stages; ++stage) orders.push_back(order_of(shape, stage));
+  std::vector<size_t> next(shape.stages);
+  std::vector<int64_t> clocks(shape.stages);
+  std::map<Pass, int64_t> ends;
+  while (ends.size() < orders.size() * orders[0].size()) {
+    const size_t before = ends.size();
+    for (int stage = 0; stage < shape.stages; ++stage) {
+      for (; next[stage] < orders[stage].size(); ++next[stage]) {
+        const Pass& pass = orders[stage][next[stage]];
+        if (const Pass source = neighbour(pass, -1); source.chunk >= 0 && source.chunk < chunks) {
+          if (!ends.contains(source)) break;
+          clocks[stage] = std::max(clocks[stage], ends[source]);
+        }
+        ends[pass] = clocks[stage] += pass.backward ? 2 : 1;
+      }
+    }
+    ensure(ends.size() > before, "the pipeline's stages wait for each other");
+  }
+  return ends;
+}
+
+// Hands out the lowest number that is not in use.
+class Pool {
+ public:
+  int take(const Pass& user) {
+    int number = 0;
+    while (std::ranges::any_of(taken_, [&](const auto& entry) { return entry.second == number; })) ++number;
+    size_ = std::max(size_, number + 1);
+    return taken_[user] = number;
+  }
+  int give_back(const Pass& user) { return taken_.extract(user).mapped(); }
+  int size() const { return size_; }
+
+ private:
+  std::map<Pass, int> taken_;
+  int size_ = 0;
+};
+
+}  // namespace
+
+// Every stage lists its actions by the time at which they would end, with the transfers of each moment as one
+// exchange after that moment's pass. So all stages agree on one order, and none can wait for a later action.
+ActionList schedule_actions(const PipelineShape& shape, int stage) {
+  const int chunks = shape.stages * shape.virtual_stages;
+  const auto exists = [&](const Pass& pass) { return pass.chunk >= 0 && pass.chunk < chunks; };
+  const auto is_own = [&](const Pass& pass) { return exists(pass) && pass.chunk % shape.stages == stage; };
+  std::multimap<int64_t, Pass> moments;
+  for (const auto& [pass, end] : end_times(shape)) moments.emplace(end, pass);
+
+  ActionList list;
+  Pool slots;
+  Pool inboxes;
+  int sent = 0;
+  for (auto moment = moments.begin(); moment != moments.end();) {
+    const auto end = moments.upper_bound(moment->first);
+    Action exchange{.kind = Action::Kind::kExchange};
+    if (const auto own = std::find_if(moment, end, [&](const auto& entry) { return is_own(entry.second); }); own != end) {
+      const Pass& pass = own->second;
+      const Pass forward{false, pass.chunk, pass.micro_batch};
+      Action& action = list.actions.emplace_back(Action{
+          .kind = pass.backward ? Action::Kind::kBackward : Action::Kind::kForward,
+          .chunk = pass.chunk / shape.stages,
+          .micro_batch = pass.micro_batch,
+          .slot = pass.backward ? slots.give_back(forward) : slots.take(forward),
+          .completes_gradients = pass.backward && pass.micro_batch + 1 == shape.micro_batches});
+      if (!shape.training) slots.give_back(forward);
+      if (exists(neighbour(pass, -1))) action.inbox = kOutboxes + inboxes.give_back(pass);
+      if (const Pass taker = neighbour(pass, 1); exists(taker)) {
+        action.outbox = sent++ % kOutboxes;
+        exchange.parcels.push_back({true, taker.chunk % shape.stages, action.outbox});
+      }
+    }
+    for (; moment != end; ++moment) {
+      if (const Pass taker = neighbour(moment->second, 1); is_own(taker)) {
+        exchange.parcels.push_back({false, moment->second.chunk % shape.stages, kOutboxes + inboxes.take(taker)});
+      }
+    }
+    if (!exchange.parcels.empty()) list.actions.push_back(std::move(exchange));
+  }
+
+  list.slots = slots.size();
+  list.mailboxes = chunks > 1 ? kOutboxes + inboxes.size() : 0;
+  const int64_t busy = shape.micro_batches * shape.virtual_stages * (shape.training ? 3 : 1);
+  list.idle_share = 1 - static_cast<double>(busy) / static_cast<double>(moments.rbegin()->first);
+  return list;
+}
+
+ActionList schedule_bounds(const PipelineShape& shape, int stage) {
+  ActionList bounds;
+  // Past a few groups of micro-batches, the lists only repeat their middle.
+  for (int64_t count = 1; count <= std::min<int64_t>(shape.micro_batches, 4 * shape.stages); ++count) {
+    for (const bool training : {false, shape.training}) {
+      const ActionList list = schedule_actions({shape.stages, shape.virtual_stages, count, training}, stage);
+      bounds.slots = std::max(bounds.slots, list.slots);
+      bounds.mailboxes = std::max(bounds.mailboxes, list.mailboxes);
+    }
+  }
+  return bounds;
 }
 
 }  // namespace trainer

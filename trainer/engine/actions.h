@@ -1,23 +1,51 @@
-// The order in which a rank runs its blocks over a batch, as data.
+// The order in which a rank runs its blocks over a batch and passes the results on, as data.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 
 namespace trainer {
 
-struct Action {
-  enum class Pass : uint8_t { kForward, kBackward };
-
-  Pass pass = Pass::kForward;
-  size_t first_block = 0;
-  size_t end_block = 0;
-  int64_t micro_batch = 0;
-  bool completes_gradients = false;  // The step's last backward pass over these blocks.
+// The model is cut into stages * virtual_stages chunks, and stage s runs chunks s, s + stages, ...
+struct PipelineShape {
+  int stages = 1;
+  int virtual_stages = 1;
+  int64_t micro_batches = 1;
+  bool training = true;
 };
 
-// One stage: each micro-batch goes forward through all blocks and, in training, straight back.
-std::vector<Action> single_stage_actions(size_t blocks, int64_t micro_batches, bool training);
+// One chunk's output, or its input's gradient, on its way to or from a mailbox of another stage.
+struct Parcel {
+  bool outgoing = false;
+  int peer = 0;
+  int mailbox = 0;
+};
+
+struct Action {
+  enum class Kind : uint8_t { kForward, kBackward, kExchange };
+  static constexpr int kNone = -1;
+
+  Kind kind = Kind::kForward;
+  int chunk = 0;  // Among this stage's.
+  int64_t micro_batch = 0;
+  int slot = 0;  // Holds the activations from a forward pass to its backward pass.
+  int inbox = kNone;
+  int outbox = kNone;
+  bool completes_gradients = false;  // The step's last backward pass over this chunk.
+  std::vector<Parcel> parcels;       // Of an exchange; they progress together.
+};
+
+struct ActionList {
+  std::vector<Action> actions;
+  int slots = 0;
+  int mailboxes = 0;
+  double idle_share = 0;  // Were all chunks equally slow, and a backward pass twice a forward pass.
+};
+
+// 1F1B, interleaved if there are virtual stages. The stages' lists cannot deadlock, even if every action blocks.
+ActionList schedule_actions(const PipelineShape& shape, int stage);
+
+// The most slots and mailboxes that a batch of up to `shape.micro_batches` takes, in training or evaluation.
+ActionList schedule_bounds(const PipelineShape& shape, int stage);
 
 }  // namespace trainer

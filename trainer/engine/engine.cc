@@ -1,108 +1,156 @@
 #include "trainer/engine/engine.h"
 
+#include <algorithm>
 #include <cmath>
+#include <ranges>
+#include <utility>
 
 namespace trainer {
 
-MemoryPlan plan_memory(const Device& device, const Model& model, const EngineOptions& options) {
-  Arena arena;
-  const EngineMemory memory(arena, device, model, options.geometry, options.placement);
-  return {memory.placement->bytes(), arena.used()};
-}
-
-Engine::Engine(Device& device, Communicator& communicator, const Model& model, const EngineOptions& options)
+Engine::Engine(Device& device, Device& host, const Communicators& communicators, const Model& model, EngineOptions options)
     : model_(model),
-      geometry_(options.geometry),
-      replay_(options.replay),
-
-      device_memory_(device.allocate(plan_memory(device, model, options).total, MemoryKind::kDevice)),
-      host_values_(device.allocate(sizeof(StepValues), MemoryKind::kPinnedHost)),
-      memory_(lay_out<EngineMemory>(device_memory_.bytes(), device, model, geometry_, options.placement)),
-      placement_(*memory_.placement),
+      options_(std::move(options)),
+      planned_(plan_engine(device, model, options_).memory.total),
+      device_memory_(device.allocate(planned_.device, MemoryKind::kDevice)),
+      host_memory_(device.allocate(planned_.host, MemoryKind::kPinnedHost)),
+      ledger_{{Arena(device_memory_.bytes()), Arena(host_memory_.bytes())}},
+      memory_(ledger_, device, model, options_),
+      placement_(memory_.placement),
       backward_done_(device.create_event()),
       gradients_summed_(device.create_event()),
-      step_done_(device.create_event()),
+      delivered_(memory_.mailboxes.size()),
       compute_(device.create_stream(StreamRole::kCompute)),
       kernels_(device.create_kernels(*compute_, memory_.workspace, model.limits)),
+      update_kernels_(device.create_update_kernels(*compute_)),
       replayer_(*compute_),
-      lane_(device, *compute_, communicator),
-      state_(device, *compute_, *kernels_, model.table, placement_, communicator) {
-  placement_.start(*compute_, lane_);
+      lanes_(device, *compute_, communicators),
+      state_(model.table, memory_, *compute_, *update_kernels_, lanes_[Axis::kWorld]) {
+  for (auto& event : delivered_) event = device.create_event();
+  placement_.start({device, host, *compute_, *update_kernels_, *kernels_}, lanes_);
+}
+
+// The gather that follows the last update may still be writing the weights.
+Engine::~Engine() {
+  if (std::uncaught_exceptions() > 0) return;
+  try {
+    placement_.weights_will_change();
+    lanes_[Axis::kWorld].wait_for_compute();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nothing will read those weights.
+  }
 }
 
 StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   ensure(batch.scored_targets > 0, "a step needs scored targets");
   const auto targets = static_cast<double>(batch.scored_targets);
-  placement_.optimizer().prepare(*compute_, request.number, request.learning_rate, request.loss_scale);
-  run_blocks(batch,
-             {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale / targets)},
-             /*training=*/true);
+  const double replicas = options_.local ? options_.mesh.data : 1;  // That each have a norm of their own.
+  for (const Axis axis : kAxes) lanes_[axis].take_traffic();
+  run_blocks(batch, {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale * replicas / targets)}, /*training=*/true);
 
   compute_->record(*backward_done_);
-  const Tensor share = placement_.finish_gradients();
+  placement_.finish_gradients();
   compute_->record(*gradients_summed_);
-  if (!share.empty()) kernels_->add_sum_of_squares(share, memory_.step.gradient_squares);
-  sum_over_ranks();
-  placement_.optimizer().update(*kernels_, memory_.step.totals);
-  placement_.weights_changed();
+  const UpdateSettings settings = placement_.update({.number = request.number,
+                                                     .learning_rate = request.learning_rate,
+                                                     .momentum = request.momentum,
+                                                     .loss_scale = request.loss_scale,
+                                                     .max_loss = request.max_loss * targets,
+                                                     .max_squares = replicas * std::pow(request.max_grad_norm * request.loss_scale, 2)});
 
   const StepValues& values = download_values();
-  return {.applied = is_finite(values.totals),
-          .loss = values.totals.loss / targets,
-          .grad_norm = std::sqrt(values.totals.gradient_squares) / request.loss_scale,
-          .learning_rate = request.learning_rate,
-          .votes = values.votes,
-          .communication_wait_ms = gradients_summed_->milliseconds_since(*backward_done_)};
+  StepResult result{.applied = settings.allows(values.totals),
+                    .loss = values.totals.loss / targets,
+                    .grad_norm = std::sqrt(values.totals.gradient_squares / replicas) / request.loss_scale,
+                    .learning_rate = own_rate(options_.optimizer.arguments, static_cast<double>(request.number)).value_or(request.learning_rate),
+                    .votes = values.votes,
+                    .communication_wait_ms = gradients_summed_->milliseconds_since(*backward_done_)};
+  // The world comes last, since it may be the data lane.
+  for (const Axis axis : std::views::reverse(kAxes)) result.sent_bytes[axis] = lanes_[axis].take_traffic().bytes();
+  return result;
+}
+
+std::string Engine::first_bad_tensor() {
+  const Tensor& squares = placement_.optimizer().tensor_squares();
+  std::vector<double> sums(squares.size());
+  lanes_[Axis::kWorld].sum_statistics(squares);
+  lanes_[Axis::kWorld].wait_for_compute();
+  compute_->copy(squares, host_tensor(sums.data(), squares.size()));
+  compute_->synchronize();
+  const auto bad = std::ranges::find_if_not(sums, [](double sum) { return std::isfinite(sum); });
+  return bad == sums.end() ? "" : model_.table.parameters()[bad - sums.begin()].name;
 }
 
 double Engine::evaluate(const Batch& batch) {
   run_blocks(batch, {}, /*training=*/false);
-  sum_over_ranks();
+  lanes_[Axis::kWorld].sum_statistics(memory_.step.summed);
   return download_values().totals.loss;
 }
 
 void Engine::run_blocks(const Batch& batch, const StepValues& values, bool training) {
-  *host_values_.bytes().as<StepValues>() = values;
-  compute_->copy(host_values_.bytes(), memory_.step.all);
+  *memory_.host_step.as<StepValues>() = values;
+  compute_->copy(memory_.host_step, memory_.step.all);
 
-  const std::vector<Action> actions =
-      single_stage_actions(model_.blocks.size(), batch.micro_batches, training);
-  placement_.begin(actions);
+  std::vector<Action>& actions = schedules_[{batch.micro_batches, training}];
+  if (actions.empty()) {
+    actions = schedule_actions(pipeline_shape(options_, batch.micro_batches, training), options_.mesh.stage()).actions;
+  }
+  placement_.begin(actions, training);
   for (const Action& action : actions) {
-    if (action.pass == Action::Pass::kForward) {
-      compute_->copy(geometry_.micro_batch_in(batch.bytes, action.micro_batch),
-                     memory_.activations.micro_batch);
-    }
-    if (replay_ && placement_.is_passive(action)) {
-      replayer_.run(action, training, [&] { run_action(action, training); });
-    } else {
-      run_action(action, training);
-    }
+    action.kind == Action::Kind::kExchange ? exchange(action) : run_chunk(batch, action, training);
   }
 }
 
-void Engine::run_action(const Action& action, bool training) {
-  const bool forward = action.pass == Action::Pass::kForward;
-  for (size_t done = 0; done < action.end_block - action.first_block; ++done) {
-    run_block(forward ? action.first_block + done : action.end_block - 1 - done, action, training);
+void Engine::exchange(const Action& action) {
+  std::vector<Transfer> transfers;
+  transfers.reserve(action.parcels.size());
+  for (const Parcel& parcel : action.parcels) {
+    transfers.push_back({parcel.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, parcel.peer, memory_.mailboxes.at(parcel.mailbox)});
+  }
+  lanes_[Axis::kPipeline].exchange(transfers);
+  for (const Parcel& parcel : action.parcels) lanes_[Axis::kPipeline].record(*delivered_[parcel.mailbox]);
+}
+
+void Engine::run_chunk(const Batch& batch, const Action& action, bool training) {
+  const bool forward = action.kind == Action::Kind::kForward;
+  const Activations& slot = memory_.slots.at(action.slot)[action.chunk];
+  if (forward) compute_->copy(options_.geometry.micro_batch_in(batch.bytes, action.micro_batch), slot.micro_batch);
+  if (action.inbox != Action::kNone) {
+    compute_->wait(*delivered_[action.inbox]);
+    compute_->copy(memory_.mailboxes[action.inbox], forward ? slot.boundaries.front() : memory_.grad);
+  }
+
+  const auto work = [&] {
+    const auto [first, end] = memory_.stage.chunks[action.chunk];
+    for (size_t done = 0; done < end - first; ++done) run_block(forward ? first + done : end - 1 - done, action, training);
+  };
+  // Blocks that talk to a tensor group use a second stream, which a graph cannot record.
+  if (options_.replay && options_.mesh.tensor == 1 && placement_.is_passive(action)) {
+    replayer_.run(action, training, work);
+  } else {
+    work();
+  }
+
+  if (action.outbox != Action::kNone) {
+    compute_->wait(*delivered_.at(action.outbox));
+    compute_->copy(forward ? slot.boundaries.back() : memory_.grad, memory_.mailboxes[action.outbox]);
   }
 }
 
 void Engine::run_block(size_t block, const Action& action, bool training) {
-  const bool forward = action.pass == Action::Pass::kForward;
+  const bool forward = action.kind == Action::Kind::kForward;
   const SegmentViews no_gradients;
-  const ActivationSlot& slot = memory_.activations;
+  const Activations& slot = memory_.slots[action.slot][action.chunk];
+  const size_t index = block - memory_.stage.chunks[action.chunk].first;
   const BlockCall call{.kernels = *kernels_,
                        .training = training,
-                       .batch = lay_out<MicroBatch>(slot.micro_batch, geometry_),
+                       .batch = lay_out<MicroBatch>(slot.micro_batch, options_.geometry),
                        .weights = placement_.acquire_weights(block),
                        .gradients = forward ? no_gradients : placement_.gradients(block),
-                       .input = slot.boundaries[block],
-                       .output = slot.boundaries[block + 1],
-                       .saved = slot.saved[block],
+                       .input = slot.boundaries[index],
+                       .output = slot.boundaries[index + 1],
+                       .saved = slot.saved[index],
                        .scratch = memory_.scratch,
                        .grad = memory_.grad,
-                       .loss_sum = memory_.step.loss_sum,
+                       .loss_sum = options_.mesh.tensor_rank() == 0 ? memory_.step.loss_sum : memory_.step.repeated_loss,
                        .gradient_scale = memory_.step.gradient_scale};
   if (forward) {
     model_.blocks[block]->forward(call);
@@ -110,19 +158,12 @@ void Engine::run_block(size_t block, const Action& action, bool training) {
     model_.blocks[block]->backward(call);
     placement_.gradients_ready(block, action.completes_gradients);
   }
-  placement_.release_weights(block);
-}
-
-void Engine::sum_over_ranks() {
-  lane_.all_reduce(memory_.step.summed);
-  lane_.join();
 }
 
 const StepValues& Engine::download_values() {
-  compute_->copy(memory_.step.all, host_values_.bytes());
-  compute_->record(*step_done_);
-  lane_.communicator().await(*step_done_);
-  return *host_values_.bytes().as<StepValues>();
+  compute_->copy(memory_.step.all, memory_.host_step);
+  lanes_[Axis::kWorld].wait_for_compute();
+  return *memory_.host_step.as<StepValues>();
 }
 
 }  // namespace trainer

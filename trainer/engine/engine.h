@@ -4,32 +4,17 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "comm/chunked_reducer.h"
-#include "trainer/engine/actions.h"
+#include "trainer/engine/engine_plan.h"
 #include "trainer/engine/logical_state.h"
 #include "trainer/engine/memory.h"
-#include "trainer/engine/placement.h"
 #include "trainer/engine/replayer.h"
 
 namespace trainer {
-
-struct EngineOptions {
-  BatchGeometry geometry;
-  PlacementOptions placement;
-  bool replay = true;  // Whether actions are replayed as graphs, where the device has them.
-};
-
-struct MemoryPlan {
-  StateBytes state;
-  int64_t total = 0;  // With activations and workspaces.
-};
-
-// The bytes that an engine would take on the device. It allocates nothing.
-MemoryPlan plan_memory(const Device& device, const Model& model, const EngineOptions& options);
 
 struct StepRequest {
   int64_t number = 1;  // Of the update, counting applied ones from 1.
@@ -42,7 +27,7 @@ struct StepRequest {
   Votes votes{};
 };
 
-// The same on every rank, except for the time.
+// The same on every rank, except for the last two.
 struct StepResult {
   bool applied = false;  // If not, the loss or the norm was not finite or too large, and nothing has changed.
   double loss = 0;       // Mean per scored target, before the update.
@@ -50,12 +35,15 @@ struct StepResult {
   double learning_rate = 0;  // The one used, which Adafactor may choose for itself.
   Votes votes{};
   double communication_wait_ms = 0;
+  ByAxis<int64_t> sent_bytes{};
 };
 
 class Engine : public Immovable {
  public:
-  // The weights are zero until `state()` is given some. The three references must outlive the engine.
-  Engine(Device& device, Communicator& communicator, const Model& model, const EngineOptions& options);
+  // The weights are zero until `state()` is given some. The references must outlive the engine. `host` runs an
+  // offloaded update.
+  Engine(Device& device, Device& host, const Communicators& communicators, const Model& model, EngineOptions options);
+  ~Engine() override;
 
   LogicalState& state() { return state_; }
   const Kernels& kernels() const { return *kernels_; }
@@ -64,33 +52,35 @@ class Engine : public Immovable {
   StepResult train(const Batch& batch, const StepRequest& request);
   // After a step that was not applied: the first tensor whose gradient is not finite, or else "". Every rank
   // calls it.
-  std::string first_bad_tensor() { return {}; }
+  std::string first_bad_tensor();
   // The sum of the losses of the batch's scored targets, over all ranks.
   double evaluate(const Batch& batch);
 
  private:
   void run_blocks(const Batch& batch, const StepValues& values, bool training);
-  void run_action(const Action& action, bool training);
+  void exchange(const Action& action);
+  void run_chunk(const Batch& batch, const Action& action, bool training);
   void run_block(size_t block, const Action& action, bool training);
-  void sum_over_ranks();
   const StepValues& download_values();
 
   const Model& model_;
-  BatchGeometry geometry_;
-  bool replay_;
-
+  EngineOptions options_;
+  MemoryUse planned_;
   Buffer device_memory_;
-  Buffer host_values_;
+  Buffer host_memory_;
+  Ledger ledger_;
   EngineMemory memory_;
   Placement& placement_;
+  std::map<std::pair<int64_t, bool>, std::vector<Action>> schedules_;
+
   std::unique_ptr<Event> backward_done_;
   std::unique_ptr<Event> gradients_summed_;
-  std::unique_ptr<Event> step_done_;
+  std::vector<std::unique_ptr<Event>> delivered_;  // For each mailbox: its latest exchange.
   std::unique_ptr<Stream> compute_;
   std::unique_ptr<Kernels> kernels_;
+  std::unique_ptr<UpdateKernels> update_kernels_;
   Replayer replayer_;
-  CommunicationLane lane_;
-
+  Lanes lanes_;
   LogicalState state_;
 };
 

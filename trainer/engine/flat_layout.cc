@@ -1,38 +1,34 @@
 #include "trainer/engine/flat_layout.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace trainer {
 
-FlatLayout::FlatLayout(const Model& model)
-    : segment_sizes_(model.table.segment_sizes()), segment_offsets_(segment_sizes_.size()) {
-  for (size_t segment = segment_sizes_.size(); segment-- > 0;) {
-    segment_offsets_[segment] = size_;
-    size_ += segment_sizes_[segment];
+FlatLayout::FlatLayout(const Stage& stage, int64_t whole_up_to)
+    : stage_(stage), whole_up_to_(whole_up_to), offsets_(stage.segments.size()) {
+  for (const size_t segment : std::views::reverse(stage.use_order)) {
+    offsets_[segment] = size_;
+    size_ += stage.segments[segment].size / (is_whole(segment) ? 1 : stage.shards);
   }
-  for (const Parameter& parameter : model.table.parameters()) {
-    pieces_.push_back({.parameter = pieces_.size(),
-                       .offset = segment_offsets_[parameter.storage.segment] + parameter.storage.offset,
-                       .count = parameter.size(),
-                       .decay = parameter.decay});
-  }
-  std::ranges::sort(pieces_, {}, &Piece::offset);
-
   // A segment that an earlier block uses too, such as a tied embedding, is not complete yet.
   int64_t complete = size_;
-  for (const auto& block : model.blocks) {
+  for (const std::vector<size_t>& segments : stage.segments_of) {
     complete_after_.push_back(complete);
-    for (const size_t segment : block->needs().segments)
-      complete = std::min(complete, segment_offsets_[segment]);
+    for (const size_t segment : segments) complete = std::min(complete, offsets_[segment]);
   }
 }
 
-SegmentViews FlatLayout::segments_of(const Tensor& flat) const {
-  SegmentViews views;
-  for (size_t segment = 0; segment < segment_sizes_.size(); ++segment) {
-    views.segments.push_back(flat.slice(segment_offsets_[segment], segment_sizes_[segment]));
+SegmentViews FlatLayout::views(const Tensor& flat) const {
+  SegmentViews views{std::vector<Tensor>(offsets_.size())};
+  for (const size_t segment : stage_.use_order) {
+    if (is_whole(segment)) views.segments[segment] = flat.slice(offsets_[segment], stage_.segments[segment].size);
   }
   return views;
+}
+
+int64_t FlatLayout::shard_offset(size_t segment, const Bucket& bucket) const {
+  return offsets_[segment] + (is_whole(segment) ? bucket.offset + bucket.size / stage_.shards * stage_.shard : bucket.offset / stage_.shards);
 }
 
 }  // namespace trainer

@@ -1,32 +1,38 @@
-// Where each segment and each logical tensor lies in the flat buffers.
+// Where a stage's segments lie in a flat buffer that holds each either whole, or only this rank's shards of it.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "optim/optimizer.h"
-#include "trainer/model/block.h"
+#include "trainer/engine/stage.h"
 
 namespace trainer {
 
 // Segments lie in reverse order of first use, so the backward pass completes them from offset 0 upwards.
 class FlatLayout {
  public:
-  explicit FlatLayout(const Model& model);
+  // Segments of more than `whole_up_to` elements are sharded. The stage must outlive the layout.
+  FlatLayout(const Stage& stage, int64_t whole_up_to);
 
   int64_t size() const { return size_; }
-  SegmentViews segments_of(const Tensor& flat) const;
+  bool is_whole(size_t segment) const { return stage_.segments[segment].size <= whole_up_to_; }
+  int64_t offset(size_t segment) const { return offsets_[segment]; }
+  // Views of the segments that are whole.
+  SegmentViews views(const Tensor& flat) const;
 
-  // One per logical tensor, by rising offset.
-  const std::vector<Piece>& pieces() const { return pieces_; }
-  // How many leading gradients are complete once the backward pass has left `block`.
+  int64_t shard_offset(size_t segment, const Bucket& bucket) const;
+  Tensor shard(const Tensor& flat, size_t segment, const Bucket& bucket) const {
+    return flat.slice(shard_offset(segment, bucket), bucket.size / stage_.shards);
+  }
+
+  // How many leading elements are complete once the backward pass has left `block`.
   int64_t complete_after(size_t block) const { return complete_after_.at(block); }
 
  private:
-  std::vector<int64_t> segment_sizes_;
-  std::vector<int64_t> segment_offsets_;
+  const Stage& stage_;
+  int64_t whole_up_to_;
+  std::vector<int64_t> offsets_;
   int64_t size_ = 0;
-  std::vector<Piece> pieces_;
   std::vector<int64_t> complete_after_;
 };
 

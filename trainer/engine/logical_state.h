@@ -10,12 +10,9 @@
 
 #include "core/device.h"
 #include "core/region.h"
-#include "trainer/engine/placement.h"
+#include "trainer/engine/memory.h"
 
 namespace trainer {
-
-// The name of the fp32 master weights among the kinds of state; the optimizer names the others.
-inline constexpr const char* kWeights = "weights";
 
 // Fills `values` with the parameter's elements from `first` on.
 using TensorSource = std::function<void(const Parameter& parameter, int64_t first, std::span<float> values)>;
@@ -33,17 +30,19 @@ struct StatePart {
   std::string name;            // The parameter's.
   std::vector<int64_t> shape;  // Of the whole tensor.
   Region region;
-  int64_t offset = 0;  // Where this rank keeps it; of no use to others.
+  size_t piece = 0;  // Where this rank keeps it, like the next; of no use to others.
+  bool averaged = false;
 };
 
+// Each element of the state is in exactly one rank's list.
+std::vector<StatePart> parts_of(const ParameterTable& table, const Placement& placement);
+
+// Every rank calls each of these but `read`.
 class LogicalState {
  public:
-  LogicalState(Device& device, Stream& stream, Kernels& kernels, const ParameterTable& table,
-               Placement& placement, Communicator& communicator);
+  LogicalState(const ParameterTable& table, EngineMemory& memory, Stream& stream, UpdateKernels& kernels, Lane& world);
 
   const ParameterTable& table() const { return table_; }
-  // kWeights, and then the optimizer's.
-  std::vector<std::string> kinds() const;
 
   void initialize_weights(uint64_t seed);
   // Replaces one kind of state, for every parameter.
@@ -51,34 +50,29 @@ class LogicalState {
   // Replaces the weights and all of the optimizer's state.
   void restore(const StateSource& source);
 
-  // Every rank calls it. Each element of the state is in exactly one rank's list.
-  std::vector<StatePart> parts_to_save();
-  // Fills `host` (fp32) with the part's elements from its `first` on. It needs no other rank.
+  std::vector<StatePart> parts_to_save() const { return parts_of(table_, placement_); }
+  // Comes before `read`, whenever the state has changed.
+  void prepare_to_save();
+  // Fills `host` (fp32) with the part's elements from its `first` on.
   void read(const StatePart& part, int64_t first, const Tensor& host);
   // Hashes of what several ranks hold alike, by name: ranks that have the same name must have the same hash.
   std::map<std::string, uint64_t> replica_digests();
 
-  int64_t offset_of(const Parameter& parameter) const {  // Goes once every rank saves its own parts.
-    for (const Piece& piece : optimizer_.pieces()) {
-      if (&table_.parameters()[piece.parameter] == &parameter) return piece.offset;
-    }
-    return 0;
-  }
-
  private:
-  Tensor flat(const std::string& kind) const;
-  // Calls `body(first, device part, host part)` for each part of a piece that fits the buffer.
-  void in_parts(const std::string& kind, const Piece& piece,
-                const std::function<void(int64_t, const Tensor&, const Tensor&)>& body);
-  void publish_weights();
+  // Calls `body(first, host)` for each run of the piece that fits the staging buffer.
+  void in_runs(const StatePiece& piece, const std::function<void(int64_t, const Tensor&)>& body) const;
+  void load_piece(const StatePiece& piece, const TensorSource& source);
 
-  Stream& stream_;
-  Kernels& kernels_;
   const ParameterTable& table_;
   Placement& placement_;
-  const Optimizer& optimizer_;
-  Communicator& communicator_;
-  Buffer staging_;
+  Optimizer& optimizer_;
+  std::vector<StatePiece> pieces_;
+  Tensor device_staging_;
+  Tensor host_staging_;
+  Stream& stream_;
+  UpdateKernels& kernels_;
+  Lane& world_;
+  Tensor average_;
 };
 
 }  // namespace trainer

@@ -1,51 +1,65 @@
 #include "trainer/engine/memory.h"
 
 #include <algorithm>
-#include <cstddef>
 
 namespace trainer {
 namespace {
 
-Tensor field(const Tensor& record, size_t offset, DType dtype, int64_t count) {
-  const Tensor bytes = record.slice(static_cast<int64_t>(offset), count * size_of(dtype));
-  return {bytes.device, bytes.data, dtype, count};
-}
+constexpr int64_t kStagingElements = kMebibyte;
 
 Tensor take_boundary(Arena& arena, const Model& model) {
   return arena.take(model.limits.precision, model.limits.max_rows, model.width);
 }
 
-int64_t scratch_bytes(const Model& model) {
-  int64_t bytes = 0;
-  for (const auto& block : model.blocks) bytes = std::max(bytes, block->needs().scratch_bytes);
-  return bytes;
+StepTensors take_step(Ledger& ledger) {
+  const StepTensors step(ledger.device);
+  ledger.charge("workspace");
+  return step;
 }
 
 }  // namespace
 
-StepTensors::StepTensors(Arena& arena)
-    : all(arena.take_bytes(sizeof(StepValues))),
-      summed(field(all, offsetof(StepValues, totals), DType::kF64, 2 + Votes{}.size())),
-      totals(summed.slice(0, 2)),
-      loss_sum(summed.slice(0, 1)),
-      gradient_squares(summed.slice(1, 1)),
-      gradient_scale(field(all, offsetof(StepValues, gradient_scale), DType::kF32, 1)) {}
-
-ActivationSlot::ActivationSlot(Arena& arena, const Model& model, const BatchGeometry& geometry)
-    : micro_batch(arena.take_bytes(geometry.micro_batch_bytes())), boundaries(model.blocks.size() + 1) {
-  for (size_t block = 0; block < model.blocks.size(); ++block) {
-    if (block > 0) boundaries[block] = take_boundary(arena, model);
-    saved.push_back(arena.take_bytes(model.blocks[block]->needs().saved_bytes));
+Activations::Activations(Arena& arena, const Model& model, const BatchGeometry& geometry, BlockRange blocks)
+    : micro_batch(arena.take_bytes(geometry.micro_batch_bytes())) {
+  for (size_t block = blocks.first; block <= blocks.end; ++block) {
+    boundaries.push_back(block > 0 && block < model.blocks.size() ? take_boundary(arena, model) : Tensor{});
+    if (block < blocks.end) saved.push_back(arena.take_bytes(model.blocks[block]->needs().saved_bytes));
   }
 }
 
-EngineMemory::EngineMemory(Arena& arena, const Device& device, const Model& model,
-                           const BatchGeometry& geometry, const PlacementOptions& options)
-    : placement(make_placement(arena, model, options)),
-      step(arena),
-      activations(arena, model, geometry),
-      grad(take_boundary(arena, model)),
-      scratch(arena.take_bytes(scratch_bytes(model))),
-      workspace(arena.take_bytes(device.workspace_bytes(model.limits))) {}
+PipelineShape pipeline_shape(const EngineOptions& options, int64_t micro_batches, bool training) {
+  return {options.mesh.pipeline, options.virtual_stages, micro_batches, training};
+}
+
+EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& model, const EngineOptions& options)
+    : stage(model, options), step(take_step(ledger)), placement(ledger, model, stage, step, options) {
+  const BatchGeometry& geometry = options.geometry;
+  int64_t slot_bytes = 0;
+  int64_t scratch_bytes = 0;
+  for (const BlockRange chunk : stage.chunks) {
+    slot_bytes = std::max(slot_bytes, layout_bytes<Activations>(model, geometry, chunk));
+    for (size_t block = chunk.first; block < chunk.end; ++block) {
+      scratch_bytes = std::max(scratch_bytes, model.blocks[block]->needs().scratch_bytes);
+    }
+  }
+  const ActionList bounds = schedule_bounds(pipeline_shape(options, geometry.micro_batches(geometry.global_size), options.trains()), options.mesh.stage());
+  slots.resize(bounds.slots);
+  for (std::vector<Activations>& views : slots) {
+    const Tensor bytes = ledger.device.take_bytes(slot_bytes);
+    for (const BlockRange chunk : stage.chunks) views.push_back(lay_out<Activations>(bytes, model, geometry, chunk));
+  }
+  mailboxes.resize(bounds.mailboxes);
+  for (Tensor& mailbox : mailboxes) mailbox = take_boundary(ledger.device, model);
+  grad = take_boundary(ledger.device, model);
+  scratch = ledger.device.take_bytes(scratch_bytes);
+  ledger.charge("activations");
+
+  const int64_t staged = std::min(kStagingElements, model.table.parameter_count());
+  workspace = ledger.device.take_bytes(device.workspace_bytes(model.limits));
+  device_staging = ledger.device.take(DType::kF32, staged);
+  host_staging = ledger.host.take(DType::kF32, staged);
+  host_step = ledger.host.take_bytes(sizeof(StepValues));
+  ledger.charge("workspace");
+}
 
 }  // namespace trainer

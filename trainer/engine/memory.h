@@ -1,59 +1,39 @@
-// Every tensor that training keeps on the device. Laid out in a counting arena, it is the exact memory plan.
+// Every tensor that a rank keeps for training. Laid out in counting arenas, it is the exact memory plan.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <vector>
 
-#include "core/arena.h"
-#include "trainer/data/batch.h"
 #include "trainer/engine/placement.h"
-#include "trainer/model/block.h"
 
 namespace trainer {
 
-// Numbers that a step sums over all ranks at no extra cost, such as wishes to save or to stop.
-using Votes = std::array<double, 8>;
+// What one micro-batch keeps between its forward and its backward pass over one chunk.
+struct Activations {
+  Activations(Arena& arena, const Model& model, const BatchGeometry& geometry, BlockRange blocks);
 
-// The few numbers that pass between host and device each step. Kernels read and write them in device memory.
-struct StepValues {
-  StepTotals totals;
-  Votes votes{};
-  float gradient_scale = 0;
-};
-
-// Device views of the parts of one StepValues.
-struct StepTensors {
-  explicit StepTensors(Arena& arena);
-
-  Tensor all;
-  Tensor summed;  // The totals and the votes.
-  Tensor totals;
-  Tensor loss_sum;
-  Tensor gradient_squares;
-  Tensor gradient_scale;
-};
-
-// What one micro-batch keeps between its forward and its backward pass.
-struct ActivationSlot {
-  ActivationSlot(Arena& arena, const Model& model, const BatchGeometry& geometry);
-
-  Tensor micro_batch;  // Bytes.
-
-  std::vector<Tensor> boundaries;  // Block i reads entry i and writes entry i + 1; the two ends are empty.
+  Tensor micro_batch;              // Bytes.
+  std::vector<Tensor> boundaries;  // The chunk's block i reads entry i and writes the next; the model's ends are empty.
   std::vector<Tensor> saved;
 };
 
-struct EngineMemory {
-  EngineMemory(Arena& arena, const Device& device, const Model& model, const BatchGeometry& geometry,
-               const PlacementOptions& options);
+PipelineShape pipeline_shape(const EngineOptions& options, int64_t micro_batches, bool training);
 
-  std::unique_ptr<Placement> placement;  // Weights, gradients and the optimizer.
+struct EngineMemory {
+  // The model and the options must outlive it.
+  EngineMemory(Ledger& ledger, const Device& device, const Model& model, const EngineOptions& options);
+
+  Stage stage;
   StepTensors step;
-  ActivationSlot activations;
-  Tensor grad;  // [N, C]
+  Placement placement;
+  std::vector<std::vector<Activations>> slots;  // Each as every one of the stage's chunks sees it.
+  std::vector<Tensor> mailboxes;                // [N, C] each
+  Tensor grad;                                  // [N, C]
   Tensor scratch;
   Tensor workspace;
+  Tensor host_step;
+  Tensor device_staging;  // fp32, like the next: state passes through them on its way in and out.
+  Tensor host_staging;
 };
 
 }  // namespace trainer

@@ -1,62 +1,76 @@
 // Holds a rank's weights, gradients and optimizer, however they are spread over ranks. Blocks never see it.
 #pragma once
 
-#include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include "comm/chunked_reducer.h"
-#include "core/immovable.h"
 #include "optim/optimizer.h"
 #include "trainer/engine/actions.h"
-#include "trainer/model/block.h"
+#include "trainer/engine/gradients.h"
+#include "trainer/engine/lanes.h"
+#include "trainer/engine/step_values.h"
+#include "trainer/engine/weights.h"
 
 namespace trainer {
 
-struct ReductionOptions {
-  bool overlap = true;
-  double chunk_bytes = 0;  // 0 is one reduction per tensor.
-};
-
-struct PlacementOptions {
-  OptimizerOptions optimizer;
-  ReductionOptions reduction;
-};
-
-struct StateBytes {
-  int64_t weights = 0;
-  int64_t gradients = 0;
-  int64_t optimizer = 0;  // Master weights and moments.
-};
-
-// The engine acquires a block's weights, runs it, releases them, and reports its gradients.
+// The engine acquires a block's weights, runs it, and reports its gradients.
 class Placement : public Immovable {
  public:
-  virtual StateBytes bytes() const = 0;
-  // Over the pieces that this rank updates.
-  virtual Optimizer& optimizer() = 0;
+  // The ledger's arenas may be counting ones. The other references must outlive the placement.
+  Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step, const EngineOptions& options);
+
+  const Stage& stage() const { return stage_; }
+  const EngineOptions& options() const { return options_; }
+  Optimizer& optimizer() { return optimizer_; }
+  const Optimizer& optimizer() const { return optimizer_; }
+  // Adds what a step of these actions sends for weights, gradients and the update.
+  void plan_traffic(const std::vector<Action>& actions, ByAxis<Traffic>& traffic) const;
+
   // Comes before all calls below; a placement that is only planned never gets it.
-  virtual void start(Stream& compute, CommunicationLane& lane) = 0;
+  void start(const UpdateContext& context, Lanes& lanes);
 
-  // Announces what will run, in training or in evaluation.
-  virtual void begin(const std::vector<Action>& actions) = 0;
-  // Whether the next four calls do nothing but return fixed views during this action, so that a replay of its
+  // Announces what will run. In local mode, evaluation sees the average of the replicas.
+  void begin(const std::vector<Action>& actions, bool training);
+  // Whether the next three calls do nothing but return fixed views during this action, so that a replay of its
   // kernels may leave them out.
-  virtual bool is_passive(const Action& action) const = 0;
-  virtual const SegmentViews& acquire_weights(size_t block) = 0;
-  virtual void release_weights(size_t block) = 0;
+  bool is_passive(const Action& action) const;
+  // Releases the last block's.
+  const SegmentViews& acquire_weights(size_t block) { return weights_.acquire(block); }
   // Where the block's backward pass adds its gradients.
-  virtual const SegmentViews& gradients(size_t block) = 0;
+  const SegmentViews& gradients(size_t block) { return gradients_.destinations(block); }
   // After each backward pass of a block; `complete` marks its last of the step.
-  virtual void gradients_ready(size_t block, bool complete) = 0;
-  // Makes later compute work wait for the sums over all ranks, and returns this rank's share of them.
-  // Each element is in exactly one rank's share.
-  virtual Tensor finish_gradients() = 0;
-  // After the optimizer has written this rank's pieces of the weights.
-  virtual void weights_changed() = 0;
-};
+  void gradients_ready(size_t block, bool complete) { gradients_.ready(block, complete); }
+  // Makes later compute work wait for the sums over all ranks.
+  void finish_gradients();
+  // Sums the step's values over all ranks, and queues the update.
+  UpdateSettings update(const UpdateRequest& request);
 
-// Takes its buffers from `arena`, which may be a counting one.
-std::unique_ptr<Placement> make_placement(Arena& arena, const Model& model, const PlacementOptions& options);
+  // Around a change of the master weights from outside.
+  void weights_will_change() { weights_.will_change(); }
+  void publish_weights();
+  // In local mode: leaves the average of the replicas' master weights in the buffer that it returns, where their
+  // gradients were, and in the weights that the model reads, until the next step.
+  const Tensor& show_average();
+
+ private:
+  std::vector<size_t> blocks_of(const std::vector<Action>& actions, bool only_backward) const;
+  // The gradients that another stage has a share of, or the other ranks of the tensor group.
+  std::vector<Tensor> shared_gradients(Axis axis) const;
+  void sum_master_weights(const std::optional<UpdateSettings>& settings);
+
+  const Model& model_;
+  const Stage& stage_;
+  const StepTensors& step_;
+  const EngineOptions& options_;
+  Weights weights_;
+  Gradients gradients_;
+  std::vector<Piece> pieces_;
+  Optimizer optimizer_;
+
+  std::optional<UpdateContext> context_;
+  Lanes* lanes_ = nullptr;
+  bool shows_average_ = false;
+};
 
 }  // namespace trainer

@@ -19,7 +19,7 @@ class Replayer {
   void run(const Action& action, bool training, const std::function<void()>& work);
 
  private:
-  using Key = std::tuple<Action::Pass, size_t, size_t, bool>;
+  using Key = std::tuple<Action::Kind, int, int, bool>;
 
   Stream& stream_;
   std::map<Key, std::unique_ptr<Graph>> graphs_;  // Null until the action's second run.

@@ -1,0 +1,65 @@
+// A communicator with a stream of its own, ordered against the compute stream in both directions.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "comm/communicator.h"
+
+namespace trainer {
+
+// The bytes that one rank of a group sends, were collectives run around a ring.
+class Traffic {
+ public:
+  explicit Traffic(int ranks = 1) : ranks_(ranks) {}
+
+  void all_reduce(int64_t bytes) { scatter_or_gather(2 * bytes); }
+  void scatter_or_gather(int64_t bytes) { times_ranks_ += bytes * (ranks_ - 1); }
+  void send(int64_t bytes) { times_ranks_ += bytes * ranks_; }
+  int64_t bytes() const { return times_ranks_ / ranks_; }
+
+ private:
+  int ranks_;
+  int64_t times_ranks_ = 0;
+};
+
+class Lane {
+ public:
+  Lane(Device& device, Stream& compute, Communicator& communicator);
+
+  int rank() const { return communicator_.rank(); }
+  int size() const { return communicator_.size(); }
+
+  // Each starts once the compute work queued so far is done. In a group of one they do nothing.
+  void all_reduce(const Tensor& buffer);
+  void reduce_scatter(const Tensor& buffer);
+  // This rank's slice is first copied from `own`, if that is given.
+  void all_gather(const Tensor& buffer, const Tensor& own = {});
+  void exchange(std::span<const Transfer> transfers);
+
+  // Marks the operations queued so far.
+  void record(Event& event) { stream_->record(event); }
+  // Compute work queued later waits for them.
+  void join();
+  // An all-reduce and a join, for the few numbers that `take_traffic` leaves out.
+  void sum_statistics(const Tensor& buffer);
+  // Blocks the host until the compute work queued so far is done, and fails if any communicator does.
+  void wait_for_compute();
+
+  // Since the last call.
+  Traffic take_traffic();
+
+ private:
+  // False in a group of one.
+  bool follow_compute();
+
+  Stream& compute_;
+  Communicator& communicator_;
+  std::unique_ptr<Event> produced_;
+  std::unique_ptr<Event> done_;
+  std::unique_ptr<Stream> stream_;  // Null in a group of one.
+  Traffic traffic_;
+};
+
+}  // namespace trainer

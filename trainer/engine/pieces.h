@@ -1,0 +1,15 @@
+// Which parts of which logical tensors a rank updates, and which of those it alone counts in sums.
+#pragma once
+
+#include <vector>
+
+#include "trainer/engine/flat_layout.h"
+
+namespace trainer {
+
+std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage, const EngineOptions& options);
+
+std::vector<Piece> pieces_of(const ParameterTable& table, const Stage& stage, const FlatLayout& weights,
+                             const FlatLayout& gradients, const EngineOptions& options);
+
+}  // namespace trainer

@@ -1,0 +1,139 @@
+#include "trainer/engine/placement.h"
+
+#include "trainer/engine/pieces.h"
+
+namespace trainer {
+
+Placement::Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step, const EngineOptions& options)
+    : model_(model),
+      stage_(stage),
+      step_(step),
+      options_(options),
+      weights_(ledger, stage, model.limits.precision, options),
+      gradients_(ledger, model, stage, options),
+      pieces_(pieces_of(model.table, stage, weights_.layout(), gradients_.layout(), options)),
+      optimizer_(ledger, options.optimizer, logical_tensors(model.table, stage, options), pieces_,
+                 {weights_.flat(), gradients_.summed(), step.totals, options.local ? step.own_squares : step.gradient_squares}) {
+  ledger.charge("optimizer");
+}
+
+std::vector<size_t> Placement::blocks_of(const std::vector<Action>& actions, bool only_backward) const {
+  std::vector<size_t> blocks;
+  for (const Action& action : actions) {
+    const bool backward = action.kind == Action::Kind::kBackward;
+    if (action.kind == Action::Kind::kExchange || (only_backward && !backward)) continue;
+    const auto [first, end] = stage_.chunks[action.chunk];
+    for (size_t done = 0; done < end - first; ++done) blocks.push_back(backward ? end - 1 - done : first + done);
+  }
+  return blocks;
+}
+
+std::vector<Tensor> Placement::shared_gradients(Axis axis) const {
+  std::vector<Tensor> shared;
+  if (options_.mesh.size(axis) == 1) return shared;
+  if (axis == Axis::kTied) {
+    // By bucket, since the two stages cut their pieces in different places.
+    for (const size_t segment : stage_.use_order) {
+      for (const Bucket& bucket : stage_.segments[segment].buckets) {
+        if (stage_.segments[segment].tied) shared.push_back(gradients_.layout().shard(gradients_.summed(), segment, bucket));
+      }
+    }
+    return shared;
+  }
+  for (const Piece& piece : pieces_) {
+    if (false) shared.push_back(gradients_.summed().slice(piece.gradient, piece.region.count));
+  }
+  return shared;
+}
+
+void Placement::plan_traffic(const std::vector<Action>& actions, ByAxis<Traffic>& traffic) const {
+  weights_.plan_traffic(blocks_of(actions, /*only_backward=*/false), traffic[Axis::kData]);
+  gradients_.plan_traffic(blocks_of(actions, /*only_backward=*/true), traffic[Axis::kData]);
+  for (const Axis axis : {Axis::kTied, Axis::kTensor}) {
+    for (const Tensor& shared : shared_gradients(axis)) traffic[axis].all_reduce(shared.bytes());
+  }
+  const int64_t orthogonalized = optimizer_.orthogonalized_elements() * size_of(model_.limits.precision);
+  traffic[Axis::kTensor].all_reduce(orthogonalized);
+  if (stage_.shards > 1) traffic[Axis::kData].all_reduce(orthogonalized);
+}
+
+void Placement::start(const UpdateContext& context, Lanes& lanes) {
+  lanes_ = &lanes;
+  context_.emplace(context);
+  context_->sum_over_model = [this, &lanes](const Tensor& values) {
+    if (options_.local) lanes[Axis::kTensor].sum_statistics(values);
+    lanes[options_.local ? Axis::kPipeline : Axis::kWorld].sum_statistics(values);
+  };
+  context_->sum_over_pieces = [this, &lanes](const Tensor& values) {
+    for (const Axis axis : {Axis::kTensor, Axis::kData}) {
+      if (axis == Axis::kData && stage_.shards == 1) continue;
+      lanes[axis].all_reduce(values);
+      lanes[axis].join();
+    }
+  };
+  context_->wait = [&lanes] { lanes[Axis::kWorld].wait_for_compute(); };
+  weights_.start(context.device, context.stream, lanes[Axis::kData]);
+  gradients_.start(context.device, context.stream, context.kernels, lanes[Axis::kData]);
+  optimizer_.start(*context_);
+}
+
+void Placement::begin(const std::vector<Action>& actions, bool training) {
+  if (training && shows_average_) publish_weights();
+  if (training) gradients_.clear();
+  if (!training && options_.local) show_average();
+  weights_.begin(blocks_of(actions, /*only_backward=*/false));
+}
+
+bool Placement::is_passive(const Action& action) const {
+  return weights_.is_passive() && (action.kind == Action::Kind::kForward || gradients_.is_passive(action.completes_gradients));
+}
+
+void Placement::finish_gradients() {
+  gradients_.finish();
+  for (const Axis axis : {Axis::kTied, Axis::kTensor}) {
+    const std::vector<Tensor> shared = shared_gradients(axis);
+    for (const Tensor& part : shared) (*lanes_)[axis].all_reduce(part);
+    if (!shared.empty()) (*lanes_)[axis].join();
+  }
+}
+
+UpdateSettings Placement::update(const UpdateRequest& request) {
+  optimizer_.sum_squares(step_.gradient_squares);
+  if (options_.local) {
+    context_->stream.copy(step_.gradient_squares, step_.own_squares);
+    context_->sum_over_model(step_.own_squares);
+  }
+  (*lanes_)[Axis::kWorld].sum_statistics(step_.summed);
+  const UpdateSettings settings = optimizer_.update(request);
+  if (options_.local_sync_every > 0 && request.number % options_.local_sync_every == 0) {
+    sum_master_weights(settings);
+    optimizer_.run(AdoptRule<true>{}, settings);
+  }
+  weights_.changed();
+  return settings;
+}
+
+void Placement::publish_weights() {
+  weights_.will_change();
+  optimizer_.publish_weights();
+  weights_.changed();
+  shows_average_ = false;
+}
+
+const Tensor& Placement::show_average() {
+  if (!shows_average_) {
+    sum_master_weights({});
+    optimizer_.run(AdoptRule<false>{});
+    shows_average_ = true;
+  }
+  return gradients_.summed();
+}
+
+void Placement::sum_master_weights(const std::optional<UpdateSettings>& settings) {
+  Lane& lane = (*lanes_)[Axis::kData];
+  optimizer_.run(OfferRule{.share = 1.0F / static_cast<float>(lane.size())}, settings);
+  lane.all_reduce(gradients_.summed());
+  lane.join();
+}
+
+}  // namespace trainer

@@ -1,0 +1,76 @@
+// The weights that a rank's blocks read. Under ZeRO each rank updates only its shards: whole segments are then
+// gathered after each update, and at stage 3 the large ones instead just before each use.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/lane.h"
+#include "trainer/engine/flat_layout.h"
+#include "trainer/engine/ledger.h"
+#include "trainer/engine/window.h"
+
+namespace trainer {
+
+class Weights {
+ public:
+  Weights(Ledger& ledger, const Stage& stage, DType precision, const EngineOptions& options);
+
+  const FlatLayout& layout() const { return layout_; }
+  const Tensor& flat() const { return flat_; }
+  // Adds what a step that acquires these blocks sends, its update included.
+  void plan_traffic(const std::vector<size_t>& uses, Traffic& traffic) const;
+
+  // Comes before all calls below.
+  void start(Device& device, Stream& compute, Lane& lane);
+
+  // Announces the blocks that will be acquired, in order.
+  void begin(std::vector<size_t> uses);
+  // Whether `acquire` does nothing but return fixed views.
+  bool is_passive() const;
+  // They are valid until the next call.
+  const SegmentViews& acquire(size_t block);
+
+  // Before and after compute work that writes this rank's shards.
+  void will_change();
+  void changed();
+
+ private:
+  // Which block is at each end of the window, and the gathers that a list of uses takes.
+  class Tenants {
+   public:
+    using Gather = std::function<void(size_t block, int side)>;
+
+    // Returns the block's side.
+    int admit(const Window& window, size_t block, const Gather& gather);
+    void prefetch(const Window& window, size_t block, const Gather& gather);
+
+   private:
+    std::array<std::optional<size_t>, 2> blocks_;
+    int current_ = 0;
+  };
+
+  std::optional<size_t> next_use(const std::vector<size_t>& uses, size_t position) const;
+  void gather(size_t block, int side);
+
+  const Stage& stage_;
+  bool overlap_;
+  FlatLayout layout_;
+  Window window_;
+  Tensor flat_;
+  Tensor passing_;
+  SegmentViews views_;
+
+  Stream* compute_ = nullptr;
+  Lane* lane_ = nullptr;
+  std::vector<size_t> uses_;
+  size_t position_ = 0;
+  Tenants tenants_;
+  std::array<std::unique_ptr<Event>, 2> arrived_;
+  std::vector<std::unique_ptr<Event>> gathered_;  // For each whole segment.
+  std::vector<size_t> in_flight_;                 // Whole segments that compute has not waited for yet.
+};
+
+}  // namespace trainer
