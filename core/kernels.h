@@ -7,8 +7,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
+#include "core/activation.h"
 #include "core/adam_rule.h"
 #include "core/immovable.h"
 #include "core/random.h"
@@ -23,9 +25,16 @@ inline constexpr int32_t kUnscored = -1;
 struct Dropout {
   DropoutMask mask;  // Off by default; `samples` may then be left out.
   Tensor samples;    // int64 [B]: global sample numbers.
+  // For a tensor that is a slice of the N rows: T, and which of them is its first.
+  int64_t length = 0;
+  int64_t first_row = 0;
+
+  int64_t rows_per_sample(const Tensor& tensor) const {
+    return length > 0 || samples.empty() ? length : tensor.rows / samples.size();
+  }
 };
 
-// Causal attention scaled by 1 / sqrt(head_size). Query head h reads key/value head h / (heads / kv_heads).
+// Attention scaled by 1 / sqrt(head_size). Query head h reads key/value head h / (heads / kv_heads).
 struct AttentionShape {
   int64_t batch = 0;
   int64_t length = 0;
@@ -47,15 +56,19 @@ struct KernelLimits {
   AttentionShape attention;        // The one shape that attention is called with.
   bool attention_dropout = false;  // Whether any attention call may use dropout.
   bool deterministic = true;
+  bool plainly_causal = true;  // Whether attention is over whole samples, without documents or lengths.
 };
 
-// output = dropout(token_table[tokens] + position_table[t])
+// output = dropout(token_table[token - first_token] + position_table[position]). A token outside the table
+// stands for zeros. Positions are those of core/positions.h.
 struct EmbeddingForward {
   Tensor tokens;          // int32 [B, T]
   Tensor token_table;     // [V, C]
-  Tensor position_table;  // [at least T, C]
+  Tensor position_table;  // [at least T, C], optional
   Dropout dropout;
-  Tensor output;  // [N, C]
+  Tensor output;           // [N, C]
+  Tensor document_starts;  // int32 [N], optional
+  int64_t first_token = 0;
 };
 
 struct EmbeddingBackward {
@@ -64,11 +77,15 @@ struct EmbeddingBackward {
   Tensor output_grad;    // [N, C]
   Dropout dropout;
   Tensor token_table_grad;     // fp32 [V, C]
-  Tensor position_table_grad;  // fp32 [at least T, C]
+  Tensor position_table_grad;  // fp32 [at least T, C], optional
+  Tensor document_starts;      // int32 [N], optional
+  int64_t first_token = 0;
 };
 
-// sum = input + dropout(branch); output = layer_norm(sum), of the sum as rounded. With no branch, sum is
-// input.
+// RMSNorm is a layer norm that takes the mean to be 0.
+enum class NormKind : uint8_t { kLayer, kRms };
+
+// sum = input + dropout(branch); output = norm(sum), of the sum as rounded. With no branch, sum is input.
 struct NormForward {
   Tensor input;   // [N, C]
   Tensor branch;  // [N, C], optional
@@ -79,6 +96,7 @@ struct NormForward {
   Tensor sum;     // [N, C], given with `branch`, which it may alias
   Tensor output;  // [N, C]
   Tensor stats;   // fp32 [N, 2]: mean and 1 / sqrt(variance + epsilon)
+  NormKind kind = NormKind::kLayer;
 };
 
 // input_grad = residual_grad + the gradient through the norm
@@ -91,6 +109,7 @@ struct NormBackward {
   Tensor input_grad;     // [N, C]; may alias `residual_grad` or `output_grad`
   Tensor weight_grad;    // fp32 [C]
   Tensor bias_grad;      // fp32 [C], optional
+  NormKind kind = NormKind::kLayer;
 };
 
 // output = input * weight^T + bias + residual
@@ -111,25 +130,59 @@ struct LinearBackward {
   Tensor weight_grad;  // fp32 [out, in]
 };
 
+// Rotary positions, in place, on the query and key heads: elements i and i + head_size / 2 are turned by
+// position * frequencies[i]. With the weights, each of those heads first goes through an RMSNorm.
+struct Rotary {
+  AttentionShape shape;
+  std::span<const double> frequencies;  // [head_size / 2], in radians; host memory, read during the call
+  Tensor qkv;                           // [N, qkv_width]; backward does not read it
+  Tensor document_starts;               // int32 [N], optional
+  int64_t first_position = 0;           // Added to each position.
+  Tensor query_weight;                  // [head_size], optional, with the next three
+  Tensor key_weight;                    // [head_size]
+  float epsilon = 0;
+  Tensor unnormalized;  // [N, (heads + kv_heads) * head_size]: those heads as they came, kept for backward
+};
+
+// Causal, unless one of `document_starts` and `lengths` gives the queries other keys (core/positions.h).
 // Dropout applies to the probabilities, which are numbered by `attention_element`.
 struct Attention {
   AttentionShape shape;
   Tensor qkv;  // [N, qkv_width]: each row holds its query heads, then its key heads, then its value heads
   Dropout dropout;
-  Tensor output;       // [N, heads * head_size]; written by forward and read by backward, like the next
-  Tensor log_sum_exp;  // fp32 [B * heads, T], of the scaled scores, in natural logarithms
+  Tensor output;           // [N, heads * head_size]; written by forward and read by backward, like the next
+  Tensor log_sum_exp;      // fp32 [B * heads, T], of the scaled scores, in natural logarithms
+  Tensor document_starts;  // int32 [N], optional
+  Tensor lengths;          // int32 [B], optional
+  int64_t first_head = 0;  // Added to the head's number in `attention_element`.
+};
+
+// Causal attention for the next T tokens of one sample, whose keys and values first join the cache.
+// The limits' attention shape has these heads, and a length of at least past + T.
+struct CachedAttention {
+  AttentionShape shape;
+  Tensor qkv;        // [T, qkv_width]
+  Tensor cache;      // [at least past + T, 2 * kv_heads * head_size]: key heads, then value heads
+  int64_t past = 0;  // The rows that it holds already.
+  Tensor output;     // [T, heads * head_size]
 };
 
 // losses = -log softmax(logits)[target], and 0 where the target is kUnscored. Padding columns take no part.
-// With `gradient_scale`, the logits are replaced by scale * (softmax - one_hot), and 0 in unscored rows and
+// With `gradient_scale`, the logits are replaced by scale * the loss's gradient, and 0 in unscored rows and
 // padding.
 struct CrossEntropy {
-  Tensor logits;  // [rows, padded V]
-  int64_t vocab_size = 0;
-  Tensor targets;         // int32 [rows]
-  Tensor gradient_scale;  // fp32 [1], optional
-  Tensor losses;          // fp32 [rows]
+  Tensor logits;            // [rows, padded V]
+  int64_t vocab_size = 0;   // The columns that are not padding; in a shard of the vocabulary, possibly none.
+  Tensor targets;           // int32 [rows]
+  Tensor gradient_scale;    // fp32 [1], optional
+  Tensor losses;            // fp32 [rows]
+  float softcap = 0;        // Unless 0, each logit x counts as softcap * tanh(x / softcap).
+  int64_t first_token = 0;  // The id of column 0, in a shard.
 };
+
+// What a shard of the vocabulary knows of a row: its largest logit, the sum of exp(logit - largest), and the
+// target's logit or 0. Without a column or a target, they are the lowest float, 0 and 0.
+inline constexpr int kShardStatistics = 3;
 
 // One pass that unscales, clips, applies `adam_update` and casts. It changes nothing unless
 // `is_finite(totals)`.
@@ -157,16 +210,29 @@ class Kernels : public Immovable {
   virtual void linear_backward(const LinearBackward& args) = 0;
   // bias_grad (fp32 [C]) += the column sums of output_grad ([N, C])
   virtual void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) = 0;
-  virtual void gelu_forward(const Tensor& input, const Tensor& output) = 0;
-  // grad *= gelu'(input), in place; the optional bias_grad (fp32 [C]) += the column sums of the result
-  virtual void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) = 0;
-  // output = dropout(input) + the optional residual; output may alias input. It is its own backward.
-  virtual void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-                       const Tensor& output) = 0;
+  // SwiGLU takes [N, 2C], the gates and then what they multiply, to [N, C]. The others keep the shape.
+  virtual void activation_forward(Activation kind, const Tensor& input, const Tensor& output) = 0;
+  // The gradients may alias if they have one shape. The optional bias_grad += the column sums of input_grad.
+  virtual void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                                   const Tensor& input_grad, const Tensor& bias_grad) = 0;
+  // output = dropout(input + bias) + residual; output may alias input. Without the optional bias ([C]) and
+  // residual, it is its own backward.
+  virtual void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                                     const Tensor& residual, const Tensor& output) = 0;
+  virtual void rotary_forward(const Rotary& args) = 0;
+  // Changes qkv_grad in place. The weights' gradients (fp32 [head_size]) are given with the weights.
+  virtual void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
+                               const Tensor& key_weight_grad) = 0;
   virtual void attention_forward(const Attention& args) = 0;
   virtual void attention_backward(const Attention& args, const Tensor& output_grad,
                                   const Tensor& qkv_grad) = 0;
+  virtual void cached_attention(const CachedAttention& args) = 0;
   virtual void cross_entropy(const CrossEntropy& args) = 0;
+  // Cross-entropy over a vocabulary in shards. The first writes only `statistics` (fp32 [rows, 3]). The
+  // second takes those of every shard (fp32 [shards * rows, 3]), and gives the whole losses and this shard's
+  // gradient.
+  virtual void shard_statistics(const CrossEntropy& args, const Tensor& statistics) = 0;
+  virtual void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) = 0;
 
   // total (fp64 [1]) += the sum, or the sum of squares, of fp32 values. Infinities and NaNs carry through.
   virtual void add_sum(const Tensor& values, const Tensor& total) = 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/positions.h"
 #include "cpu/dropout.h"
 #include "cpu/operations.h"
 #include "cpu/product.h"
@@ -22,7 +23,11 @@ class Head {
  public:
   // `index` is sample * heads + head.
   Head(const Attention& args, int64_t index)
-      : args_(args), shape_(args.shape), sample_(index / shape_.heads), head_(index % shape_.heads) {}
+      : args_(args),
+        shape_(args.shape),
+        ranges_(args),
+        sample_(index / shape_.heads),
+        head_(index % shape_.heads) {}
 
   // The tile of queries that starts at `first`; the outputs lie at the same place in their tensor.
   Block queries(int64_t first) const {
@@ -35,9 +40,15 @@ class Head {
     return args_.log_sum_exp.as<float>()[(sample_ * shape_.heads + head_) * shape_.length + query];
   }
 
-  void drop(int64_t query, const float* probabilities, float* kept, int64_t count) const {
+  // The keys that any of `count` queries from `first` sees.
+  Range seen_by(int64_t first, int64_t count = 1) const {
+    return ranges_.keys(static_cast<int>(sample_), static_cast<int>(first), static_cast<int>(count));
+  }
+
+  void drop(int64_t query, const Range& keys, const float* probabilities, float* kept) const {
     apply_mask(args_.dropout.mask, args_.dropout.samples.as<const int64_t>()[sample_],
-               attention_element(head_, query, 0, shape_.length), probabilities, nullptr, kept, count);
+               attention_element(args_.first_head + head_, query, keys.begin, shape_.length), probabilities,
+               nullptr, kept, keys.end - keys.begin);
   }
 
  private:
@@ -49,6 +60,7 @@ class Head {
 
   const Attention& args_;
   const AttentionShape& shape_;
+  KeyRanges ranges_;
   int64_t sample_;
   int64_t head_;
 };
@@ -59,14 +71,21 @@ float* take_tile(Arena& scratch, const AttentionShape& shape) {
   return scratch.take(DType::kF32, kQueryTile, shape.length).as<float>();
 }
 
-// The scaled scores of the queries from `first` on, against the keys up to the last of them.
-Matrix masked_scores(const Matrix& queries, int64_t first, const Matrix& keys, float* tile) {
-  const int64_t visible = first + queries.rows;
-  const Matrix scores{tile, queries.rows, visible, visible};
-  multiply({queries}, transpose(keys.top(visible)), scores, Write::kReplace, score_scale(keys.cols));
+Matrix rows_of(const Matrix& matrix, const Range& range) {
+  return {matrix.row(range.begin), range.end - range.begin, matrix.cols, matrix.stride};
+}
+
+// The scaled scores of the queries from `first` on, against the keys that any of them sees.
+Matrix masked_scores(const Head& head, const Matrix& queries, int64_t first, const Matrix& keys,
+                     float* tile) {
+  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  const Range seen = head.seen_by(first, queries.rows);
+  const Matrix scores{tile, queries.rows, seen.end - seen.begin, seen.end - seen.begin};
+  multiply({queries}, transpose(rows_of(keys, seen)), scores, Write::kReplace, score_scale(keys.cols));
   for (int64_t row = 0; row < scores.rows; ++row) {
-    std::fill(scores.row(row) + first + row + 1, scores.row(row) + visible,
-              -std::numeric_limits<float>::infinity());
+    const Range own = head.seen_by(first + row);
+    std::fill_n(scores.row(row), own.begin - seen.begin, kHidden);
+    std::fill_n(scores.row(row) + (own.end - seen.begin), seen.end - own.end, kHidden);
   }
   return scores;
 }
@@ -86,21 +105,22 @@ class ForwardPass {
     const Matrix values = values_.read(head.values());
     for (int64_t first = 0; first < args_.shape.length; first += kQueryTile) {
       const Block tile = head.queries(first);
-      const Matrix scores = masked_scores(queries_.read(tile), first, keys, scores_);
-      for (int64_t row = 0; row < scores.rows; ++row)
-        softmax(head, first + row, scores.row(row), scores.cols);
-      multiply({scores}, {values.top(scores.cols)}, outputs_.open(tile), Write::kReplace);
+      const Range seen = head.seen_by(first, tile.rows);
+      const Matrix scores = masked_scores(head, queries_.read(tile), first, keys, scores_);
+      for (int64_t row = 0; row < scores.rows; ++row) softmax(head, first + row, seen, scores.row(row));
+      multiply({scores}, {rows_of(values, seen)}, outputs_.open(tile), Write::kReplace);
       outputs_.commit();
     }
   }
 
  private:
-  void softmax(const Head& head, int64_t query, float* scores, int64_t count) const {
+  void softmax(const Head& head, int64_t query, const Range& keys, float* scores) const {
+    const int64_t count = keys.end - keys.begin;
     const float largest = maximum(scores, count);
     const float sum = exponentiate(scores, largest, 1, scores, count);
     scale(scores, 1 / sum, count);
     head.log_sum_exp(query) = largest + std::log(sum);
-    if (args_.dropout.mask.active()) head.drop(query, scores, scores, count);
+    if (args_.dropout.mask.active()) head.drop(query, keys, scores, scores);
   }
 
   const Attention& args_;
@@ -132,14 +152,12 @@ class BackwardPass {
     const Head leader(args_, first_head);
     const Group group{keys_.read(leader.keys()), values_.read(leader.values()),
                       key_grads_.open(leader.keys()), value_grads_.open(leader.values())};
-    // The last tile sees every key, so taking it first leaves nothing to be zeroed.
+    for (const Matrix& grads : {group.key_grads, group.value_grads}) {
+      for (int64_t row = 0; row < grads.rows; ++row) std::fill_n(grads.row(row), grads.cols, 0.0F);
+    }
     const int64_t last = (args_.shape.length - 1) / kQueryTile * kQueryTile;
-    Write write = Write::kReplace;
     for (int64_t index = first_head; index < first_head + head_count; ++index) {
-      for (int64_t first = last; first >= 0; first -= kQueryTile) {
-        run_tile(Head(args_, index), first, group, write);
-        write = Write::kAdd;
-      }
+      for (int64_t first = last; first >= 0; first -= kQueryTile) run_tile(Head(args_, index), first, group);
     }
     key_grads_.commit();
     value_grads_.commit();
@@ -153,29 +171,30 @@ class BackwardPass {
     Matrix value_grads;
   };
 
-  void run_tile(const Head& head, int64_t first, const Group& group, Write write) {
+  void run_tile(const Head& head, int64_t first, const Group& group) {
     const Block tile = head.queries(first);
     const Matrix queries = queries_.read(tile);
     const Matrix outputs = outputs_.read(tile);
     const Matrix output_grads = output_grads_.read(tile);
-    const Matrix probabilities = masked_scores(queries, first, group.keys, probabilities_);
+    const Range seen = head.seen_by(first, tile.rows);
+    const Matrix probabilities = masked_scores(head, queries, first, group.keys, probabilities_);
     const int64_t visible = probabilities.cols;
     const Matrix kept{kept_, tile.rows, visible, visible};
     const Matrix score_grads{score_grads_, tile.rows, visible, visible};
 
-    multiply({output_grads}, transpose(group.values.top(visible)), score_grads, Write::kReplace);
+    multiply({output_grads}, transpose(rows_of(group.values, seen)), score_grads, Write::kReplace);
     for (int64_t row = 0; row < tile.rows; ++row) {
       float* scores = probabilities.row(row);
       exponentiate(scores, head.log_sum_exp(first + row), 1, scores, visible);
-      if (args_.dropout.mask.active()) head.drop(first + row, scores, kept.row(row), visible);
+      if (args_.dropout.mask.active()) head.drop(first + row, seen, scores, kept.row(row));
       const float expected = dot(output_grads.row(row), outputs.row(row), tile.cols);
       softmax_backward(scores, kept.row(row), expected, score_grads.row(row), visible);
     }
 
     const float factor = score_scale(tile.cols);
-    multiply(transpose(kept), {output_grads}, group.value_grads.top(visible), write);
-    multiply(transpose(score_grads), {queries}, group.key_grads.top(visible), write, factor);
-    multiply({score_grads}, {group.keys.top(visible)}, query_grads_.open(tile), Write::kReplace, factor);
+    multiply(transpose(kept), {output_grads}, rows_of(group.value_grads, seen), Write::kAdd);
+    multiply(transpose(score_grads), {queries}, rows_of(group.key_grads, seen), Write::kAdd, factor);
+    multiply({score_grads}, {rows_of(group.keys, seen)}, query_grads_.open(tile), Write::kReplace, factor);
     query_grads_.commit();
   }
 

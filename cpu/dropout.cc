@@ -61,30 +61,35 @@ void apply_mask(const DropoutMask& mask, int64_t sample, int64_t first, const fl
 RowDropout::RowDropout(const Dropout& dropout, const Tensor& tensor)
     : mask_(dropout.mask),
       samples_(dropout.samples.as<const int64_t>()),
-      length_(tensor.rows / std::max<int64_t>(dropout.samples.size(), 1)),
+      length_(dropout.rows_per_sample(tensor)),
+      first_row_(dropout.first_row),
       width_(tensor.cols) {
   ensure(!mask_.active() || samples_ != nullptr, "dropout needs sample numbers");
 }
 
 void RowDropout::apply(const Block& segment, const float* input, const float* residual, float* output) const {
   if (mask_.active()) {
-    const int64_t first = segment.row % length_ * width_ + segment.col;
-    apply_mask(mask_, samples_[segment.row / length_], first, input, residual, output, segment.cols);
+    const int64_t row = first_row_ + segment.row;
+    const int64_t first = row % length_ * width_ + segment.col;
+    apply_mask(mask_, samples_[row / length_], first, input, residual, output, segment.cols);
   } else {
     add(input, residual, output, segment.cols);
   }
 }
 
-void dropout(const Team& team, const Tensor& input, const Dropout& dropout, const Tensor& residual,
-             const Tensor& output) {
+void add_bias_and_residual(const Team& team, const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                           const Tensor& residual, const Tensor& output) {
   const RowDropout masks(dropout, input);
   team.split(input.rows, input.cols, [&](const Share& share, Arena& scratch) {
+    const float* biases = read_vector(bias, scratch);
     Window inputs(input, scratch, kSegment);
     Window residuals(residual, scratch, kSegment);
     Window outputs(output, scratch, kSegment);
     for_each_segment({share.begin, 0, share.size(), input.cols}, [&](const Block& segment) {
-      masks.apply(segment, inputs.read(segment).data, residuals.read(segment).data,
-                  outputs.open(segment).data);
+      const float* values = inputs.read(segment).data;
+      float* result = outputs.open(segment).data;
+      if (biases != nullptr) add(values, biases + segment.col, result, segment.cols);
+      masks.apply(segment, biases != nullptr ? result : values, residuals.read(segment).data, result);
       outputs.commit();
     });
   });

@@ -22,6 +22,7 @@ class RowDropout {
   DropoutMask mask_;
   const int64_t* samples_;
   int64_t length_;
+  int64_t first_row_;
   int64_t width_;
 };
 

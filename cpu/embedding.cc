@@ -1,3 +1,4 @@
+#include "core/positions.h"
 #include "cpu/dropout.h"
 #include "cpu/operations.h"
 #include "cpu/vectors.h"
@@ -7,15 +8,18 @@ namespace trainer::cpu {
 
 void embedding_forward(const Team& team, const EmbeddingForward& args) {
   const auto* tokens = args.tokens.as<const int32_t>();
-  const int64_t length = args.tokens.cols;
+  const Positions positions(args.document_starts, args.tokens.cols);
   const RowDropout masks(args.dropout, args.output);
   team.split(args.output.rows, args.output.cols, [&](const Share& share, Arena& scratch) {
     Window token_table(args.token_table, scratch, kSegment);
     Window position_table(args.position_table, scratch, kSegment);
     Window outputs(args.output, scratch, kSegment);
     for_each_segment({share.begin, 0, share.size(), args.output.cols}, [&](const Block& segment) {
-      const float* token = token_table.read({tokens[segment.row], segment.col, 1, segment.cols}).data;
-      const float* position = position_table.read({segment.row % length, segment.col, 1, segment.cols}).data;
+      const int64_t id = tokens[segment.row] - args.first_token;
+      const bool held = id >= 0 && id < args.token_table.rows;
+      const float* token = held ? token_table.read({id, segment.col, 1, segment.cols}).data : nullptr;
+      const float* position =
+          position_table.read({positions.of(segment.row), segment.col, 1, segment.cols}).data;
       float* output = outputs.open(segment).data;
       add(token, position, output, segment.cols);
       masks.apply(segment, output, nullptr, output);
@@ -28,7 +32,7 @@ void embedding_forward(const Team& team, const EmbeddingForward& args) {
 void embedding_backward(const Team& team, const EmbeddingBackward& args) {
   constexpr int64_t kBand = 64;
   const auto* tokens = args.tokens.as<const int32_t>();
-  const int64_t length = args.tokens.cols;
+  const Positions positions(args.document_starts, args.tokens.cols);
   const int64_t rows = args.output_grad.rows;
   const int64_t width = args.output_grad.cols;
   const RowDropout masks(args.dropout, args.output_grad);
@@ -38,10 +42,13 @@ void embedding_backward(const Team& team, const EmbeddingBackward& args) {
     const int64_t first = share.begin * kBand;
     for_each_segment({0, first, rows, std::min(share.end * kBand, width) - first}, [&](const Block& segment) {
       masks.apply(segment, grads.read(segment).data, nullptr, kept);
-      float* token = args.token_table_grad.as<float>() + tokens[segment.row] * width + segment.col;
-      float* position = args.position_table_grad.as<float>() + segment.row % length * width + segment.col;
-      add(token, kept, token, segment.cols);
-      add(position, kept, position, segment.cols);
+      const auto add_to = [&](const Tensor& table_grad, int64_t index) {
+        if (index < 0 || index >= table_grad.rows) return;
+        float* sums = table_grad.as<float>() + index * width + segment.col;
+        add(sums, kept, sums, segment.cols);
+      };
+      add_to(args.token_table_grad, tokens[segment.row] - args.first_token);
+      add_to(args.position_table_grad, positions.of(segment.row));
     });
   });
 }

@@ -36,15 +36,28 @@ class CpuKernels final : public Kernels {
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cpu::bias_backward(team_, output_grad, bias_grad);
   }
-  void gelu_forward(const Tensor& input, const Tensor& output) override {
-    cpu::gelu_forward(team_, input, output);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    cpu::activation_forward(team_, kind, input, output);
   }
-  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override {
-    cpu::gelu_backward(team_, input, grad, bias_grad);
+  void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                           const Tensor& input_grad, const Tensor& bias_grad) override {
+    cpu::activation_backward(team_, kind, input, output_grad, input_grad, bias_grad);
   }
-  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-               const Tensor& output) override {
-    cpu::dropout(team_, input, dropout, residual, output);
+  void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                             const Tensor& residual, const Tensor& output) override {
+    cpu::add_bias_and_residual(team_, input, bias, dropout, residual, output);
+  }
+  void rotary_forward(const Rotary& args) override { cpu::rotary_forward(team_, args); }
+  void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
+                       const Tensor& key_weight_grad) override {
+    cpu::rotary_backward(team_, args, qkv_grad, query_weight_grad, key_weight_grad);
+  }
+  void cached_attention(const CachedAttention& args) override { cpu::cached_attention(team_, args); }
+  void shard_statistics(const CrossEntropy& args, const Tensor& statistics) override {
+    cpu::shard_statistics(team_, args, statistics);
+  }
+  void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) override {
+    cpu::sharded_cross_entropy(team_, args, all_statistics);
   }
   void attention_forward(const Attention& args) override { cpu::attention_forward(team_, args); }
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {

@@ -15,10 +15,10 @@ HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
-void normalize_row(const float* input, const float* weight, const float* bias, float epsilon, float* output,
-                   float* stats, int64_t width) {
+void normalize_row(NormKind kind, const float* input, const float* weight, const float* bias, float epsilon,
+                   float* output, float* stats, int64_t width) {
   Floats sum = broadcast(0);
-  for_each_vector(width, [&](auto at) HWY_ATTR { sum += at.load(input); });
+  if (kind == NormKind::kLayer) for_each_vector(width, [&](auto at) HWY_ATTR { sum += at.load(input); });
   const float mean = sum_of_lanes(sum) / static_cast<float>(width);
 
   // A second pass, because the mean square less the squared mean cancels when the mean is large.
@@ -37,8 +37,9 @@ void normalize_row(const float* input, const float* weight, const float* bias, f
   stats[1] = inverse_deviation;
 }
 
-void differentiate_row(const float* output_grad, const float* input, const float* stats, const float* weight,
-                       const float* residual_grad, float* input_grad, float* weight_sums, int64_t width) {
+void differentiate_row(NormKind kind, const float* output_grad, const float* input, const float* stats,
+                       const float* weight, const float* residual_grad, float* input_grad, float* weight_sums,
+                       int64_t width) {
   const Floats mean = broadcast(stats[0]);
   const Floats inverse_deviation = broadcast(stats[1]);
 
@@ -52,7 +53,8 @@ void differentiate_row(const float* output_grad, const float* input, const float
     projection = hn::MulAdd(weighted, normalized, projection);
     at.store(hn::MulAdd(grad, normalized, at.load(weight_sums)), weight_sums);
   });
-  const Floats mean_grad = broadcast(sum_of_lanes(sum) / static_cast<float>(width));
+  const Floats mean_grad =
+      broadcast(kind == NormKind::kRms ? 0 : sum_of_lanes(sum) / static_cast<float>(width));
   const Floats mean_projection = broadcast(sum_of_lanes(projection) / static_cast<float>(width));
 
   for_each_vector(width, [&](auto at) HWY_ATTR {
@@ -93,7 +95,8 @@ void norm_forward(const Team& team, const NormForward& args) {
         input = sums.read(row).data;  // As rounded, which is what backward will see.
       }
       const auto normalize = HWY_DYNAMIC_POINTER(normalize_row);
-      normalize(input, weight, bias, args.epsilon, outputs.open(row).data, stats + 2 * index, width);
+      normalize(args.kind, input, weight, bias, args.epsilon, outputs.open(row).data, stats + 2 * index,
+                width);
       outputs.commit();
     }
   });
@@ -117,7 +120,7 @@ void norm_backward(const Team& team, const NormBackward& args) {
       const float* output_grad = output_grads.read(row).data;
       if (bias_sum != nullptr) add(bias_sum, output_grad, bias_sum, width);
       const auto differentiate = HWY_DYNAMIC_POINTER(differentiate_row);
-      differentiate(output_grad, inputs.read(row).data, stats + 2 * index, weight,
+      differentiate(args.kind, output_grad, inputs.read(row).data, stats + 2 * index, weight,
                     residual_grads.read(row).data, input_grads.open(row).data, weight_sum, width);
       input_grads.commit();
     }

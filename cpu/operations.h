@@ -17,10 +17,17 @@ void norm_backward(const Team& team, const NormBackward& args);
 void linear_forward(const Team& team, const LinearForward& args);
 void linear_backward(const Team& team, const LinearBackward& args);
 void bias_backward(const Team& team, const Tensor& output_grad, const Tensor& bias_grad);
-void gelu_forward(const Team& team, const Tensor& input, const Tensor& output);
-void gelu_backward(const Team& team, const Tensor& input, const Tensor& grad, const Tensor& bias_grad);
-void dropout(const Team& team, const Tensor& input, const Dropout& dropout, const Tensor& residual,
-             const Tensor& output);
+void activation_forward(const Team& team, Activation kind, const Tensor& input, const Tensor& output);
+void activation_backward(const Team& team, Activation kind, const Tensor& input, const Tensor& output_grad,
+                         const Tensor& input_grad, const Tensor& bias_grad);
+void add_bias_and_residual(const Team& team, const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                           const Tensor& residual, const Tensor& output);
+void rotary_forward(const Team& team, const Rotary& args);
+void rotary_backward(const Team& team, const Rotary& args, const Tensor& qkv_grad,
+                     const Tensor& query_weight_grad, const Tensor& key_weight_grad);
+void cached_attention(const Team& team, const CachedAttention& args);
+void shard_statistics(const Team& team, const CrossEntropy& args, const Tensor& statistics);
+void sharded_cross_entropy(const Team& team, const CrossEntropy& args, const Tensor& all_statistics);
 void attention_forward(const Team& team, const Attention& args);
 void attention_backward(const Team& team, const Attention& args, const Tensor& output_grad,
                         const Tensor& qkv_grad);

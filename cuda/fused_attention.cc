@@ -55,6 +55,7 @@ std::string FusedAttention::obstacle(const Gpu& gpu, const KernelLimits& limits)
   const int64_t largest_head = is_hopper(gpu) ? 256 : 128;
   if (limits.precision == DType::kF32) return "cuDNN has no fp32 attention";
   if (limits.attention_dropout) return "cuDNN would draw other dropout masks";
+  if (!limits.plainly_causal) return "cuDNN is used only for causal attention over whole samples";
   if (gpu.capability < 80) return "cuDNN needs compute capability 8.0";
   if (limits.deterministic && !is_hopper(gpu) && gpu.capability / 10 != 10) {
     return "cuDNN is not deterministic on this GPU, and is used once determinism is off";
@@ -104,6 +105,7 @@ std::string FusedAttention::describe() const {
 
 bool FusedAttention::accepts(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) const {
   return args.shape == shape_ && args.qkv.dtype == precision_ && !args.dropout.mask.active() &&
+         args.document_starts.empty() && args.lengths.empty() &&
          std::ranges::all_of(std::array{args.qkv, args.output, args.log_sum_exp, output_grad, qkv_grad},
                              is_vector_aligned);
 }

@@ -52,17 +52,35 @@ class CudaKernels final : public Kernels {
     cuda::bias_backward(queue_, output_grad, bias_grad);
   }
 
-  void gelu_forward(const Tensor& input, const Tensor& output) override {
-    cuda::gelu_forward(queue_, input, output);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    cuda::activation_forward(queue_, kind, input, output);
   }
 
-  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override {
-    cuda::gelu_backward(queue_, input, grad, bias_grad);
+  void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                           const Tensor& input_grad, const Tensor& bias_grad) override {
+    cuda::activation_backward(queue_, kind, input, output_grad, input_grad, bias_grad);
   }
 
-  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-               const Tensor& output) override {
-    cuda::dropout(queue_, input, dropout, residual, output);
+  void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                             const Tensor& residual, const Tensor& output) override {
+    cuda::add_bias_and_residual(queue_, input, bias, dropout, residual, output);
+  }
+
+  void rotary_forward(const Rotary& args) override { cuda::rotary_forward(queue_, args); }
+
+  void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
+                       const Tensor& key_weight_grad) override {
+    cuda::rotary_backward(queue_, args, qkv_grad, query_weight_grad, key_weight_grad);
+  }
+
+  void cached_attention(const CachedAttention& args) override { cuda::cached_attention(queue_, args); }
+
+  void shard_statistics(const CrossEntropy& args, const Tensor& statistics) override {
+    cuda::shard_statistics(queue_, args, statistics);
+  }
+
+  void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) override {
+    cuda::sharded_cross_entropy(queue_, args, all_statistics);
   }
 
   // Both implementations save the same statistics, so either backward pass can follow either forward pass.
@@ -111,7 +129,8 @@ class CudaKernels final : public Kernels {
 int64_t kernel_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
   int64_t bytes = std::max({Products::kWorkspaceBytes, embedding_workspace_bytes(limits),
                             norm_workspace_bytes(gpu, limits), column_sum_workspace_bytes(gpu, limits),
-                            attention_workspace_bytes(limits.attention), sum_workspace_bytes(gpu)});
+                            rotary_workspace_bytes(gpu), attention_workspace_bytes(limits.attention),
+                            sum_workspace_bytes(gpu)});
   if (FusedAttention::obstacle(gpu, limits).empty()) {
     bytes = std::max(
         {bytes, FusedAttention::workspace_bytes(gpu, limits), attention_check_workspace_bytes(gpu, limits)});

@@ -45,7 +45,9 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   }
 
   typename Tile::Sums query_grads;
-  for (int first_key = 0; first_key <= first_query; first_key += Tile::kRows) {
+  const Range seen = problem.ranges.keys(owner.sample, first_query, Tile::kRows);
+  for (int first_key = seen.begin / Tile::kRows * Tile::kRows; first_key < seen.end;
+       first_key += Tile::kRows) {
     tiles.draw(owner.sample, owner.head, first_query, first_key);
     tiles.stream(streamed, problem.value(problem.qkv, owner.sample, kv_head), first_key);
     typename Tile::Scores score_grads = tiles.dot(output_grads, streamed);
@@ -54,7 +56,8 @@ __global__ void __launch_bounds__(kTileThreads, 1)
     tiles.stream(streamed, problem.key(problem.qkv, owner.sample, kv_head), first_key);
     const typename Tile::Scores scores = tiles.dot(queries, streamed);
     Tile::for_each_score([&](int i, int j) {
-      const bool visible = first_key + Tile::column(j) <= first_query + Tile::row(i);
+      const bool visible =
+          problem.ranges.keys(owner.sample, first_query + Tile::row(i)).holds(first_key + Tile::column(j));
       const float probability = visible ? fast_exp(scores.at[i][j] * problem.scale - log_sum_exp[i]) : 0.0F;
       score_grads.at[i][j] = problem.scale * probability * (score_grads.at[i][j] - correction[i]);
     });
@@ -79,8 +82,9 @@ __global__ void __launch_bounds__(kTileThreads, 1)
 
   typename Tile::Sums key_grads;
   typename Tile::Sums value_grads;
+  const Range seeing = problem.ranges.queries(owner.sample, first_key, Tile::kRows);
   for (int head = owner.head * problem.group_size(); head < (owner.head + 1) * problem.group_size(); ++head) {
-    for (int first_query = first_key; first_query < problem.length; first_query += Tile::kRows) {
+    for (int first_query = seeing.begin; first_query < seeing.end; first_query += Tile::kRows) {
       const auto query_stat = [&](const float* stats, int j) {
         const int query = first_query + Tile::column(j);
         return query < problem.length ? load(stats + problem.stats_offset(owner.sample, head) + query) : 0.0F;
@@ -91,8 +95,8 @@ __global__ void __launch_bounds__(kTileThreads, 1)
       Tile::for_each_score([&](int i, int j) {
         const int query = first_query + Tile::column(j);
         const float exponent = probabilities.at[i][j] * problem.scale - query_stat(problem.log_sum_exp, j);
-        probabilities.at[i][j] =
-            first_key + Tile::row(i) <= query && query < problem.length ? fast_exp(exponent) : 0.0F;
+        const bool visible = problem.ranges.keys(owner.sample, query).holds(first_key + Tile::row(i));
+        probabilities.at[i][j] = visible && query < problem.length ? fast_exp(exponent) : 0.0F;
       });
 
       tiles.stream(streamed, problem.view(grads.output, problem.heads, owner.sample, head), first_query);

@@ -1,4 +1,4 @@
-// Causal attention with a running softmax, so that no row of scores is ever whole.
+// Attention with a running softmax, so that no row of scores is ever whole.
 #include "cuda/kernels/attention_tile.cuh"
 #include "cuda/kernels/mma_attention.h"
 #include "cuda/kernels/operations.h"
@@ -25,7 +25,9 @@ __global__ void __launch_bounds__(kTileThreads, 2) attention_kernel(AttentionPro
 #pragma unroll
   for (int i = 0; i < M; ++i) peak[i] = kLowest;
 
-  for (int first_key = 0; first_key <= first_query; first_key += Tile::kRows) {
+  const Range seen = problem.ranges.keys(owner.sample, first_query, Tile::kRows);
+  for (int first_key = seen.begin / Tile::kRows * Tile::kRows; first_key < seen.end;
+       first_key += Tile::kRows) {
     tiles.draw(owner.sample, owner.head, first_query, first_key);
     tiles.stream(streamed, problem.key(problem.qkv, owner.sample, kv_head), first_key);
     typename Tile::Scores scores = tiles.dot(queries, streamed);
@@ -34,7 +36,8 @@ __global__ void __launch_bounds__(kTileThreads, 2) attention_kernel(AttentionPro
       float new_peak = peak[i];
 #pragma unroll
       for (int j = 0; j < M; ++j) {
-        const bool visible = first_key + Tile::column(j) <= first_query + Tile::row(i);
+        const bool visible =
+            problem.ranges.keys(owner.sample, first_query + Tile::row(i)).holds(first_key + Tile::column(j));
         scores.at[i][j] = visible ? scores.at[i][j] * problem.scale : kMinusInfinity;
         new_peak = fmaxf(new_peak, scores.at[i][j]);
       }

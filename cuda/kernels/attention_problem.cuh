@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "core/kernels.h"
+#include "core/positions.h"
 #include "cuda/kernels/launch.cuh"
 
 namespace trainer::cuda {
@@ -44,9 +44,16 @@ struct AttentionProblem {
         output(args.output.data),
         log_sum_exp(args.log_sum_exp.as<float>()),
         mask(args.dropout.mask),
-        samples(args.dropout.samples.as<int64_t>()) {}
+        samples(args.dropout.samples.as<int64_t>()),
+        first_head(static_cast<int>(args.first_head)),
+        ranges(args) {}
 
   __device__ int group_size() const { return heads / kv_heads; }
+
+  // The number that dropout knows a score by.
+  __device__ int64_t element(int head, int query, int key) const {
+    return attention_element(first_head + head, query, key, length);
+  }
 
   // `tensor` is laid out like `qkv`.
   __device__ HeadView query(void* tensor, int sample, int head) const {
@@ -82,6 +89,8 @@ struct AttentionProblem {
   float* log_sum_exp;
   DropoutMask mask;
   const int64_t* samples;
+  int first_head;
+  KeyRanges ranges;
 };
 
 // The rows that a block owns. `rank` counts a head's tiles. Heads are launched in bands, few enough for their

@@ -1,6 +1,7 @@
 // The loss and its gradient. A block keeps its row in shared memory, so the logits are read and written once.
+#include "core/row_statistics.h"
+#include "cuda/kernels/fast_math.cuh"
 #include "cuda/kernels/operations.h"
-#include "cuda/kernels/reduce.cuh"
 
 namespace trainer::cuda {
 namespace {
@@ -24,6 +25,11 @@ struct Operands {
   int width;
   int vocab_size;
   int cached_width;
+  int first_token;
+  SoftCap cap;
+  RowStatistics* measured;        // If given, all that is written.
+  const RowStatistics* gathered;  // [shards, rows]; if given, they replace the first pass.
+  int shards;
 };
 
 // Calls `use(column, fetch(column))` for this thread's packs of a row.
@@ -43,34 +49,32 @@ __device__ void for_each_pack(int width, Fetch fetch, Use use) {
   }
 }
 
-template <typename T, int N>
-__device__ Floats<N> without_padding(const Pack<T, N>& pack, int real_columns) {
-  if (real_columns >= N) return widen(pack);
-  return make_pack<float, N>([&](int i) { return i < real_columns ? pack[i] : kMinusInfinity; });
+template <int N>
+__device__ void replace_padding(Floats<N>& values, int real_columns, float filler) {
+  if (real_columns < N)
+    values = make_pack<float, N>([&](int i) { return i < real_columns ? values[i] : filler; });
 }
 
-template <typename T, int N>
-__global__ void __launch_bounds__(kMaxThreads, 2) cross_entropy_kernel(Operands<T> args) {
-  T* row = args.logits + int64_t{block_index()} * args.width;
-  const int32_t target = load(args.targets + block_index());
-  if (target == kUnscored) {
-    if (thread_x() == 0) store(args.losses + block_index(), 0.0F);
-    if (args.gradient_scale == nullptr) return;
-    for (int column = thread_x() * N; column < args.width; column += threads_x() * N)
-      store_pack(row + column, Pack<T, N>{});
-    return;
-  }
-  // Read before the barriers below, after which another thread overwrites it.
-  const float target_logit = to_float(load(row + target));
+template <bool kCapped>
+__device__ float capped(const SoftCap& cap, float logit) {
+  return kCapped ? cap.apply<FastMath>(logit) : logit;
+}
 
-  T* cache = shared_after_reduce<T>();
+// The first pass. `target` is a column, which may lie outside this shard.
+template <int N, bool kCapped, typename T>
+__device__ RowStatistics measure(const Operands<T>& args, const T* row, int target) {
+  // Read before the barriers below, after which another thread overwrites it.
+  const bool held = target >= 0 && target < args.vocab_size;
+  const float target_logit = held ? capped<kCapped>(args.cap, to_float(load(row + target))) : 0.0F;
+
   float peak = kLowest;
   float sum = 0;  // Of exp(logit - peak).
   for_each_pack<N>(
       args.width, [&](int column) { return load_pack<N>(row + column); },
       [&](int column, const Pack<T, N>& pack) {
-        if (column < args.cached_width) store_pack(cache + column, pack);
-        const Floats<N> logits = without_padding(pack, args.vocab_size - column);
+        if (column < args.cached_width) store_pack(shared_after_reduce<T>() + column, pack);
+        Floats<N> logits = make_pack<float, N>([&](int i) { return capped<kCapped>(args.cap, pack[i]); });
+        replace_padding(logits, args.vocab_size - column, kMinusInfinity);
         const float old_peak = peak;
 #pragma unroll
         for (int i = 0; i < N; ++i) peak = fmaxf(peak, logits[i]);
@@ -79,41 +83,89 @@ __global__ void __launch_bounds__(kMaxThreads, 2) cross_entropy_kernel(Operands<
         for (int i = 0; i < N; ++i) sum += fast_exp(logits[i] - peak);
       });
   const float row_peak = reduce_x(peak, Maximum{});
-  const float row_sum = reduce_x(sum * fast_exp(peak - row_peak), Sum{});
-  if (thread_x() == 0) store(args.losses + block_index(), logf(row_sum) + (row_peak - target_logit));
-  if (args.gradient_scale == nullptr) return;
+  return {row_peak, reduce_x(sum * fast_exp(peak - row_peak), Sum{}), target_logit};
+}
 
+template <int N, bool kCapped, typename T>
+__device__ void write_gradient(const Operands<T>& args, T* row, int target, const RowStatistics& statistics) {
   const float scale = load(args.gradient_scale);
-  const float normalizer = scale / row_sum;
+  const float normalizer = scale / statistics.sum;
   for_each_pack<N>(
       args.width,
       [&](int column) {
-        return column < args.cached_width ? load_pack<N>(cache + column) : load_pack<N>(row + column);
+        return column < args.cached_width ? load_pack<N>(shared_after_reduce<T>() + column)
+                                          : load_pack<N>(row + column);
       },
       [&](int column, const Pack<T, N>& pack) {
-        const Floats<N> logits = without_padding(pack, args.vocab_size - column);
-        store_pack(row + column, make_pack<T, N>([&](int i) {
-                     return fast_exp(logits[i] - row_peak) * normalizer -
-                            (i == target - column ? scale : 0.0F);
-                   }));
+        Floats<N> grads = make_pack<float, N>([&](int i) {
+          const float logit = capped<kCapped>(args.cap, pack[i]);
+          const float grad =
+              fast_exp(logit - statistics.largest) * normalizer - (i == target - column ? scale : 0.0F);
+          return kCapped ? grad * args.cap.template slope<FastMath>(logit) : grad;
+        });
+        replace_padding(grads, args.vocab_size - column, 0.0F);
+        store_pack(row + column, narrow<T>(grads));
       });
 }
 
-}  // namespace
+template <typename T, int N, bool kCapped>
+__global__ void __launch_bounds__(kMaxThreads, 2) cross_entropy_kernel(Operands<T> args) {
+  T* row = args.logits + int64_t{block_index()} * args.width;
+  const int32_t target = load(args.targets + block_index());
+  const bool scored = target != kUnscored;
+  RowStatistics statistics;
+  if (scored && args.gathered == nullptr)
+    statistics = measure<N, kCapped>(args, row, target - args.first_token);
+  if (args.measured != nullptr) {
+    if (thread_x() == 0) store(args.measured + block_index(), statistics);
+    return;
+  }
+#pragma unroll 1
+  for (int64_t shard = 0; shard < args.shards; ++shard) {
+    statistics.include(load(args.gathered + shard * block_count() + block_index()));
+  }
+  if (thread_x() == 0) store(args.losses + block_index(), scored ? statistics.loss() : 0.0F);
+  if (args.gradient_scale == nullptr) return;
+  if (scored) {
+    write_gradient<N, kCapped>(args, row, target - args.first_token, statistics);
+    return;
+  }
+  for (int column = thread_x() * N; column < args.width; column += threads_x() * N)
+    store_pack(row + column, Pack<T, N>{});
+}
 
-void cross_entropy(const Queue& queue, const CrossEntropy& args) {
+void launch_passes(const Queue& queue, const CrossEntropy& args, const Tensor& measured,
+                   const Tensor& gathered) {
   const Tensor& logits = args.logits;
+  if (logits.rows == 0) return;
+  const bool both_passes = !args.gradient_scale.empty() && measured.empty() && gathered.empty();
   const int64_t cached_bytes =
-      args.gradient_scale.empty() ? 0 : std::min(logits.cols * size_of(logits.dtype), cache_bytes(queue.gpu));
+      both_passes ? std::min(logits.cols * size_of(logits.dtype), cache_bytes(queue.gpu)) : 0;
+  const SoftCap cap(args.softcap);
   with_pack(logits.cols, {logits}, [&]<typename T, int N>() {
     // With a single warp the reductions would have no barrier.
     const int threads = std::max(2 * kWarpSize, threads_for(logits.cols / N / kBatch, kMaxThreads));
     launch(queue, "compute the loss", {logits.rows, threads, 1, kReduceBytes + cached_bytes},
-           cross_entropy_kernel<T, N>,
+           cap.active() ? cross_entropy_kernel<T, N, true> : cross_entropy_kernel<T, N, false>,
            {logits.as<T>(), args.targets.as<int32_t>(), args.gradient_scale.as<float>(),
             args.losses.as<float>(), static_cast<int>(logits.cols), static_cast<int>(args.vocab_size),
-            static_cast<int>(cached_bytes / sizeof(T))});
+            static_cast<int>(cached_bytes / sizeof(T)), static_cast<int>(args.first_token), cap,
+            reinterpret_cast<RowStatistics*>(measured.as<float>()),
+            reinterpret_cast<RowStatistics*>(gathered.as<float>()),
+            static_cast<int>(gathered.size() / kShardStatistics / logits.rows)});
   });
+}
+
+}  // namespace
+
+void cross_entropy(const Queue& queue, const CrossEntropy& args) { launch_passes(queue, args, {}, {}); }
+
+void shard_statistics(const Queue& queue, const CrossEntropy& args, const Tensor& statistics) {
+  launch_passes(queue, args, statistics, {});
+}
+
+void sharded_cross_entropy(const Queue& queue, const CrossEntropy& args, const Tensor& all_statistics) {
+  launch_passes(queue, args, {}, all_statistics);
 }
 
 }  // namespace trainer::cuda

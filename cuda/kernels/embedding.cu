@@ -1,4 +1,5 @@
 // Token and position embeddings, and their gradients.
+#include "core/positions.h"
 #include "cuda/kernels/dropout.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/operations.h"
@@ -6,16 +7,35 @@
 namespace trainer::cuda {
 namespace {
 
+// The rows of the ids from `first_token` on.
+template <typename T>
+struct TokenTable {
+  TokenTable(const Tensor& table, int64_t first)
+      : data(table.as<T>()), first_token(first), rows(table.rows), width(table.cols) {}
+
+  // Null for a token that it does not hold.
+  __device__ T* row(int32_t token) const {
+    const int64_t index = token - first_token;
+    return index >= 0 && index < rows ? data + index * width : nullptr;
+  }
+
+  T* data;
+  int64_t first_token;
+  int64_t rows;
+  int64_t width;
+};
+
 template <typename T, int N>
-__global__ void embedding_kernel(const int32_t* tokens, const T* token_table, const T* position_table,
-                                 RowDropout dropout, T* output, int64_t rows, int64_t length, int64_t width) {
+__global__ void embedding_kernel(const int32_t* tokens, TokenTable<T> token_table, const T* position_table,
+                                 Positions positions, RowDropout dropout, T* output, int64_t rows) {
   const int64_t row = row_index();
   if (row >= rows) return;
-  const T* token = token_table + load(tokens + row) * width;
-  const T* position = position_table + row % length * width;
+  const int64_t width = token_table.width;
+  const T* token = token_table.row(load(tokens + row));
+  const int64_t position = positions.of(row);
   for (int64_t column = int64_t{thread_x()} * N; column < width; column += int64_t{kWarpSize} * N) {
-    Floats<N> sum = widen(load_pack<N>(token + column));
-    sum += load_pack<N>(position + column);
+    Floats<N> sum = widen(token != nullptr ? load_pack<N>(token + column) : Pack<T, N>{});
+    if (position_table != nullptr) sum += load_pack<N>(position_table + position * width + column);
     store_pack(output + row * width + column, narrow<T>(dropout.apply(sum, row, column)));
   }
 }
@@ -59,6 +79,27 @@ __global__ void position_grad_kernel(OutputGrad<T> grad, int samples, int64_t le
   add_pack(table_grad + at, sum);
 }
 
+// The same with documents: a thread visits each, from a sample's last to its first.
+template <typename T, int N>
+__global__ void document_position_grad_kernel(OutputGrad<T> grad, const int32_t* document_starts,
+                                              int64_t length, float* table_grad) {
+  const int64_t at = item_index() * N;
+  const int64_t position = at / grad.width;
+  const int64_t column = at % grad.width;
+  if (position >= length) return;
+  Floats<N> sum{};
+  for (int64_t first = 0; first < grad.rows; first += length) {
+    for (int64_t end = length; end > position;) {
+      const int64_t start = load(document_starts + first + end - 1);
+      const int64_t row = first + start + position;
+      if (start + position < end)
+        sum += grad.dropout.apply(load_pack<N>(grad.data + row * grad.width + column), row, column);
+      end = start;
+    }
+  }
+  add_pack(table_grad + at, sum);
+}
+
 // The rows, sorted by token, are cut into equal segments, so that a frequent token costs no more than others.
 // The segment where a token starts adds to the table. Each later one leaves a carry for a second kernel.
 constexpr int kSegmentRows = kWarpSize;
@@ -72,7 +113,7 @@ struct Carries {
 
 template <typename T, int N>
 __global__ void token_grad_kernel(OutputGrad<T> grad, const int32_t* tokens, const int32_t* rows_by_token,
-                                  Carries carries, float* table_grad) {
+                                  Carries carries, TokenTable<float> table_grad) {
   const int64_t first = int64_t{block_index()} * kSegmentRows;
   const int count = static_cast<int>(std::min(grad.rows - first, int64_t{kSegmentRows}));
   auto* segment_rows = static_cast<int32_t*>(shared_memory());
@@ -98,8 +139,8 @@ __global__ void token_grad_kernel(OutputGrad<T> grad, const int32_t* tokens, con
           if (i + 1 < count && load(segment_tokens + i + 1) == token) return;
           if (token == earlier) {
             store_pack(carries.sums + block_index() * grad.width + column, sum);
-          } else {
-            add_pack(table_grad + token * grad.width + column, sum);
+          } else if (float* sums = table_grad.row(token)) {
+            add_pack(sums + column, sum);
           }
           sum = {};
         });
@@ -107,12 +148,14 @@ __global__ void token_grad_kernel(OutputGrad<T> grad, const int32_t* tokens, con
 }
 
 // The first of a token's carries gathers them all.
-__global__ void add_carries_kernel(Carries carries, int64_t width, float* table_grad) {
+__global__ void add_carries_kernel(Carries carries, TokenTable<float> table_grad) {
+  const int64_t width = table_grad.width;
   const int64_t first = item_index() / width;
   const int64_t column = item_index() % width;
   if (first >= carries.segments) return;
   const int32_t token = load(carries.tokens + first);
-  if (token == kNoToken || load(carries.tokens + first - 1) == token) return;
+  if (token == kNoToken || load(carries.tokens + first - 1) == token || table_grad.row(token) == nullptr)
+    return;
   int64_t last = first;
   for (int64_t beyond = carries.segments; beyond - last > 1;) {
     const int64_t middle = (last + beyond) / 2;
@@ -126,7 +169,7 @@ __global__ void add_carries_kernel(Carries carries, int64_t width, float* table_
 #pragma unroll 16
   for (int64_t segment = first; segment <= last; ++segment)
     sum += load_pack<1>(carries.sums + segment * width + column);
-  add_pack(table_grad + token * width + column, sum);
+  add_pack(table_grad.row(token) + column, sum);
 }
 
 }  // namespace
@@ -139,8 +182,9 @@ void embedding_forward(const Queue& queue, const EmbeddingForward& args) {
   const Tensor& output = args.output;
   with_pack(output.cols, {output, args.token_table, args.position_table}, [&]<typename T, int N>() {
     launch(queue, "look up embeddings", warp_per_row(output.rows), embedding_kernel<T, N>,
-           args.tokens.as<int32_t>(), args.token_table.as<T>(), args.position_table.as<T>(),
-           RowDropout(args.dropout, output), output.as<T>(), output.rows, args.tokens.cols, output.cols);
+           args.tokens.as<int32_t>(), TokenTable<T>(args.token_table, args.first_token),
+           args.position_table.as<T>(), Positions(args.document_starts, args.tokens.cols),
+           RowDropout(args.dropout, output), output.as<T>(), output.rows);
   });
 }
 
@@ -150,21 +194,27 @@ void embedding_backward(const Queue& queue, const EmbeddingBackward& args) {
   const int64_t segments = ceil_div(args.output_grad.rows, kSegmentRows);
   auto* scratch = queue.scratch<float>(segments * (width + 1));
   const Carries carries{scratch, reinterpret_cast<int32_t*>(scratch + segments * width), segments};
+  const TokenTable<float> token_table_grad(args.token_table_grad, args.first_token);
   with_pack(
       width, {args.output_grad, args.token_table_grad, args.position_table_grad}, [&]<typename T, int N>() {
         const OutputGrad<T> grad{args.output_grad.as<T>(), RowDropout(args.dropout, args.output_grad),
                                  args.output_grad.rows, width};
-        launch(queue, "sum position gradients", thread_per_item(length * width / N),
-               position_grad_kernel<T, N>, grad, static_cast<int>(args.tokens.rows), length,
-               args.position_table_grad.as<float>());
+        const Grid positions = thread_per_item(args.position_table_grad.empty() ? 0 : length * width / N);
+        if (args.document_starts.empty()) {
+          launch(queue, "sum position gradients", positions, position_grad_kernel<T, N>, grad,
+                 static_cast<int>(args.tokens.rows), length, args.position_table_grad.as<float>());
+        } else {
+          launch(queue, "sum position gradients by document", positions, document_position_grad_kernel<T, N>,
+                 grad, args.document_starts.as<int32_t>(), length, args.position_table_grad.as<float>());
+        }
         launch(
             queue, "sum token gradients",
             {segments, threads_for(width / N, kBlockThreads), 1, int64_t{sizeof(int32_t)} * 2 * kSegmentRows},
             token_grad_kernel<T, N>, grad, args.tokens.as<int32_t>(), args.rows_by_token.as<int32_t>(),
-            carries, args.token_table_grad.as<float>());
+            carries, token_table_grad);
       });
   launch(queue, "gather token gradients", thread_per_item(segments * width), add_carries_kernel, carries,
-         width, args.token_table_grad.as<float>());
+         token_table_grad);
 }
 
 }  // namespace trainer::cuda

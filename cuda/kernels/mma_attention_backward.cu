@@ -90,7 +90,8 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
   start_fill(Tiles::owned(0), problem, problem.query(problem.qkv, owner.sample, owner.head), first_owned);
   start_fill(Tiles::owned(1), problem, problem.view(grads.output, problem.heads, owner.sample, owner.head),
              first_owned);
-  bool more = start_keys_and_values<Tiles>(problem, owner, 0, 0);
+  int first_key = first_step(problem, owner, kStep);
+  bool more = start_keys_and_values<Tiles>(problem, owner, 0, first_key);
   const int upper = first_query + lane_row();
   const QueryStats stats[2] = {query_stats<T, D>(problem, grads, owner, upper),
                                query_stats<T, D>(problem, grads, owner, upper + kOctet)};
@@ -103,14 +104,14 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
   const LeftFactor<T, D> queries(Tiles::owned(0));
   const LeftFactor<T, D> output_grads(Tiles::owned(1));
   Strip<D> query_grads;
-  for (int stage = 0, first_key = 0; more; stage ^= 1, first_key += kStep) {
+  for (int stage = 0; more; stage ^= 1, first_key += kStep) {
     more = start_keys_and_values<Tiles>(problem, owner, stage ^ 1, first_key + kStep);
     const ScoreWindow<kStep, Rows::kQueries> window{first_query, first_key};
-    if (window.any_visible()) {
+    if (window.any_visible(problem.ranges, owner.sample)) {
       const Survivors<kStep> survivors(problem, owner.sample, owner.head, window);
       Strip<kStep> scores = queries.times_transposed(Tiles::streamed(stage, 0));
       Strip<kStep> score_grads = output_grads.times_transposed(Tiles::streamed(stage, 1));
-      window.hide_later_keys(scores);
+      window.hide(problem.ranges, owner.sample, scores);
       survivors.zero_the_rest(score_grads);
       differentiate_softmax(problem, scores, score_grads, [&](int /*j*/, int i) { return stats[i / 2]; });
       accumulate(score_grads, Tiles::streamed(stage, 0), query_grads);
@@ -151,7 +152,8 @@ __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
   };
   start_fill(Tiles::owned(0), problem, problem.key(problem.qkv, owner.sample, owner.head), first_owned);
   start_fill(Tiles::owned(1), problem, problem.value(problem.qkv, owner.sample, owner.head), first_owned);
-  Step next{owner.head * problem.group_size(), first_owned};
+  const Range seeing = problem.ranges.queries(owner.sample, first_owned, kOwnedRows);
+  Step next{owner.head * problem.group_size(), seeing.begin};
   start_step(0, next);
   finish_fills();
 
@@ -162,14 +164,14 @@ __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
   for (int stage = 0; next.head < end_head; stage ^= 1) {
     const Step step = next;
     next.first_query += kStep;
-    if (next.first_query >= problem.length) next = {step.head + 1, first_owned};
+    if (next.first_query >= seeing.end) next = {step.head + 1, seeing.begin};
     if (next.head < end_head) start_step(stage ^ 1, next);
     const ScoreWindow<kStep, Rows::kKeys> window{step.first_query, first_key};
-    if (window.any_visible()) {
+    if (window.any_visible(problem.ranges, owner.sample)) {
       const Survivors<kStep> survivors(problem, owner.sample, step.head, window);
       Strip<kStep> scores = keys.times_transposed(Tiles::streamed(stage, 0));
       Strip<kStep> score_grads = values.times_transposed(Tiles::streamed(stage, 1));
-      window.hide_later_keys(scores);
+      window.hide(problem.ranges, owner.sample, scores);
       survivors.zero_the_rest(score_grads);
       differentiate_softmax(problem, scores, score_grads, [&](int j, int i) {
         return load(staged_stats(stage) + (kRowLanes * j + thread_x() % kRowLanes)).of[i % 2];

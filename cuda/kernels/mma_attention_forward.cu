@@ -1,4 +1,4 @@
-// Causal attention on tensor cores, with a running softmax. Exponents are in base 2.
+// Attention on tensor cores, with a running softmax. Exponents are in base 2.
 #include <array>
 
 #include "cuda/kernels/mma_attention.h"
@@ -51,19 +51,20 @@ __global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D>)
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();
   start_fill(Tiles::owned(0), problem, problem.query(problem.qkv, owner.sample, owner.head), first_owned);
-  bool more = start_keys_and_values<Tiles>(problem, owner, 0, 0);
+  int first_key = first_step(problem, owner, kStep);
+  bool more = start_keys_and_values<Tiles>(problem, owner, 0, first_key);
   finish_fills();
 
   const LeftFactor<T, D> queries(Tiles::owned(0));
   RunningSoftmax softmax;
   Strip<D> output;
-  for (int stage = 0, first_key = 0; more; stage ^= 1, first_key += kStep) {
+  for (int stage = 0; more; stage ^= 1, first_key += kStep) {
     more = start_keys_and_values<Tiles>(problem, owner, stage ^ 1, first_key + kStep);
     const ScoreWindow<kStep, Rows::kQueries> window{first_query, first_key};
-    if (window.any_visible()) {
+    if (window.any_visible(problem.ranges, owner.sample)) {
       const Survivors<kStep> survivors(problem, owner.sample, owner.head, window);
       Strip<kStep> scores = queries.times_transposed(Tiles::streamed(stage, 0));
-      window.hide_later_keys(scores);
+      window.hide(problem.ranges, owner.sample, scores);
       softmax.advance(scores, problem.scale * kLog2E, output);
       survivors.zero_the_rest(scores);
       accumulate(scores, Tiles::streamed(stage, 1), output);

@@ -1,4 +1,4 @@
-// The causal mask and the dropout mask of a strip of attention scores.
+// The mask of hidden keys and the dropout mask of a strip of attention scores.
 #pragma once
 
 #include "cuda/kernels/attention_problem.cuh"
@@ -15,7 +15,33 @@ struct ScoreWindow {
   static constexpr int kQueries = kByQuery ? kStripRows : N;
   static constexpr int kKeys = kByQuery ? N : kStripRows;
 
-  __device__ bool any_visible() const { return first_key < first_query + kQueries; }
+  __device__ bool any_visible(const KeyRanges& ranges, int sample) const {
+    if (ranges.plainly_causal()) return first_key < first_query + kQueries;
+    const Range seen = ranges.keys(sample, first_query, kQueries);
+    return first_key < seen.end && first_key + kKeys > seen.begin;
+  }
+
+  __device__ void hide(const KeyRanges& ranges, int sample, Strip<N>& scores) const {
+    if (ranges.plainly_causal()) return hide_later_keys(scores);
+    if (first_key >= ranges.keys(sample, first_query + kQueries - 1).begin &&
+        first_key + kKeys <= ranges.keys(sample, first_query).end) {
+      return;
+    }
+    // A thread has two rows, and two of every eight columns.
+#pragma unroll
+    for (int q = 0; q < (kByQuery ? 2 : N / 4); ++q) {
+      const Range seen =
+          ranges.keys(sample, first_query + (kByQuery ? Strip<N>::row(2 * q) : Strip<N>::column(q / 2, q)));
+      const int origin = first_key + (kByQuery ? lane_column() : lane_row());
+      const Range from_origin{seen.begin - origin, seen.end - origin};
+#pragma unroll
+      for (int k = 0; k < (kByQuery ? N / 4 : 2); ++k) {
+        float& score =
+            kByQuery ? scores.at[k / 2][2 * (q % 2) + k % 2] : scores.at[q / 2][2 * (k % 2) + q % 2];
+        if (!from_origin.holds(kByQuery ? kOctet * (k / 2) + k % 2 : kOctet * k)) score = kMinusInfinity;
+      }
+    }
+  }
 
   __device__ void hide_later_keys(Strip<N>& scores) const {
     if (first_key + kKeys - 1 <= first_query) return;
@@ -44,8 +70,7 @@ class Survivors {
     const int64_t subject = load(problem.samples + sample);
     // Byte b holds the outcomes of the draw that lies b strides of elements after (query, key) of the window.
     const auto draw = [&](int query, int key, uint64_t stride) {
-      const uint64_t first =
-          attention_element(head, window.first_query + query, window.first_key + key, problem.length);
+      const uint64_t first = problem.element(head, window.first_query + query, window.first_key + key);
       uint32_t outcomes = 0;
 #pragma unroll
       for (int b = 0; b < kDraws; ++b) {

@@ -61,6 +61,11 @@ __device__ void start_fill(const SharedTile<T, kRows, D>& tile, const AttentionP
   }
 }
 
+// Where the steps of a block that owns queries start.
+__device__ inline int first_step(const AttentionProblem& problem, const TileOwner& owner, int step) {
+  return problem.ranges.keys(owner.sample, owner.query_tile() * kOwnedRows).begin / step * step;
+}
+
 // Starts a step of a block that owns queries, and says whether they see any key from `first_key` on.
 template <typename Tiles>
 __device__ bool start_keys_and_values(const AttentionProblem& problem, const TileOwner& owner, int stage,
@@ -68,7 +73,8 @@ __device__ bool start_keys_and_values(const AttentionProblem& problem, const Til
   const int kv_head = owner.head / problem.group_size();
   const HeadView keys = problem.key(problem.qkv, owner.sample, kv_head);
   const HeadView values = problem.value(problem.qkv, owner.sample, kv_head);
-  if (first_key >= (owner.query_tile() + 1) * kOwnedRows || first_key >= problem.length) return false;
+  if (first_key >= problem.ranges.keys(owner.sample, owner.query_tile() * kOwnedRows, kOwnedRows).end)
+    return false;
   start_fill(Tiles::streamed(stage, 0), problem, keys, first_key);
   start_fill(Tiles::streamed(stage, 1), problem, values, first_key);
   return true;

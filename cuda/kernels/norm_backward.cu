@@ -1,4 +1,4 @@
-// Layer norm's gradients in one pass: a block stays on its multiprocessor and keeps column sums in registers.
+// A norm's gradients in one pass: a block stays on its multiprocessor and keeps column sums in registers.
 #include "cuda/kernels/column_sums.cuh"
 #include "cuda/kernels/norm_row.cuh"
 #include "cuda/kernels/operations.h"
@@ -21,6 +21,7 @@ struct Operands {
   float* weight_partials;  // [blocks, C], like the next
   float* bias_partials;
   int64_t rows;
+  bool centered;
 };
 
 // Moves the block's sums for the span from `start` into its row of `partials`.
@@ -78,7 +79,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
         }
       });
     }
-    const float mean_grad = reduce_x(total, Sum{}) * inverse_width;
+    const float mean_grad = args.centered ? reduce_x(total, Sum{}) * inverse_width : 0.0F;
     const float mean_projection = reduce_x(projection, Sum{}) * scale * inverse_width;
 
 #pragma unroll 1
@@ -122,13 +123,13 @@ void norm_backward(const Queue& queue, const NormBackward& args) {
         const int64_t blocks = std::min<int64_t>(ceil_div(input.rows, block_rows), queue.gpu.multiprocessors);
         auto* weight_partials = queue.scratch<float>(2 * blocks * input.cols);
         float* bias_partials = weight_partials + blocks * input.cols;
-        launch(
-            queue, "differentiate a norm",
-            {blocks, layout.threads, block_rows, kReduceBytes + kFloatBytes * block_rows * layout.span},
-            norm_backward_kernel<T, N>,
-            {args.output_grad.as<T>(), input.as<T>(), args.stats.as<float>(), args.weight.as<T>(),
-             args.residual_grad.as<T>(), args.input_grad.as<T>(), weight_partials, bias_partials, input.rows},
-            layout);
+        launch(queue, "differentiate a norm",
+               {blocks, layout.threads, block_rows, kReduceBytes + kFloatBytes * block_rows * layout.span},
+               norm_backward_kernel<T, N>,
+               {args.output_grad.as<T>(), input.as<T>(), args.stats.as<float>(), args.weight.as<T>(),
+                args.residual_grad.as<T>(), args.input_grad.as<T>(), weight_partials, bias_partials,
+                input.rows, args.kind == NormKind::kLayer},
+               layout);
         add_partial_sums(queue, weight_partials, blocks, args.weight_grad);
         add_partial_sums(queue, bias_partials, blocks, args.bias_grad);
       });

@@ -1,4 +1,4 @@
-// Layer norm, fused with the residual addition before it.
+// Layer norm and RMSNorm, fused with the residual addition before it.
 #include "cuda/kernels/dropout.cuh"
 #include "cuda/kernels/norm_row.cuh"
 #include "cuda/kernels/operations.h"
@@ -21,6 +21,7 @@ struct Operands {
   T* output;
   float* stats;
   int64_t rows;
+  bool centered;
 };
 
 // Drawing a mask takes registers, and so rows in flight, that the usual case should not pay for.
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(kBlockThreads, kMayDrop ? 2 : 4)
       for (int i = 0; i < N; ++i) total += values[slot][i];
     });
   }
-  const float mean = reduce_x(total, Sum{}) / static_cast<float>(layout.width);
+  const float mean = args.centered ? reduce_x(total, Sum{}) / static_cast<float>(layout.width) : 0.0F;
 
   const auto revisit = [&](auto body) {
 #pragma unroll 1
@@ -100,7 +101,7 @@ void norm_forward(const Queue& queue, const NormForward& args) {
                                                 : norm_forward_kernel<T, N, false>,
                      {input.as<T>(), args.branch.as<T>(), RowDropout(args.dropout, input),
                       args.weight.as<T>(), args.bias.as<T>(), args.epsilon, args.sum.as<T>(),
-                      args.output.as<T>(), args.stats.as<float>(), input.rows},
+                      args.output.as<T>(), args.stats.as<float>(), input.rows, args.kind == NormKind::kLayer},
                      layout);
             });
 }

@@ -14,10 +14,17 @@ void norm_backward(const Queue& queue, const NormBackward& args);
 void add_bias(const Queue& queue, const Tensor& product, const Tensor& bias, const Tensor& residual,
               const Tensor& output);
 void bias_backward(const Queue& queue, const Tensor& output_grad, const Tensor& bias_grad);
-void gelu_forward(const Queue& queue, const Tensor& input, const Tensor& output);
-void gelu_backward(const Queue& queue, const Tensor& input, const Tensor& grad, const Tensor& bias_grad);
-void dropout(const Queue& queue, const Tensor& input, const Dropout& dropout, const Tensor& residual,
-             const Tensor& output);
+void activation_forward(const Queue& queue, Activation kind, const Tensor& input, const Tensor& output);
+void activation_backward(const Queue& queue, Activation kind, const Tensor& input, const Tensor& output_grad,
+                         const Tensor& input_grad, const Tensor& bias_grad);
+void add_bias_and_residual(const Queue& queue, const Tensor& input, const Tensor& bias,
+                           const Dropout& dropout, const Tensor& residual, const Tensor& output);
+void rotary_forward(const Queue& queue, const Rotary& args);
+void rotary_backward(const Queue& queue, const Rotary& args, const Tensor& qkv_grad,
+                     const Tensor& query_weight_grad, const Tensor& key_weight_grad);
+void cached_attention(const Queue& queue, const CachedAttention& args);
+void shard_statistics(const Queue& queue, const CrossEntropy& args, const Tensor& statistics);
+void sharded_cross_entropy(const Queue& queue, const CrossEntropy& args, const Tensor& all_statistics);
 void attention_forward(const Queue& queue, const Attention& args);
 void attention_backward(const Queue& queue, const Attention& args, const Tensor& output_grad,
                         const Tensor& qkv_grad);
@@ -35,6 +42,7 @@ bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& 
 // The workspace of each operation that takes one.
 int64_t embedding_workspace_bytes(const KernelLimits& limits);
 int64_t norm_workspace_bytes(const Gpu& gpu, const KernelLimits& limits);
+int64_t rotary_workspace_bytes(const Gpu& gpu);
 int64_t column_sum_workspace_bytes(const Gpu& gpu, const KernelLimits& limits);
 int64_t attention_workspace_bytes(const AttentionShape& shape);
 int64_t sum_workspace_bytes(const Gpu& gpu);

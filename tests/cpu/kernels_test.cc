@@ -88,8 +88,12 @@ TEST_CASE("C2: an infinity or NaN survives the activation, attention and the los
     return std::isfinite(first);
   };
 
-  kernels->gelu_forward(input, output);
-  CHECK_FALSE(starts_finite(output));
+  for (const Activation kind : {Activation::kGelu, Activation::kReluSquared, Activation::kSwiGlu}) {
+    stream->zero(output);
+    kernels->activation_forward(kind, input.reshape(1, 14),
+                                output.reshape(1, kind == Activation::kSwiGlu ? 7 : 14));
+    CHECK_FALSE(starts_finite(output));
+  }
 
   stream->zero(output);
   kernels->attention_forward({kShape, input, {}, output.reshape(1, kShape.head_size), statistic});

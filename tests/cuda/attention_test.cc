@@ -67,6 +67,8 @@ TEST_CASE("cuDNN takes 16-bit attention, and every fallback gives its reason") {
   limits.attention.head_size = 12;
   CHECK_THAT(describe(limits), ContainsSubstring("multiple of 8 up to 256, not 12"));
   CHECK_THAT(describe(limits), ContainsSubstring("without tensor cores"));
+  limits.plainly_causal = false;
+  CHECK_THAT(describe(limits), ContainsSubstring("only for causal attention over whole samples"));
   limits.attention_dropout = true;
   CHECK_THAT(describe(limits), ContainsSubstring("dropout masks"));
   limits.precision = DType::kF32;

@@ -1,10 +1,12 @@
 // The reference's backward passes against finite differences, and its forward passes against known values.
 // The reference takes fp64 tensors anywhere, which makes the differences accurate.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <deque>
 #include <functional>
 
+#include "core/positions.h"
 #include "trainer/selftest/matrix.h"
 #include "trainer/selftest/reference_kernels.h"
 
@@ -79,14 +81,15 @@ TEST_CASE_METHOD(Fixture, "embedding gradients") {
 }
 
 TEST_CASE_METHOD(Fixture, "norm gradients, and dropout as its own backward") {
-  const NormForward args{random(4, 5), random(4, 5), dropout,     random(5),  random(5),
-                         0.01F,        zeros(4, 5),  zeros(4, 5), zeros(4, 2)};
-  const NormBackward grads{random(4, 5), args.sum,    args.stats, args.weight,
-                           {},           zeros(4, 5), zeros(5),   zeros(5)};
+  const NormKind kind = GENERATE(NormKind::kLayer, NormKind::kRms);
+  const NormForward args{random(4, 5), random(4, 5), dropout,     random(5),   random(5),
+                         0.01F,        zeros(4, 5),  zeros(4, 5), zeros(4, 2), kind};
+  const NormBackward grads{random(4, 5), args.sum, args.stats, args.weight, {},
+                           zeros(4, 5),  zeros(5), zeros(5),   kind};
   const Tensor branch_grad = zeros(4, 5);
   kernels.norm_forward(args);
   kernels.norm_backward(grads);
-  kernels.dropout(grads.input_grad, dropout, {}, branch_grad);
+  kernels.add_bias_and_residual(grads.input_grad, {}, dropout, {}, branch_grad);
   const Differences differences{[&] { kernels.norm_forward(args); }, args.output, grads.output_grad};
   CHECK(differences.worst_error(args.input, grads.input_grad) < kBound);
   CHECK(differences.worst_error(args.branch, branch_grad) < kBound);
@@ -99,7 +102,7 @@ TEST_CASE_METHOD(Fixture, "gradients of a linear layer followed by GELU") {
   const Tensor activated = zeros(3, 5);
   const auto forward = [&] {
     kernels.linear_forward(args);
-    kernels.gelu_forward(args.output, activated);
+    kernels.activation_forward(Activation::kGelu, args.output, activated);
   };
   const Differences differences{forward, activated, random(3, 5)};
   const LinearBackward grads{hold(load(differences.output_grad)), args.input, args.weight, zeros(3, 4),
@@ -107,7 +110,8 @@ TEST_CASE_METHOD(Fixture, "gradients of a linear layer followed by GELU") {
   const Tensor fused_bias_grad = zeros(5);
   const Tensor bias_grad = zeros(5);
   forward();
-  kernels.gelu_backward(args.output, grads.output_grad, fused_bias_grad);
+  kernels.activation_backward(Activation::kGelu, args.output, grads.output_grad, grads.output_grad,
+                              fused_bias_grad);
   kernels.bias_backward(grads.output_grad, bias_grad);
   kernels.linear_backward(grads);
   CHECK(differences.worst_error(args.input, grads.input_grad) < kBound);
@@ -118,7 +122,12 @@ TEST_CASE_METHOD(Fixture, "gradients of a linear layer followed by GELU") {
 
 TEST_CASE_METHOD(Fixture, "attention gradients with grouped heads and dropout") {
   const AttentionShape shape{.batch = 2, .length = 5, .heads = 4, .kv_heads = 2, .head_size = 3};
-  const Attention args{shape, random(10, shape.qkv_width()), dropout, zeros(10, 12), zeros(8, 5)};
+  Attention args{shape, random(10, shape.qkv_width()), dropout, zeros(10, 12), zeros(8, 5)};
+  const std::vector<int32_t> starts = {0, 0, 2, 2, 2, 0, 1, 1, 1, 4};
+  const std::vector<int32_t> lengths = {3, 5};
+  SECTION("causal") {}
+  SECTION("in documents") { args.document_starts = host_tensor(starts.data(), 10); }
+  SECTION("in both directions") { args.lengths = host_tensor(lengths.data(), 2); }
   const Differences differences{[&] { kernels.attention_forward(args); }, args.output, random(10, 12)};
   const Tensor qkv_grad = zeros(10, shape.qkv_width());
   kernels.attention_forward(args);
@@ -128,16 +137,92 @@ TEST_CASE_METHOD(Fixture, "attention gradients with grouped heads and dropout") 
 
 TEST_CASE_METHOD(Fixture, "cross-entropy gradients with padding and an unscored row") {
   const std::vector<int32_t> targets = {4, kUnscored, 0};
-  const CrossEntropy args{random(3, 8), 5, host_tensor(targets.data(), 3), {}, zeros(3)};
+  const CrossEntropy args{random(3, 8), 5,        host_tensor(targets.data(), 3),
+                          {},           zeros(3), GENERATE(0.0F, 1.5F)};
   const Tensor grad = hold(load(args.logits));
-  kernels.cross_entropy({grad, args.vocab_size, args.targets, row({2.5}), args.losses});
+  kernels.cross_entropy({grad, args.vocab_size, args.targets, row({2.5}), args.losses, args.softcap});
   const Differences differences{[&] { kernels.cross_entropy(args); }, args.losses, row({2.5, 2.5, 2.5})};
   CHECK(differences.worst_error(args.logits, grad) < kBound);
 }
 
+TEST_CASE_METHOD(Fixture, "gradients of ReLU squared and SwiGLU") {
+  const Activation kind = GENERATE(Activation::kReluSquared, Activation::kSwiGlu);
+  const int64_t width = kind == Activation::kSwiGlu ? 3 : 6;
+  const Tensor input = random(4, 6);
+  const Tensor output = zeros(4, width);
+  const Tensor input_grad = zeros(4, 6);
+  const Differences differences{[&] { kernels.activation_forward(kind, input, output); }, output,
+                                random(4, width)};
+  kernels.activation_backward(kind, input, differences.output_grad, input_grad, {});
+  CHECK(differences.worst_error(input, input_grad) < kBound);
+}
+
+TEST_CASE_METHOD(Fixture, "gradients of QK-norm and rotary positions") {
+  const AttentionShape shape{.batch = 2, .length = 3, .heads = 2, .kv_heads = 1, .head_size = 4};
+  const std::vector<double> frequencies = {1, 0.3};
+  const Tensor input = random(6, 16);
+  const Rotary args{shape, frequencies, zeros(6, 16), {}, 5, random(4), random(4), 0.01F, zeros(6, 12)};
+  const auto forward = [&] {
+    store(load(input), args.qkv);
+    kernels.rotary_forward(args);
+  };
+  const Differences differences{forward, args.qkv, random(6, 16)};
+  const Tensor grad = hold(load(differences.output_grad));
+  const Tensor query_grad = zeros(4);
+  const Tensor key_grad = zeros(4);
+  forward();
+  kernels.rotary_backward(args, grad, query_grad, key_grad);
+  CHECK(differences.worst_error(input, grad) < kBound);
+  CHECK(differences.worst_error(args.query_weight, query_grad) < kBound);
+  CHECK(differences.worst_error(args.key_weight, key_grad) < kBound);
+}
+
+TEST_CASE_METHOD(Fixture, "two shards of a vocabulary give the loss and the gradient of the whole") {
+  const int32_t target = 3;
+  const Tensor whole = random(1, 6);
+  const Tensor parts = hold(load(whole)).reshape(2, 3);
+  const Tensor losses = zeros(3);
+  const Tensor statistics = zeros(2, kShardStatistics);
+  const auto shard = [&](int64_t index) {
+    return CrossEntropy{parts.slice_rows(index, 1),
+                        3 - index,
+                        host_tensor(&target, 1),
+                        row({2}),
+                        losses.slice(index, 1),
+                        1.5F,
+                        3 * index};
+  };
+  kernels.cross_entropy({whole, 5, host_tensor(&target, 1), row({2}), losses.slice(2, 1), 1.5F});
+  for (const int index : {0, 1}) kernels.shard_statistics(shard(index), statistics.slice_rows(index, 1));
+  for (const int index : {0, 1}) kernels.sharded_cross_entropy(shard(index), statistics);
+  check_values(parts, load(whole).values);
+  check_values(losses, std::vector(3, load(losses)[2]));
+}
+
+TEST_CASE_METHOD(Fixture, "a slice of rows has the mask that they have in the whole") {
+  const Tensor input = random(6, 5);
+  const Tensor whole = zeros(6, 5);
+  const Tensor slice = zeros(3, 5);
+  kernels.add_bias_and_residual(input, {}, dropout, {}, whole);
+  kernels.add_bias_and_residual(input.slice_rows(2, 3), {}, {dropout.mask, dropout.samples, 3, 2}, {}, slice);
+  check_values(slice, load(whole.slice_rows(2, 3)).values);
+}
+
+TEST_CASE("C5: rotary angles are within 1e-6 of fp64 at far positions") {
+  const std::vector<double> frequencies = {1, 0.7498942093324559, 0.01, 1e-4, 1.3e-7};
+  const RotaryAngles angles(frequencies);
+  for (const int64_t position : {0, 257, 4095, 32767, 1 << 24}) {
+    for (int pair = 0; pair < std::ssize(frequencies); ++pair) {
+      const double angle = static_cast<double>(position) * frequencies[pair];
+      CHECK(std::abs(angles.at(position, pair).cosine - std::cos(angle)) < 1e-6);
+      CHECK(std::abs(angles.at(position, pair).sine - std::sin(angle)) < 1e-6);
+    }
+  }
+}
+
 TEST_CASE_METHOD(Fixture, "forward passes give values known in advance") {
   const Tensor pair = zeros(1, 2);
-  kernels.gelu_forward(row({1, -2}), pair);
+  kernels.activation_forward(Activation::kGelu, row({1, -2}), pair);
   check_values(pair, {0.8411919906, -0.0454023059});
 
   kernels.norm_forward({.input = row({1, 7}),

@@ -13,14 +13,14 @@
 namespace trainer::selftest {
 namespace {
 
-// Spoils the result of a right `gelu_forward`.
+// Spoils the result of a right `activation_forward`.
 using Fault = std::function<void(const Tensor& input, const Tensor& output)>;
 
 class FaultyKernels final : public ReferenceKernels {
  public:
   explicit FaultyKernels(Fault fault) : fault_(std::move(fault)) {}
-  void gelu_forward(const Tensor& input, const Tensor& output) override {
-    ReferenceKernels::gelu_forward(input, output);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    ReferenceKernels::activation_forward(kind, input, output);
     fault_(input, output);
   }
 

@@ -2,10 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 #include "trainer/checkpoint/stored_model.h"
 
 namespace trainer {
+
+// The folder of a hub model, such as "openai-community/gpt2", in the local Hugging Face cache. If it is not
+// there, the InputError gives the command that downloads it.
+std::filesystem::path find_hub_model(const std::string& name);
 
 // Every tensor is checked against the config before this returns.
 StoredModel import_hugging_face(const std::filesystem::path& folder);

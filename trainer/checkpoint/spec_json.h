@@ -6,8 +6,7 @@
 
 namespace trainer {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelSpec, arch, num_layers, hidden_size, num_attention_heads,
-                                                ffn_hidden_size, vocab_size, max_position_embeddings, bias,
-                                                tie_embeddings, norm_epsilon)
+void to_json(Json& json, const ModelSpec& spec);
+void from_json(const Json& json, ModelSpec& spec);
 
 }  // namespace trainer

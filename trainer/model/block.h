@@ -29,6 +29,11 @@ struct BlockCall {
   Tensor loss_sum;        // fp64 [1]: the last block adds the loss of each scored target.
   Tensor gradient_scale;  // fp32 [1]: the loss scale over the step's count of scored targets.
 
+  // Only when generating, where the micro-batch is the next tokens of one sample.
+  Tensor cache;      // Bytes: `cache_bytes_per_token` for each token so far, these included.
+  int64_t past = 0;  // The tokens before these.
+  Tensor logits;     // [R, padded V]: the last block writes those of the last R rows, uncapped, and no loss.
+
   // The mask during training, and none otherwise.
   Dropout dropout(const DropoutMask& mask) const {
     return training ? Dropout{mask, batch.positions} : Dropout{};
@@ -39,6 +44,7 @@ struct BlockNeeds {
   std::vector<size_t> segments;
   int64_t saved_bytes = 0;
   int64_t scratch_bytes = 0;
+  int64_t cache_bytes_per_token = 0;
 };
 
 class Block : public Immovable {

@@ -19,13 +19,14 @@ Model build_language_model(const ModelSpec& spec, const ModelOptions& options) {
   }
   model.blocks.push_back(std::make_unique<TextHead>(model.table, spec, options, token_table));
 
-  const AttentionShape attention = attention_shape(spec, options);
+  const LayerShape shape = layer_shape(spec, options);
   model.width = spec.hidden_size;
   model.limits = {.precision = options.precision,
                   .max_rows = options.rows(),
-                  .max_width = std::max(attention.qkv_width(), spec.ffn_hidden_size),
-                  .attention = attention,
-                  .attention_dropout = options.attention_dropout > 0};
+                  .max_width = std::max({shape.width, shape.attention.qkv_width(), shape.expanded_width}),
+                  .attention = shape.attention,
+                  .attention_dropout = options.attention_dropout > 0,
+                  .plainly_causal = !options.isolate_documents};
   return model;
 }
 

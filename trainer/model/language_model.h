@@ -6,7 +6,7 @@
 
 namespace trainer {
 
-// It allocates nothing, and its parameter table does not depend on `options`.
+// It allocates nothing, and the names, shapes and places of its parameters do not depend on `options`.
 Model build_language_model(const ModelSpec& spec, const ModelOptions& options = {});
 
 }  // namespace trainer

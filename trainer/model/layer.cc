@@ -2,154 +2,186 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
+#include <utility>
+
+#include "trainer/model/text_input.h"
 
 namespace trainer {
+
+// The specs of one layer's parts.
+struct Layer::Parts {
+  const ModelSpec& spec;
+  const ModelOptions& options;
+  uint16_t index;
+  LayerShape shape = layer_shape(spec, options);
+
+  std::string name(std::string_view part) const { return fmt::format("layers.{}.{}", index, part); }
+
+  LinearSpec out_of_residual(std::vector<LinearSpec::Part> parts, bool bias) const {
+    return {.parts = std::move(parts), .inputs = shape.width, .bias = bias, .split = Split::kRows};
+  }
+
+  // It starts smaller, since 2 * layers of them add up there.
+  LinearSpec into_residual(std::string_view part, int64_t inputs, bool bias) const {
+    const float deviation = kInitialDeviation / std::sqrt(2.0F * static_cast<float>(spec.num_layers));
+    return {.parts = {{name(part), shape.width}},
+            .inputs = inputs,
+            .bias = bias,
+            .split = Split::kColumns,
+            .deviation = options.zero_init_outputs ? 0 : deviation};
+  }
+
+  LinearSpec qkv() const {
+    return out_of_residual({{name("query"), shape.query_width()},
+                            {name("key"), shape.key_width()},
+                            {name("value"), shape.key_width()}},
+                           spec.has_attention_bias() || architecture_of(spec).qkv_bias);
+  }
+  LinearSpec attention_output() const {
+    return into_residual("attention_output", shape.query_width(), spec.has_attention_bias());
+  }
+  LinearSpec up() const {
+    std::vector<LinearSpec::Part> parts = {{name("up"), shape.ffn_width}};
+    if (spec.activation == Activation::kSwiGlu) parts.insert(parts.begin(), {name("gate"), shape.ffn_width});
+    return out_of_residual(std::move(parts), spec.bias);
+  }
+  LinearSpec down() const { return into_residual("down", shape.ffn_width, spec.bias); }
+
+  // All heads share it.
+  Storage add_head_norm(ParameterTable& table, size_t segment, std::string_view part) const {
+    if (!architecture_of(spec).qk_norm) return {};
+    return table.add(
+        segment, {{.name = name(part) + ".weight", .shape = {shape.attention.head_size}, .initial_mean = 1}});
+  }
+};
+
 namespace {
-
-std::string name_in_layer(uint16_t index, std::string_view name) {
-  return fmt::format("layers.{}.{}", index, name);
-}
-
-// A projection into the residual stream starts smaller, since 2 * layers of them add up there.
-LinearSpec into_residual(std::string name, int64_t inputs, const ModelSpec& spec) {
-  return {.names = {std::move(name)},
-          .outputs = spec.hidden_size,
-          .inputs = inputs,
-          .bias = spec.bias,
-          .split = Split::kColumns,
-          .deviation = kInitialDeviation / std::sqrt(2.0F * static_cast<float>(spec.num_layers))};
-}
-
-LinearSpec out_of_residual(std::vector<std::string> names, int64_t outputs, const ModelSpec& spec) {
-  return {.names = std::move(names),
-          .outputs = outputs,
-          .inputs = spec.hidden_size,
-          .bias = spec.bias,
-          .split = Split::kRows};
-}
 
 // The gradient of a branch that joined the residual stream through `mask`.
 Tensor branch_gradient(const BlockCall& call, const DropoutMask& mask, const Tensor& buffer) {
   if (!mask.active()) return call.grad;
-  call.kernels.dropout(call.grad, call.dropout(mask), {}, buffer);
+  call.kernels.add_bias_and_residual(call.grad, {}, call.dropout(mask), {}, buffer);
   return buffer;
 }
 
 }  // namespace
 
-AttentionShape attention_shape(const ModelSpec& spec, const ModelOptions& options) {
-  return {.batch = options.micro_batch_size,
-          .length = options.seq_length,
-          .heads = spec.num_attention_heads,
-          .kv_heads = spec.num_attention_heads,
-          .head_size = spec.hidden_size / spec.num_attention_heads};
-}
-
-struct Layer::Saved {
-  Saved(Arena& arena, const ModelSpec& spec, const ModelOptions& options)
-      : attention_input(arena, options.precision, options.rows(), spec.hidden_size),
-        qkv(arena.take(options.precision, options.rows(), attention_shape(spec, options).qkv_width())),
-        attended(arena.take(options.precision, options.rows(), spec.hidden_size)),
-        log_sum_exp(
-            arena.take(DType::kF32, options.micro_batch_size * spec.num_attention_heads, options.seq_length)),
-        residual(arena.take(options.precision, options.rows(), spec.hidden_size)),
-        ffn_input(arena, options.precision, options.rows(), spec.hidden_size),
-        expanded(arena.take(options.precision, options.rows(), spec.ffn_hidden_size)),
-        activated(arena.take(options.precision, options.rows(), spec.ffn_hidden_size)) {}
-
-  Normalized attention_input;
-  Tensor qkv;          // [N, 3C]
-  Tensor attended;     // [N, C]
-  Tensor log_sum_exp;  // [B * heads, T]
-  Tensor residual;     // [N, C]: the stream between the two branches
-  Normalized ffn_input;
-  Tensor expanded;   // [N, F]
-  Tensor activated;  // [N, F]
-};
-
-struct Layer::Scratch {
-  Scratch(Arena& arena, const ModelSpec& spec, const ModelOptions& options)
-      : branch(arena.take(options.precision, options.rows(), spec.hidden_size)),
-        narrow(arena.take(options.precision, options.rows(), spec.hidden_size)) {
-    const int64_t qkv_width = attention_shape(spec, options).qkv_width();
-    const Tensor wide =
-        arena.take(options.precision, options.rows(), std::max(qkv_width, spec.ffn_hidden_size));
-    qkv = wide.reshape(options.rows(), qkv_width);
-    ffn = wide.reshape(options.rows(), spec.ffn_hidden_size);
-  }
-
-  Tensor branch;  // [N, C]
-  Tensor narrow;  // [N, C]
-  Tensor qkv;     // [N, 3C]
-  Tensor ffn;     // [N, F], in the same memory
-};
-
 Layer::Layer(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options, uint16_t index)
-    : spec_(spec),
-      options_(options),
+    : Layer(table, Parts{spec, options, index}) {}
+
+Layer::Layer(ParameterTable& table, const Parts& parts)
+    : architecture_(architecture_of(parts.spec)),
+      spec_(parts.spec),
+      options_(parts.options),
+      shape_(parts.shape),
+      frequencies_(rotary_frequencies(spec_)),
       segment_(table.add_segment()),
-      attention_norm_(table, segment_, name_in_layer(index, "attention_norm"), spec),
-      qkv_(table, segment_,
-           out_of_residual(
-               {name_in_layer(index, "query"), name_in_layer(index, "key"), name_in_layer(index, "value")},
-               spec.hidden_size, spec)),
-      attention_output_(table, segment_,
-                        into_residual(name_in_layer(index, "attention_output"), spec.hidden_size, spec)),
-      ffn_norm_(table, segment_, name_in_layer(index, "ffn_norm"), spec),
-      up_(table, segment_, out_of_residual({name_in_layer(index, "up")}, spec.ffn_hidden_size, spec)),
-      down_(table, segment_, into_residual(name_in_layer(index, "down"), spec.ffn_hidden_size, spec)),
-      attention_mask_(options.attention_dropout, {options.seed, Purpose::kAttentionDropout, index}),
-      attention_output_mask_(options.dropout, {options.seed, Purpose::kAttentionOutputDropout, index}),
-      ffn_mask_(options.dropout, {options.seed, Purpose::kFeedForwardDropout, index}) {}
+      attention_norm_(table, segment_, parts.name("attention_norm"), spec_),
+      qkv_(table, segment_, parts.qkv()),
+      query_norm_(parts.add_head_norm(table, segment_, "query_norm")),
+      key_norm_(parts.add_head_norm(table, segment_, "key_norm")),
+      attention_output_(table, segment_, parts.attention_output()),
+      ffn_norm_(table, segment_, parts.name("ffn_norm"), spec_),
+      up_(table, segment_, parts.up()),
+      down_(table, segment_, parts.down()),
+      attention_mask_(options_.attention_dropout, {options_.seed, Purpose::kAttentionDropout, parts.index}),
+      attention_output_mask_(options_.dropout,
+                             {options_.seed, Purpose::kAttentionOutputDropout, parts.index}),
+      ffn_mask_(options_.dropout, {options_.seed, Purpose::kFeedForwardDropout, parts.index}) {}
 
 BlockNeeds Layer::needs() const {
-  return {{segment_}, layout_bytes<Saved>(spec_, options_), layout_bytes<Scratch>(spec_, options_)};
+  Arena saved;
+  Arena scratch;
+  [[maybe_unused]] const LayerMemory counted(saved, scratch, shape_, options_, architecture_.qk_norm);
+  return {{segment_}, saved.used(), scratch.used(), 2 * shape_.key_width() * size_of(options_.precision)};
 }
 
-Attention Layer::attention(const BlockCall& call, const Saved& saved) const {
-  return {.shape = attention_shape(spec_, options_),
-          .qkv = saved.qkv,
+LayerMemory Layer::memory(const BlockCall& call) const {
+  Arena saved(call.saved);
+  Arena scratch(call.scratch);
+  return {saved, scratch, shape_, options_, architecture_.qk_norm};
+}
+
+Rotary Layer::rotary(const BlockCall& call, const LayerActivations& values) const {
+  return {.shape = shape_.attention,
+          .frequencies = frequencies_,
+          .qkv = values.qkv,
+          .document_starts = document_starts(call, options_),
+          .first_position = call.past,
+          .query_weight = call.weights[query_norm_],
+          .key_weight = call.weights[key_norm_],
+          .epsilon = static_cast<float>(spec_.norm_epsilon),
+          .unnormalized = values.unnormalized};
+}
+
+Attention Layer::attention(const BlockCall& call, const LayerActivations& values) const {
+  return {.shape = shape_.attention,
+          .qkv = values.qkv,
           .dropout = call.dropout(attention_mask_),
-          .output = saved.attended,
-          .log_sum_exp = saved.log_sum_exp};
+          .output = values.attended,
+          .log_sum_exp = values.log_sum_exp,
+          .document_starts = document_starts(call, options_)};
+}
+
+void Layer::attend(const BlockCall& call, const LayerActivations& values) const {
+  if (architecture_.rotary) call.kernels.rotary_forward(rotary(call, values));
+  if (call.cache.empty()) return call.kernels.attention_forward(attention(call, values));
+  const Tensor cache =
+      Arena(call.cache).take(options_.precision, call.past + shape_.rows(), 2 * shape_.key_width());
+  call.kernels.cached_attention({shape_.attention, values.qkv, cache, call.past, values.attended});
+}
+
+void Layer::activate(const BlockCall& call, const LayerActivations& values) const {
+  attention_norm_.forward(call, call.input, values.attention_input);
+  qkv_.forward(call, values.attention_input.values, values.qkv);
+  attend(call, values);
+  attention_output_.forward(call, values.attended, values.residual);
+
+  ffn_norm_.add_and_forward(call, call.input, values.residual, call.dropout(attention_output_mask_),
+                            values.ffn_input);
+  up_.forward(call, values.ffn_input.values, values.expanded);
+  call.kernels.activation_forward(spec_.activation, values.expanded, values.activated);
 }
 
 void Layer::forward(const BlockCall& call) const {
-  const auto saved = lay_out<Saved>(call.saved, spec_, options_);
-
-  attention_norm_.forward(call, call.input, saved.attention_input);
-  qkv_.forward(call, saved.attention_input.values, saved.qkv);
-  call.kernels.attention_forward(attention(call, saved));
-  attention_output_.forward(call, saved.attended, saved.residual);
-
-  ffn_norm_.add_and_forward(call, call.input, saved.residual, call.dropout(attention_output_mask_),
-                            saved.ffn_input);
-  up_.forward(call, saved.ffn_input.values, saved.expanded);
-  call.kernels.gelu_forward(saved.expanded, saved.activated);
+  const LayerActivations values = memory(call).values;
+  activate(call, values);
   if (const Dropout dropout = call.dropout(ffn_mask_); dropout.mask.active()) {
-    down_.forward(call, saved.activated, call.output);
-    call.kernels.dropout(call.output, dropout, saved.residual, call.output);
+    down_.forward(call, values.activated, call.output);
+    call.kernels.add_bias_and_residual(call.output, {}, dropout, values.residual, call.output);
   } else {
-    down_.forward(call, saved.activated, call.output, saved.residual);
+    down_.forward(call, values.activated, call.output, values.residual);
   }
 }
 
-void Layer::backward(const BlockCall& call) const {
-  const auto saved = lay_out<Saved>(call.saved, spec_, options_);
-  const auto grads = lay_out<Scratch>(call.scratch, spec_, options_);
+void Layer::recompute(const BlockCall& call, const LayerActivations& values) const {
+  if (options_.recompute == Recompute::kFull) activate(call, values);
+  if (options_.recompute != Recompute::kSelective) return;
+  attention_norm_.forward(call, call.input, values.attention_input);
+  ffn_norm_.forward(call, values.residual, values.ffn_input);
+  call.kernels.activation_forward(spec_.activation, values.expanded, values.activated);
+}
 
-  down_.backward(call, branch_gradient(call, ffn_mask_, grads.branch), saved.activated, grads.ffn);
-  call.kernels.gelu_backward(saved.expanded, grads.ffn, up_.bias_grad(call));
-  up_.backward_without_bias(call, grads.ffn, saved.ffn_input.values, grads.narrow);
-  ffn_norm_.backward(call, grads.narrow, saved.residual, saved.ffn_input, call.grad);
+void Layer::backward(const BlockCall& call) const {
+  const auto [values, grads] = memory(call);
+  recompute(call, values);
+
+  down_.backward(call, branch_gradient(call, ffn_mask_, grads.branch), values.activated, grads.activated);
+  call.kernels.activation_backward(spec_.activation, values.expanded, grads.activated, grads.expanded,
+                                   up_.bias_grad(call));
+  up_.backward_without_bias(call, grads.expanded, values.ffn_input.values, grads.normalized);
+  ffn_norm_.backward(call, grads.normalized, values.residual, values.ffn_input, call.grad);
 
   attention_output_.backward(call, branch_gradient(call, attention_output_mask_, grads.branch),
-                             saved.attended, grads.narrow);
-  call.kernels.attention_backward(attention(call, saved), grads.narrow, grads.qkv);
-  qkv_.backward(call, grads.qkv, saved.attention_input.values, grads.narrow);
-  attention_norm_.backward(call, grads.narrow, call.input, saved.attention_input, call.grad);
+                             values.attended, grads.attended);
+  call.kernels.attention_backward(attention(call, values), grads.attended, grads.qkv);
+  if (architecture_.rotary) {
+    call.kernels.rotary_backward(rotary(call, values), grads.qkv, call.gradients[query_norm_],
+                                 call.gradients[key_norm_]);
+  }
+  qkv_.backward(call, grads.qkv, values.attention_input.values, grads.normalized);
+  attention_norm_.backward(call, grads.normalized, call.input, values.attention_input, call.grad);
 }
 
 }  // namespace trainer

@@ -1,14 +1,16 @@
 // The transformer layer: pre-norm attention and a pre-norm feed-forward network, each on a residual branch.
 #pragma once
 
+#include <vector>
+
+#include "trainer/model/architecture.h"
 #include "trainer/model/block.h"
+#include "trainer/model/layer_memory.h"
 #include "trainer/model/linear.h"
 #include "trainer/model/norm.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {
-
-AttentionShape attention_shape(const ModelSpec& spec, const ModelOptions& options);
 
 class Layer final : public Block {
  public:
@@ -19,16 +21,28 @@ class Layer final : public Block {
   void backward(const BlockCall& call) const override;
 
  private:
-  struct Saved;
-  struct Scratch;
+  struct Parts;
 
-  Attention attention(const BlockCall& call, const Saved& saved) const;
+  Layer(ParameterTable& table, const Parts& parts);
 
+  LayerMemory memory(const BlockCall& call) const;
+  Rotary rotary(const BlockCall& call, const LayerActivations& values) const;
+  Attention attention(const BlockCall& call, const LayerActivations& values) const;
+  void attend(const BlockCall& call, const LayerActivations& values) const;
+  // All of the forward pass that the backward pass reads, which is all but the last projection.
+  void activate(const BlockCall& call, const LayerActivations& values) const;
+  void recompute(const BlockCall& call, const LayerActivations& values) const;
+
+  const Architecture& architecture_;
   ModelSpec spec_;
   ModelOptions options_;
+  LayerShape shape_;
+  std::vector<double> frequencies_;
   size_t segment_;
   Norm attention_norm_;
   Linear qkv_;
+  Storage query_norm_;
+  Storage key_norm_;
   Linear attention_output_;
   Norm ffn_norm_;
   Linear up_;

@@ -5,14 +5,14 @@ namespace trainer {
 Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) {
   std::vector<Parameter> weights;
   std::vector<Parameter> biases;
-  for (const std::string& name : spec.names) {
+  for (const auto& [name, outputs] : spec.parts) {
     weights.push_back({.name = name + ".weight",
-                       .shape = {spec.outputs, spec.inputs},
+                       .shape = {outputs, spec.inputs},
                        .initial_deviation = spec.deviation,
                        .decay = true,
                        .split = spec.split});
     biases.push_back({.name = name + ".bias",
-                      .shape = {spec.outputs},
+                      .shape = {outputs},
                       .split = spec.split == Split::kRows ? Split::kRows : Split::kReplicated});
   }
   weight_ = table.add(segment, weights);

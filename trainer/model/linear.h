@@ -12,8 +12,12 @@ namespace trainer {
 inline constexpr float kInitialDeviation = 0.02F;
 
 struct LinearSpec {
-  std::vector<std::string> names;  // Several are fused into one product, with their outputs side by side.
-  int64_t outputs = 0;             // Of each name.
+  struct Part {
+    std::string name;
+    int64_t outputs = 0;
+  };
+
+  std::vector<Part> parts;  // Several are fused into one product, with their outputs side by side.
   int64_t inputs = 0;
   bool bias = false;
   Split split = Split::kReplicated;

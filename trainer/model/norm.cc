@@ -1,12 +1,16 @@
 #include "trainer/model/norm.h"
 
+#include "trainer/model/architecture.h"
+
 namespace trainer {
 
 Norm::Norm(ParameterTable& table, size_t segment, const std::string& name, const ModelSpec& spec)
-    : weight_(
+    : kind_(architecture_of(spec).norm),
+      weight_(
           table.add(segment, {{.name = name + ".weight", .shape = {spec.hidden_size}, .initial_mean = 1}})),
       epsilon_(static_cast<float>(spec.norm_epsilon)) {
-  if (spec.bias) bias_ = table.add(segment, {{.name = name + ".bias", .shape = {spec.hidden_size}}});
+  if (spec.bias && kind_ == NormKind::kLayer)
+    bias_ = table.add(segment, {{.name = name + ".bias", .shape = {spec.hidden_size}}});
 }
 
 void Norm::forward(const BlockCall& call, const Tensor& input, const Normalized& output) const {
@@ -23,7 +27,8 @@ void Norm::add_and_forward(const BlockCall& call, const Tensor& residual, const 
                              .epsilon = epsilon_,
                              .sum = branch,
                              .output = output.values,
-                             .stats = output.stats});
+                             .stats = output.stats,
+                             .kind = kind_});
 }
 
 void Norm::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
@@ -35,7 +40,8 @@ void Norm::backward(const BlockCall& call, const Tensor& output_grad, const Tens
                               .residual_grad = residual_grad,
                               .input_grad = call.grad,
                               .weight_grad = call.gradients[weight_],
-                              .bias_grad = call.gradients[bias_]});
+                              .bias_grad = call.gradients[bias_],
+                              .kind = kind_});
 }
 
 }  // namespace trainer

@@ -1,4 +1,4 @@
-// Layer normalisation with an optional bias, as part of a block.
+// Layer normalisation with an optional bias, or RMSNorm, as part of a block.
 #pragma once
 
 #include <string>
@@ -31,6 +31,7 @@ class Norm {
                 const Normalized& output, const Tensor& residual_grad) const;
 
  private:
+  NormKind kind_;
   Storage weight_;
   Storage bias_;
   float epsilon_;

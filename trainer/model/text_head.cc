@@ -41,7 +41,12 @@ Normalized TextHead::normalized(const BlockCall& call) const {
 void TextHead::forward(const BlockCall& call) const {
   const Normalized hidden = normalized(call);
   norm_.forward(call, call.input, hidden);
-  if (!call.training) score(call, hidden.values);
+  if (!call.logits.empty()) {
+    const Tensor last = hidden.values.slice_rows(hidden.values.rows - call.logits.rows, call.logits.rows);
+    call.kernels.linear_forward({.input = last, .weight = call.weights[weight_], .output = call.logits});
+  } else if (!call.training) {
+    score(call, hidden.values);
+  }
 }
 
 void TextHead::backward(const BlockCall& call) const {
@@ -64,7 +69,8 @@ void TextHead::score(const BlockCall& call, const Tensor& hidden) const {
                                 .vocab_size = spec_.vocab_size,
                                 .targets = batch.targets.slice(first, rows),
                                 .gradient_scale = call.training ? call.gradient_scale : Tensor{},
-                                .losses = scratch.losses.slice(first, rows)});
+                                .losses = scratch.losses.slice(first, rows),
+                                .softcap = static_cast<float>(spec_.logit_softcap)});
     if (!call.training) continue;
     call.kernels.linear_backward({.output_grad = logits,
                                   .input = input,

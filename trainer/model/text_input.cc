@@ -1,6 +1,7 @@
 #include "trainer/model/text_input.h"
 
 #include "trainer/data/text_batch.h"
+#include "trainer/model/architecture.h"
 #include "trainer/model/linear.h"
 
 namespace trainer {
@@ -17,23 +18,39 @@ Storage add_vocabulary_matrix(ParameterTable& table, size_t segment, const std::
                    kRowMultiple);
 }
 
+Tensor document_starts(const BlockCall& call, const ModelOptions& options) {
+  if (!options.isolate_documents) return {};
+  return lay_out<TextBatch>(call.batch.payload, options.micro_batch_size, options.seq_length).document_starts;
+}
+
 TextInput::TextInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options)
     : options_(options),
       token_table_(add_vocabulary_matrix(table, table.add_segment(), "token_embedding.weight", spec)),
-      position_table_(
-          table.add(table.add_segment(), {{.name = "position_embedding.weight",
-                                           .shape = {spec.max_position_embeddings, spec.hidden_size},
-                                           .initial_deviation = kInitialDeviation,
-                                           .decay = true}})),
-      mask_(options.dropout, {options.seed, Purpose::kEmbeddingDropout}) {}
+      mask_(options.dropout, {options.seed, Purpose::kEmbeddingDropout}) {
+  if (architecture_of(spec).rotary) return;
+  position_table_ =
+      table.add(table.add_segment(), {{.name = "position_embedding.weight",
+                                       .shape = {spec.max_position_embeddings, spec.hidden_size},
+                                       .initial_deviation = kInitialDeviation,
+                                       .decay = true}});
+}
+
+BlockNeeds TextInput::needs() const {
+  BlockNeeds needs{{token_table_.segment}};
+  if (position_table_.rows > 0) needs.segments.push_back(position_table_.segment);
+  return needs;
+}
 
 void TextInput::forward(const BlockCall& call) const {
   const auto batch = lay_out<TextBatch>(call.batch.payload, options_.micro_batch_size, options_.seq_length);
+  Tensor positions = call.weights[position_table_];
+  if (!positions.empty()) positions = positions.slice_rows(call.past, options_.seq_length);
   call.kernels.embedding_forward({.tokens = batch.tokens,
                                   .token_table = call.weights[token_table_],
-                                  .position_table = call.weights[position_table_],
+                                  .position_table = positions,
                                   .dropout = call.dropout(mask_),
-                                  .output = call.output});
+                                  .output = call.output,
+                                  .document_starts = document_starts(call, options_)});
 }
 
 void TextInput::backward(const BlockCall& call) const {
@@ -43,7 +60,8 @@ void TextInput::backward(const BlockCall& call) const {
                                    .output_grad = call.grad,
                                    .dropout = call.dropout(mask_),
                                    .token_table_grad = call.gradients[token_table_],
-                                   .position_table_grad = call.gradients[position_table_]});
+                                   .position_table_grad = call.gradients[position_table_],
+                                   .document_starts = document_starts(call, options_)});
 }
 
 }  // namespace trainer

@@ -1,4 +1,4 @@
-// The first block of a language model: token and position embeddings.
+// The first block of a language model: token embeddings, and learned positions if it has them.
 #pragma once
 
 #include <string>
@@ -12,6 +12,9 @@ namespace trainer {
 Storage add_vocabulary_matrix(ParameterTable& table, size_t segment, const std::string& name,
                               const ModelSpec& spec);
 
+// Those of the micro-batch if documents are isolated, and otherwise left out.
+Tensor document_starts(const BlockCall& call, const ModelOptions& options);
+
 class TextInput final : public Block {
  public:
   TextInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options);
@@ -19,7 +22,7 @@ class TextInput final : public Block {
   // In a segment of its own, since the head may share it.
   const Storage& token_table() const { return token_table_; }
 
-  BlockNeeds needs() const override { return {{token_table_.segment, position_table_.segment}}; }
+  BlockNeeds needs() const override;
   void forward(const BlockCall& call) const override;
   void backward(const BlockCall& call) const override;
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace trainer::selftest {
@@ -18,11 +20,25 @@ void CaseGroup::add(std::string_view operation, std::initializer_list<std::strin
   }
 }
 
-DropoutCase::DropoutCase(Trial& trial, Variant variant, int64_t batch, double probability) {
+DropoutCase::DropoutCase(Trial& trial, Variant variant, int64_t batch, double probability) : batch_(batch) {
   if (!variant.has("dropout")) return;
   mask_ = DropoutMask(probability,
                       {.seed = 0x123456789abcdef, .purpose = Purpose::kFeedForwardDropout, .site = 3});
   samples_ = &trial.input(random_ids(trial, batch, 1, int64_t{1} << 40), DType::kI64);
+}
+
+const Tensor& document_starts(Trial& trial, Variant variant, int64_t batch, int64_t length) {
+  if (!variant.has("documents")) return kAbsent;
+  constexpr std::array<int64_t, 7> kLengths = {2, 1, 66, 30, 5, 200, 64};
+  Matrix starts(batch * length, 1);
+  size_t document = 0;
+  for (int64_t row = 0; row < starts.size();) {
+    const int64_t start = row % length;
+    const int64_t count = std::min(kLengths.at(document++ % kLengths.size()), length - start);
+    std::fill_n(&starts[row], count, static_cast<double>(start));
+    row += count;
+  }
+  return trial.input(starts, DType::kI32);
 }
 
 Matrix random_ids(Trial& trial, int64_t rows, int64_t cols, int64_t limit) {

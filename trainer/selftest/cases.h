@@ -56,8 +56,13 @@ class DropoutCase {
  public:
   DropoutCase(Trial& trial, Variant variant, int64_t batch, double probability = 0.3);
   Dropout get() const { return {mask_, *samples_}; }
+  // With "slice", the tensor's rows start inside one sample and end inside another.
+  Dropout get(Variant variant, int64_t length) const {
+    return variant.has("slice") ? Dropout{mask_, *samples_, length + 2, batch_ + 1} : get();
+  }
 
  private:
+  int64_t batch_;
   DropoutMask mask_;
   const Tensor* samples_ = &kAbsent;
 };
@@ -65,9 +70,13 @@ class DropoutCase {
 // Whole numbers in [0, limit).
 Matrix random_ids(Trial& trial, int64_t rows, int64_t cols, int64_t limit);
 
+// int32 [B * T] if the variant says "documents": some of one token, and some longer than any tile.
+const Tensor& document_starts(Trial& trial, Variant variant, int64_t batch, int64_t length);
+
 void add_row_cases(std::vector<Case>& table, DType precision);
 void add_linear_cases(std::vector<Case>& table, DType precision);
 void add_attention_cases(std::vector<Case>& table, DType precision);
+void add_position_cases(std::vector<Case>& table, DType precision);
 void add_loss_cases(std::vector<Case>& table, DType precision);
 void add_update_cases(std::vector<Case>& table, DType precision);
 

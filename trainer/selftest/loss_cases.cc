@@ -38,6 +38,8 @@ Matrix with_padding(Matrix logits, int64_t vocab_size) {
   return logits;
 }
 
+float softcap(Variant variant) { return variant.has("softcap") ? 4 : 0; }
+
 void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
   double deviation = 2;
   double mean = 0;
@@ -55,8 +57,43 @@ void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& targets = trial.input(ids, DType::kI32);
   const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
   const Tensor& losses = trial.output("losses", DType::kF32, shape.rows, 1);
-  trial.check(
-      [&](Kernels& kernels) { kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses}); });
+  trial.check([&](Kernels& kernels) {
+    kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses, softcap(variant)});
+  });
+}
+
+// Three shards: a full one, one with the shape's padding, and one that is all padding.
+void sharded_cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
+  const std::array<int64_t, 3> columns = {shape.padded, shape.vocab_size, 0};
+  const bool gradient = variant.has("gradient");
+  Matrix ids = random_ids(trial, shape.rows, 1, shape.padded + shape.vocab_size);
+  ids[0] = static_cast<double>(shape.padded);
+  for (int64_t row = 1; row < shape.rows; row += 3) ids[row] = kUnscored;
+  const Tensor& targets = trial.input(ids, DType::kI32);
+  const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
+  std::array<const Tensor*, columns.size()> logits{};
+  std::array<const Tensor*, columns.size()> losses{};
+  for (size_t shard = 0; shard < columns.size(); ++shard) {
+    const Matrix values = with_padding(
+        trial.random(shape.rows, shape.padded, 2, variant.has("large") ? 90 : 0), columns[shard]);
+    logits[shard] = gradient ? &trial.updated(fmt::format("logits {}", shard), trial.precision(), values)
+                             : &trial.input(values);
+    losses[shard] = &trial.output(fmt::format("losses {}", shard), DType::kF32, shape.rows, 1);
+  }
+  // The lowest floats among these loosen their bound, so it is the losses and gradients that test them.
+  const Tensor& statistics =
+      trial.output("statistics", DType::kF32, std::ssize(columns) * shape.rows, kShardStatistics);
+  trial.check([&](Kernels& kernels) {
+    const auto args = [&](int64_t shard) {
+      return CrossEntropy{*logits[shard],   columns[shard],      targets, scale, *losses[shard],
+                          softcap(variant), shard * shape.padded};
+    };
+    for (int64_t shard = 0; shard < std::ssize(columns); ++shard) {
+      kernels.shard_statistics(args(shard), statistics.slice_rows(shard * shape.rows, shape.rows));
+    }
+    for (int64_t shard = 0; shard < std::ssize(columns); ++shard)
+      kernels.sharded_cross_entropy(args(shard), statistics);
+  });
 }
 
 // The huge case repeats these rows. Their count is odd, so an offset that wraps lands out of step.
@@ -101,8 +138,12 @@ void add_loss_cases(std::vector<Case>& table, DType precision) {
   for (const Shape& shape : kShapes) {
     const CaseGroup group{table, fmt::format("N={} V={}/{}", shape.rows, shape.vocab_size, shape.padded),
                           limits_without_attention(precision, shape.rows, 1), shape.tier};
-    group.add("cross_entropy", {"gradient", "gradient large", "negative", "extreme", ""},
-              at_shape(cross_entropy, shape));
+    group.add(
+        "cross_entropy",
+        {"gradient", "gradient large", "negative", "extreme", "", "gradient softcap", "softcap extreme"},
+        at_shape(cross_entropy, shape));
+    group.add("sharded_cross_entropy", {"gradient softcap", "gradient large", ""},
+              at_shape(sharded_cross_entropy, shape));
   }
 }
 

@@ -39,6 +39,7 @@ struct AttentionRow {
 constexpr auto kAttentionShapes = std::to_array<AttentionRow>({
     {{1, 1, 1, 1, 8}},
     {{2, 7, 3, 3, 5}},
+    {{4, 3, 1, 1, 8}},
     {{1, 131, 1, 1, 8}},
     {{2, 19, 4, 2, 20}},
     {{1, 70, 2, 1, 64}},
@@ -79,6 +80,15 @@ void linear_backward(Trial& trial, const LinearShape& shape, Variant /*variant*/
   });
 }
 
+// In turn most of a sample, under a third, all and none.
+Matrix valid_lengths(const AttentionShape& shape) {
+  const std::array choices = {shape.length * 3 / 4, shape.length * 3 / 10, shape.length, int64_t{0}};
+  Matrix lengths(shape.batch, 1);
+  for (int64_t sample = 0; sample < shape.batch; ++sample)
+    lengths[sample] = static_cast<double>(choices.at(sample % choices.size()));
+  return lengths;
+}
+
 // Backward reads what forward wrote, so one case runs both. Tensor cores round the probabilities to 16 bits.
 void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
   const int64_t rows = shape.batch * shape.length;
@@ -95,8 +105,11 @@ void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
   const Tensor& qkv_grad =
       peaked ? kAbsent
              : trial.output("qkv_grad", trial.precision(), rows, shape.qkv_width(), Accuracy::kRoundedInside);
+  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
+  const Tensor& lengths = variant.has("lengths") ? trial.input(valid_lengths(shape), DType::kI32) : kAbsent;
+  const int64_t first_head = variant.has("later-heads") ? 3 : 0;
   trial.check([&](Kernels& kernels) {
-    const Attention args{shape, qkv, dropout.get(), output, normalisers};
+    const Attention args{shape, qkv, dropout.get(), output, normalisers, starts, lengths, first_head};
     kernels.attention_forward(args);
     if (!peaked) kernels.attention_backward(args, output_grad, qkv_grad);
   });
@@ -131,6 +144,8 @@ void add_attention_cases(std::vector<Case>& table, DType precision) {
     }
     group.limits.attention_dropout = true;
     group.add("attention", {"dropout"}, body);
+    group.add("attention", {"documents dropout later-heads"}, body);
+    group.add("attention", {"lengths dropout"}, body);
     // Allowing dropout rules cuDNN out, even for a call that has none.
     if (precision != DType::kF32) group.add("attention", {"hand-written", "hand-written peaked"}, body);
   }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -21,13 +22,18 @@ class Query {
  public:
   // Queries are numbered as the elements of `log_sum_exp` are.
   Query(const Attention& args, int64_t number)
-      : shape_(args.shape),
-        dropout_(args.dropout),
+      : args_(args),
+        shape_(args.shape),
         sample_(number / shape_.length / shape_.heads),
         head_(number / shape_.length % shape_.heads),
         position_(number % shape_.length) {}
 
-  int64_t visible_keys() const { return position_ + 1; }
+  int64_t first_key() const {
+    return position_ - position_of(row(position_), shape_.length, args_.document_starts);
+  }
+  int64_t end_key() const {
+    return args_.lengths.empty() ? position_ + 1 : std::max(args_.lengths.as<const int32_t>()[sample_], 1);
+  }
   double scale() const { return 1 / std::sqrt(static_cast<double>(shape_.head_size)); }
   int64_t query() const { return in_qkv(position_, head_); }
   int64_t key(int64_t k) const { return in_qkv(k, shape_.heads + kv_head()); }
@@ -39,9 +45,10 @@ class Query {
   }
 
   double dropout_factor(int64_t k) const {
-    if (!dropout_.mask.active()) return 1;
-    return dropout_.mask.factor(dropout_.samples.as<const int64_t>()[sample_],
-                                attention_element(head_, position_, k, shape_.length));
+    if (!args_.dropout.mask.active()) return 1;
+    return args_.dropout.mask.factor(
+        args_.dropout.samples.as<const int64_t>()[sample_],
+        attention_element(args_.first_head + head_, position_, k, shape_.length));
   }
 
  private:
@@ -51,8 +58,8 @@ class Query {
     return row(position) * shape_.qkv_width() + slot * shape_.head_size;
   }
 
+  const Attention& args_;
   AttentionShape shape_;
-  Dropout dropout_;
   int64_t sample_;
   int64_t head_;
   int64_t position_;
@@ -66,11 +73,11 @@ void ReferenceKernels::attention_forward(const Attention& args) {
   Matrix normalisers(args.log_sum_exp.rows, args.log_sum_exp.cols);
   for (int64_t number = 0; number < normalisers.size(); ++number) {
     const Query at(args, number);
-    std::vector<double> scores(at.visible_keys());
-    for (int64_t k = 0; k < at.visible_keys(); ++k) scores[k] = at.score(qkv, k);
+    std::vector<double> scores(at.end_key() - at.first_key());
+    for (int64_t k = at.first_key(); k < at.end_key(); ++k) scores[k - at.first_key()] = at.score(qkv, k);
     normalisers[number] = log_sum_exp(scores);
-    for (int64_t k = 0; k < at.visible_keys(); ++k) {
-      const double weight = std::exp(scores[k] - normalisers[number]) * at.dropout_factor(k);
+    for (int64_t k = at.first_key(); k < at.end_key(); ++k) {
+      const double weight = std::exp(scores[k - at.first_key()] - normalisers[number]) * at.dropout_factor(k);
       add_scaled(&output[at.output()], weight, &qkv[at.value(k)], args.shape.head_size);
     }
   }
@@ -91,7 +98,7 @@ void ReferenceKernels::attention_backward(const Attention& args, const Tensor& o
     const double* incoming = &grad[at.output()];
     // The mean, under the softmax, of the probabilities' gradients.
     const double mean_grad = dot(incoming, &output[at.output()], size);
-    for (int64_t k = 0; k < at.visible_keys(); ++k) {
+    for (int64_t k = at.first_key(); k < at.end_key(); ++k) {
       const double probability = std::exp(at.score(qkv, k) - normalisers[number]);
       const double factor = at.dropout_factor(k);
       const double probability_grad = factor * dot(incoming, &qkv[at.value(k)], size);
@@ -102,6 +109,29 @@ void ReferenceKernels::attention_backward(const Attention& args, const Tensor& o
     }
   }
   store(result, qkv_grad);
+}
+
+// As the last rows of plain attention over all the tokens.
+void ReferenceKernels::cached_attention(const CachedAttention& args) {
+  AttentionShape shape = args.shape;
+  shape.length += args.past;
+  const Matrix fresh = load(args.qkv);
+  const int64_t width = args.output.cols;
+  Matrix cache = load(args.cache);
+  Matrix qkv(shape.length, fresh.cols);
+  std::ranges::copy(fresh.values, &qkv(args.past, 0));
+  for (int64_t row = 0; row < shape.length; ++row) {
+    if (row >= args.past) std::copy_n(&qkv(row, width), cache.cols, &cache(row, 0));
+    std::copy_n(&cache(row, 0), cache.cols, &qkv(row, width));
+  }
+  Matrix output(shape.length, width);
+  Matrix normalisers(shape.heads, shape.length);
+  const auto view = [](Matrix& matrix) {
+    return host_tensor(matrix.values.data(), matrix.size()).reshape(matrix.rows, matrix.cols);
+  };
+  attention_forward({shape, view(qkv), {}, view(output), view(normalisers)});
+  store(load(view(output).slice_rows(args.past, args.shape.length)), args.output);
+  store(cache, args.cache);
 }
 
 }  // namespace trainer::selftest

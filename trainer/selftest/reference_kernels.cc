@@ -12,10 +12,12 @@ namespace {
 
 Matrix dropped(Matrix matrix, const Dropout& dropout) {
   if (!dropout.mask.active()) return matrix;
-  const int64_t per_sample = matrix.size() / dropout.samples.size();
+  const int64_t per_sample =
+      dropout.length > 0 ? dropout.length * matrix.cols : matrix.size() / dropout.samples.size();
   const auto* samples = dropout.samples.as<const int64_t>();
   for (int64_t i = 0; i < matrix.size(); ++i) {
-    matrix[i] *= dropout.mask.factor(samples[i / per_sample], i % per_sample);
+    const int64_t element = dropout.first_row * matrix.cols + i;
+    matrix[i] *= dropout.mask.factor(samples[element / per_sample], element % per_sample);
   }
   return matrix;
 }
@@ -61,6 +63,18 @@ constexpr double kTanhCubic = 0.044715;
 
 double gelu_tanh(double x) { return std::tanh(kTanhScale * (x + kTanhCubic * x * x * x)); }
 
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double activated(Activation kind, double x) {
+  return kind == Activation::kGelu ? x / 2 * (1 + gelu_tanh(x)) : x * (x + std::abs(x)) / 2;
+}
+
+double slope(Activation kind, double x) {
+  if (kind == Activation::kReluSquared) return x + std::abs(x);
+  const double t = gelu_tanh(x);
+  return (1 + t) / 2 + x / 2 * (1 - t * t) * kTanhScale * (1 + 3 * kTanhCubic * x * x);
+}
+
 }  // namespace
 
 void ReferenceKernels::embedding_forward(const EmbeddingForward& args) {
@@ -70,7 +84,10 @@ void ReferenceKernels::embedding_forward(const EmbeddingForward& args) {
   Matrix sum(args.output.rows, args.output.cols);
   for (int64_t row = 0; row < sum.rows; ++row) {
     for (int64_t c = 0; c < sum.cols; ++c) {
-      sum(row, c) = token_table(tokens[row], c) + position_table(row % args.tokens.cols, c);
+      const int64_t id = tokens[row] - args.first_token;
+      if (id >= 0 && id < token_table.rows) sum(row, c) += token_table(id, c);
+      if (!position_table.empty())
+        sum(row, c) += position_table(position_of(row, args.tokens.cols, args.document_starts), c);
     }
   }
   store(dropped(sum, args.dropout), args.output);
@@ -83,8 +100,10 @@ void ReferenceKernels::embedding_backward(const EmbeddingBackward& args) {
   Matrix position_grad = load(args.position_table_grad);
   for (int64_t row = 0; row < grad.rows; ++row) {
     for (int64_t c = 0; c < grad.cols; ++c) {
-      token_grad(tokens[row], c) += grad(row, c);
-      position_grad(row % args.tokens.cols, c) += grad(row, c);
+      const int64_t id = tokens[row] - args.first_token;
+      if (id >= 0 && id < token_grad.rows) token_grad(id, c) += grad(row, c);
+      if (!position_grad.empty())
+        position_grad(position_of(row, args.tokens.cols, args.document_starts), c) += grad(row, c);
     }
   }
   store(token_grad, args.token_table_grad);
@@ -92,14 +111,14 @@ void ReferenceKernels::embedding_backward(const EmbeddingBackward& args) {
 }
 
 void ReferenceKernels::norm_forward(const NormForward& args) {
-  if (!args.branch.empty()) dropout(args.branch, args.dropout, args.input, args.sum);
+  if (!args.branch.empty()) add_bias_and_residual(args.branch, {}, args.dropout, args.input, args.sum);
   Matrix x = load(args.branch.empty() ? args.input : args.sum);
   const Matrix weight = load(args.weight);
   const auto width = static_cast<double>(x.cols);
   Matrix stats(x.rows, 2);
   for (int64_t row = 0; row < x.rows; ++row) {
     double mean = 0;
-    for (int64_t c = 0; c < x.cols; ++c) mean += x(row, c) / width;
+    for (int64_t c = 0; c < x.cols && args.kind == NormKind::kLayer; ++c) mean += x(row, c) / width;
     double variance = 0;
     for (int64_t c = 0; c < x.cols; ++c) variance += (x(row, c) - mean) * (x(row, c) - mean) / width;
     stats(row, 0) = mean;
@@ -123,7 +142,7 @@ void ReferenceKernels::norm_backward(const NormBackward& args) {
     double along_ones = 0;
     double along_normalised = 0;
     for (int64_t c = 0; c < x.cols; ++c) {
-      along_ones += grad(row, c) * weight[c] / width;
+      if (args.kind == NormKind::kLayer) along_ones += grad(row, c) * weight[c] / width;
       along_normalised += grad(row, c) * weight[c] * normalised(c) / width;
       weight_grad[c] += grad(row, c) * normalised(c);
     }
@@ -152,45 +171,43 @@ void ReferenceKernels::bias_backward(const Tensor& output_grad, const Tensor& bi
   add_to(bias_grad, column_sums(load(output_grad)));
 }
 
-void ReferenceKernels::gelu_forward(const Tensor& input, const Tensor& output) {
-  Matrix result = load(input);
-  for (double& x : result.values) x = x / 2 * (1 + gelu_tanh(x));
+void ReferenceKernels::activation_forward(Activation kind, const Tensor& input, const Tensor& output) {
+  const Matrix x = load(input);
+  Matrix result(output.rows, output.cols);
+  for (int64_t row = 0; row < result.rows; ++row) {
+    for (int64_t c = 0; c < result.cols; ++c) {
+      const double first = x(row, c);
+      result(row, c) = kind == Activation::kSwiGlu ? first * sigmoid(first) * x(row, result.cols + c)
+                                                   : activated(kind, first);
+    }
+  }
   store(result, output);
 }
 
-void ReferenceKernels::gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) {
+void ReferenceKernels::activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                                           const Tensor& input_grad, const Tensor& bias_grad) {
   const Matrix x = load(input);
-  Matrix result = load(grad);
-  for (int64_t i = 0; i < x.size(); ++i) {
-    const double t = gelu_tanh(x[i]);
-    result[i] *= (1 + t) / 2 + x[i] / 2 * (1 - t * t) * kTanhScale * (1 + 3 * kTanhCubic * x[i] * x[i]);
+  const Matrix grad = load(output_grad);
+  Matrix result(x.rows, x.cols);
+  for (int64_t row = 0; row < grad.rows; ++row) {
+    for (int64_t c = 0; c < grad.cols; ++c) {
+      const double first = x(row, c);
+      if (kind == Activation::kSwiGlu) {
+        result(row, c) =
+            grad(row, c) * x(row, grad.cols + c) * sigmoid(first) * (1 + first * sigmoid(-first));
+        result(row, grad.cols + c) = grad(row, c) * first * sigmoid(first);
+      } else {
+        result(row, c) = grad(row, c) * slope(kind, first);
+      }
+    }
   }
-  store(result, grad);
+  store(result, input_grad);
   add_to(bias_grad, column_sums(result));
 }
 
-void ReferenceKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-                               const Tensor& output) {
-  store(plus(dropped(load(input), dropout), residual), output);
-}
-
-void ReferenceKernels::cross_entropy(const CrossEntropy& args) {
-  const Matrix logits = load(args.logits);
-  const auto* targets = args.targets.as<const int32_t>();
-  const double scale = args.gradient_scale.empty() ? 0 : load(args.gradient_scale)[0];
-  Matrix losses(logits.rows, 1);
-  Matrix grad(logits.rows, logits.cols);
-  for (int64_t row = 0; row < logits.rows; ++row) {
-    if (targets[row] == kUnscored) continue;
-    const std::span<const double> scores(&logits(row, 0), args.vocab_size);
-    const double normaliser = log_sum_exp(scores);
-    losses[row] = normaliser - scores[targets[row]];
-    for (int64_t v = 0; v < args.vocab_size; ++v) {
-      grad(row, v) = scale * (std::exp(scores[v] - normaliser) - (v == targets[row] ? 1 : 0));
-    }
-  }
-  store(losses, args.losses);
-  if (!args.gradient_scale.empty()) store(grad, args.logits);
+void ReferenceKernels::add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                                             const Tensor& residual, const Tensor& output) {
+  store(plus(dropped(plus(load(input), bias), dropout), residual), output);
 }
 
 void ReferenceKernels::add_sum(const Tensor& values, const Tensor& total) {

@@ -5,6 +5,11 @@
 
 namespace trainer::selftest {
 
+// Of a row, in samples of `length` rows, counted from the start of its document.
+inline int64_t position_of(int64_t row, int64_t length, const Tensor& document_starts) {
+  return row % length - (document_starts.empty() ? 0 : document_starts.as<const int32_t>()[row]);
+}
+
 // Each operation reads all its inputs before it writes, so any output may alias any input.
 class ReferenceKernels : public Kernels {
  public:
@@ -17,10 +22,17 @@ class ReferenceKernels : public Kernels {
   void linear_forward(const LinearForward& args) override;
   void linear_backward(const LinearBackward& args) override;
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override;
-  void gelu_forward(const Tensor& input, const Tensor& output) override;
-  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override;
-  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-               const Tensor& output) override;
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override;
+  void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                           const Tensor& input_grad, const Tensor& bias_grad) override;
+  void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                             const Tensor& residual, const Tensor& output) override;
+  void rotary_forward(const Rotary& args) override;
+  void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
+                       const Tensor& key_weight_grad) override;
+  void cached_attention(const CachedAttention& args) override;
+  void shard_statistics(const CrossEntropy& args, const Tensor& statistics) override;
+  void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) override;
   void attention_forward(const Attention& args) override;
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override;
   void cross_entropy(const CrossEntropy& args) override;

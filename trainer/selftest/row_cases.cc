@@ -1,4 +1,4 @@
-// Cases for the operations over [N, C] activations: embedding, norm, bias, GELU and dropout.
+// Cases for the operations over [N, C] activations: embedding, norm, bias, activations and dropout.
 #include <fmt/format.h>
 
 #include <array>
@@ -63,14 +63,25 @@ const Tensor& operand(Trial& trial, const Shape& shape, bool overwritten = false
   return overwritten ? trial.updated("in place", trial.precision(), values) : trial.input(values);
 }
 
+// With "shard", the table holds only the ids from 4 on, and not the last three.
+int64_t first_token(Variant variant) { return variant.has("shard") ? 4 : 0; }
+int64_t table_rows(const Shape& shape, Variant variant) {
+  return vocab_size(shape) - (variant.has("shard") ? 7 : 0);
+}
+
+NormKind norm_kind(Variant variant) { return variant.has("rms") ? NormKind::kRms : NormKind::kLayer; }
+
 void embedding_forward(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& tokens = trial.input(random_tokens(trial, shape, variant), DType::kI32);
-  const Tensor& token_table = trial.input(trial.random(vocab_size(shape), shape.width));
-  const Tensor& position_table = trial.input(trial.random(shape.length + 2, shape.width));
+  const Tensor& token_table = trial.input(trial.random(table_rows(shape, variant), shape.width));
+  const Tensor& position_table =
+      variant.has("tokens-only") ? kAbsent : trial.input(trial.random(shape.length + 2, shape.width));
+  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
   const DropoutCase dropout(trial, variant, shape.batch);
   const Tensor& output = activation(trial, "output", shape);
   trial.check([&](Kernels& kernels) {
-    kernels.embedding_forward({tokens, token_table, position_table, dropout.get(), output});
+    kernels.embedding_forward(
+        {tokens, token_table, position_table, dropout.get(), output, starts, first_token(variant)});
   });
 }
 
@@ -80,11 +91,14 @@ void embedding_backward(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& rows_by_token = trial.input(stable_order(ids), DType::kI32);
   const Tensor& output_grad = operand(trial, shape);
   const DropoutCase dropout(trial, variant, shape.batch);
-  const Tensor& token_grad = gradient(trial, "token_table_grad", vocab_size(shape), shape.width);
-  const Tensor& position_grad = gradient(trial, "position_table_grad", shape.length + 2, shape.width);
+  const Tensor& token_grad = gradient(trial, "token_table_grad", table_rows(shape, variant), shape.width);
+  const Tensor& position_grad = variant.has("tokens-only")
+                                    ? kAbsent
+                                    : gradient(trial, "position_table_grad", shape.length + 2, shape.width);
+  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
   trial.check([&](Kernels& kernels) {
-    kernels.embedding_backward(
-        {tokens, rows_by_token, output_grad, dropout.get(), token_grad, position_grad});
+    kernels.embedding_backward({tokens, rows_by_token, output_grad, dropout.get(), token_grad, position_grad,
+                                starts, first_token(variant)});
   });
 }
 
@@ -102,7 +116,8 @@ void norm_forward(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& output = activation(trial, "output", shape);
   const Tensor& stats = trial.output("stats", DType::kF32, shape.rows(), 2);
   trial.check([&](Kernels& kernels) {
-    kernels.norm_forward({input, branch, dropout.get(), weight, bias, kEpsilon, sum, output, stats});
+    kernels.norm_forward({input, branch, dropout.get(variant, shape.length), weight, bias, kEpsilon, sum,
+                          output, stats, norm_kind(variant)});
   });
 }
 
@@ -120,8 +135,8 @@ void norm_backward(Trial& trial, const Shape& shape, Variant variant) {
   // Not the input's own statistics, which shows that the kernel reads these.
   const Tensor& stats = trial.input(trial.random(shape.rows(), 2, 0.2, 0.7), DType::kF32);
   trial.check([&](Kernels& kernels) {
-    kernels.norm_backward(
-        {output_grad, input, stats, weight, residual_grad, input_grad, weight_grad, bias_grad});
+    kernels.norm_backward({output_grad, input, stats, weight, residual_grad, input_grad, weight_grad,
+                           bias_grad, norm_kind(variant)});
   });
 }
 
@@ -131,51 +146,76 @@ void bias_backward(Trial& trial, const Shape& shape, Variant /*variant*/) {
   trial.check([&](Kernels& kernels) { kernels.bias_backward(output_grad, bias_grad); });
 }
 
-// In the tails, the exponential inside GELU overflows.
-const Tensor& gelu_input(Trial& trial, const Shape& shape, Variant variant) {
-  return trial.input(trial.random(shape.rows(), shape.width, variant.has("tails") ? 40 : 2));
+// In the tails, the exponential inside a sigmoid overflows.
+const Tensor& activation_input(Trial& trial, Activation kind, const Shape& shape, Variant variant) {
+  const int64_t width = shape.width * (kind == Activation::kSwiGlu ? 2 : 1);
+  return trial.input(trial.random(shape.rows(), width, variant.has("tails") ? 40 : 2));
 }
 
-void gelu_forward(Trial& trial, const Shape& shape, Variant variant) {
-  const Tensor& input = gelu_input(trial, shape, variant);
+template <Activation kKind>
+void activation_forward(Trial& trial, const Shape& shape, Variant variant) {
+  const Tensor& input = activation_input(trial, kKind, shape, variant);
   const Tensor& output = activation(trial, "output", shape);
-  trial.check([&](Kernels& kernels) { kernels.gelu_forward(input, output); });
+  trial.check([&](Kernels& kernels) { kernels.activation_forward(kKind, input, output); });
 }
 
-void gelu_backward(Trial& trial, const Shape& shape, Variant variant) {
-  const Tensor& input = gelu_input(trial, shape, variant);
-  const Tensor& grad = operand(trial, shape, true);
+template <Activation kKind>
+void activation_backward(Trial& trial, const Shape& shape, Variant variant) {
+  const Tensor& input = activation_input(trial, kKind, shape, variant);
+  const bool in_place = variant.has("in-place");
+  const Tensor& grad = operand(trial, shape, in_place);
+  const Tensor& input_grad =
+      in_place ? grad : trial.output("input_grad", trial.precision(), input.rows, input.cols);
   // The sums may be of the result before or after its rounding.
   const Tensor& bias_grad =
-      variant.has("bias") ? gradient(trial, "bias_grad", shape.width, 1, Accuracy::kRoundedInside) : kAbsent;
-  trial.check([&](Kernels& kernels) { kernels.gelu_backward(input, grad, bias_grad); });
+      variant.has("bias") ? gradient(trial, "bias_grad", input.cols, 1, Accuracy::kRoundedInside) : kAbsent;
+  trial.check(
+      [&](Kernels& kernels) { kernels.activation_backward(kKind, input, grad, input_grad, bias_grad); });
 }
 
-void dropout(Trial& trial, const Shape& shape, Variant variant) {
+void add_bias_and_residual(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& input = operand(trial, shape, variant.has("in-place"));
+  const Tensor& bias = variant.has("bias") ? trial.input(trial.random(shape.width)) : kAbsent;
   const DropoutCase mask(trial, variant, shape.batch);
   const Tensor& residual = variant.has("residual") ? operand(trial, shape) : kAbsent;
   const Tensor& output = variant.has("in-place") ? input : activation(trial, "output", shape);
-  trial.check([&](Kernels& kernels) { kernels.dropout(input, mask.get(), residual, output); });
+  trial.check([&](Kernels& kernels) {
+    kernels.add_bias_and_residual(input, bias, mask.get(variant, shape.length), residual, output);
+  });
 }
 
 }  // namespace
 
 void add_row_cases(std::vector<Case>& table, DType precision) {
   for (const Shape& shape : kShapes) {
-    const CaseGroup group{table, fmt::format("B={} T={} C={}", shape.batch, shape.length, shape.width),
-                          limits_without_attention(precision, shape.rows(), shape.width), shape.tier};
-    group.add("embedding_forward", {"dropout", ""}, at_shape(embedding_forward, shape));
-    group.add("embedding_backward", {"dropout frequent-token", ""}, at_shape(embedding_backward, shape));
-    group.add("norm_forward", {"branch dropout bias", "branch in-place", "bias offset", ""},
+    CaseGroup group{table, fmt::format("B={} T={} C={}", shape.batch, shape.length, shape.width),
+                    limits_without_attention(precision, shape.rows(), shape.width), shape.tier};
+    group.add("embedding_forward", {"dropout", "", "documents shard", "tokens-only"},
+              at_shape(embedding_forward, shape));
+    group.add("embedding_backward",
+              {"dropout frequent-token", "", "dropout documents shard", "tokens-only shard frequent-token"},
+              at_shape(embedding_backward, shape));
+    group.add("norm_forward",
+              {"branch dropout bias", "branch in-place", "bias offset", "", "rms",
+               "rms branch in-place dropout slice"},
               at_shape(norm_forward, shape));
-    group.add("norm_backward", {"residual bias", "over-residual", "residual bias over-output", ""},
+    group.add("norm_backward",
+              {"residual bias", "over-residual", "residual bias over-output", "", "rms over-residual"},
               at_shape(norm_backward, shape));
     group.add("bias_backward", {""}, at_shape(bias_backward, shape));
-    group.add("gelu_forward", {"", "tails"}, at_shape(gelu_forward, shape));
-    group.add("gelu_backward", {"bias", "tails"}, at_shape(gelu_backward, shape));
-    group.add("dropout", {"dropout residual", "dropout in-place", "residual in-place", ""},
-              at_shape(dropout, shape));
+    group.add("gelu_forward", {"", "tails"}, at_shape(activation_forward<Activation::kGelu>, shape));
+    group.add("gelu_backward", {"bias in-place", "tails"},
+              at_shape(activation_backward<Activation::kGelu>, shape));
+    group.add("relu2_forward", {""}, at_shape(activation_forward<Activation::kReluSquared>, shape));
+    group.add("relu2_backward", {"bias in-place"},
+              at_shape(activation_backward<Activation::kReluSquared>, shape));
+    group.add("add_bias_and_residual",
+              {"bias dropout residual", "dropout slice in-place", "bias residual in-place", ""},
+              at_shape(add_bias_and_residual, shape));
+    group.limits.max_width *= 2;
+    group.add("swiglu_forward", {"", "tails"}, at_shape(activation_forward<Activation::kSwiGlu>, shape));
+    group.add("swiglu_backward", {"bias", "tails"},
+              at_shape(activation_backward<Activation::kSwiGlu>, shape));
   }
 }
 

@@ -13,6 +13,7 @@ std::vector<Case> all_cases() {
     add_row_cases(table, precision);
     add_linear_cases(table, precision);
     add_attention_cases(table, precision);
+    add_position_cases(table, precision);
     add_loss_cases(table, precision);
     add_update_cases(table, precision);
   }

@@ -34,8 +34,9 @@ class Timer {
 
   void run() {
     station_.prepare(limits_without_attention(precision_, rows_, kHidden));
-    for (const auto group : {&Timer::copy, &Timer::embedding, &Timer::norm, &Timer::activations, &Timer::loss,
-                             &Timer::update, &Timer::linear_layers, &Timer::attention}) {
+    for (const auto group :
+         {&Timer::copy, &Timer::embedding, &Timer::norm, &Timer::activations, &Timer::rotary, &Timer::loss,
+          &Timer::update, &Timer::linear_layers, &Timer::attention}) {
       (this->*group)();
       buffers_.clear();
     }
@@ -139,24 +140,37 @@ class Timer {
     memory_bound("norm_forward branch", 4 * bytes, run_forward);
     forward.dropout = dropout();
     memory_bound("norm_forward branch dropout", 4 * bytes, run_forward);
-    const NormBackward backward{forward.branch,
-                                forward.sum,
-                                forward.stats,
-                                forward.weight,
-                                forward.input,
-                                forward.output,
-                                random(DType::kF32, kWidth),
-                                random(DType::kF32, kWidth)};
+    NormBackward backward{forward.branch,
+                          forward.sum,
+                          forward.stats,
+                          forward.weight,
+                          forward.input,
+                          forward.output,
+                          random(DType::kF32, kWidth),
+                          random(DType::kF32, kWidth)};
     memory_bound("norm_backward residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
+    forward.dropout = {};
+    forward.bias = backward.bias_grad = {};
+    forward.kind = backward.kind = NormKind::kRms;
+    memory_bound("norm_forward rms branch", 4 * bytes, run_forward);
+    memory_bound("norm_backward rms residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
   }
 
   void activations() {
     const Tensor input = activation(kHidden);
     const Tensor output = activation(kHidden);
     const Tensor bias_grad = random(DType::kF32, kHidden);
-    memory_bound("gelu_forward", 2 * input.bytes(), [&] { kernels().gelu_forward(input, output); });
-    memory_bound("gelu_backward bias", 3 * input.bytes(),
-                 [&] { kernels().gelu_backward(input, output, bias_grad); });
+    const auto both_passes = [&](const std::string& name, Activation kind, int64_t width,
+                                 const Tensor& sums) {
+      const Tensor result = activation(width);
+      memory_bound(name + "_forward", input.bytes() + result.bytes(),
+                   [&] { kernels().activation_forward(kind, input, result); });
+      memory_bound(name + (sums.empty() ? "_backward" : "_backward bias"), 2 * input.bytes() + result.bytes(),
+                   [&] { kernels().activation_backward(kind, input, result, output, sums); });
+    };
+    both_passes("gelu", Activation::kGelu, kHidden, bias_grad);
+    both_passes("relu2", Activation::kReluSquared, kHidden, {});
+    both_passes("swiglu", Activation::kSwiGlu, kHidden / 2, {});
     for (const int64_t width : {kWidth, 3 * kWidth}) {
       const Tensor grad = input.reshape(rows_, width);
       memory_bound(fmt::format("bias_backward C={}", width), grad.bytes(),
@@ -164,8 +178,25 @@ class Timer {
     }
     const Dropout mask = dropout();
     const Tensor narrow = input.reshape(rows_, kWidth);
-    memory_bound("dropout", 2 * narrow.bytes(),
-                 [&] { kernels().dropout(narrow, mask, {}, output.reshape(rows_, kWidth)); });
+    memory_bound("dropout", 2 * narrow.bytes(), [&] {
+      kernels().add_bias_and_residual(narrow, {}, mask, {}, output.reshape(rows_, kWidth));
+    });
+  }
+
+  void rotary() {
+    const AttentionShape shape{batch_, kLength, kHeads, kHeads, kWidth / kHeads};
+    const Matrix frequencies = random_matrix(0, shape.head_size / 2, 1, 0.2, 0.5);
+    Rotary args{shape, frequencies.values, activation(shape.qkv_width())};
+    const int64_t bytes = args.qkv.bytes() / 3 * 2;
+    memory_bound("rotary_forward", 2 * bytes, [&] { kernels().rotary_forward(args); });
+    args.query_weight = args.key_weight = random(precision_, shape.head_size);
+    args.epsilon = 1e-6F;
+    args.unnormalized = activation(2 * kWidth);
+    const Tensor query_grad = random(DType::kF32, shape.head_size);
+    const Tensor key_grad = random(DType::kF32, shape.head_size);
+    memory_bound("rotary_forward norm", 3 * bytes, [&] { kernels().rotary_forward(args); });
+    memory_bound("rotary_backward norm", 3 * bytes,
+                 [&] { kernels().rotary_backward(args, args.qkv, query_grad, key_grad); });
   }
 
   void loss() {
@@ -177,6 +208,14 @@ class Timer {
     memory_bound(fmt::format("cross_entropy N={}", head_rows_), args.logits.bytes(), work);
     args.gradient_scale = filled(Matrix(1, 1, 1), DType::kF32, 1);
     memory_bound(fmt::format("cross_entropy N={} gradient", head_rows_), 2 * args.logits.bytes(), work);
+    const Tensor statistics = random(DType::kF32, head_rows_, kShardStatistics);
+    memory_bound("shard_statistics", args.logits.bytes(),
+                 [&] { kernels().shard_statistics(args, statistics); });
+    memory_bound("sharded_cross_entropy gradient", 2 * args.logits.bytes(),
+                 [&] { kernels().sharded_cross_entropy(args, statistics); });
+    args.softcap = 30;
+    memory_bound(fmt::format("cross_entropy N={} gradient softcap", head_rows_), 2 * args.logits.bytes(),
+                 work);
   }
 
   void update() {
@@ -249,6 +288,23 @@ class Timer {
     both_passes("hand-written", true, true);  // Allowing dropout rules cuDNN out.
     args.dropout = dropout();
     both_passes("dropout", true, true);
+
+    // Both rates count the work of causal attention, of which these do a quarter and twice as much.
+    args.dropout = {};
+    Matrix starts(kLength, 1);
+    for (int64_t row = 0; row < kLength; ++row) starts[row] = static_cast<double>(row - row % (kLength / 4));
+    args.document_starts = filled(starts, DType::kI32, rows_);
+    both_passes("four documents", true, true);
+    args.document_starts = {};
+    args.lengths = filled(Matrix(1, 1, kLength), DType::kI32, batch_);
+    both_passes("bidirectional", true, true);
+
+    const CachedAttention next{{1, 1, kHeads, kHeads, shape.head_size},
+                               args.qkv.slice_rows(0, 1),
+                               random(precision_, kLength, 2 * kWidth),
+                               kLength - 1,
+                               args.output.slice_rows(0, 1)};
+    memory_bound("cached_attention", next.cache.bytes(), [&] { kernels().cached_attention(next); });
   }
 
   Station station_;

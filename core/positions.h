@@ -1,0 +1,127 @@
+// Where a token stands in its document, which keys it sees, and the angles that its position turns heads by.
+//
+// `document_starts` (int32 [B * T]) holds the place in its sample at which each token's document starts: no
+// later than the token, and no earlier than that of the token before. Without it a sample is one document.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+#include <span>
+
+#include "core/kernels.h"
+
+namespace trainer {
+
+// [begin, end)
+struct Range {
+  int begin;
+  int end;
+
+  TRAINER_HOST_DEVICE bool holds(int index) const { return begin <= index && index < end; }
+};
+
+// A query sees its document up to itself. With `lengths` it sees its sample's first max(length, 1) keys
+// instead, even if it lies past them. Neither end of the range falls from one query to the next.
+class KeyRanges {
+ public:
+  explicit KeyRanges(const Attention& args)
+      : starts_(args.document_starts.as<const int32_t>()),
+        lengths_(args.lengths.as<const int32_t>()),
+        length_(static_cast<int>(args.shape.length)) {
+    ensure(starts_ == nullptr || lengths_ == nullptr, "attention takes documents or lengths, not both");
+  }
+
+  TRAINER_HOST_DEVICE bool plainly_causal() const { return starts_ == nullptr && lengths_ == nullptr; }
+
+  // `query` may lie past the sample's end, as in a tile's last rows.
+  TRAINER_HOST_DEVICE Range keys(int sample, int query) const {
+    if (lengths_ != nullptr) return {0, valid_length(sample)};
+    return {starts_ == nullptr ? 0 : start(sample, query < length_ ? query : length_ - 1), query + 1};
+  }
+
+  // What any of `count` queries from `first` sees.
+  TRAINER_HOST_DEVICE Range keys(int sample, int first, int count) const {
+    const int end = keys(sample, first + count - 1).end;
+    return {keys(sample, first).begin, end < length_ ? end : length_};
+  }
+
+  // The queries that see any of `count` keys from `first`.
+  TRAINER_HOST_DEVICE Range queries(int sample, int first, int count) const {
+    if (lengths_ != nullptr) return {0, first < valid_length(sample) ? length_ : 0};
+    int end = length_;
+    for (int low = first + count; starts_ != nullptr && low < end;) {
+      const int middle = (low + end) / 2;
+      if (start(sample, middle) < first + count) {
+        low = middle + 1;
+      } else {
+        end = middle;
+      }
+    }
+    return {first, end};
+  }
+
+ private:
+  TRAINER_HOST_DEVICE int start(int sample, int query) const {
+    return starts_[int64_t{sample} * length_ + query];
+  }
+  TRAINER_HOST_DEVICE int valid_length(int sample) const {
+    const int valid = lengths_[sample] < length_ ? lengths_[sample] : length_;
+    return valid < 1 ? 1 : valid;
+  }
+
+  const int32_t* starts_;
+  const int32_t* lengths_;
+  int length_;
+};
+
+// The position of each row of a micro-batch.
+class Positions {
+ public:
+  Positions(const Tensor& document_starts, int64_t length, int64_t first = 0)
+      : starts_(document_starts.as<const int32_t>()), length_(length), first_(first) {}
+
+  TRAINER_HOST_DEVICE int64_t of(int64_t row) const {
+    return first_ + row % length_ - (starts_ == nullptr ? 0 : starts_[row]);
+  }
+
+ private:
+  const int32_t* starts_;
+  int64_t length_;
+  int64_t first_;
+};
+
+struct Turn {
+  float cosine;
+  float sine;
+};
+
+// Frequencies as 64-bit fractions of a full turn. Whole turns drop out of the product with a position, so a
+// cosine or sine is within 1e-6 at any position; an fp32 product is off by 1e-3 at position 32,767.
+class RotaryAngles {
+ public:
+  static constexpr int kMaxPairs = AttentionShape::kMaxHeadSize / 2;
+
+  explicit RotaryAngles(std::span<const double> frequencies) {
+    ensure(frequencies.size() <= kMaxPairs, "an attention head is too large");
+    for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+      const double turns = frequencies[pair] / (2 * std::numbers::pi);
+      steps_[pair] = static_cast<uint64_t>((turns - std::floor(turns)) * 0x1p64);
+    }
+  }
+
+  TRAINER_HOST_DEVICE Turn at(int64_t position, int pair) const {
+    const auto phase = static_cast<int32_t>(steps_[pair] * static_cast<uint64_t>(position) >> 32);
+    const float angle = static_cast<float>(phase) * (std::numbers::pi_v<float> * 0x1p-31F);
+#ifdef __CUDA_ARCH__
+    return {__cosf(angle), __sinf(angle)};  // Good to 5e-7 within half a turn.
+#else
+    return {cosf(angle), sinf(angle)};
+#endif
+  }
+
+ private:
+  uint64_t steps_[kMaxPairs] = {};
+};
+
+}  // namespace trainer

@@ -1,0 +1,71 @@
+#include "trainer/model/architecture.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace trainer {
+namespace {
+
+// The share of a frequency that is left unscaled. In llama3, that of short waves is, and that of long ones
+// not.
+double unscaled_share(const RopeScaling& scaling, double frequency) {
+  if (scaling.type != RopeType::kLlama3) return scaling.type == RopeType::kDefault ? 1 : 0;
+  const double waves =
+      static_cast<double>(scaling.original_max_position_embeddings) * frequency / (2 * std::numbers::pi);
+  return std::clamp((waves - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor),
+                    0.0, 1.0);
+}
+
+}  // namespace
+
+const Architecture& architecture_of(const ModelSpec& spec) {
+  const auto* found = std::ranges::find(kArchitectures, spec.arch, &Architecture::name);
+  if (found == kArchitectures.end()) {
+    throw InputError(
+        fmt::format("the architecture \"{}\" is not known to this program; upgrade trainer", spec.arch));
+  }
+  return *found;
+}
+
+std::optional<SpecFault> find_fault(const ModelSpec& spec) {
+  const int64_t heads = spec.num_attention_heads;
+  if (!spec.head_dim && spec.hidden_size % heads != 0) {
+    return {{"num_attention_heads",
+             fmt::format("is {}, which does not divide model.hidden_size, {}", heads, spec.hidden_size)}};
+  }
+  const char* sizing = spec.head_dim ? "head_dim" : "num_attention_heads";
+  if (spec.head_size() > AttentionShape::kMaxHeadSize) {
+    return {{sizing, fmt::format("gives heads of size {}, and the most is {}; use {}", spec.head_size(),
+                                 AttentionShape::kMaxHeadSize, spec.head_dim ? "less" : "more")}};
+  }
+  if (architecture_of(spec).rotary && spec.head_size() % 2 != 0) {
+    return {{sizing,
+             fmt::format("gives heads of size {}, and rotary positions need an even one", spec.head_size())}};
+  }
+  if (heads % spec.kv_heads() != 0) {
+    return {{"num_key_value_heads",
+             fmt::format("is {}, which does not divide the {} attention heads", spec.kv_heads(), heads)}};
+  }
+  if (const RopeScaling& scaling = spec.rope_scaling; scaling.high_freq_factor <= scaling.low_freq_factor) {
+    return {
+        {"rope_scaling.high_freq_factor", fmt::format("is {}, but must be above low_freq_factor, {}",
+                                                      scaling.high_freq_factor, scaling.low_freq_factor)}};
+  }
+  return std::nullopt;
+}
+
+std::vector<double> rotary_frequencies(const ModelSpec& spec) {
+  std::vector<double> frequencies(architecture_of(spec).rotary ? spec.head_size() / 2 : 0);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const double plain =
+        std::pow(spec.rope_theta, -static_cast<double>(pair) / static_cast<double>(frequencies.size()));
+    frequencies[pair] =
+        std::lerp(plain / spec.rope_scaling.factor, plain, unscaled_share(spec.rope_scaling, plain));
+  }
+  return frequencies;
+}
+
+}  // namespace trainer

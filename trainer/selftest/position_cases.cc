@@ -1,0 +1,117 @@
+// Cases for rotary positions with QK-norm, and for attention over a key/value cache.
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+#include "trainer/selftest/cases.h"
+
+namespace trainer::selftest {
+namespace {
+
+struct Row {
+  AttentionShape shape;  // B, T, heads, key/value heads, head size
+  Tier tier = Tier::kSmall;
+};
+
+constexpr auto kShapes = std::to_array<Row>({
+    {{1, 1, 1, 1, 2}},
+    {{2, 7, 3, 3, 10}},
+    {{2, 9, 9, 3, 64}},
+    {{1, 5, 4, 2, 80}},
+    {{1, 2, 34, 1, 4}},
+    {{1, 3, 2, 1, 250}},
+    {{1, 3, 1, 1, 256}},
+    {{2, 4, 2, 2, 32}, Tier::kShifted},
+    {{9, 300, 16, 8, 128}, Tier::kLarge},
+});
+
+// The arguments that both passes take.
+class RotaryCase {
+ public:
+  RotaryCase(Trial& trial, const AttentionShape& shape, Variant variant)
+      : shape_(shape),
+        // The last position is 32,767, where an fp32 angle would be off by 1e-3.
+        first_position_(variant.has("far") ? 32768 - shape.length : 0),
+        starts_(document_starts(trial, variant, shape.batch, shape.length)),
+        query_weight_(variant.has("norm") ? trial.input(trial.random(shape.head_size)) : kAbsent),
+        key_weight_(variant.has("norm") ? trial.input(trial.random(shape.head_size)) : kAbsent),
+        frequencies_(shape.head_size / 2) {
+    for (size_t i = 0; i < frequencies_.size(); ++i) {
+      frequencies_[i] = std::pow(1000, -static_cast<double>(i) / static_cast<double>(frequencies_.size()));
+    }
+  }
+
+  int64_t rows() const { return shape_.batch * shape_.length; }
+  int64_t turned_width() const { return (shape_.heads + shape_.kv_heads) * shape_.head_size; }
+  Rotary get(const Tensor& qkv, const Tensor& unnormalized) const {
+    constexpr float kEpsilon = 0.01F;  // Large enough that leaving it out shows.
+    return {shape_,        frequencies_, qkv,      starts_,     first_position_,
+            query_weight_, key_weight_,  kEpsilon, unnormalized};
+  }
+
+ private:
+  AttentionShape shape_;
+  int64_t first_position_;
+  const Tensor& starts_;
+  const Tensor& query_weight_;
+  const Tensor& key_weight_;
+  std::vector<double> frequencies_;
+};
+
+void rotary_forward(Trial& trial, const AttentionShape& shape, Variant variant) {
+  const RotaryCase args(trial, shape, variant);
+  const Tensor& qkv = trial.updated("qkv", trial.precision(), trial.random(args.rows(), shape.qkv_width()));
+  const Tensor& kept = variant.has("norm") ? trial.output("unnormalized", trial.precision(), args.rows(),
+                                                          args.turned_width(), Accuracy::kExact)
+                                           : kAbsent;
+  trial.check([&](Kernels& kernels) { kernels.rotary_forward(args.get(qkv, kept)); });
+}
+
+void rotary_backward(Trial& trial, const AttentionShape& shape, Variant variant) {
+  const RotaryCase args(trial, shape, variant);
+  const bool norm = variant.has("norm");
+  const Tensor& grad =
+      trial.updated("qkv_grad", trial.precision(), trial.random(args.rows(), shape.qkv_width()));
+  const Tensor& kept = norm ? trial.input(trial.random(args.rows(), args.turned_width())) : kAbsent;
+  const Tensor& query_grad =
+      norm ? trial.updated("query_weight_grad", DType::kF32, trial.random(shape.head_size)) : kAbsent;
+  const Tensor& key_grad =
+      norm ? trial.updated("key_weight_grad", DType::kF32, trial.random(shape.head_size)) : kAbsent;
+  trial.check(
+      [&](Kernels& kernels) { kernels.rotary_backward(args.get({}, kept), grad, query_grad, key_grad); });
+}
+
+// More than a GPU's block takes at once, at most head sizes.
+constexpr int64_t kPast = 41;
+
+void cached_attention(Trial& trial, const AttentionShape& shape, Variant variant) {
+  const int64_t past = variant.has("past") ? kPast : 0;
+  const double deviation = variant.has("peaked") ? 5 : 1;
+  const Tensor& qkv = trial.input(trial.random(shape.length, shape.qkv_width(), deviation));
+  const Matrix earlier =
+      trial.random(past + shape.length + 1, 2 * shape.kv_heads * shape.head_size, deviation);
+  const Tensor& cache = trial.updated("cache", trial.precision(), earlier, Accuracy::kExact);
+  const Tensor& output =
+      trial.output("output", trial.precision(), shape.length, shape.heads * shape.head_size);
+  trial.check([&](Kernels& kernels) { kernels.cached_attention({shape, qkv, cache, past, output}); });
+}
+
+}  // namespace
+
+void add_position_cases(std::vector<Case>& table, DType precision) {
+  for (auto [shape, tier] : kShapes) {
+    CaseGroup group{table,
+                    fmt::format("B={} T={} H={}/{} D={}", shape.batch, shape.length, shape.heads,
+                                shape.kv_heads, shape.head_size),
+                    limits_without_attention(precision, shape.batch * shape.length, shape.qkv_width()), tier};
+    group.add("rotary_forward", {"norm documents", "far", ""}, at_shape(rotary_forward, shape));
+    group.add("rotary_backward", {"norm documents", "far", ""}, at_shape(rotary_backward, shape));
+    shape.batch = 1;
+    group.limits.attention = shape;
+    group.limits.attention.length += kPast;
+    group.add("cached_attention", {"past", "past peaked", ""}, at_shape(cached_attention, shape));
+  }
+}
+
+}  // namespace trainer::selftest
