@@ -126,8 +126,8 @@ struct LinearBackward {
   Tensor output_grad;  // [N, out]
   Tensor input;        // [N, in]
   Tensor weight;       // [out, in]
-  Tensor input_grad;   // [N, in]
-  Tensor weight_grad;  // fp32 [out, in]
+  Tensor input_grad;   // [N, in], optional; only it reads `weight`
+  Tensor weight_grad;  // fp32 [out, in], optional; only it reads `input`
 };
 
 // Rotary positions, in place, on the query and key heads: elements i and i + head_size / 2 are turned by

@@ -34,6 +34,9 @@ class KeyRanges {
 
   TRAINER_HOST_DEVICE bool plainly_causal() const { return starts_ == nullptr && lengths_ == nullptr; }
 
+  // Lets the compiler drop the other cases from a kernel that is built for this one.
+  TRAINER_HOST_DEVICE void assume_plainly_causal() { starts_ = lengths_ = nullptr; }
+
   // `query` may lie past the sample's end, as in a tile's last rows.
   TRAINER_HOST_DEVICE Range keys(int sample, int query) const {
     if (lengths_ != nullptr) return {0, valid_length(sample)};

@@ -97,7 +97,8 @@ void Products::forward_unfused(const LinearForward& args) {
 }
 
 void Products::linear_backward(const LinearBackward& args) {
-  run({.a = args.weight, .b = args.output_grad, .d = args.input_grad});
+  if (!args.input_grad.empty()) run({.a = args.weight, .b = args.output_grad, .d = args.input_grad});
+  if (args.weight_grad.empty()) return;
   run({.a = args.input,
        .b = args.output_grad,
        .op_b = CUBLAS_OP_T,

@@ -12,8 +12,8 @@ template <int D>
 constexpr int kKeyStep = D <= 64 ? 64 : 32;
 template <int D>
 constexpr int kQueryStep = D <= 64 ? 64 : 32;
-template <int D>
-constexpr int kQueryGradBlocks = D <= 64 ? 3 : 2;
+template <int D, bool kCausal>
+constexpr int kQueryGradBlocks = D <= (kCausal ? 64 : 32) ? 3 : 2;
 constexpr int kKeyGradBlocks = 2;
 
 struct alignas(2 * sizeof(float)) QueryStats {
@@ -79,11 +79,12 @@ __device__ void differentiate_softmax(const AttentionProblem& problem, Strip<N>&
   });
 }
 
-template <typename T, int D>
-__global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
+template <typename T, int D, bool kCausal>
+__global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D, kCausal>)
     mma_query_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tiles = QueryGradTiles<T, D>;
   constexpr int kStep = kKeyStep<D>;
+  if (kCausal) problem.ranges.assume_plainly_causal();
   const TileOwner owner(problem, problem.heads);
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();
@@ -123,11 +124,12 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
 }
 
 // Here a row of scores is a key, and a column is a query.
-template <typename T, int D>
+template <typename T, int D, bool kCausal>
 __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
     mma_key_value_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tiles = KeyGradTiles<T, D>;
   constexpr int kStep = kQueryStep<D>;
+  if (kCausal) problem.ranges.assume_plainly_causal();
   const TileOwner owner(problem, problem.kv_heads);
   const int first_owned = owner.rank * kOwnedRows;
   const int first_key = first_owned + kStripRows * thread_y();
@@ -202,12 +204,13 @@ void mma_attention_backward(const Queue& queue, const Attention& args, const Ten
                             const Tensor& qkv_grad) {
   const AttentionProblem problem(args);
   const Gradients grads{output_grad.data, qkv_grad.data, queue.scratch<QueryStats>(stats_count(args.shape))};
-  with_mma_head(problem, [&]<typename T, int D>() {
+  with_mma_head(problem, [&]<typename T, int D, bool kCausal>() {
     launch(queue, "differentiate attention by its queries on tensor cores",
-           QueryGradTiles<T, D>::grid(problem, problem.heads), mma_query_grad_kernel<T, D>, problem, grads);
-    launch(queue, "differentiate attention by its keys on tensor cores",
-           KeyGradTiles<T, D>::grid(problem, problem.kv_heads), mma_key_value_grad_kernel<T, D>, problem,
+           QueryGradTiles<T, D>::grid(problem, problem.heads), mma_query_grad_kernel<T, D, kCausal>, problem,
            grads);
+    launch(queue, "differentiate attention by its keys on tensor cores",
+           KeyGradTiles<T, D>::grid(problem, problem.kv_heads), mma_key_value_grad_kernel<T, D, kCausal>,
+           problem, grads);
   });
 }
 

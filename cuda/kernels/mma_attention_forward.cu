@@ -11,8 +11,8 @@ namespace {
 
 constexpr int kStep = 64;
 // The blocks that a multiprocessor's registers must hold.
-template <int D>
-constexpr int kResidentBlocks = D <= 64 ? 3 : 2;
+template <int D, bool kCausal>
+constexpr int kResidentBlocks = D <= (kCausal ? 64 : 32) ? 3 : 2;
 
 template <typename T, int D>
 using ForwardTiles = MmaTiles<T, D, 1, kStep>;
@@ -43,10 +43,11 @@ struct RunningSoftmax {
   float sum[2] = {};  // This thread's share.
 };
 
-template <typename T, int D>
-__global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D>)
+template <typename T, int D, bool kCausal>
+__global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D, kCausal>)
     mma_attention_kernel(AttentionProblem problem) {
   using Tiles = ForwardTiles<T, D>;
+  if (kCausal) problem.ranges.assume_plainly_causal();
   const TileOwner owner(problem, problem.heads);
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();
@@ -103,9 +104,9 @@ bool mma_attention_accepts(const Gpu& gpu, const Attention& args, const Tensor& 
 
 void mma_attention_forward(const Queue& queue, const Attention& args) {
   const AttentionProblem problem(args);
-  with_mma_head(problem, [&]<typename T, int D>() {
+  with_mma_head(problem, [&]<typename T, int D, bool kCausal>() {
     launch(queue, "apply attention on tensor cores", ForwardTiles<T, D>::grid(problem, problem.heads),
-           mma_attention_kernel<T, D>, problem);
+           mma_attention_kernel<T, D, kCausal>, problem);
   });
 }
 

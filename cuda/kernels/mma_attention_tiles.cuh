@@ -112,16 +112,25 @@ __device__ void write_strip(const Strip<D>& sums, float factor, const SharedTile
   }
 }
 
-// Calls `body.operator()<T, D>()` with the problem's type and the least padded size that holds its heads.
+// Calls `body.operator()<T, D, kCausal>()` with the problem's type, the least padded size that holds its
+// heads, and whether it is plainly causal: other ranges of keys take registers that the usual case should not
+// pay for.
 template <typename Body>
 void with_mma_head(const AttentionProblem& problem, Body body) {
+  const auto with_ranges = [&]<typename T, int D>() {
+    if (problem.ranges.plainly_causal()) {
+      body.template operator()<T, D, true>();
+    } else {
+      body.template operator()<T, D, false>();
+    }
+  };
   const auto with_size = [&]<typename T>(T) {
     if (problem.head_size <= 32) {
-      body.template operator()<T, 32>();
+      with_ranges.template operator()<T, 32>();
     } else if (problem.head_size <= 64) {
-      body.template operator()<T, 64>();
+      with_ranges.template operator()<T, 64>();
     } else {
-      body.template operator()<T, kMaxMmaHeadSize>();
+      with_ranges.template operator()<T, kMaxMmaHeadSize>();
     }
   };
   if (problem.dtype == DType::kBF16) {

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "core/arena.h"
+#include "core/kernels.h"
 #include "tests/cuda/cases.h"
 
 namespace trainer {

@@ -69,12 +69,16 @@ void linear_forward(Trial& trial, const LinearShape& shape, Variant variant) {
   trial.check([&](Kernels& kernels) { kernels.linear_forward({input, weight, bias, residual, output}); });
 }
 
-void linear_backward(Trial& trial, const LinearShape& shape, Variant /*variant*/) {
+void linear_backward(Trial& trial, const LinearShape& shape, Variant variant) {
   const Tensor& output_grad = trial.input(trial.random(shape.rows, shape.out));
   const Tensor& input = trial.input(trial.random(shape.rows, shape.in));
   const Tensor& weight = linear_weight(trial, shape);
-  const Tensor& input_grad = trial.output("input_grad", trial.precision(), shape.rows, shape.in);
-  const Tensor& weight_grad = trial.updated("weight_grad", DType::kF32, trial.random(shape.out, shape.in));
+  const Tensor& input_grad = variant.has("weight-only")
+                                 ? kAbsent
+                                 : trial.output("input_grad", trial.precision(), shape.rows, shape.in);
+  const Tensor& weight_grad = variant.has("input-only") ? kAbsent
+                                                        : trial.updated("weight_grad", DType::kF32,
+                                                                        trial.random(shape.out, shape.in));
   trial.check([&](Kernels& kernels) {
     kernels.linear_backward({output_grad, input, weight, input_grad, weight_grad});
   });
@@ -123,7 +127,7 @@ void add_linear_cases(std::vector<Case>& table, DType precision) {
     const CaseGroup group{table, fmt::format("N={} in={} out={}", shape.rows, shape.in, shape.out),
                           limits_without_attention(precision, shape.rows, shape.in), shape.tier};
     group.add("linear_forward", {"bias residual", "bias", "residual", ""}, at_shape(linear_forward, shape));
-    group.add("linear_backward", {""}, at_shape(linear_backward, shape));
+    group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
   }
 }
 

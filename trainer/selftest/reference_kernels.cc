@@ -163,8 +163,8 @@ void ReferenceKernels::linear_forward(const LinearForward& args) {
 
 void ReferenceKernels::linear_backward(const LinearBackward& args) {
   const Matrix grad = load(args.output_grad);
-  add_to(args.weight_grad, product(transposed(grad), load(args.input)));
-  store(product(grad, load(args.weight)), args.input_grad);
+  if (!args.weight_grad.empty()) add_to(args.weight_grad, product(transposed(grad), load(args.input)));
+  if (!args.input_grad.empty()) store(product(grad, load(args.weight)), args.input_grad);
 }
 
 void ReferenceKernels::bias_backward(const Tensor& output_grad, const Tensor& bias_grad) {
