@@ -13,10 +13,13 @@
 namespace trainer {
 namespace {
 
-Node to_tree(Config config, bool with_required) {
+// As defaults, required keys are left out; and otherwise the many arguments that this optimizer and schedule lack.
+Node to_tree(Config config, bool as_defaults) {
   Node tree;
   for (const Key& key : keys_of(config)) {
-    if (with_required || !key.required) tree.set(key.name, key.write());
+    Node value = key.write();
+    if (as_defaults ? key.required : value.is_null() && key.name.starts_with("optim.")) continue;
+    tree.set(key.name, std::move(value));
   }
   return tree;
 }
@@ -26,8 +29,8 @@ void read_section(const Node& section, const std::string& path, const std::vecto
   for (const Node& item : section.items) {
     const std::string name = child_path(path, item.key);
     if (!is_key_or_section(name, keys)) {
-      throw InputError(
-          fmt::format("{}: unknown key \"{}\"; {}", item.origin, name, suggest_key(name, item, keys)));
+      throw InputError(fmt::format("{}: unknown key \"{}\"; {}{}", item.origin, name, suggest_key(name, item, keys),
+                                   path == "optim" ? fmt::format(" ({})", argument_choices(config.optim.name)) : ""));
     }
     if (item.key.find('.') != std::string::npos) {
       throw InputError(fmt::format("{}: \"{}\" is dotted, as on the command line; in a file, nest it",
@@ -64,7 +67,11 @@ Config parse_config(const Node& layers, const Variables& variables, bool trains)
   config.file = layers.origin;
   config.run.dir = ("runs" / std::filesystem::path(config.file).stem()).string();
   const std::vector<Key> keys = keys_of(config);
-  read_section(interpolate(layers, to_tree(config, false), variables), "", keys, config);
+  Node tree = interpolate(layers, to_tree(config, /*as_defaults=*/true), variables);
+  config.for_each_section([&](auto& section) {
+    if constexpr (requires { reshape(section, tree); }) reshape(section, tree);
+  });
+  read_section(tree, "", keys, config);
   for (const Key& key : keys) {
     if (key.required && !config.is_set(key.name)) config.refuse(key.name, "is required: " + key.type);
   }
@@ -74,7 +81,7 @@ Config parse_config(const Node& layers, const Variables& variables, bool trains)
   return config;
 }
 
-std::string to_yaml(const Config& config) { return to_yaml(escape_interpolation(to_tree(config, true))); }
+std::string to_yaml(const Config& config) { return to_yaml(escape_interpolation(to_tree(config, /*as_defaults=*/false))); }
 
 Config parse_saved_config(const std::string& yaml, const std::string& name) {
   Node tree = parse_yaml(yaml, name);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,22 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// NeMo's keys that have another name here, or none.
+constexpr auto kEquivalents = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"accumulate_grad_batches", "accumulation follows from trainer.global_batch_size and trainer.micro_batch_size"},
+    {"megatron_amp_O2", "trainer.precision: bf16 or fp16 always keeps fp32 master weights"},
+    {"contiguous_grad_bucket", "gradients always lie in one buffer, which parallel.grad_allreduce_chunk_size_mb cuts"},
+    {"opt_args", "use optim.args"},
+    {"optimizer", "use optim.name"},
+    {"tensor_model_parallel_size", "use parallel.tensor"},
+    {"pipeline_model_parallel_size", "use parallel.pipeline"},
+    {"virtual_pipeline_model_parallel_size", "use parallel.virtual_stages"},
+    {"sequence_parallel", "use parallel.sequence"},
+    {"activations_checkpoint_granularity", "use model.recompute"},
+    {"encoder_seq_length", "use data.seq_length"},
+    {"num_nodes", "use --nnodes"},
+});
+
 std::string leaf_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 std::string section_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
 
@@ -39,6 +56,9 @@ bool is_key_or_section(const std::string& name, const std::vector<Key>& keys) {
 }
 
 std::string suggest_key(const std::string& name, const Node& value, const std::vector<Key>& keys) {
+  for (const auto& [foreign, advice] : kEquivalents) {
+    if (leaf_of(name) == foreign && (foreign != "optimizer" || name != foreign)) return std::string(advice);
+  }
   std::vector<std::string> candidates;
   for (const Key& key : keys) {
     candidates.push_back(key.name);

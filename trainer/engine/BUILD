@@ -12,8 +12,10 @@ cc_library(
         "//comm:lanes",
         "//core",
         "//core:hash",
+        "//core/update",
         "//optim",
         "//trainer/data",
         "//trainer/model",
+        "@libs//:fmt",
     ],
 )

@@ -1,23 +1,44 @@
-// How an experiment runs on the hardware at hand: precision, micro-batches and memory.
+// How an experiment runs on some hardware: the mesh, the precision, micro-batches and memory. Finding it takes no
+// other rank and allocates nothing, so `trainer plan` does the same as a run.
 #pragma once
 
-#include "comm/job.h"
-#include "trainer/engine/engine.h"
-#include "trainer/run/experiment.h"
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+#include "trainer/engine/engine_plan.h"
+#include "trainer/run/task.h"
 
 namespace trainer {
+
+struct Hardware {
+  const Device& device;
+  DType precision = DType::kF32;
+  int ranks = 1;
+  // What one rank may use. Total rather than free, so that a choice, and with it the result, is the same on every start.
+  int64_t device_bytes = 0;
+  int64_t host_bytes = 0;
+
+  bool on_cpu() const { return device.info().kind == "cpu"; }
+};
 
 struct Layout {
   Model model;
   EngineOptions engine;
-  MemoryPlan memory;
+  EnginePlan plan;  // With the host buffers of batches and checkpoints.
 
   DType precision() const { return model.limits.precision; }
 };
 
-// All ranks call it and get the same micro-batch size. A run that cannot fit is refused with both numbers.
-// With no `precision`, the device chooses.
-Layout choose_layout(Job& job, const Experiment& experiment, const Device& device,
-                     std::optional<DType> precision);
+// Every reason why the model cannot be spread over so many ranks as the config says, each with a way out.
+std::vector<std::string> layout_problems(const Config& config, const ModelSpec& model, int ranks);
+
+// These three need a config without such problems.
+Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank, int64_t micro_batch_size);
+// Why some rank would run out of memory, with both numbers; or "".
+std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware, int64_t micro_batch_size);
+// The config's; or else the largest that is useful and fits, or 1 if none does.
+int64_t choose_micro_batch_size(const Config& config, const Task& task, const Hardware& hardware);
 
 }  // namespace trainer

@@ -1,11 +1,24 @@
 // Turns the `optim` keys into the plain options of optim/.
 #pragma once
 
-#include "optim/optimizer.h"
+#include <string>
+#include <vector>
+
 #include "trainer/config/config.h"
+#include "trainer/engine/options.h"
+#include "trainer/model/parameter_table.h"
 
 namespace trainer {
 
 OptimizerOptions optimizer_options(const Config& config);
+
+// A pattern that matches no tensor is refused, and so is freezing them all.
+std::vector<ParameterSettings> parameter_settings(const Config& config, const ParameterTable& table);
+
+// Whether a schedule can set the optimizer's momentum, or its first beta.
+bool has_momentum(const Config& config);
+
+// Lines for the console: the optimizer with every effective argument, and then each group.
+std::vector<std::string> describe_optimizer(const Config& config, const ParameterTable& table);
 
 }  // namespace trainer

@@ -3,21 +3,29 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "comm/job.h"
 #include "trainer/data/batch_loader.h"
+#include "trainer/engine/engine.h"
+#include "trainer/run/experiment.h"
 #include "trainer/run/layout.h"
+#include "trainer/run/metered_device.h"
 
 namespace trainer {
 
 // It is opened in place, so that an error on the way unwinds nothing that other ranks may be waiting on.
 struct Worker {
-  // Every rank calls it. With no `precision`, the device chooses.
+  // Every rank calls it. With no `precision`, the device chooses. A layout that is impossible or does not fit is
+  // refused.
   void open(Job& job, const Experiment& experiment, std::optional<DType> precision);
 
-  std::unique_ptr<Device> device;
+  std::unique_ptr<MeteredDevice> device;
+  std::unique_ptr<Device> host;       // Null where `device` is the CPU.
+  std::vector<std::string> whereabouts;  // Each rank's host and device.
   Layout layout;
-  std::unique_ptr<Communicator> communicator;
+  Communicators communicators;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<BatchLoader> loader;
 };

@@ -1,7 +1,15 @@
 #include "trainer/config/sections/optim.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "core/error.h"
+#include "optim/registry.h"
 #include "trainer/config/config.h"
 #include "trainer/config/key_table.h"
+#include "trainer/config/yaml.h"
 
 namespace trainer {
 
@@ -9,32 +17,217 @@ using namespace types;  // NOLINT(google-build-using-namespace): the table reads
 
 namespace {
 
-ValueType<std::pair<double, double>> betas() {
-  return {"two numbers from 0 to below 1",
-          [](const Node& node) -> std::optional<std::pair<double, double>> {
-            const auto values = read_list(node, below_one());
-            if (!values || values->size() != 2) return std::nullopt;
-            return std::pair(values->front(), values->back());
-          },
-          [](const auto& value) {
-            return write_list<double>({value.first, value.second}, write_scalar<double>);
-          }};
+std::vector<std::string> optimizer_names() {
+  std::vector<std::string> names;
+  names.reserve(optimizer_entries().size());
+  for (const OptimizerEntry& entry : optimizer_entries()) names.push_back(entry.name);
+  return names;
+}
+
+ValueType<double> number_in(Range range) {
+  switch (range) {
+    case Range::kAny:
+      return number("a number", [](double) { return true; });
+    case Range::kNonNegative:
+      return non_negative();
+    case Range::kPositive:
+      return positive();
+    case Range::kNonPositive:
+      return number("a number up to 0", [](double value) { return value <= 0; });
+    case Range::kBelowOne:
+      return below_one();
+    case Range::kShare:
+      return share();
+    case Range::kCount:
+      break;
+  }
+  return number("a whole number from 1 to 99", [](double value) { return value >= 1 && value < 100 && value == std::floor(value); });
+}
+
+ArgumentValue read_argument(const Config& config, const Argument& argument, const Node& node) {
+  const auto require = [&]<typename T>(const std::optional<T>& value, const std::string& description) {
+    if (value) return ArgumentValue(*value);
+    config.refuse("optim." + argument.name, fmt::format("must be {}, not {}", description, node.is_scalar() ? '"' + node.text + '"' : to_inline_yaml(node)));
+  };
+  const auto read = [&](const auto& type) { return require(type.read(node), type.description); };
+  if (std::holds_alternative<bool>(argument.fallback)) return read(boolean());
+  if (!argument.choices.empty()) return read(one_of(argument.choices));
+  const ValueType<double> element = number_in(argument.range);
+  const auto* list = std::get_if<std::vector<double>>(&argument.fallback);
+  if (list == nullptr) return read(element);
+  const auto values = read_list(node, element);
+  return require(values && values->size() == list->size() ? values : std::nullopt,
+                 (list->size() == 2 ? "two numbers" : "three numbers") + element.description.substr(std::string("a number").size()));
+}
+
+std::optional<ParameterGroup> read_group(const Node& node) {
+  ParameterGroup group;
+  for (const Node& item : node.items) {
+    const auto read = [&](auto& field, const auto& type) {
+      const auto value = type.read(item);
+      if (!value) throw InputError(fmt::format("{}: a group's {} must be {}, not {}", item.origin, item.key, type.description, to_inline_yaml(item)));
+      field = *value;
+    };
+    if (item.is_null()) continue;
+    if (item.key == "match") {
+      read(group.patterns, text_list("a pattern or a list of them"));
+    } else if (item.key == "lr_multiplier" || item.key == "weight_decay") {
+      read(item.key == "weight_decay" ? group.weight_decay : group.lr_multiplier, non_negative());
+    } else if (item.key == "freeze") {
+      read(group.freeze, boolean());
+    } else {
+      throw InputError(fmt::format(R"({}: unknown key "{}" in a group; it takes match, lr_multiplier, weight_decay and freeze)", item.origin, item.key));
+    }
+  }
+  return group.patterns.empty() ? std::nullopt : std::optional(group);
+}
+
+Node write_group(const ParameterGroup& group) {
+  Node map;
+  map.set("match", write_list(group.patterns, Node::scalar));
+  if (group.lr_multiplier) map.set("lr_multiplier", write_scalar(*group.lr_multiplier));
+  if (group.weight_decay) map.set("weight_decay", write_scalar(*group.weight_decay));
+  if (group.freeze) map.set("freeze", write_scalar(*group.freeze));
+  return map;
+}
+
+ValueType<std::vector<ParameterGroup>> groups() {
+  return {"a list of {match, lr_multiplier, weight_decay, freeze}",
+          [](const Node& node) { return read_list(node, ValueType<ParameterGroup>{.read = read_group}); },
+          [](const std::vector<ParameterGroup>& values) { return write_list(values, write_group); }};
+}
+
+std::string class_name(const Node& path) { return lowercase(path.text.substr(path.text.rfind('.') + 1)); }
+
+const OptimizerEntry* entry_of_class(const std::string& name) {
+  for (const OptimizerEntry& entry : optimizer_entries()) {
+    if (entry.name == name || std::ranges::count(entry.classes, name) > 0) return &entry;
+  }
+  return nullptr;
+}
+
+// Removes a map's item, and returns it unless it is null.
+std::optional<Node> take(Node& map, const std::string& key) {
+  const Node* item = map.find(key);
+  std::optional<Node> taken = item == nullptr || item->is_null() ? std::nullopt : std::optional(*item);
+  std::erase_if(map.items, [&](const Node& other) { return other.key == key; });
+  return taken;
+}
+
+void flatten_args(Node& optim, Node args, const std::string& name) {
+  if (!args.is_map()) throw InputError(fmt::format("{}: optim.args must be a map of arguments", args.origin));
+  for (const Node& item : optim.items) {
+    if (!item.is_null() && !std::set<std::string>{"name", "lr", "sched", "groups", "state_precision"}.contains(item.key)) {
+      throw InputError(fmt::format("{}: optim.{} stands beside optim.args at {}; put all of the arguments in one place: {}", item.origin, item.key, args.origin, argument_choices(name)));
+    }
+  }
+  for (const char* key : {"name", "_target_"}) {
+    const std::optional<Node> preset = take(args, key);
+    if (preset && !std::set<std::string>{"auto", name + "_params", name + "params"}.contains(class_name(*preset))) {
+      throw InputError(fmt::format("{}: optim.args.{} must be auto or {}_params, not \"{}\"", preset->origin, key, name, preset->text));
+    }
+  }
+  if (const std::optional<Node> params = take(args, "params")) {
+    if (!params->is_map()) throw InputError(fmt::format("{}: optim.args.params must be a map of arguments", params->origin));
+    args.items.insert(args.items.end(), params->items.begin(), params->items.end());
+  }
+  for (const Node& item : args.items) {
+    if (item.is_null()) continue;
+    if (const std::optional<Node> other = take(optim, item.key)) {
+      throw InputError(fmt::format("{}: optim.{} is also set at {}; keep one", item.origin, item.key, other->origin));
+    }
+    optim.items.push_back(item);
+  }
 }
 
 }  // namespace
 
+std::string argument_choices(const std::string& optimizer) {
+  std::vector<std::string> names = {"lr"};
+  for (const Argument& argument : optimizer_entry(optimizer).arguments) names.push_back(argument.name);
+  return fmt::format("{} takes {}", optimizer, fmt::join(names, ", "));
+}
+
+Node to_node(const ArgumentValue& value) {
+  return std::visit(
+      []<typename T>(const T& held) {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return Node{};
+        } else if constexpr (std::is_same_v<T, std::vector<double>>) {
+          return write_list(held, write_scalar<double>);
+        } else {
+          return write_scalar(held);
+        }
+      },
+      value);
+}
+
+void reshape(OptimSection& c, Node& tree) {
+  const auto optim = std::ranges::find(tree.items, "optim", &Node::key);
+  if (optim == tree.items.end() || !optim->is_map()) return;
+  for (const char* key : {"cls", "_target_"}) {
+    std::optional<Node> path = take(*optim, key);
+    if (!path) continue;
+    const OptimizerEntry* entry = entry_of_class(class_name(*path));
+    if (entry == nullptr) {
+      throw InputError(fmt::format("{}: optim.{} must be the class of {}, not \"{}\"", path->origin, key, one_of(optimizer_names()).description, path->text));
+    }
+    take(*optim, "name");
+    path->key = "name";
+    path->text = entry->name;
+    optim->items.push_back(*path);
+  }
+  const Node* name = optim->find("name");
+  const auto known = name == nullptr || name->is_null() ? c.name : one_of(optimizer_names()).read(*name);
+  if (!known) {  // Before any argument is blamed for it.
+    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"", name->origin, one_of(optimizer_names()).description, name->text));
+  }
+  c.name = *known;
+  if (std::optional<Node> args = take(*optim, "args")) flatten_args(*optim, std::move(*args), c.name);
+}
+
 void declare(KeyTable& t, OptimSection& c) {
-  t.key("optim.name", c.name, one_of({"adam", "adamw"}), "As in torch.optim.");
-  t.key("optim.lr", c.lr, maybe(non_negative()), "The peak learning rate; required for training.");
-  t.key("optim.betas", c.betas, betas(), "Decay rates of the two moments.");
-  t.key("optim.eps", c.eps, positive(), "Added to the root of the second moment.");
-  t.key("optim.weight_decay", c.weight_decay, maybe(non_negative()),
-        "By default 0 for adam and 0.01 for adamw. Biases and norms take none.");
+  t.key("optim.name", c.name, one_of(optimizer_names()), "The optimizer; `cls` or `_target_` may name its class instead.");
+  t.key("optim.lr", c.lr, maybe(non_negative()), "The peak learning rate; required, except with Adafactor's relative_step.");
+  t.key("optim.groups", c.groups, groups(), "Settings for the tensors whose names match a pattern; of two groups the first counts.");
+  t.key("optim.state_precision", c.state_precision, spelt<DType>("fp32 or bf16", {{"fp32", DType::kF32}, {"bf16", DType::kBF16}}),
+        "Of the moments; bf16 halves them, and is rounded stochastically.");
+
+  std::map<std::string, std::vector<std::string>> takers;
+  for (const OptimizerEntry& entry : optimizer_entries()) {
+    for (const Argument& argument : entry.arguments) takers[argument.name].push_back(entry.name);
+  }
+  for (const auto& [name, optimizers] : takers) {
+    t.keys.push_back({.name = "optim." + name,
+                      .type = "as the optimizer needs",
+                      .help = fmt::format("Of {}.", fmt::join(optimizers, ", ")),
+                      .read = [&c, name](const Node& node) { return c.given.emplace(name, node).second; },
+                      .write = [&c, name] { return c.arguments.has(name) ? to_node(c.arguments.values.at(name)) : Node{}; }});
+  }
 }
 
 void settle(OptimSection& c, Config& config) {
-  if (config.trains && !c.lr) config.refuse("optim.lr", "is required: a number from 0 up");
-  if (!c.weight_decay) c.weight_decay = c.name == "adamw" ? 0.01 : 0.0;
+  const OptimizerEntry& entry = optimizer_entry(c.name);
+  for (const Argument& argument : entry.arguments) {
+    const auto given = c.given.find(argument.name);
+    c.arguments.values[argument.name] = given == c.given.end() ? argument.fallback : read_argument(config, argument, given->second);
+  }
+  for (const auto& [name, node] : c.given) {
+    if (!c.arguments.values.contains(name)) {
+      config.refuse("optim." + name, fmt::format("is no argument of this optimizer; {}", argument_choices(c.name)));
+    }
+  }
+  if (const std::string objection = entry.objection != nullptr ? entry.objection(c.arguments) : ""; !objection.empty()) {
+    config.refuse("optim.name", fmt::format("is {}, for which {}", c.name, objection));
+  }
+  if (own_rate(c.arguments, 1)) {
+    if (c.lr) config.refuse("optim.lr", "contradicts relative_step, with which Adafactor chooses the rate; leave it out, or set optim.relative_step to false");
+  } else if (config.trains && !c.lr) {
+    config.refuse("optim.lr", "is required: a number from 0 up");
+  }
+  if (!c.arguments.has("weight_decay") && std::ranges::any_of(c.groups, [](const ParameterGroup& group) { return group.weight_decay > 0; })) {
+    config.refuse("optim.groups", fmt::format("sets a weight_decay, but {}", argument_choices(c.name)));
+  }
 }
 
 }  // namespace trainer

@@ -1,23 +1,41 @@
-// The `optim` keys.
+// The `optim` keys, but for those of the schedule. The optimizers' own come from their registry.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
-#include <utility>
+#include <vector>
 
+#include "core/dtype.h"
+#include "optim/arguments.h"
+#include "trainer/config/node.h"
 #include "trainer/config/section.h"
 
 namespace trainer {
 
+struct ParameterGroup {
+  std::vector<std::string> patterns;
+  std::optional<double> lr_multiplier;
+  std::optional<double> weight_decay;
+  std::optional<bool> freeze;
+};
+
 struct OptimSection {
   std::string name = "adam";
   std::optional<double> lr;
-  std::pair<double, double> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  std::optional<double> weight_decay;
+  std::map<std::string, Node> given;  // Their types depend on the optimizer, so `settle` reads them.
+  OptimizerArguments arguments;       // With the defaults.
+  std::vector<ParameterGroup> groups;
+  DType state_precision = DType::kF32;
 };
 
+// Turns NeMo's other forms, `args` and a class path, into flat keys.
+void reshape(OptimSection& c, Node& tree);
 void declare(KeyTable& t, OptimSection& c);
 void settle(OptimSection& c, Config& config);
+
+// "adamw takes betas, eps, ..."
+std::string argument_choices(const std::string& optimizer);
+Node to_node(const ArgumentValue& value);
 
 }  // namespace trainer

@@ -1,15 +1,34 @@
 // The `parallel` keys.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "optim/options.h"
 #include "trainer/config/section.h"
 
 namespace trainer {
 
 struct ParallelSection {
+  int64_t tensor = 1;
+  bool sequence = false;
+  int64_t pipeline = 1;
+  int64_t virtual_stages = 1;
+  std::optional<std::vector<int64_t>> stage_layers;
+  int64_t zero_stage = 0;
+  int64_t persistence_threshold = 100'000;
+  std::optional<int64_t> sub_group_size;
+  Offload offload = Offload::kNone;
+  std::optional<std::string> offload_dir;
   bool async_grad_allreduce = true;
   double grad_allreduce_chunk_size_mb = 125;
+  std::string mode = "allreduce";
+  std::optional<int64_t> local_sync_every;
 };
 
 void declare(KeyTable& t, ParallelSection& c);
+void settle(ParallelSection& c, Config& config);
 
 }  // namespace trainer
