@@ -41,7 +41,6 @@ cc_library(
         "socket.h",
         "text.h",
     ],
-    visibility = ["//tests:__subpackages__"],
     deps = [
         "//core",
         "@libs//:fmt",

@@ -24,8 +24,10 @@ void Lane::all_reduce(const Tensor& buffer) {
   traffic_.all_reduce(buffer.bytes());
 }
 
-void Lane::reduce_scatter(const Tensor& buffer) {
-  if (follow_compute()) communicator_.reduce_scatter(buffer, *stream_);
+void Lane::reduce_scatter(const Tensor& buffer, const Tensor& own) {
+  if (!follow_compute()) return;
+  communicator_.reduce_scatter(buffer, *stream_);
+  if (!own.empty()) stream_->copy(buffer.slice(rank() * own.size(), own.size()), own);
   traffic_.scatter_or_gather(buffer.bytes());
 }
 

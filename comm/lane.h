@@ -33,8 +33,8 @@ class Lane {
 
   // Each starts once the compute work queued so far is done. In a group of one they do nothing.
   void all_reduce(const Tensor& buffer);
-  void reduce_scatter(const Tensor& buffer);
-  // This rank's slice is first copied from `own`, if that is given.
+  // In the next two, this rank's slice is copied to or from `own`, if that is given.
+  void reduce_scatter(const Tensor& buffer, const Tensor& own = {});
   void all_gather(const Tensor& buffer, const Tensor& own = {});
   void exchange(std::span<const Transfer> transfers);
 

@@ -31,7 +31,8 @@ struct Mesh {
   int color(Axis axis) const {
     const int on_first_stage = rank % (tensor * data);
     const int tied = stage() + 1 == pipeline ? on_first_stage : rank;
-    return std::array{0, rank - data_rank() * tensor, on_first_stage, rank - tensor_rank(), tied}[static_cast<size_t>(axis)];
+    return std::array{0, rank - data_rank() * tensor, on_first_stage, rank - tensor_rank(),
+                      tied}[static_cast<size_t>(axis)];
   }
 };
 

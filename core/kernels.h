@@ -11,7 +11,6 @@
 #include <string>
 
 #include "core/activation.h"
-#include "core/adam_rule.h"
 #include "core/immovable.h"
 #include "core/random.h"
 #include "core/tensor.h"
@@ -184,19 +183,6 @@ struct CrossEntropy {
 // target's logit or 0. Without a column or a target, they are the lowest float, 0 and 0.
 inline constexpr int kShardStatistics = 3;
 
-// One pass that unscales, clips, applies `adam_update` and casts. It changes nothing unless
-// `is_finite(totals)`.
-struct AdamUpdate {
-  Tensor step;            // bytes: one AdamStep
-  Tensor totals;          // fp64 [2]: one StepTotals
-  Tensor tiles;           // bytes: UpdateTile records; elements outside them are left alone
-  Tensor gradients;       // fp32, flat like the four below
-  Tensor master_weights;  // fp32
-  Tensor first_moment;    // fp32
-  Tensor second_moment;   // fp32
-  Tensor weights;         // 16-bit; left out in fp32, where the master weights serve
-};
-
 class Kernels : public Immovable {
  public:
   // One line on the implementations chosen, with the reason for any fallback.
@@ -234,16 +220,8 @@ class Kernels : public Immovable {
   virtual void shard_statistics(const CrossEntropy& args, const Tensor& statistics) = 0;
   virtual void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) = 0;
 
-  // total (fp64 [1]) += the sum, or the sum of squares, of fp32 values. Infinities and NaNs carry through.
+  // total (fp64 [1]) += the sum of fp32 values. Infinities and NaNs carry through.
   virtual void add_sum(const Tensor& values, const Tensor& total) = 0;
-  virtual void add_sum_of_squares(const Tensor& values, const Tensor& total) = 0;
-  virtual void adam_update(const AdamUpdate& args) = 0;
-
-  // Element i of the fp32 output = mean + deviation * element i of `random_normals(key, subject, ...)`.
-  virtual void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                           uint64_t subject) = 0;
-  // Rounds fp32 values to the training precision.
-  virtual void cast(const Tensor& input, const Tensor& output) = 0;
 };
 
 }  // namespace trainer

@@ -65,15 +65,6 @@ class CpuKernels final : public Kernels {
   }
   void cross_entropy(const CrossEntropy& args) override { cpu::cross_entropy(team_, args); }
   void add_sum(const Tensor& values, const Tensor& total) override { cpu::add_sum(team_, values, total); }
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
-    cpu::add_sum_of_squares(team_, values, total);
-  }
-  void adam_update(const AdamUpdate& args) override { cpu::adam_update(team_, args); }
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override {
-    cpu::fill_normal(team_, output, mean, deviation, key, subject);
-  }
-  void cast(const Tensor& input, const Tensor& output) override { cpu::cast(team_, input, output); }
 
  private:
   Team team_;

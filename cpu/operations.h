@@ -33,10 +33,5 @@ void attention_backward(const Team& team, const Attention& args, const Tensor& o
                         const Tensor& qkv_grad);
 void cross_entropy(const Team& team, const CrossEntropy& args);
 void add_sum(const Team& team, const Tensor& values, const Tensor& total);
-void add_sum_of_squares(const Team& team, const Tensor& values, const Tensor& total);
-void adam_update(const Team& team, const AdamUpdate& args);
-void fill_normal(const Team& team, const Tensor& output, float mean, float deviation, const RandomKey& key,
-                 uint64_t subject);
-void cast(const Team& team, const Tensor& input, const Tensor& output);
 
 }  // namespace trainer::cpu

@@ -10,15 +10,12 @@ HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
-// In fp64, where no square of a float overflows and a billion terms lose nothing that matters.
-double sum_array(const float* values, int64_t count, bool squared) {
+// In fp64, where a billion terms lose nothing that matters.
+double sum_array(const float* values, int64_t count) {
   using DoubleTag = hn::ScalableTag<double>;
   const DoubleTag tag;
   auto sum = hn::Zero(tag);
-  for_each_vector<DoubleTag>(count, [&](auto at) HWY_ATTR {
-    const auto value = hn::PromoteTo(tag, at.load(values));
-    sum += squared ? value * value : value;
-  });
+  for_each_vector<DoubleTag>(count, [&](auto at) HWY_ATTR { sum += hn::PromoteTo(tag, at.load(values)); });
   return hn::ReduceSum(tag, sum);
 }
 
@@ -31,23 +28,11 @@ namespace trainer::cpu {
 
 HWY_EXPORT(sum_array);
 
-namespace {
-
-void add_terms(const Team& team, const Tensor& values, bool squared, const Tensor& total) {
+void add_sum(const Team& team, const Tensor& values, const Tensor& total) {
   const auto* data = values.as<const float>();
   *total.as<double>() += team.sum(values.size(), [&](const Share& share) {
-    return HWY_DYNAMIC_DISPATCH(sum_array)(data + share.begin, share.size(), squared);
+    return HWY_DYNAMIC_DISPATCH(sum_array)(data + share.begin, share.size());
   });
-}
-
-}  // namespace
-
-void add_sum(const Team& team, const Tensor& values, const Tensor& total) {
-  add_terms(team, values, /*squared=*/false, total);
-}
-
-void add_sum_of_squares(const Team& team, const Tensor& values, const Tensor& total) {
-  add_terms(team, values, /*squared=*/true, total);
 }
 
 }  // namespace trainer::cpu

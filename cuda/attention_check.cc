@@ -10,6 +10,7 @@
 #include "core/arena.h"
 #include "cuda/fused_attention.h"
 #include "cuda/kernels/operations.h"
+#include "cuda/update/operations.h"
 
 namespace trainer::cuda {
 namespace {
@@ -48,8 +49,9 @@ struct Trial {
 
 void randomize(const Queue& queue, const Tensor& tensor, uint64_t subject) {
   const Tensor normals{tensor.device, queue.scratch<float>(tensor.size()), DType::kF32, tensor.size()};
-  fill_normal(queue, normals, 0, 1, {}, subject);
-  cast(queue, normals, tensor);
+  fill_normal(queue,
+              {.output = normals, .region = {.count = normals.size()}, .deviation = 1, .subject = subject});
+  convert(queue, {normals, tensor});
 }
 
 std::vector<float> download(Stream& stream, const Tensor& tensor) {

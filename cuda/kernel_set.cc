@@ -103,19 +103,6 @@ class CudaKernels final : public Kernels {
   void cross_entropy(const CrossEntropy& args) override { cuda::cross_entropy(queue_, args); }
   void add_sum(const Tensor& values, const Tensor& total) override { cuda::add_sum(queue_, values, total); }
 
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
-    cuda::add_sum_of_squares(queue_, values, total);
-  }
-
-  void adam_update(const AdamUpdate& args) override { cuda::adam_update(queue_, args); }
-
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override {
-    cuda::fill_normal(queue_, output, mean, deviation, key, subject);
-  }
-
-  void cast(const Tensor& input, const Tensor& output) override { cuda::cast(queue_, input, output); }
-
  private:
   Queue queue_;
   Products products_;

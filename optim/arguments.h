@@ -19,7 +19,9 @@ struct OptimizerArguments {
   // These two give false and 0 for a setting that is off or that the optimizer lacks.
   bool flag(const std::string& name) const { return has(name) && std::get<bool>(values.at(name)); }
   double number(const std::string& name) const { return has(name) ? std::get<double>(values.at(name)) : 0; }
-  double number(const std::string& name, size_t index) const { return std::get<std::vector<double>>(values.at(name)).at(index); }
+  double number(const std::string& name, size_t index) const {
+    return std::get<std::vector<double>>(values.at(name)).at(index);
+  }
   const std::string& word(const std::string& name) const { return std::get<std::string>(values.at(name)); }
 };
 

@@ -24,7 +24,8 @@ struct UpdateContext {
   UpdateKernels& kernels;
   Kernels& products;
 
-  // Sums over the ranks that hold the model between them. Later work on the stream waits for it, as for the next.
+  // Sums over the ranks that hold the model between them. Later work on the stream waits for it, as for the
+  // next.
   std::function<void(const Tensor&)> sum_over_model = [](const Tensor&) {};
   // Sums over the ranks that hold different pieces of this stage's hidden matrices.
   std::function<void(const Tensor&)> sum_over_pieces = [](const Tensor&) {};

@@ -28,13 +28,16 @@ Factors::Factors(Arena& arena, const UpdatePlan& plan) {
 }
 
 void Factors::add_jobs(size_t tensor, int64_t columns, size_t first_piece) {
-  const IndexRange range{static_cast<int64_t>(first_piece), static_cast<int64_t>(pieces_.size() - first_piece)};
+  const IndexRange range{static_cast<int64_t>(first_piece),
+                         static_cast<int64_t>(pieces_.size() - first_piece)};
   const auto add = [&](int64_t begin, int64_t end, int64_t most, int32_t is_rows) {
     for (int64_t line = begin; line < end; line += most) {
-      jobs_.push_back({range, line, static_cast<int32_t>(std::min(most, end - line)), static_cast<int32_t>(tensor), is_rows});
+      jobs_.push_back({range, line, static_cast<int32_t>(std::min(most, end - line)),
+                       static_cast<int32_t>(tensor), is_rows});
     }
   };
-  add(pieces_[first_piece].first / columns, ceil_div(pieces_.back().first + pieces_.back().count, columns), LineJob::kRows, 1);
+  add(pieces_[first_piece].first / columns, ceil_div(pieces_.back().first + pieces_.back().count, columns),
+      LineJob::kRows, 1);
   add(0, columns, LineJob::kColumns, 0);
 }
 

@@ -32,7 +32,8 @@ void HostRecords::start() {
   memory_ = memory_.slice(round_up(address, SwapFile::kAlignment) - address, kBuffers * largest_);
 }
 
-void HostRecords::walk(IndexRange sub_groups, bool changes, const std::function<void(int64_t, const Record&)>& visit) const {
+void HostRecords::walk(IndexRange sub_groups, bool changes,
+                       const std::function<void(int64_t, const Record&)>& visit) const {
   const int64_t end = sub_groups.first + sub_groups.count;
   const auto in_background = [&](auto transfer, int64_t index) {
     return std::async(std::launch::async, transfer, &*file_, offsets_[index], bytes_of(index));
@@ -56,7 +57,8 @@ void HostRecords::read(const StateAddress& address, const Tensor& host) const {
   if (file_) {
     file_->read(place_in_file(address), host);
   } else {
-    std::memcpy(host.data, address.in(record_of(static_cast<int64_t>(address.sub_group)), host.size()).data, host.bytes());
+    std::memcpy(host.data, address.in(record_of(static_cast<int64_t>(address.sub_group)), host.size()).data,
+                host.bytes());
   }
 }
 
@@ -64,12 +66,14 @@ void HostRecords::write(const StateAddress& address, const Tensor& host) const {
   if (file_) {
     file_->write(place_in_file(address), host);
   } else {
-    std::memcpy(address.in(record_of(static_cast<int64_t>(address.sub_group)), host.size()).data, host.data, host.bytes());
+    std::memcpy(address.in(record_of(static_cast<int64_t>(address.sub_group)), host.size()).data, host.data,
+                host.bytes());
   }
 }
 
 Tensor HostRecords::bytes_of(int64_t sub_group) const {
-  return memory_.slice(folder_ ? sub_group % kBuffers * largest_ : offsets_[sub_group], offsets_[sub_group + 1] - offsets_[sub_group]);
+  return memory_.slice(folder_ ? sub_group % kBuffers * largest_ : offsets_[sub_group],
+                       offsets_[sub_group + 1] - offsets_[sub_group]);
 }
 
 Record HostRecords::record_of(int64_t sub_group) const {

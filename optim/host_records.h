@@ -17,7 +17,8 @@ class HostRecords {
 
   void start();
   // Calls `visit(sub-group, record)` in order, while the next record is read and the last one written.
-  void walk(IndexRange sub_groups, bool changes, const std::function<void(int64_t, const Record&)>& visit) const;
+  void walk(IndexRange sub_groups, bool changes,
+            const std::function<void(int64_t, const Record&)>& visit) const;
   void read(const StateAddress& address, const Tensor& host) const;
   void write(const StateAddress& address, const Tensor& host) const;
 

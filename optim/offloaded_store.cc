@@ -8,8 +8,9 @@
 namespace trainer {
 namespace {
 
-constexpr auto kSmallTables = std::to_array({&UpdateInputs::totals, &UpdateInputs::clip_squares, &UpdateInputs::tensors,
-                                             &UpdateInputs::sums, &UpdateInputs::scalars, &UpdateInputs::factors});
+constexpr auto kSmallTables =
+    std::to_array({&UpdateInputs::totals, &UpdateInputs::clip_squares, &UpdateInputs::tensors,
+                   &UpdateInputs::sums, &UpdateInputs::scalars, &UpdateInputs::factors});
 
 struct Writes {
   bool record = false;
@@ -19,14 +20,21 @@ struct Writes {
 
 Writes writes_of(const UpdatePass& pass) {
   if (pass.measure != UpdatePass::kApply) return {};
-  return std::visit([]<typename R>(const R&) { return Writes{R::kSlots > 0 || R::kWritesMaster, R::kWritesGradient, R::kWritesWeights}; }, pass.rule);
+  return std::visit(
+      []<typename R>(const R&) {
+        return Writes{R::kSlots > 0 || R::kWritesMaster, R::kWritesGradient, R::kWritesWeights};
+      },
+      pass.rule);
 }
 
 class OffloadedStore final : public StateStore {
  public:
-  OffloadedStore(Arenas& arenas, const UpdatePlan& plan, const UpdatePass& like, const std::optional<std::string>& folder)
+  OffloadedStore(Arenas& arenas, const UpdatePlan& plan, const UpdatePass& like,
+                 const std::optional<std::string>& folder)
       : plan_(plan), records_(arenas, plan, folder) {
-    const auto mirror = [&](const Tensor& tensor) { return arenas.host.take(tensor.dtype, tensor.rows, tensor.cols); };
+    const auto mirror = [&](const Tensor& tensor) {
+      return arenas.host.take(tensor.dtype, tensor.rows, tensor.cols);
+    };
     for (const auto table : kSmallTables) inputs_.*table = mirror(like.inputs.*table);
     tiles_ = mirror(like.tiles);
     partials_ = mirror(like.partials);
@@ -55,7 +63,8 @@ class OffloadedStore final : public StateStore {
     const Writes writes = writes_of(pass);
     const auto fetch = [&](int64_t index) {
       for (const PlacedPiece& piece : pieces_of(index)) {
-        copies_->copy(pass.gradients.slice(piece.gradient, piece.region.count), dock(index).gradients.slice(piece.state, piece.region.count));
+        copies_->copy(pass.gradients.slice(piece.gradient, piece.region.count),
+                      dock(index).gradients.slice(piece.state, piece.region.count));
       }
       copies_->record(*dock(index).filled);
     };
@@ -70,8 +79,11 @@ class OffloadedStore final : public StateStore {
       host_kernels_->run_pass(narrowed(on_host, plan_.sub_groups()[index], record));
       for (const PlacedPiece& piece : pieces_of(index)) {
         const int64_t count = piece.region.count;
-        if (writes.gradients) copies_->copy(on_host.gradients.slice(piece.state, count), pass.gradients.slice(piece.gradient, count));
-        if (writes.weights) copies_->copy(on_host.weights.slice(piece.state, count), pass.weights.slice(piece.weight, count));
+        if (writes.gradients)
+          copies_->copy(on_host.gradients.slice(piece.state, count),
+                        pass.gradients.slice(piece.gradient, count));
+        if (writes.weights)
+          copies_->copy(on_host.weights.slice(piece.state, count), pass.weights.slice(piece.weight, count));
       }
     });
     if (pass.measure != UpdatePass::kApply) copies_->copy(partials_, pass.partials);
@@ -124,7 +136,8 @@ class OffloadedStore final : public StateStore {
 
 }  // namespace
 
-std::unique_ptr<StateStore> make_offloaded_store(Arenas& arenas, const UpdatePlan& plan, const UpdatePass& like,
+std::unique_ptr<StateStore> make_offloaded_store(Arenas& arenas, const UpdatePlan& plan,
+                                                 const UpdatePass& like,
                                                  const std::optional<std::string>& folder) {
   return std::make_unique<OffloadedStore>(arenas, plan, like, folder);
 }

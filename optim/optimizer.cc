@@ -33,7 +33,9 @@ Optimizer::Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vecto
       squares_(arenas.device.take(DType::kF64, std::ssize(plan_.tensors()))),
       store_(options.offload == Offload::kNone
                  ? make_resident_store(arenas, plan_)
-                 : make_offloaded_store(arenas, plan_, pass_, options.offload == Offload::kNvme ? std::optional(options.offload_dir) : std::nullopt)) {}
+                 : make_offloaded_store(arenas, plan_, pass_,
+                                        options.offload == Offload::kNvme ? std::optional(options.offload_dir)
+                                                                          : std::nullopt)) {}
 
 UpdatePass Optimizer::lay_out_pass(Arena& arena, const Buffers& buffers) const {
   const int64_t tensors = std::ssize(plan_.tensors());
@@ -150,10 +152,16 @@ std::vector<StatePiece> Optimizer::state() const {
   const std::vector<UpdateTensor> table = plan_.tensor_table();
   for (size_t tensor = 0; tensor < table.size(); ++tensor) {
     const auto add = [&](const std::string& kind, const Tensor& values) {
-      state.push_back({.kind = kind, .tensor = tensor, .shape = {values.size()}, .region = {.count = values.size()}, .per_element = false, .on_device = values});
+      state.push_back({.kind = kind,
+                       .tensor = tensor,
+                       .shape = {values.size()},
+                       .region = {.count = values.size()},
+                       .per_element = false,
+                       .on_device = values});
     };
     int64_t scalar = static_cast<int64_t>(tensor) * kTensorScalars;
-    for (const std::string& kind : plan_.family_of(tensor).method.scalars) add(kind, pass_.inputs.scalars.slice(scalar++, 1));
+    for (const std::string& kind : plan_.family_of(tensor).method.scalars)
+      add(kind, pass_.inputs.scalars.slice(scalar++, 1));
     if (const UpdateTensor& matrix = table[tensor]; matrix.first_line >= 0) {
       add("exp_avg_sq_row", factors_.values().slice(matrix.first_line, matrix.rows));
       add("exp_avg_sq_col", factors_.values().slice(matrix.first_line + matrix.rows, matrix.all_columns));
@@ -171,7 +179,8 @@ void Optimizer::read(const StatePiece& piece, int64_t first, const Tensor& host)
     store_->read(address, host);
   } else {
     store_->read(address, narrow_view(host));
-    for (int64_t i = host.size(); i-- > 0;) {  // Backwards, so that no value is overwritten before it is widened.
+    for (int64_t i = host.size();
+         i-- > 0;) {  // Backwards, so that no value is overwritten before it is widened.
       BFloat16 value{};
       std::memcpy(&value, static_cast<const char*>(host.data) + i * sizeof(value), sizeof(value));
       host.as<float>()[i] = to_float(value);

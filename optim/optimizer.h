@@ -37,7 +37,7 @@ struct StatePiece {
   bool per_element = true;  // If not, every rank holds it whole.
 
   StateAddress address;
-  Tensor on_device;                     // If it is not in the store.
+  Tensor on_device;                      // If it is not in the store.
   std::optional<int64_t> gradient = {};  // For weights that the optimizer changes: where their gradients lie.
 };
 
@@ -67,7 +67,8 @@ class Optimizer : public Immovable {
 
   // Queues the update, which changes nothing unless the settings that it returns allow the totals.
   UpdateSettings update(const UpdateRequest& request);
-  // Runs a rule that needs no statistics on every tensor that is not frozen, if the totals allow it or none is given.
+  // Runs a rule that needs no statistics on every tensor that is not frozen, if the totals allow it or none
+  // is given.
   void run(const UpdateRule& rule, const std::optional<UpdateSettings>& settings = {});
   // Rounds the master weights into the weights that the model reads.
   void publish_weights();

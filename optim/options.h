@@ -48,7 +48,11 @@ struct Piece {
   bool counted = true;   // Of the ranks that hold an element, exactly one counts it in sums, and saves it.
 
   Piece slice(int64_t first, int64_t count) const {
-    return {tensor, {region.first + first, count, region.column, region.columns}, weight + first, gradient + first, counted};
+    return {tensor,
+            {region.first + first, count, region.column, region.columns},
+            weight + first,
+            gradient + first,
+            counted};
   }
 };
 

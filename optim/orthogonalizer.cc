@@ -32,7 +32,8 @@ void Orthogonalizer::run(const UpdateContext& context, const Family& family, con
     const auto copy_pieces = [&](bool into_whole) {
       for (const Piece& piece : plan_.pieces()) {
         if (piece.tensor != index) continue;
-        context.kernels.copy_region({gradients.slice(piece.gradient, piece.region.count), piece.region, whole, into_whole});
+        context.kernels.copy_region(
+            {gradients.slice(piece.gradient, piece.region.count), piece.region, whole, into_whole});
       }
     };
 
@@ -47,7 +48,8 @@ void Orthogonalizer::run(const UpdateContext& context, const Family& family, con
 }
 
 // X = a X + (b A + c A A) X, where A = X X^T.
-void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& settings, const Tensor& matrix) const {
+void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& settings,
+                             const Tensor& matrix) const {
   const auto [a, b, c] = settings.coefficients;
   const auto square = [&](size_t index) { return squares_[index].reshape(matrix.rows, matrix.rows); };
   const Tensor gram = square(0);
@@ -57,10 +59,12 @@ void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& s
     context.products.linear_forward({.input = matrix, .weight = matrix, .output = gram});
     context.kernels.convert({gram, square(1), b});
     context.kernels.convert({gram, square(2), c});
-    context.products.linear_forward({.input = square(2), .weight = gram, .residual = square(1), .output = square(3)});
+    context.products.linear_forward(
+        {.input = square(2), .weight = gram, .residual = square(1), .output = square(3)});
     context.kernels.transpose(matrix, transposed);
     context.kernels.convert({matrix, scaled, a});
-    context.products.linear_forward({.input = square(3), .weight = transposed, .residual = scaled, .output = matrix});
+    context.products.linear_forward(
+        {.input = square(3), .weight = transposed, .residual = scaled, .output = matrix});
   }
 }
 

@@ -29,7 +29,8 @@ AdamMoments adam_moments(const MethodRequest& request, bool l2, const std::strin
 }
 
 Method adam_with(const MethodRequest& request, const AdamMoments& moments) {
-  if (request.arguments.flag("amsgrad")) return {AdamRule<true>{{}, moments}, {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}};
+  if (request.arguments.flag("amsgrad"))
+    return {AdamRule<true>{{}, moments}, {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}};
   return {AdamRule<false>{{}, moments}, {"exp_avg", "exp_avg_sq"}};
 }
 
@@ -71,7 +72,8 @@ Method rmsprop(const MethodRequest& request) {
                       .center = a.flag("centered") ? average : Average(0, 0),
                       .momentum = narrow(a.number("momentum")),
                       .epsilon = narrow(a.number("eps"))},
-          {"square_avg", only_if(a.number("momentum") != 0, "momentum_buffer"), only_if(a.flag("centered"), "grad_avg")}};
+          {"square_avg", only_if(a.number("momentum") != 0, "momentum_buffer"),
+           only_if(a.flag("centered"), "grad_avg")}};
 }
 
 Method rprop(const MethodRequest& request) {
@@ -143,10 +145,13 @@ Method muon(const MethodRequest& request) {
     return method;
   }
   const auto coefficient = [&](size_t i) { return narrow(a.number("ns_coefficients", i)); };
-  return {.rule = MuonDirectionRule{{}, Average(a.number("momentum")), narrow(a.number("eps")), a.flag("nesterov")},
-          .slots = {"momentum_buffer"},
-          .orthogonalization = NewtonSchulz{{coefficient(0), coefficient(1), coefficient(2)}, static_cast<int>(a.number("ns_steps"))},
-          .second_rule = MuonStepRule{{}, a.word("adjust_lr_fn") == "match_rms_adamw"}};
+  return {
+      .rule =
+          MuonDirectionRule{{}, Average(a.number("momentum")), narrow(a.number("eps")), a.flag("nesterov")},
+      .slots = {"momentum_buffer"},
+      .orthogonalization = NewtonSchulz{{coefficient(0), coefficient(1), coefficient(2)},
+                                        static_cast<int>(a.number("ns_steps"))},
+      .second_rule = MuonStepRule{{}, a.word("adjust_lr_fn") == "match_rms_adamw"}};
 }
 
 std::string sgd_objection(const OptimizerArguments& a) {
@@ -167,7 +172,9 @@ std::string fused_adam_objection(const OptimizerArguments& a) {
   return a.flag("amsgrad") ? "amsgrad is not supported; use adam or adamw" : "";
 }
 
-Argument betas(Numbers values, const char* name = "betas") { return {name, std::move(values), Range::kBelowOne}; }
+Argument betas(Numbers values, const char* name = "betas") {
+  return {name, std::move(values), Range::kBelowOne};
+}
 Argument eps(double value, const char* name = "eps") { return {name, value, Range::kPositive}; }
 Argument decay(double value = 0) { return {"weight_decay", value}; }
 
@@ -176,20 +183,89 @@ Argument decay(double value = 0) { return {"weight_decay", value}; }
 const std::vector<OptimizerEntry>& optimizer_entries() {
   const auto adam_betas = [] { return betas({0.9, 0.999}); };
   static const std::vector<OptimizerEntry> kEntries = {
-      {"sgd", {}, {{"momentum", 0.0}, {"dampening", 0.0, Range::kShare}, decay(), {"nesterov", false}}, sgd, sgd_objection},
+      {"sgd",
+       {},
+       {{"momentum", 0.0}, {"dampening", 0.0, Range::kShare}, decay(), {"nesterov", false}},
+       sgd,
+       sgd_objection},
       {"adam", {}, {adam_betas(), eps(1e-8), decay(), {"amsgrad", false}}, adam},
       {"adamw", {}, {adam_betas(), eps(1e-8), decay(0.01), {"amsgrad", false}}, adamw},
       {"adadelta", {}, {{"rho", 0.9, Range::kShare}, eps(1e-6), decay()}, adadelta},
       {"adamax", {}, {adam_betas(), eps(1e-8), decay()}, adamax},
       {"adagrad", {}, {{"lr_decay", 0.0}, {"initial_accumulator_value", 0.0}, eps(1e-10), decay()}, adagrad},
-      {"rmsprop", {}, {{"alpha", 0.99, Range::kShare}, eps(1e-8), {"momentum", 0.0}, {"centered", false}, decay()}, rmsprop},
-      {"rprop", {}, {{"etas", Numbers{0.5, 1.2}, Range::kPositive}, {"step_sizes", Numbers{1e-6, 50}}}, rprop, rprop_objection},
-      {"novograd", {}, {betas({0.95, 0.98}), eps(1e-8), decay(), {"grad_averaging", false}, {"amsgrad", false}, {"luc", false}, {"luc_trust", 1e-3}, eps(1e-8, "luc_eps")}, novograd},
-      {"adafactor", {}, {{"eps", Numbers{1e-30, 1e-3}, Range::kPositive}, {"clip_threshold", 1.0, Range::kPositive}, {"decay_rate", -0.8, Range::kNonPositive}, {"beta1", {}, Range::kBelowOne}, decay(), {"scale_parameter", true}, {"relative_step", true}, {"warmup_init", false}, {"min_step", 1e-2}}, adafactor, adafactor_objection},
-      {"adan", {}, {betas({0.98, 0.92, 0.99}), eps(1e-8), decay(), {"max_grad_norm", 0.0}, {"no_prox", false}}, adan, nullptr, true},
-      {"lamb", {"fusedlamb"}, {adam_betas(), eps(1e-6), decay(0.01), {"bias_correction", true}, {"adam_w_mode", true}, {"grad_averaging", true}, {"max_grad_norm", 1.0}, {"use_nvlamb", false}}, lamb},
-      {"fused_adam", {"fusedadam"}, {adam_betas(), eps(1e-8), decay(), {"bias_correction", true}, {"adam_w_mode", true}, {"amsgrad", false}}, fused_adam, fused_adam_objection},
-      {"muon", {}, {{"momentum", 0.95, Range::kBelowOne}, {"nesterov", true}, decay(0.1), eps(1e-7), {"ns_coefficients", Numbers{3.4445, -4.775, 2.0315}, Range::kAny}, {"ns_steps", 5.0, Range::kCount}, {"adjust_lr_fn", std::string("original"), Range::kAny, {"original", "match_rms_adamw"}}, {"adamw_lr_ratio", 1.0}, betas({0.9, 0.999}, "adamw_betas"), eps(1e-8, "adamw_eps")}, muon},
+      {"rmsprop",
+       {},
+       {{"alpha", 0.99, Range::kShare}, eps(1e-8), {"momentum", 0.0}, {"centered", false}, decay()},
+       rmsprop},
+      {"rprop",
+       {},
+       {{"etas", Numbers{0.5, 1.2}, Range::kPositive}, {"step_sizes", Numbers{1e-6, 50}}},
+       rprop,
+       rprop_objection},
+      {"novograd",
+       {},
+       {betas({0.95, 0.98}),
+        eps(1e-8),
+        decay(),
+        {"grad_averaging", false},
+        {"amsgrad", false},
+        {"luc", false},
+        {"luc_trust", 1e-3},
+        eps(1e-8, "luc_eps")},
+       novograd},
+      {"adafactor",
+       {},
+       {{"eps", Numbers{1e-30, 1e-3}, Range::kPositive},
+        {"clip_threshold", 1.0, Range::kPositive},
+        {"decay_rate", -0.8, Range::kNonPositive},
+        {"beta1", {}, Range::kBelowOne},
+        decay(),
+        {"scale_parameter", true},
+        {"relative_step", true},
+        {"warmup_init", false},
+        {"min_step", 1e-2}},
+       adafactor,
+       adafactor_objection},
+      {"adan",
+       {},
+       {betas({0.98, 0.92, 0.99}), eps(1e-8), decay(), {"max_grad_norm", 0.0}, {"no_prox", false}},
+       adan,
+       nullptr,
+       true},
+      {"lamb",
+       {"fusedlamb"},
+       {adam_betas(),
+        eps(1e-6),
+        decay(0.01),
+        {"bias_correction", true},
+        {"adam_w_mode", true},
+        {"grad_averaging", true},
+        {"max_grad_norm", 1.0},
+        {"use_nvlamb", false}},
+       lamb},
+      {"fused_adam",
+       {"fusedadam"},
+       {adam_betas(),
+        eps(1e-8),
+        decay(),
+        {"bias_correction", true},
+        {"adam_w_mode", true},
+        {"amsgrad", false}},
+       fused_adam,
+       fused_adam_objection},
+      {"muon",
+       {},
+       {{"momentum", 0.95, Range::kBelowOne},
+        {"nesterov", true},
+        decay(0.1),
+        eps(1e-7),
+        {"ns_coefficients", Numbers{3.4445, -4.775, 2.0315}, Range::kAny},
+        {"ns_steps", 5.0, Range::kCount},
+        {"adjust_lr_fn", std::string("original"), Range::kAny, {"original", "match_rms_adamw"}},
+        {"adamw_lr_ratio", 1.0},
+        betas({0.9, 0.999}, "adamw_betas"),
+        eps(1e-8, "adamw_eps")},
+       muon},
   };
   return kEntries;
 }
@@ -202,7 +278,8 @@ const OptimizerEntry& optimizer_entry(const std::string& name) {
 
 std::optional<double> own_rate(const OptimizerArguments& arguments, double step) {
   if (!arguments.flag("relative_step")) return std::nullopt;
-  return std::min(1 / std::sqrt(step), arguments.flag("warmup_init") ? 1e-6 * step : arguments.number("min_step"));
+  return std::min(1 / std::sqrt(step),
+                  arguments.flag("warmup_init") ? 1e-6 * step : arguments.number("min_step"));
 }
 
 }  // namespace trainer

@@ -38,8 +38,10 @@ class StateStore : public Immovable {
 
 // The plan must outlive the store.
 std::unique_ptr<StateStore> make_resident_store(Arenas& arenas, const UpdatePlan& plan);
-// `like` shows the types and sizes of what passes will bring. With a `folder` the state is kept in a file there.
-std::unique_ptr<StateStore> make_offloaded_store(Arenas& arenas, const UpdatePlan& plan, const UpdatePass& like,
+// `like` shows the types and sizes of what passes will bring. With a `folder` the state is kept in a file
+// there.
+std::unique_ptr<StateStore> make_offloaded_store(Arenas& arenas, const UpdatePlan& plan,
+                                                 const UpdatePass& like,
                                                  const std::optional<std::string>& folder);
 
 // The pass over one sub-group.

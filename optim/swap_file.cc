@@ -20,7 +20,8 @@ SwapFile::SwapFile(std::string folder, int64_t bytes) : folder_(std::move(folder
   std::string path = folder_ + "/swap-XXXXXX";
   cached_ = FileDescriptor(::mkostemp(path.data(), O_CLOEXEC));
   if (!cached_.valid()) {
-    throw InputError(fmt::format("parallel.offload_dir {}: cannot create a file: {}", folder_, system_error_text()));
+    throw InputError(
+        fmt::format("parallel.offload_dir {}: cannot create a file: {}", folder_, system_error_text()));
   }
   direct_ = FileDescriptor(::open(path.c_str(), O_RDWR | O_DIRECT | O_CLOEXEC));
   ::unlink(path.c_str());
@@ -32,8 +33,8 @@ SwapFile::SwapFile(std::string folder, int64_t bytes) : folder_(std::move(folder
   } while (errno == EINTR);
   if (errno != 0) {
     const std::string cause = system_error_text();
-    throw InputError(fmt::format("parallel.offload_dir {}: each rank needs {} there, and {} are free: {}", folder_,
-                                 byte_size(bytes), byte_size(free), cause));
+    throw InputError(fmt::format("parallel.offload_dir {}: each rank needs {} there, and {} are free: {}",
+                                 folder_, byte_size(bytes), byte_size(free), cause));
   }
 }
 
@@ -41,11 +42,14 @@ template <typename Call>
 void SwapFile::transfer(const char* action, int64_t offset, const Tensor& host, Call call) const {
   for (int64_t done = 0; done < host.bytes();) {
     char* data = static_cast<char*>(host.data) + done;
-    const bool aligned = (reinterpret_cast<intptr_t>(data) | (offset + done) | (host.bytes() - done)) % kAlignment == 0;
-    const ssize_t moved = call((aligned && direct_.valid() ? direct_ : cached_).get(), data, host.bytes() - done, offset + done);
+    const bool aligned =
+        (reinterpret_cast<intptr_t>(data) | (offset + done) | (host.bytes() - done)) % kAlignment == 0;
+    const ssize_t moved = call((aligned && direct_.valid() ? direct_ : cached_).get(), data,
+                               host.bytes() - done, offset + done);
     if (moved < 0 && errno == EINTR) continue;
     if (moved <= 0) {
-      throw Error(fmt::format("cannot {} the swap file in {}: {}", action, folder_, moved == 0 ? "it has been cut short" : system_error_text()));
+      throw Error(fmt::format("cannot {} the swap file in {}: {}", action, folder_,
+                              moved == 0 ? "it has been cut short" : system_error_text()));
     }
     done += moved;
   }

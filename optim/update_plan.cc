@@ -37,20 +37,23 @@ UpdatePlan::UpdatePlan(const OptimizerOptions& options, std::vector<LogicalTenso
                        const std::vector<Piece>& pieces, DType precision)
     : tensors_(std::move(tensors)),
       state_precision_(options.state_precision),
-      has_masters_(precision != DType::kF32 || options.offload != Offload::kNone || options.separate_masters) {
+      has_masters_(precision != DType::kF32 || options.offload != Offload::kNone ||
+                   options.separate_masters) {
   // Every rank finds the same families, whichever tensors it holds.
   for (const LogicalTensor& tensor : tensors_) {
     Family wanted;
     if (!tensor.frozen && !options.name.empty()) {
       wanted = {kind_of(tensor), optimizer_entry(options.name).method({options.arguments, kind_of(tensor)})};
     }
-    const auto found = std::ranges::find(families_, wanted.method.rule.index(), [](const Family& family) { return family.method.rule.index(); });
+    const auto found = std::ranges::find(families_, wanted.method.rule.index(),
+                                         [](const Family& family) { return family.method.rule.index(); });
     tensor_families_.push_back(found - families_.begin());
     if (found == families_.end()) families_.push_back(std::move(wanted));
   }
 
   int64_t limit = options.sub_group_size;
-  if (limit == 0) limit = options.offload == Offload::kNone ? std::numeric_limits<int64_t>::max() : kOffloadedSubGroup;
+  if (limit == 0)
+    limit = options.offload == Offload::kNone ? std::numeric_limits<int64_t>::max() : kOffloadedSubGroup;
   for (size_t family = 0; family < families_.size(); ++family) {
     const int64_t first = std::ssize(sub_groups_);
     for (const Piece& piece : pieces) {
@@ -67,7 +70,8 @@ void UpdatePlan::place(size_t family, Piece piece, int64_t limit) {
     }
     SubGroup& group = sub_groups_.back();
     const int64_t count = std::min(piece.region.count, limit - group.size);
-    const int64_t state = round_up(group.size - piece.weight % kAlignedElements, kAlignedElements) + piece.weight % kAlignedElements;
+    const int64_t state = round_up(group.size - piece.weight % kAlignedElements, kAlignedElements) +
+                          piece.weight % kAlignedElements;
     pieces_.push_back({piece.slice(0, count), sub_groups_.size() - 1, state});
     group.size = state + count;
     ++group.pieces.count;
@@ -81,7 +85,8 @@ Record UpdatePlan::record(Arena& arena, const SubGroup& group) const {
   Record record;
   if (has_masters_) record.master_weights = arena.take(DType::kF32, group.size);
   for (int slot = 0; slot < kStateSlots; ++slot) {
-    if (!families_[group.family].method.slots[slot].empty()) record.state[slot] = arena.take(state_precision_, group.size);
+    if (!families_[group.family].method.slots[slot].empty())
+      record.state[slot] = arena.take(state_precision_, group.size);
   }
   return record;
 }

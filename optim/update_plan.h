@@ -40,8 +40,8 @@ struct Record {
 
 class UpdatePlan {
  public:
-  UpdatePlan(const OptimizerOptions& options, std::vector<LogicalTensor> tensors, const std::vector<Piece>& pieces,
-             DType precision);
+  UpdatePlan(const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
+             const std::vector<Piece>& pieces, DType precision);
 
   const std::vector<LogicalTensor>& tensors() const { return tensors_; }
   const std::vector<Family>& families() const { return families_; }

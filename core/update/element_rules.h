@@ -147,7 +147,8 @@ struct AdanRule : Rule {
     const auto ahead = e.gradient + difference.keep * change;
     const auto mean = inverse_bias1 * first(e.state[0], e.gradient) +
                       difference.keep * inverse_bias2 * difference(e.state[1], change);
-    const auto step = t.rate * mean / (root(second(e.state[2], ahead * ahead)) * inverse_root_bias3 + epsilon);
+    const auto step =
+        t.rate * mean / (root(second(e.state[2], ahead * ahead)) * inverse_root_bias3 + epsilon);
     const auto decay = t.rate * t.decay;
     e.state[3] = e.gradient;
     // (w - step) / (1 + decay), in a form that keeps a decay below fp32's precision.

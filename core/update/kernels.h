@@ -114,15 +114,19 @@ struct UpdateView {
         scalars(inputs.scalars.as<float>()),
         factors(inputs.factors.as<float>()) {}
 
-  TRAINER_HOST_DEVICE bool allowed() const { return totals == nullptr || settings.allows({totals[0], totals[1]}); }
-  TRAINER_HOST_DEVICE float multiplier() const { return totals == nullptr ? 1 : settings.multiplier(*clip_squares); }
+  TRAINER_HOST_DEVICE bool allowed() const {
+    return totals == nullptr || settings.allows({totals[0], totals[1]});
+  }
+  TRAINER_HOST_DEVICE float multiplier() const {
+    return totals == nullptr ? 1 : settings.multiplier(*clip_squares);
+  }
 
   // With the sums of the measures before `measure`, and prepared by the rule.
   template <typename Real, typename AnyRule>
   TRAINER_HOST_DEVICE TensorValues<Real> values(const AnyRule& rule, int64_t index, int measure) const {
     const UpdateTensor& tensor = tensors[index];
-    TensorValues<Real> result{settings.rate * tensor.rate_multiplier, tensor.decay, static_cast<Real>(tensor.rows),
-                              static_cast<Real>(tensor.all_columns)};
+    TensorValues<Real> result{settings.rate * tensor.rate_multiplier, tensor.decay,
+                              static_cast<Real>(tensor.rows), static_cast<Real>(tensor.all_columns)};
     if constexpr (AnyRule::kMeasures) {
       for (int i = 0; i < kMostMeasures * kTermsPerMeasure; ++i) {
         const int from = i / kTermsPerMeasure;

@@ -20,9 +20,10 @@ struct TensorValues {
   Real decay = 0;
   Real rows = 1;
   Real columns = 1;
-  Real sums[kMostMeasures * kTermsPerMeasure] = {};  // Of `Element::terms`, as far as they have been measured.
-  Real scalars[kTensorScalars] = {};                 // State that lasts from step to step.
-  Real factor = 1;                                   // For `prepare` to pass on to `update`.
+  Real sums[kMostMeasures * kTermsPerMeasure] =
+      {};                             // Of `Element::terms`, as far as they have been measured.
+  Real scalars[kTensorScalars] = {};  // State that lasts from step to step.
+  Real factor = 1;                    // For `prepare` to pass on to `update`.
 };
 
 template <typename Real>
@@ -37,8 +38,8 @@ struct Element {
 
 // A rule holds its settings, overrides what it needs of this, and adds
 //   void update(const auto& tensor, auto& element) const;
-// Measure m runs `prepare` and `update`, keeps nothing, and sums terms 2m and 2m + 1 over each logical tensor.
-// After the measures, one last pass runs the same two functions and keeps the results.
+// Measure m runs `prepare` and `update`, keeps nothing, and sums terms 2m and 2m + 1 over each logical
+// tensor. After the measures, one last pass runs the same two functions and keeps the results.
 struct Rule {
   static constexpr int kSlots = 0;
   static constexpr bool kMeasures = false;

@@ -34,9 +34,9 @@ struct AdoptRule : Rule {
   TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& e) const { e.weight = e.gradient; }
 };
 
-using UpdateRule = std::variant<PublishRule, OfferRule, AdoptRule<false>, AdoptRule<true>, SgdRule, AdamRule<false>,
-                                AdamRule<true>, AdadeltaRule, AdamaxRule, AdagradRule, RmspropRule, RpropRule, AdanRule,
-                                NovogradRule, LambRule, AdafactorRule<false>, AdafactorRule<true>, MuonDirectionRule,
-                                MuonStepRule>;
+using UpdateRule = std::variant<PublishRule, OfferRule, AdoptRule<false>, AdoptRule<true>, SgdRule,
+                                AdamRule<false>, AdamRule<true>, AdadeltaRule, AdamaxRule, AdagradRule,
+                                RmspropRule, RpropRule, AdanRule, NovogradRule, LambRule,
+                                AdafactorRule<false>, AdafactorRule<true>, MuonDirectionRule, MuonStepRule>;
 
 }  // namespace trainer

@@ -59,7 +59,9 @@ struct UpdateTensor {
     return columns == all_columns ? at : at / columns * all_columns + column + at % columns;
   }
   TRAINER_HOST_DEVICE int64_t row_line(int64_t at) const { return first_line + at / columns; }
-  TRAINER_HOST_DEVICE int64_t column_line(int64_t at) const { return first_line + rows + column + at % columns; }
+  TRAINER_HOST_DEVICE int64_t column_line(int64_t at) const {
+    return first_line + rows + column + at % columns;
+  }
 };
 
 // A run of elements of one logical tensor: the unit of work of the update kernels.

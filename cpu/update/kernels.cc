@@ -36,7 +36,8 @@ class CpuUpdateKernels final : public UpdateKernels {
   void sum_squares(const Tensor& tiles, const Tensor& gradients, const Tensor& partials) override {
     for_each(count_of<FlatTile>(tiles), [&](int64_t index) {
       const FlatTile& tile = tiles.as<const FlatTile>()[index];
-      partials.as<double>()[index] = tile.counted != 0 ? sum_of_squares(gradients.slice(tile.gradient, tile.count)) : 0;
+      partials.as<double>()[index] =
+          tile.counted != 0 ? sum_of_squares(gradients.slice(tile.gradient, tile.count)) : 0;
     });
   }
 
@@ -45,20 +46,23 @@ class CpuUpdateKernels final : public UpdateKernels {
     for (int64_t i = 0; i < sums.size(); ++i) {
       const IndexRange range = ranges.as<const IndexRange>()[i / sums.cols];
       double sum = 0;
-      for (int64_t row = range.first; row < range.first + range.count; ++row) sum += terms[row * sums.cols + i % sums.cols];
+      for (int64_t row = range.first; row < range.first + range.count; ++row)
+        sum += terms[row * sums.cols + i % sums.cols];
       sums.as<double>()[i] = sum;
     }
   }
 
   void run_pass(const UpdatePass& pass) override {
     const UpdateView view(pass.inputs);
-    if (view.allowed()) for_each(count_of<FlatTile>(pass.tiles), [&](int64_t tile) { run_tile(pass, view, tile); });
+    if (view.allowed())
+      for_each(count_of<FlatTile>(pass.tiles), [&](int64_t tile) { run_tile(pass, view, tile); });
   }
 
   void keep_scalars(const UpdateRule& rule, const UpdateInputs& inputs) override {
     const UpdateView view(inputs);
     for (int64_t index = 0; view.allowed() && index < view.tensor_count; ++index) {
-      const auto values = std::visit([&](const auto& any) { return view.values<float>(any, index, UpdatePass::kApply); }, rule);
+      const auto values = std::visit(
+          [&](const auto& any) { return view.values<float>(any, index, UpdatePass::kApply); }, rule);
       std::ranges::copy(values.scalars, view.scalars + index * kTensorScalars);
     }
   }
@@ -70,7 +74,8 @@ class CpuUpdateKernels final : public UpdateKernels {
              [&](int64_t job) { sum_job(args, view.multiplier(), args.jobs.as<const LineJob>()[job]); });
   }
 
-  void update_factors(const UpdateInputs& inputs, const Tensor& line_sums, Average average, float epsilon) override {
+  void update_factors(const UpdateInputs& inputs, const Tensor& line_sums, Average average,
+                      float epsilon) override {
     const UpdateView view(inputs);
     const auto* sums = line_sums.as<const float>();
     for (int64_t index = 0; view.allowed() && index < view.tensor_count; ++index) {
@@ -79,7 +84,8 @@ class CpuUpdateKernels final : public UpdateKernels {
       double total = 0;
       for (int64_t i = 0; i < tensor.rows + tensor.all_columns; ++i) {
         const auto length = static_cast<float>(i < tensor.rows ? tensor.all_columns : tensor.rows);
-        const float factor = average(view.factors[tensor.first_line + i], sums[tensor.first_line + i] / length + epsilon);
+        const float factor =
+            average(view.factors[tensor.first_line + i], sums[tensor.first_line + i] / length + epsilon);
         if (i < tensor.rows) total += factor;
       }
       view.scalars[index * kTensorScalars] = static_cast<float>(total / static_cast<double>(tensor.rows));
@@ -87,14 +93,16 @@ class CpuUpdateKernels final : public UpdateKernels {
   }
 
   void convert(const Conversion& args) override {
-    for_each_share(threads_, args.input.size(), kGrain, [&](const Share& share) { convert_share(args, share); });
+    for_each_share(threads_, args.input.size(), kGrain,
+                   [&](const Share& share) { convert_share(args, share); });
   }
 
   void copy_region(const RegionCopy& args) override {
     const Region& region = args.region;
     for (int64_t done = 0; done < region.count;) {
       const int64_t in_row = region.columns - (region.first + done) % region.columns;
-      const int64_t count = region.columns == args.whole.cols ? region.count : std::min(in_row, region.count - done);
+      const int64_t count =
+          region.columns == args.whole.cols ? region.count : std::min(in_row, region.count - done);
       const Tensor part = args.part.slice(done, count);
       const Tensor whole = args.whole.slice(region.logical_index(done, args.whole.cols), count);
       convert(args.into_whole ? Conversion{part, whole} : Conversion{whole, part});
@@ -110,7 +118,8 @@ class CpuUpdateKernels final : public UpdateKernels {
       for_each(ceil_div(input.rows, kBand), [&](int64_t band) {
         const int64_t end = std::min(input.rows, (band + 1) * kBand);
         for (int64_t col = 0; col < input.cols; ++col) {
-          for (int64_t row = band * kBand; row < end; ++row) to[col * input.rows + row] = from[row * input.cols + col];
+          for (int64_t row = band * kBand; row < end; ++row)
+            to[col * input.rows + row] = from[row * input.cols + col];
         }
       });
     });
@@ -144,6 +153,8 @@ class CpuUpdateKernels final : public UpdateKernels {
 
 }  // namespace
 
-std::unique_ptr<UpdateKernels> create_update_kernels(int threads) { return std::make_unique<CpuUpdateKernels>(threads); }
+std::unique_ptr<UpdateKernels> create_update_kernels(int threads) {
+  return std::make_unique<CpuUpdateKernels>(threads);
+}
 
 }  // namespace trainer::cpu

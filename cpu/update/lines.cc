@@ -28,7 +28,8 @@ void sum_job(const LineSums& args, float multiplier, const LineJob& job) {
       }
       continue;
     }
-    for (int64_t row = piece.first / tensor.columns; row * tensor.columns < piece.first + piece.count; ++row) {
+    for (int64_t row = piece.first / tensor.columns; row * tensor.columns < piece.first + piece.count;
+         ++row) {
       const int64_t begin = row * tensor.columns + job.first;
       const Tensor part = within(piece, begin, begin + job.count);
       if (part.empty()) continue;

@@ -37,7 +37,8 @@ class Block {
   }
 
   [[gnu::noinline]] void round(StochasticRounding rounding, const UpdateTensor& tensor, int64_t first) {
-    for (int64_t i = 0; i < stored_.size(); ++i) copy_[i] = rounding(copy_[i], tensor.logical_index(first + i));
+    for (int64_t i = 0; i < stored_.size(); ++i)
+      copy_[i] = rounding(copy_[i], tensor.logical_index(first + i));
   }
 
  private:
@@ -61,13 +62,19 @@ struct Traits {
 
 // All that a rule touches in one block of a tile.
 struct Operands {
-  [[gnu::noinline]] Operands(const UpdatePass& update, const UpdateView& view, const Traits& rule, const FlatTile& tile, int64_t done)
-      : count(std::min(kBlockElements, tile.count - done)), pass(update), traits(rule), tensor(view.tensors[tile.tensor]), first(tile.first + done) {
+  [[gnu::noinline]] Operands(const UpdatePass& update, const UpdateView& view, const Traits& rule,
+                             const FlatTile& tile, int64_t done)
+      : count(std::min(kBlockElements, tile.count - done)),
+        pass(update),
+        traits(rule),
+        tensor(view.tensors[tile.tensor]),
+        first(tile.first + done) {
     const int64_t at = tile.state + done;
     gradient = gradient_block.open(pass.gradients, pass.compact ? at : tile.gradient + done, count);
     published = pass.weights.slice(pass.compact ? at : tile.weight + done, count);
     weight = (pass.master_weights.empty() ? published : pass.master_weights.slice(at, count)).as<float>();
-    for (int slot = 0; slot < traits.slots; ++slot) state[slot] = state_blocks[slot].open(pass.state[slot], at, count);
+    for (int slot = 0; slot < traits.slots; ++slot)
+      state[slot] = state_blocks[slot].open(pass.state[slot], at, count);
     for (int64_t i = 0; traits.factored && i < count; ++i) {
       row_factor[i] = view.factors[tensor.row_line(first + i)];
       column_factor[i] = view.factors[tensor.column_line(first + i)];
@@ -122,7 +129,8 @@ double sum_block(const float* values, int64_t count, bool squared) {
 }
 
 template <int kMeasure, typename R>
-[[gnu::flatten]] void run_block(const R rule, const TensorValues<float> tensor, float multiplier, Operands& o) {
+[[gnu::flatten]] void run_block(const R rule, const TensorValues<float> tensor, float multiplier,
+                                Operands& o) {
   float* const gradient = o.gradient;
   float* const weight = o.weight;
   float* const state[kStateSlots] = {o.state[0], o.state[1], o.state[2], o.state[3]};

@@ -30,11 +30,6 @@ void attention_backward(const Queue& queue, const Attention& args, const Tensor&
                         const Tensor& qkv_grad);
 void cross_entropy(const Queue& queue, const CrossEntropy& args);
 void add_sum(const Queue& queue, const Tensor& values, const Tensor& total);
-void add_sum_of_squares(const Queue& queue, const Tensor& values, const Tensor& total);
-void adam_update(const Queue& queue, const AdamUpdate& args);
-void fill_normal(const Queue& queue, const Tensor& output, float mean, float deviation, const RandomKey& key,
-                 uint64_t subject);
-void cast(const Queue& queue, const Tensor& input, const Tensor& output);
 
 // Whether attention runs on tensor cores, as it then does for all tensors that are aligned to 16 bytes.
 bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& shape);

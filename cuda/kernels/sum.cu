@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kResidentBlocks = 4;
 
-template <bool kSquares, int N>
+template <int N>
 __global__ void partial_sum_kernel(const float* values, int64_t count, double* partials) {
   const int64_t stride = int64_t{block_count()} * kBlockThreads * N;
   constexpr int kBatch = 4;  // Packs that a thread has in flight.
@@ -19,10 +19,7 @@ __global__ void partial_sum_kernel(const float* values, int64_t count, double* p
       if (first + p * stride < count) packs[p] = load_pack<N>(values + first + p * stride);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch * N; ++i) {
-      const double value = packs[i / N][i % N];
-      sum += kSquares ? value * value : value;
-    }
+    for (int i = 0; i < kBatch * N; ++i) sum += packs[i / N][i % N];
   }
   sum = reduce_x(sum, Sum{});
   if (thread_x() == 0) store(partials + block_index(), sum);
@@ -35,20 +32,6 @@ __global__ void add_total_kernel(const double* partials, int64_t count, double* 
   if (thread_x() == 0) store(total, load(total) + sum);
 }
 
-template <bool kSquares>
-void add_to_total(const Queue& queue, const Tensor& values, const Tensor& total) {
-  if (values.empty()) return;
-  with_pack_of<float>(values.size(), {values}, [&]<typename T, int N>() {
-    const int64_t blocks =
-        std::min(ceil_div(values.size() / N, kBlockThreads), kResidentBlocks * queue.gpu.multiprocessors);
-    auto* partials = queue.scratch<double>(blocks);
-    launch(queue, "sum values", {.blocks = blocks, .shared_bytes = kReduceBytes},
-           partial_sum_kernel<kSquares, N>, values.as<T>(), values.size(), partials);
-    launch(queue, "add to a total", {1, threads_for(blocks, kBlockThreads), 1, kReduceBytes},
-           add_total_kernel, partials, blocks, total.as<double>());
-  });
-}
-
 }  // namespace
 
 int64_t sum_workspace_bytes(const Gpu& gpu) {
@@ -56,11 +39,16 @@ int64_t sum_workspace_bytes(const Gpu& gpu) {
 }
 
 void add_sum(const Queue& queue, const Tensor& values, const Tensor& total) {
-  add_to_total<false>(queue, values, total);
-}
-
-void add_sum_of_squares(const Queue& queue, const Tensor& values, const Tensor& total) {
-  add_to_total<true>(queue, values, total);
+  if (values.empty()) return;
+  with_pack_of<float>(values.size(), {values}, [&]<typename T, int N>() {
+    const int64_t blocks =
+        std::min(ceil_div(values.size() / N, kBlockThreads), kResidentBlocks * queue.gpu.multiprocessors);
+    auto* partials = queue.scratch<double>(blocks);
+    launch(queue, "sum values", {.blocks = blocks, .shared_bytes = kReduceBytes}, partial_sum_kernel<N>,
+           values.as<T>(), values.size(), partials);
+    launch(queue, "add to a total", {1, threads_for(blocks, kBlockThreads), 1, kReduceBytes},
+           add_total_kernel, partials, blocks, total.as<double>());
+  });
 }
 
 }  // namespace trainer::cuda

@@ -52,7 +52,8 @@ struct Flat {
 template <typename Body>
 __device__ void for_each_pack(int count, bool may_pack, Body body) {
   const int packed = may_pack ? count / kFlatPack * kFlatPack : 0;
-  for (int i = thread_x() * kFlatPack; i < packed; i += threads_x() * kFlatPack) body.template operator()<kFlatPack>(i);
+  for (int i = thread_x() * kFlatPack; i < packed; i += threads_x() * kFlatPack)
+    body.template operator()<kFlatPack>(i);
   for (int i = packed + thread_x(); i < count; i += threads_x()) body.template operator()<1>(i);
 }
 

@@ -19,12 +19,15 @@ class CudaUpdateKernels final : public UpdateKernels {
     cuda::keep_scalars(queue_, rule, inputs);
   }
   void sum_lines(const LineSums& args) override { cuda::sum_lines(queue_, args); }
-  void update_factors(const UpdateInputs& inputs, const Tensor& line_sums, Average average, float epsilon) override {
+  void update_factors(const UpdateInputs& inputs, const Tensor& line_sums, Average average,
+                      float epsilon) override {
     cuda::update_factors(queue_, inputs, line_sums, average, epsilon);
   }
   void convert(const Conversion& args) override { cuda::convert(queue_, args); }
   void copy_region(const RegionCopy& args) override { cuda::copy_region(queue_, args); }
-  void transpose(const Tensor& input, const Tensor& output) override { cuda::transpose(queue_, input, output); }
+  void transpose(const Tensor& input, const Tensor& output) override {
+    cuda::transpose(queue_, input, output);
+  }
   void fill_normal(const NormalFill& args) override { cuda::fill_normal(queue_, args); }
 
  private:
@@ -33,6 +36,8 @@ class CudaUpdateKernels final : public UpdateKernels {
 
 }  // namespace
 
-std::unique_ptr<UpdateKernels> make_update_kernels(const Queue& queue) { return std::make_unique<CudaUpdateKernels>(queue); }
+std::unique_ptr<UpdateKernels> make_update_kernels(const Queue& queue) {
+  return std::make_unique<CudaUpdateKernels>(queue);
+}
 
 }  // namespace trainer::cuda

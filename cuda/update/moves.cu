@@ -10,11 +10,14 @@ constexpr int kSide = kWarpSize;
 
 __global__ void convert_kernel(Flat input, Flat output, int64_t count, float scale, bool add) {
   const int64_t first = int64_t{block_index()} * kBlockElements;
-  for_each_pack(static_cast<int>(smaller(count - first, kBlockElements)), input.packs_at(0) && output.packs_at(0), [&]<int N>(int at) {
-    const Floats<N> values = input.read<N>(first + at);
-    const Floats<N> old = add ? output.read<N>(first + at) : Floats<N>{};
-    output.write(first + at, make_pack<float, N>([&](int i) { return add ? old[i] + scale * values[i] : scale * values[i]; }));
-  });
+  for_each_pack(static_cast<int>(smaller(count - first, kBlockElements)),
+                input.packs_at(0) && output.packs_at(0), [&]<int N>(int at) {
+                  const Floats<N> values = input.read<N>(first + at);
+                  const Floats<N> old = add ? output.read<N>(first + at) : Floats<N>{};
+                  output.write(first + at, make_pack<float, N>([&](int i) {
+                                 return add ? old[i] + scale * values[i] : scale * values[i];
+                               }));
+                });
 }
 
 __global__ void region_kernel(Flat part, Region region, Flat whole, int64_t all_columns, bool into_whole) {
@@ -58,22 +61,25 @@ __global__ void normal_kernel(float* output, NormalFill args) {
 
 void convert(const Queue& queue, const Conversion& args) {
   ensure(args.input.size() == args.output.size(), "the two sides of a conversion differ in size");
-  launch(queue, "convert values", {.blocks = ceil_div(args.input.size(), kBlockElements)}, convert_kernel, Flat(args.input),
-         Flat(args.output), args.input.size(), args.scale, args.add);
+  launch(queue, "convert values", {.blocks = ceil_div(args.input.size(), kBlockElements)}, convert_kernel,
+         Flat(args.input), Flat(args.output), args.input.size(), args.scale, args.add);
 }
 
 void copy_region(const Queue& queue, const RegionCopy& args) {
-  launch(queue, "copy part of a matrix", thread_per_item(args.region.count), region_kernel, Flat(args.part), args.region,
-         Flat(args.whole), args.whole.cols, args.into_whole);
+  launch(queue, "copy part of a matrix", thread_per_item(args.region.count), region_kernel, Flat(args.part),
+         args.region, Flat(args.whole), args.whole.cols, args.into_whole);
 }
 
 void transpose(const Queue& queue, const Tensor& input, const Tensor& output) {
-  launch(queue, "transpose a matrix", {ceil_div(input.rows, kSide) * ceil_div(input.cols, kSide), kSide, kBlockWarps, kSide * (kSide + 1) * kFloatBytes},
+  launch(queue, "transpose a matrix",
+         {ceil_div(input.rows, kSide) * ceil_div(input.cols, kSide), kSide, kBlockWarps,
+          kSide * (kSide + 1) * kFloatBytes},
          transpose_kernel, Flat(input), Flat(output), input.rows, input.cols);
 }
 
 void fill_normal(const Queue& queue, const NormalFill& args) {
-  launch(queue, "draw random values", thread_per_item(args.region.count), normal_kernel, args.output.as<float>(), args);
+  launch(queue, "draw random values", thread_per_item(args.region.count), normal_kernel,
+         args.output.as<float>(), args);
 }
 
 }  // namespace trainer::cuda

@@ -16,7 +16,8 @@ void fold(const Queue& queue, const Tensor& ranges, const Tensor& partials, cons
 void run_pass(const Queue& queue, const UpdatePass& pass);
 void keep_scalars(const Queue& queue, const UpdateRule& rule, const UpdateInputs& inputs);
 void sum_lines(const Queue& queue, const LineSums& args);
-void update_factors(const Queue& queue, const UpdateInputs& inputs, const Tensor& line_sums, Average average, float epsilon);
+void update_factors(const Queue& queue, const UpdateInputs& inputs, const Tensor& line_sums, Average average,
+                    float epsilon);
 void convert(const Queue& queue, const Conversion& args);
 void copy_region(const Queue& queue, const RegionCopy& args);
 void transpose(const Queue& queue, const Tensor& input, const Tensor& output);

@@ -34,8 +34,10 @@ class TileRun {
     bool may_pack = args_.gradients.packs_at(tile_.gradient) && args_.weights.packs_at(tile_.weight) &&
                     args_.master_weights.packs_at(tile_.state);
 #pragma unroll
-    for (int slot = 0; slot < R::kSlots; ++slot) may_pack = may_pack && args_.state[slot].packs_at(tile_.state);
-    if (kApplies || tile_.counted != 0) for_each_pack(tile_.count, may_pack, [&]<int N>(int i) { run_pack<N>(i); });
+    for (int slot = 0; slot < R::kSlots; ++slot)
+      may_pack = may_pack && args_.state[slot].packs_at(tile_.state);
+    if (kApplies || tile_.counted != 0)
+      for_each_pack(tile_.count, may_pack, [&]<int N>(int i) { run_pack<N>(i); });
     if constexpr (!kApplies) {
 #pragma unroll
       for (int term = 0; term < kTermsPerMeasure; ++term) {
@@ -55,7 +57,8 @@ class TileRun {
     Floats<N> weights = load_pack<N>(master);
     Floats<N> state[kStateSlots];
 #pragma unroll
-    for (int slot = 0; slot < R::kSlots; ++slot) state[slot] = args_.state[slot].template read<N>(tile_.state + at);
+    for (int slot = 0; slot < R::kSlots; ++slot)
+      state[slot] = args_.state[slot].template read<N>(tile_.state + at);
 
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -91,7 +94,8 @@ class TileRun {
     if (args_.state[slot].dtype == DType::kBF16) {
       StochasticRounding rounding(args_.view.settings, tensor(), slot);
 #pragma unroll
-      for (int i = 0; i < N; ++i) values.words[i] = rounding(values[i], tensor().logical_index(tile_.first + at + i));
+      for (int i = 0; i < N; ++i)
+        values.words[i] = rounding(values[i], tensor().logical_index(tile_.first + at + i));
     }
     args_.state[slot].write(tile_.state + at, values);
   }
@@ -117,13 +121,22 @@ __global__ void scalars_kernel(R rule, UpdateView view) {
   if (index >= view.tensor_count || !view.allowed()) return;
   const auto values = view.values<float>(rule, index, UpdatePass::kApply);
 #pragma unroll
-  for (int i = 0; i < kTensorScalars; ++i) store(view.scalars + index * kTensorScalars + i, values.scalars[i]);
+  for (int i = 0; i < kTensorScalars; ++i)
+    store(view.scalars + index * kTensorScalars + i, values.scalars[i]);
 }
 
 }  // namespace
 
 void run_pass(const Queue& queue, const UpdatePass& pass) {
-  Operands args{UpdateView(pass.inputs), pass.tiles.as<const FlatTile>(), pass.measure, pass.compact, Flat(pass.gradients), Flat(pass.weights), Flat(pass.master_weights), {}, pass.partials.as<double>()};
+  Operands args{UpdateView(pass.inputs),
+                pass.tiles.as<const FlatTile>(),
+                pass.measure,
+                pass.compact,
+                Flat(pass.gradients),
+                Flat(pass.weights),
+                Flat(pass.master_weights),
+                {},
+                pass.partials.as<double>()};
   for (int slot = 0; slot < kStateSlots; ++slot) args.state[slot] = Flat(pass.state[slot]);
   const Grid grid{.blocks = count_of<FlatTile>(pass.tiles), .shared_bytes = kReduceBytes};
   std::visit(
@@ -142,7 +155,8 @@ void keep_scalars(const Queue& queue, const UpdateRule& rule, const UpdateInputs
   std::visit(
       [&]<typename R>(const R& any) {
         if constexpr (R::kMeasures) {
-          launch(queue, "keep the tensors' state", thread_per_item(view.tensor_count), scalars_kernel<R>, any, view);
+          launch(queue, "keep the tensors' state", thread_per_item(view.tensor_count), scalars_kernel<R>, any,
+                 view);
         }
       },
       rule);

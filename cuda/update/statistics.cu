@@ -19,7 +19,8 @@ __global__ void squares_kernel(const FlatTile* tiles, Flat gradients, double* pa
   for (int first = thread_x() * kFlatPack; first < batched; first += kBatch * kStride) {
     Floats<kFlatPack> packs[kBatch];
 #pragma unroll
-    for (int p = 0; p < kBatch; ++p) packs[p] = gradients.read<kFlatPack>(tile.gradient + first + p * kStride);
+    for (int p = 0; p < kBatch; ++p)
+      packs[p] = gradients.read<kFlatPack>(tile.gradient + first + p * kStride);
 #pragma unroll
     for (int i = 0; i < kBatch * kFlatPack; ++i) {
       const double value = packs[i / kFlatPack][i % kFlatPack];
@@ -46,7 +47,8 @@ __global__ void fold_kernel(const IndexRange* ranges, const double* partials, in
 }
 
 // A warp takes a row; or a lane takes a column, and the warps share its rows.
-__global__ void lines_kernel(UpdateView view, const LineJob* jobs, const LinePiece* pieces, Flat gradients, float* sums) {
+__global__ void lines_kernel(UpdateView view, const LineJob* jobs, const LinePiece* pieces, Flat gradients,
+                             float* sums) {
   if (!view.allowed()) return;
   const LineJob job = load(jobs + block_index());
   const UpdateTensor tensor = load(view.tensors + job.tensor);
@@ -56,8 +58,10 @@ __global__ void lines_kernel(UpdateView view, const LineJob* jobs, const LinePie
   for (int64_t index = 0; index < job.pieces.count && own < job.count; ++index) {
     const LinePiece piece = load(pieces + job.pieces.first + index);
     const int64_t line = job.first + own;
-    const int64_t start = rows ? line * tensor.columns + thread_x() : (piece.first / tensor.columns + thread_y()) * tensor.columns + line;
-    const int64_t end = rows ? smaller(piece.first + piece.count, (line + 1) * tensor.columns) : piece.first + piece.count;
+    const int64_t start = rows ? line * tensor.columns + thread_x()
+                               : (piece.first / tensor.columns + thread_y()) * tensor.columns + line;
+    const int64_t end =
+        rows ? smaller(piece.first + piece.count, (line + 1) * tensor.columns) : piece.first + piece.count;
     for (int64_t at = start; at < end; at += rows ? kWarpSize : kBlockWarps * tensor.columns) {
       const double value = at < piece.first ? 0.0F : gradients.read<1>(piece.gradient + at - piece.first)[0];
       sum += value * value;
@@ -74,7 +78,8 @@ __global__ void lines_kernel(UpdateView view, const LineJob* jobs, const LinePie
   }
   if (own >= job.count || (rows ? thread_x() : thread_y()) != 0) return;
   const double multiplier = view.multiplier();
-  store(sums + (rows ? tensor.first_line + job.first : tensor.column_line(job.first)) + own, static_cast<float>(sum * multiplier * multiplier));
+  store(sums + (rows ? tensor.first_line + job.first : tensor.column_line(job.first)) + own,
+        static_cast<float>(sum * multiplier * multiplier));
 }
 
 __global__ void factors_kernel(UpdateView view, const float* sums, Average average, float epsilon) {
@@ -84,35 +89,42 @@ __global__ void factors_kernel(UpdateView view, const float* sums, Average avera
   for (int64_t i = thread_x(); i < tensor.rows + tensor.all_columns; i += threads_x()) {
     const auto length = static_cast<float>(i < tensor.rows ? tensor.all_columns : tensor.rows);
     float factor = load(view.factors + tensor.first_line + i);
-    store(view.factors + tensor.first_line + i, average(factor, load(sums + tensor.first_line + i) / length + epsilon));
+    store(view.factors + tensor.first_line + i,
+          average(factor, load(sums + tensor.first_line + i) / length + epsilon));
     if (i < tensor.rows) total += factor;
   }
   total = reduce_x(total, Sum{}) / static_cast<double>(tensor.rows);
-  if (thread_x() == 0) store(view.scalars + int64_t{block_index()} * kTensorScalars, static_cast<float>(total));
+  if (thread_x() == 0)
+    store(view.scalars + int64_t{block_index()} * kTensorScalars, static_cast<float>(total));
 }
 
 }  // namespace
 
 void sum_squares(const Queue& queue, const Tensor& tiles, const Tensor& gradients, const Tensor& partials) {
-  launch(queue, "sum the squared gradients", {.blocks = count_of<FlatTile>(tiles), .shared_bytes = kReduceBytes},
-         squares_kernel, tiles.as<const FlatTile>(), Flat(gradients), partials.as<double>());
+  launch(queue, "sum the squared gradients",
+         {.blocks = count_of<FlatTile>(tiles), .shared_bytes = kReduceBytes}, squares_kernel,
+         tiles.as<const FlatTile>(), Flat(gradients), partials.as<double>());
 }
 
 void fold(const Queue& queue, const Tensor& ranges, const Tensor& partials, const Tensor& sums) {
-  launch(queue, "add up partial sums", {sums.size(), threads_for(std::max<int64_t>(partials.rows, 1), kBlockThreads), 1, kReduceBytes}, fold_kernel,
-         ranges.as<const IndexRange>(), partials.as<const double>(), sums.cols, sums.as<double>());
+  launch(queue, "add up partial sums",
+         {sums.size(), threads_for(std::max<int64_t>(partials.rows, 1), kBlockThreads), 1, kReduceBytes},
+         fold_kernel, ranges.as<const IndexRange>(), partials.as<const double>(), sums.cols,
+         sums.as<double>());
 }
 
 void sum_lines(const Queue& queue, const LineSums& args) {
-  launch(queue, "sum rows and columns", {count_of<LineJob>(args.jobs), kWarpSize, kBlockWarps, kBlockThreads * sizeof(double)},
-         lines_kernel, UpdateView(args.inputs), args.jobs.as<const LineJob>(), args.pieces.as<const LinePiece>(),
+  launch(queue, "sum rows and columns",
+         {count_of<LineJob>(args.jobs), kWarpSize, kBlockWarps, kBlockThreads * sizeof(double)}, lines_kernel,
+         UpdateView(args.inputs), args.jobs.as<const LineJob>(), args.pieces.as<const LinePiece>(),
          Flat(args.gradients), args.sums.as<float>());
 }
 
-void update_factors(const Queue& queue, const UpdateInputs& inputs, const Tensor& line_sums, Average average, float epsilon) {
+void update_factors(const Queue& queue, const UpdateInputs& inputs, const Tensor& line_sums, Average average,
+                    float epsilon) {
   const UpdateView view(inputs);
-  launch(queue, "update the factors", {.blocks = view.tensor_count, .shared_bytes = kReduceBytes}, factors_kernel, view,
-         line_sums.as<const float>(), average, epsilon);
+  launch(queue, "update the factors", {.blocks = view.tensor_count, .shared_bytes = kReduceBytes},
+         factors_kernel, view, line_sums.as<const float>(), average, epsilon);
 }
 
 }  // namespace trainer::cuda

@@ -81,7 +81,7 @@ TEST_CASE("C2: an infinity or NaN survives the activation, attention and the los
   const Tensor input = arena.take(precision, 1, width);
   const Tensor output = arena.take(precision, 1, width);
   const Tensor statistic = arena.take(DType::kF32, 1);
-  kernels->cast(host_tensor(values.data(), width), input);
+  convert(values.data(), DType::kF32, input.data, precision, width);
   const auto starts_finite = [](const Tensor& tensor) {
     float first = 0;
     convert(tensor.data, tensor.dtype, &first, DType::kF32, 1);

@@ -3,6 +3,7 @@
 
 #include "core/arena.h"
 #include "core/kernels.h"
+#include "core/update/kernels.h"
 #include "tests/cuda/cases.h"
 
 namespace trainer {
@@ -34,8 +35,9 @@ struct Setup {
                          .qkv = arena.take(DType::kBF16, rows, shape.qkv_width()),
                          .output = arena.take(DType::kBF16, rows, shape.heads * shape.head_size),
                          .log_sum_exp = arena.take(DType::kF32, shape.batch * shape.heads, shape.length)};
-    kernels->fill_normal(normals, 0, 1, {}, 0);
-    kernels->cast(normals, args.qkv);
+    const auto updates = device->create_update_kernels(*stream);
+    updates->fill_normal({.output = normals, .region = {.count = normals.size()}, .deviation = 1});
+    updates->convert({normals, args.qkv});
     kernels->attention_forward(args);
     kernels->attention_backward(args, args.output, arena.take(DType::kBF16, rows, shape.qkv_width()));
     std::vector<uint8_t> bytes(arena.used());

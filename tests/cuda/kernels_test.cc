@@ -22,7 +22,7 @@ TEST_CASE("kernels fit the shared memory of the oldest GPU") {
 TEST_CASE("hand-written kernels agree with the reference on the large shapes", "[.long]") {
   const std::string filter =
       GENERATE("embedding_backward bf16", "norm_forward bf16", "norm_backward bf16", "gelu_backward bf16",
-               "swiglu_backward bf16", "rotary_backward bf16", "cross_entropy bf16", "sum", "adam",
+               "swiglu_backward bf16", "rotary_backward bf16", "cross_entropy bf16", "sum", "update adam",
                "attention fp32 B=3 T=333", "attention bf16 B=5 T=130");
   CHECK_THAT(failures({.filter = filter}, {.seed = 3}), Equals(""));
 }

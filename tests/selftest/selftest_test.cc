@@ -1,5 +1,6 @@
 // The selftest passes right kernels and collectives, and fails each kind of wrong one.
 #include "trainer/selftest/selftest.h"
+#include "core/update/kernels.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
@@ -39,6 +40,9 @@ class FaultyDevice final : public Device {
   std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
                                           const KernelLimits& /*limits*/) override {
     return std::make_unique<FaultyKernels>(fault_);
+  }
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& stream) override {
+    return base_->create_update_kernels(stream);
   }
 
  private:

@@ -13,7 +13,8 @@
 namespace trainer {
 namespace {
 
-// As defaults, required keys are left out; and otherwise the many arguments that this optimizer and schedule lack.
+// As defaults, required keys are left out; and otherwise the many arguments that this optimizer and schedule
+// lack.
 Node to_tree(Config config, bool as_defaults) {
   Node tree;
   for (const Key& key : keys_of(config)) {
@@ -29,8 +30,9 @@ void read_section(const Node& section, const std::string& path, const std::vecto
   for (const Node& item : section.items) {
     const std::string name = child_path(path, item.key);
     if (!is_key_or_section(name, keys)) {
-      throw InputError(fmt::format("{}: unknown key \"{}\"; {}{}", item.origin, name, suggest_key(name, item, keys),
-                                   path == "optim" ? fmt::format(" ({})", argument_choices(config.optim.name)) : ""));
+      throw InputError(
+          fmt::format("{}: unknown key \"{}\"; {}{}", item.origin, name, suggest_key(name, item, keys),
+                      path == "optim" ? fmt::format(" ({})", argument_choices(config.optim.name)) : ""));
     }
     if (item.key.find('.') != std::string::npos) {
       throw InputError(fmt::format("{}: \"{}\" is dotted, as on the command line; in a file, nest it",
@@ -81,7 +83,9 @@ Config parse_config(const Node& layers, const Variables& variables, bool trains)
   return config;
 }
 
-std::string to_yaml(const Config& config) { return to_yaml(escape_interpolation(to_tree(config, /*as_defaults=*/false))); }
+std::string to_yaml(const Config& config) {
+  return to_yaml(escape_interpolation(to_tree(config, /*as_defaults=*/false)));
+}
 
 Config parse_saved_config(const std::string& yaml, const std::string& name) {
   Node tree = parse_yaml(yaml, name);

@@ -28,9 +28,11 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 // NeMo's keys that have another name here, or none.
 constexpr auto kEquivalents = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"accumulate_grad_batches", "accumulation follows from trainer.global_batch_size and trainer.micro_batch_size"},
+    {"accumulate_grad_batches",
+     "accumulation follows from trainer.global_batch_size and trainer.micro_batch_size"},
     {"megatron_amp_O2", "trainer.precision: bf16 or fp16 always keeps fp32 master weights"},
-    {"contiguous_grad_bucket", "gradients always lie in one buffer, which parallel.grad_allreduce_chunk_size_mb cuts"},
+    {"contiguous_grad_bucket",
+     "gradients always lie in one buffer, which parallel.grad_allreduce_chunk_size_mb cuts"},
     {"opt_args", "use optim.args"},
     {"optimizer", "use optim.name"},
     {"tensor_model_parallel_size", "use parallel.tensor"},

@@ -22,8 +22,9 @@ struct Pass {
   auto operator<=>(const Pass&) const = default;
 };
 
-// Some forward passes to fill the pipeline, then one forward and one backward in turn, then the rest backward.
-// Micro-batches go through the chunks in groups of `stages`; those that a short last group lacks are left out.
+// Some forward passes to fill the pipeline, then one forward and one backward in turn, then the rest
+// backward. Micro-batches go through the chunks in groups of `stages`; those that a short last group lacks
+// are left out.
 std::vector<Pass> order_of(const PipelineShape& shape, int stage) {
   const int64_t stages = shape.stages;
   const int64_t total = round_up(shape.micro_batches, stages) * shape.virtual_stages;
@@ -37,7 +38,8 @@ std::vector<Pass> order_of(const PipelineShape& shape, int stage) {
     }
   };
   const int64_t later_stages = stages - 1 - stage;
-  const int64_t lead = shape.virtual_stages == 1 ? later_stages : 2 * later_stages + (shape.virtual_stages - 1) * stages;
+  const int64_t lead =
+      shape.virtual_stages == 1 ? later_stages : 2 * later_stages + (shape.virtual_stages - 1) * stages;
   for (int64_t index = 0; index < total + lead; ++index) {
     add(false, index);
     if (shape.training) add(true, index - lead);
@@ -111,15 +113,16 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
   for (auto moment = moments.begin(); moment != moments.end();) {
     const auto end = moments.upper_bound(moment->first);
     Action exchange{.kind = Action::Kind::kExchange};
-    if (const auto own = std::find_if(moment, end, [&](const auto& entry) { return is_own(entry.second); }); own != end) {
+    if (const auto own = std::find_if(moment, end, [&](const auto& entry) { return is_own(entry.second); });
+        own != end) {
       const Pass& pass = own->second;
       const Pass forward{false, pass.chunk, pass.micro_batch};
-      Action& action = list.actions.emplace_back(Action{
-          .kind = pass.backward ? Action::Kind::kBackward : Action::Kind::kForward,
-          .chunk = pass.chunk / shape.stages,
-          .micro_batch = pass.micro_batch,
-          .slot = pass.backward ? slots.give_back(forward) : slots.take(forward),
-          .completes_gradients = pass.backward && pass.micro_batch + 1 == shape.micro_batches});
+      Action& action = list.actions.emplace_back(
+          Action{.kind = pass.backward ? Action::Kind::kBackward : Action::Kind::kForward,
+                 .chunk = pass.chunk / shape.stages,
+                 .micro_batch = pass.micro_batch,
+                 .slot = pass.backward ? slots.give_back(forward) : slots.take(forward),
+                 .completes_gradients = pass.backward && pass.micro_batch + 1 == shape.micro_batches});
       if (!shape.training) slots.give_back(forward);
       if (exists(neighbour(pass, -1))) action.inbox = kOutboxes + inboxes.give_back(pass);
       if (const Pass taker = neighbour(pass, 1); exists(taker)) {
@@ -129,7 +132,8 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
     }
     for (; moment != end; ++moment) {
       if (const Pass taker = neighbour(moment->second, 1); is_own(taker)) {
-        exchange.parcels.push_back({false, moment->second.chunk % shape.stages, kOutboxes + inboxes.take(taker)});
+        exchange.parcels.push_back(
+            {false, moment->second.chunk % shape.stages, kOutboxes + inboxes.take(taker)});
       }
     }
     if (!exchange.parcels.empty()) list.actions.push_back(std::move(exchange));

@@ -42,7 +42,8 @@ struct ActionList {
   double idle_share = 0;  // Were all chunks equally slow, and a backward pass twice a forward pass.
 };
 
-// 1F1B, interleaved if there are virtual stages. The stages' lists cannot deadlock, even if every action blocks.
+// 1F1B, interleaved if there are virtual stages. The stages' lists cannot deadlock, even if every action
+// blocks.
 ActionList schedule_actions(const PipelineShape& shape, int stage);
 
 // The most slots and mailboxes that a batch of up to `shape.micro_batches` takes, in training or evaluation.

@@ -7,7 +7,8 @@
 
 namespace trainer {
 
-Engine::Engine(Device& device, Device& host, const Communicators& communicators, const Model& model, EngineOptions options)
+Engine::Engine(Device& device, Device& host, const Communicators& communicators, const Model& model,
+               EngineOptions options)
     : model_(model),
       options_(std::move(options)),
       planned_(plan_engine(device, model, options_).memory.total),
@@ -44,27 +45,34 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   const auto targets = static_cast<double>(batch.scored_targets);
   const double replicas = options_.local ? options_.mesh.data : 1;  // That each have a norm of their own.
   for (const Axis axis : kAxes) lanes_[axis].take_traffic();
-  run_blocks(batch, {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale * replicas / targets)}, /*training=*/true);
+  run_blocks(
+      batch,
+      {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale * replicas / targets)},
+      /*training=*/true);
 
   compute_->record(*backward_done_);
   placement_.finish_gradients();
   compute_->record(*gradients_summed_);
-  const UpdateSettings settings = placement_.update({.number = request.number,
-                                                     .learning_rate = request.learning_rate,
-                                                     .momentum = request.momentum,
-                                                     .loss_scale = request.loss_scale,
-                                                     .max_loss = request.max_loss * targets,
-                                                     .max_squares = replicas * std::pow(request.max_grad_norm * request.loss_scale, 2)});
+  const UpdateSettings settings =
+      placement_.update({.number = request.number,
+                         .learning_rate = request.learning_rate,
+                         .momentum = request.momentum,
+                         .loss_scale = request.loss_scale,
+                         .max_loss = request.max_loss * targets,
+                         .max_squares = replicas * std::pow(request.max_grad_norm * request.loss_scale, 2)});
 
   const StepValues& values = download_values();
-  StepResult result{.applied = settings.allows(values.totals),
-                    .loss = values.totals.loss / targets,
-                    .grad_norm = std::sqrt(values.totals.gradient_squares / replicas) / request.loss_scale,
-                    .learning_rate = own_rate(options_.optimizer.arguments, static_cast<double>(request.number)).value_or(request.learning_rate),
-                    .votes = values.votes,
-                    .communication_wait_ms = gradients_summed_->milliseconds_since(*backward_done_)};
+  StepResult result{
+      .applied = settings.allows(values.totals),
+      .loss = values.totals.loss / targets,
+      .grad_norm = std::sqrt(values.totals.gradient_squares / replicas) / request.loss_scale,
+      .learning_rate = own_rate(options_.optimizer.arguments, static_cast<double>(request.number))
+                           .value_or(request.learning_rate),
+      .votes = values.votes,
+      .communication_wait_ms = gradients_summed_->milliseconds_since(*backward_done_)};
   // The world comes last, since it may be the data lane.
-  for (const Axis axis : std::views::reverse(kAxes)) result.sent_bytes[axis] = lanes_[axis].take_traffic().bytes();
+  for (const Axis axis : std::views::reverse(kAxes))
+    result.sent_bytes[axis] = lanes_[axis].take_traffic().bytes();
   return result;
 }
 
@@ -91,7 +99,8 @@ void Engine::run_blocks(const Batch& batch, const StepValues& values, bool train
 
   std::vector<Action>& actions = schedules_[{batch.micro_batches, training}];
   if (actions.empty()) {
-    actions = schedule_actions(pipeline_shape(options_, batch.micro_batches, training), options_.mesh.stage()).actions;
+    actions = schedule_actions(pipeline_shape(options_, batch.micro_batches, training), options_.mesh.stage())
+                  .actions;
   }
   placement_.begin(actions, training);
   for (const Action& action : actions) {
@@ -103,7 +112,8 @@ void Engine::exchange(const Action& action) {
   std::vector<Transfer> transfers;
   transfers.reserve(action.parcels.size());
   for (const Parcel& parcel : action.parcels) {
-    transfers.push_back({parcel.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, parcel.peer, memory_.mailboxes.at(parcel.mailbox)});
+    transfers.push_back({parcel.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, parcel.peer,
+                         memory_.mailboxes.at(parcel.mailbox)});
   }
   lanes_[Axis::kPipeline].exchange(transfers);
   for (const Parcel& parcel : action.parcels) lanes_[Axis::kPipeline].record(*delivered_[parcel.mailbox]);
@@ -112,7 +122,8 @@ void Engine::exchange(const Action& action) {
 void Engine::run_chunk(const Batch& batch, const Action& action, bool training) {
   const bool forward = action.kind == Action::Kind::kForward;
   const Activations& slot = memory_.slots.at(action.slot)[action.chunk];
-  if (forward) compute_->copy(options_.geometry.micro_batch_in(batch.bytes, action.micro_batch), slot.micro_batch);
+  if (forward)
+    compute_->copy(options_.geometry.micro_batch_in(batch.bytes, action.micro_batch), slot.micro_batch);
   if (action.inbox != Action::kNone) {
     compute_->wait(*delivered_[action.inbox]);
     compute_->copy(memory_.mailboxes[action.inbox], forward ? slot.boundaries.front() : memory_.grad);
@@ -120,7 +131,8 @@ void Engine::run_chunk(const Batch& batch, const Action& action, bool training) 
 
   const auto work = [&] {
     const auto [first, end] = memory_.stage.chunks[action.chunk];
-    for (size_t done = 0; done < end - first; ++done) run_block(forward ? first + done : end - 1 - done, action, training);
+    for (size_t done = 0; done < end - first; ++done)
+      run_block(forward ? first + done : end - 1 - done, action, training);
   };
   // Blocks that talk to a tensor group use a second stream, which a graph cannot record.
   if (options_.replay && options_.mesh.tensor == 1 && placement_.is_passive(action)) {
@@ -140,18 +152,20 @@ void Engine::run_block(size_t block, const Action& action, bool training) {
   const SegmentViews no_gradients;
   const Activations& slot = memory_.slots[action.slot][action.chunk];
   const size_t index = block - memory_.stage.chunks[action.chunk].first;
-  const BlockCall call{.kernels = *kernels_,
-                       .training = training,
-                       .batch = lay_out<MicroBatch>(slot.micro_batch, options_.geometry),
-                       .weights = placement_.acquire_weights(block),
-                       .gradients = forward ? no_gradients : placement_.gradients(block),
-                       .input = slot.boundaries[index],
-                       .output = slot.boundaries[index + 1],
-                       .saved = slot.saved[index],
-                       .scratch = memory_.scratch,
-                       .grad = memory_.grad,
-                       .loss_sum = options_.mesh.tensor_rank() == 0 ? memory_.step.loss_sum : memory_.step.repeated_loss,
-                       .gradient_scale = memory_.step.gradient_scale};
+  const BlockCall call{
+      .kernels = *kernels_,
+      .training = training,
+      .batch = lay_out<MicroBatch>(slot.micro_batch, options_.geometry),
+      .weights = placement_.acquire_weights(block),
+      .gradients = forward ? no_gradients : placement_.gradients(block),
+      .input = slot.boundaries[index],
+      .output = slot.boundaries[index + 1],
+      .saved = slot.saved[index],
+      .scratch = memory_.scratch,
+      .grad = memory_.grad,
+      .loss_sum = options_.mesh.tensor_rank() == 0 ? memory_.step.loss_sum : memory_.step.repeated_loss,
+      .gradient_scale = memory_.step.gradient_scale,
+      .group = {lanes_[Axis::kTensor], memory_.all_rows[0], memory_.all_rows[1]}};
   if (forward) {
     model_.blocks[block]->forward(call);
   } else {

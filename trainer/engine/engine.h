@@ -40,9 +40,10 @@ struct StepResult {
 
 class Engine : public Immovable {
  public:
-  // The weights are zero until `state()` is given some. The references must outlive the engine. `host` runs an
-  // offloaded update.
-  Engine(Device& device, Device& host, const Communicators& communicators, const Model& model, EngineOptions options);
+  // The weights are zero until `state()` is given some. The references must outlive the engine. `host` runs
+  // an offloaded update.
+  Engine(Device& device, Device& host, const Communicators& communicators, const Model& model,
+         EngineOptions options);
   ~Engine() override;
 
   LogicalState& state() { return state_; }

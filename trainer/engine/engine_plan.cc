@@ -10,14 +10,22 @@ EnginePlan plan_engine(const Device& device, const Model& model, const EngineOpt
   const EngineMemory memory(ledger, device, model, options);
   EnginePlan plan{.memory = ledger.plan};
   if (!options.trains()) return plan;
-  for (const StatePart& part : parts_of(model.table, memory.placement)) plan.saved_bytes += part.region.count * size_of(DType::kF32);
+  for (const StatePart& part : parts_of(model.table, memory.placement))
+    plan.saved_bytes += part.region.count * size_of(DType::kF32);
 
-  const ActionList list = schedule_actions(pipeline_shape(options, options.geometry.micro_batches(options.geometry.global_size), true), options.mesh.stage());
+  const ActionList list = schedule_actions(
+      pipeline_shape(options, options.geometry.micro_batches(options.geometry.global_size), true),
+      options.mesh.stage());
   ByAxis<Traffic> traffic;
   for (const Axis axis : kAxes) traffic[axis] = Traffic(options.mesh.size(axis));
   memory.placement.plan_traffic(list.actions, traffic);
   for (const Action& action : list.actions) {
     if (action.outbox != Action::kNone) traffic[Axis::kPipeline].send(memory.grad.bytes());
+    if (action.kind != Action::Kind::kBackward) continue;
+    for (size_t block = memory.stage.chunks[action.chunk].first;
+         block < memory.stage.chunks[action.chunk].end; ++block) {
+      traffic[Axis::kTensor].scatter_or_gather(model.blocks[block]->needs().exchanged_bytes);
+    }
   }
   for (const Axis axis : kAxes) plan.sent_bytes[axis] = traffic[axis].bytes();
   plan.idle_share = list.idle_share;

@@ -12,7 +12,7 @@ namespace trainer {
 
 struct EnginePlan {
   MemoryPlan memory;
-  int64_t saved_bytes = 0;     // This rank's part of a checkpoint.
+  int64_t saved_bytes = 0;       // This rank's part of a checkpoint.
   ByAxis<int64_t> sent_bytes{};  // In one full step, leaving out the few numbers of statistics.
   double idle_share = 0;
 };

@@ -22,13 +22,15 @@ FlatLayout::FlatLayout(const Stage& stage, int64_t whole_up_to)
 SegmentViews FlatLayout::views(const Tensor& flat) const {
   SegmentViews views{std::vector<Tensor>(offsets_.size())};
   for (const size_t segment : stage_.use_order) {
-    if (is_whole(segment)) views.segments[segment] = flat.slice(offsets_[segment], stage_.segments[segment].size);
+    if (is_whole(segment))
+      views.segments[segment] = flat.slice(offsets_[segment], stage_.segments[segment].size);
   }
   return views;
 }
 
 int64_t FlatLayout::shard_offset(size_t segment, const Bucket& bucket) const {
-  return offsets_[segment] + (is_whole(segment) ? bucket.offset + bucket.size / stage_.shards * stage_.shard : bucket.offset / stage_.shards);
+  return offsets_[segment] + (is_whole(segment) ? bucket.offset + bucket.size / stage_.shards * stage_.shard
+                                                : bucket.offset / stage_.shards);
 }
 
 }  // namespace trainer

@@ -1,4 +1,5 @@
-// Where a stage's segments lie in a flat buffer that holds each either whole, or only this rank's shards of it.
+// Where a stage's segments lie in a flat buffer that holds each either whole, or only this rank's shards of
+// it.
 #pragma once
 
 #include <cstdint>

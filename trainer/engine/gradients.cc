@@ -12,13 +12,16 @@ Gradients::Gradients(Ledger& ledger, const Model& model, const Stage& stage, con
       scatters_(options.zero_stage >= 2 && stage.shards > 1),
       reduces_(!scatters_ && options.mesh.data > 1 && !options.local),
       layout_(stage, scatters_ ? 0 : std::numeric_limits<int64_t>::max()),
-      flat_(ledger.take("gradients", options.reduction.fp32_accumulation ? DType::kF32 : model.limits.precision, options.trains() ? layout_.size() : 0)),
+      flat_(ledger.take("gradients",
+                        options.reduction.fp32_accumulation ? DType::kF32 : model.limits.precision,
+                        options.trains() ? layout_.size() : 0)),
       window_(stage, [&](size_t) { return !flat_.empty() && (scatters_ || flat_.dtype != DType::kF32); }),
       passing_(ledger.take("gradients in transit", DType::kF32, window_.size())),
-      reducer_(chunk_ends(model, options.reduction.chunk_bytes), overlap_, [this](int64_t first, int64_t count) {
-        const Tensor chunk = for_sending(flat_, first, count);
-        stage_.shards > 1 ? lane_->reduce_scatter(chunk) : lane_->all_reduce(chunk);
-      }) {
+      reducer_(chunk_ends(model, options.reduction.chunk_bytes), overlap_,
+               [this](int64_t first, int64_t count) {
+                 const Tensor chunk = for_sending(flat_, first, count);
+                 stage_.shards > 1 ? lane_->reduce_scatter(chunk) : lane_->all_reduce(chunk);
+               }) {
   const Tensor& sent = scatters_ ? passing_ : flat_;
   if (!options.reduction.fp32_transfer && (scatters_ || reduces_) && sent.dtype != model.limits.precision) {
     narrowed_ = ledger.take("gradients in transit", model.limits.precision, sent.size());
@@ -31,12 +34,14 @@ std::vector<int64_t> Gradients::chunk_ends(const Model& model, double chunk_byte
   std::vector<int64_t> starts = {layout_.size()};
   if (stage_.shards > 1) {
     for (const size_t segment : stage_.use_order) {
-      for (const Bucket& bucket : stage_.segments[segment].buckets) starts.push_back(layout_.offset(segment) + bucket.offset);
+      for (const Bucket& bucket : stage_.segments[segment].buckets)
+        starts.push_back(layout_.offset(segment) + bucket.offset);
     }
   } else {
     for (const Parameter& parameter : model.table.parameters()) {
       const Storage& storage = parameter.storage;
-      if (stage_.segments[storage.segment].size > 0) starts.push_back(layout_.offset(storage.segment) + storage.offset);
+      if (stage_.segments[storage.segment].size > 0)
+        starts.push_back(layout_.offset(storage.segment) + storage.offset);
     }
   }
   std::ranges::sort(starts);
@@ -76,7 +81,8 @@ void Gradients::ready(size_t block, bool complete) {
   if (window_.size() > 0) {
     for (const Window::Place& place : window_.places(block, side_)) {
       for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
-        if (scatters_) lane_->reduce_scatter(for_sending(passing_, place.offset + bucket.offset, bucket.size));
+        if (scatters_)
+          lane_->reduce_scatter(for_sending(passing_, place.offset + bucket.offset, bucket.size));
       }
     }
     if (scatters_) lane_->record(*reduced_[side_]);
@@ -105,7 +111,8 @@ void Gradients::add_window_to_flat(int side) {
   if (scatters_) compute_->wait(*reduced_[side]);
   for (const Window::Place& place : window_.places(*block, side)) {
     if (!scatters_) {
-      kernels_->convert({passing_.slice(place.offset, place.size), flat_.slice(layout_.offset(place.segment), place.size), 1, true});
+      kernels_->convert({passing_.slice(place.offset, place.size),
+                         flat_.slice(layout_.offset(place.segment), place.size), 1, true});
       continue;
     }
     for (const Bucket& bucket : stage_.segments[place.segment].buckets) {

@@ -1,8 +1,8 @@
 // Where a rank's blocks add their gradients, and how those are summed over micro-batches and replicas.
 //
-// Blocks write fp32. Usually they add straight into one flat buffer, which is reduced in chunks during the last
-// backward pass. Where that buffer is sharded (ZeRO 2 and 3) or 16-bit, each backward pass of a block instead
-// fills a window, which is reduced if need be and added to the buffer while the next block runs.
+// Blocks write fp32. Usually they add straight into one flat buffer, which is reduced in chunks during the
+// last backward pass. Where that buffer is sharded (ZeRO 2 and 3) or 16-bit, each backward pass of a block
+// instead fills a window, which is reduced if need be and added to the buffer while the next block runs.
 #pragma once
 
 #include <array>
@@ -55,7 +55,8 @@ class Gradients {
   Tensor flat_;
   Window window_;
   Tensor passing_;
-  Tensor narrowed_;  // A 16-bit copy for sending: of the window if that is reduced, or else of the flat buffer.
+  Tensor
+      narrowed_;  // A 16-bit copy for sending: of the window if that is reduced, or else of the flat buffer.
   SegmentViews views_;
   ChunkedReducer reducer_;
 

@@ -38,7 +38,8 @@ struct MemoryPlan {
 struct Ledger : Arenas {
   // For all that was taken since the last call.
   void charge(const std::string& purpose) {
-    plan.add({purpose, device.used() - plan.total.device, host.used() - plan.total.host, disk_bytes - plan.total.disk});
+    plan.add({purpose, device.used() - plan.total.device, host.used() - plan.total.host,
+              disk_bytes - plan.total.disk});
   }
 
   Tensor take(const std::string& purpose, DType dtype, int64_t rows, int64_t cols = 1) {

@@ -40,7 +40,8 @@ std::vector<StatePart> parts_of(const ParameterTable& table, const Placement& pl
 // Every rank calls each of these but `read`.
 class LogicalState {
  public:
-  LogicalState(const ParameterTable& table, EngineMemory& memory, Stream& stream, UpdateKernels& kernels, Lane& world);
+  LogicalState(const ParameterTable& table, EngineMemory& memory, Stream& stream, UpdateKernels& kernels,
+               Lane& world);
 
   const ParameterTable& table() const { return table_; }
 

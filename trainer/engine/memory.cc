@@ -8,7 +8,8 @@ namespace {
 constexpr int64_t kStagingElements = kMebibyte;
 
 Tensor take_boundary(Arena& arena, const Model& model) {
-  return arena.take(model.limits.precision, model.limits.max_rows, model.width);
+  return arena.take(model.limits.precision, model.table.share().stream_rows(model.limits.max_rows),
+                    model.width);
 }
 
 StepTensors take_step(Ledger& ledger) {
@@ -31,7 +32,8 @@ PipelineShape pipeline_shape(const EngineOptions& options, int64_t micro_batches
   return {options.mesh.pipeline, options.virtual_stages, micro_batches, training};
 }
 
-EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& model, const EngineOptions& options)
+EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& model,
+                           const EngineOptions& options)
     : stage(model, options), step(take_step(ledger)), placement(ledger, model, stage, step, options) {
   const BatchGeometry& geometry = options.geometry;
   int64_t slot_bytes = 0;
@@ -42,15 +44,22 @@ EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& mo
       scratch_bytes = std::max(scratch_bytes, model.blocks[block]->needs().scratch_bytes);
     }
   }
-  const ActionList bounds = schedule_bounds(pipeline_shape(options, geometry.micro_batches(geometry.global_size), options.trains()), options.mesh.stage());
+  const ActionList bounds =
+      schedule_bounds(pipeline_shape(options, geometry.micro_batches(geometry.global_size), options.trains()),
+                      options.mesh.stage());
   slots.resize(bounds.slots);
   for (std::vector<Activations>& views : slots) {
     const Tensor bytes = ledger.device.take_bytes(slot_bytes);
-    for (const BlockRange chunk : stage.chunks) views.push_back(lay_out<Activations>(bytes, model, geometry, chunk));
+    for (const BlockRange chunk : stage.chunks)
+      views.push_back(lay_out<Activations>(bytes, model, geometry, chunk));
   }
   mailboxes.resize(bounds.mailboxes);
   for (Tensor& mailbox : mailboxes) mailbox = take_boundary(ledger.device, model);
   grad = take_boundary(ledger.device, model);
+  for (Tensor& rows : all_rows) {
+    if (model.table.share().sequence)
+      rows = ledger.device.take(model.limits.precision, model.limits.max_rows, model.width);
+  }
   scratch = ledger.device.take_bytes(scratch_bytes);
   ledger.charge("activations");
 

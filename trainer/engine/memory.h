@@ -12,8 +12,9 @@ namespace trainer {
 struct Activations {
   Activations(Arena& arena, const Model& model, const BatchGeometry& geometry, BlockRange blocks);
 
-  Tensor micro_batch;              // Bytes.
-  std::vector<Tensor> boundaries;  // The chunk's block i reads entry i and writes the next; the model's ends are empty.
+  Tensor micro_batch;  // Bytes.
+  std::vector<Tensor>
+      boundaries;  // The chunk's block i reads entry i and writes the next; the model's ends are empty.
   std::vector<Tensor> saved;
 };
 
@@ -29,6 +30,7 @@ struct EngineMemory {
   std::vector<std::vector<Activations>> slots;  // Each as every one of the stage's chunks sees it.
   std::vector<Tensor> mailboxes;                // [N, C] each
   Tensor grad;                                  // [N, C]
+  std::array<Tensor, 2> all_rows;               // For a tensor group that splits the rows of the above.
   Tensor scratch;
   Tensor workspace;
   Tensor host_step;

@@ -38,7 +38,7 @@ struct EngineOptions {
 
   OptimizerOptions optimizer;
   std::vector<ParameterSettings> parameters;  // One for each of the table's, or none for the defaults.
-  bool replay = true;                         // Whether actions are replayed as graphs, where the device has them.
+  bool replay = true;  // Whether actions are replayed as graphs, where the device has them.
 
   bool trains() const { return !optimizer.name.empty(); }
   int shards() const { return zero_stage > 0 ? mesh.data : 1; }

@@ -4,15 +4,14 @@
 
 #include "core/hash.h"
 
-
 namespace trainer {
 
-static Region region_of(const Parameter& parameter) { return {0, parameter.size(), 0, parameter.inputs()}; }
-
-std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage, const EngineOptions& options) {
+std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage,
+                                           const EngineOptions& options) {
   std::vector<LogicalTensor> tensors;
   for (const Parameter& parameter : table.parameters()) {
-    const auto settings = options.parameters.empty() ? ParameterSettings{} : options.parameters.at(tensors.size());
+    const auto settings =
+        options.parameters.empty() ? ParameterSettings{} : options.parameters.at(tensors.size());
     tensors.push_back({.shape = parameter.shape,
                        .hidden = parameter.shape.size() == 2 && parameter.name.starts_with("layers."),
                        .rate_multiplier = settings.rate_multiplier,
@@ -42,7 +41,7 @@ std::vector<Piece> pieces_of(const ParameterTable& table, const Stage& stage, co
       const int64_t shard_size = bucket.size / stage.shards;
       // Where this rank's shard starts, counted from the start of the parameter.
       const int64_t start = bucket.offset + shard_size * stage.shard - parameter.storage.offset;
-      const Piece whole{index, region_of(parameter), weights.shard_offset(segment, bucket) - start,
+      const Piece whole{index, parameter.region, weights.shard_offset(segment, bucket) - start,
                         gradients.shard_offset(segment, bucket) - start};
       const auto add = [&](int64_t from, int64_t to, bool counted) {
         from = std::max({from, start, int64_t{0}});

@@ -7,7 +7,8 @@
 
 namespace trainer {
 
-std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage, const EngineOptions& options);
+std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage,
+                                           const EngineOptions& options);
 
 std::vector<Piece> pieces_of(const ParameterTable& table, const Stage& stage, const FlatLayout& weights,
                              const FlatLayout& gradients, const EngineOptions& options);

@@ -4,7 +4,8 @@
 
 namespace trainer {
 
-Placement::Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step, const EngineOptions& options)
+Placement::Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step,
+                     const EngineOptions& options)
     : model_(model),
       stage_(stage),
       step_(step),
@@ -13,7 +14,8 @@ Placement::Placement(Ledger& ledger, const Model& model, const Stage& stage, con
       gradients_(ledger, model, stage, options),
       pieces_(pieces_of(model.table, stage, weights_.layout(), gradients_.layout(), options)),
       optimizer_(ledger, options.optimizer, logical_tensors(model.table, stage, options), pieces_,
-                 {weights_.flat(), gradients_.summed(), step.totals, options.local ? step.own_squares : step.gradient_squares}) {
+                 {weights_.flat(), gradients_.summed(), step.totals,
+                  options.local ? step.own_squares : step.gradient_squares}) {
   ledger.charge("optimizer");
 }
 
@@ -23,7 +25,8 @@ std::vector<size_t> Placement::blocks_of(const std::vector<Action>& actions, boo
     const bool backward = action.kind == Action::Kind::kBackward;
     if (action.kind == Action::Kind::kExchange || (only_backward && !backward)) continue;
     const auto [first, end] = stage_.chunks[action.chunk];
-    for (size_t done = 0; done < end - first; ++done) blocks.push_back(backward ? end - 1 - done : first + done);
+    for (size_t done = 0; done < end - first; ++done)
+      blocks.push_back(backward ? end - 1 - done : first + done);
   }
   return blocks;
 }
@@ -35,13 +38,16 @@ std::vector<Tensor> Placement::shared_gradients(Axis axis) const {
     // By bucket, since the two stages cut their pieces in different places.
     for (const size_t segment : stage_.use_order) {
       for (const Bucket& bucket : stage_.segments[segment].buckets) {
-        if (stage_.segments[segment].tied) shared.push_back(gradients_.layout().shard(gradients_.summed(), segment, bucket));
+        if (stage_.segments[segment].tied)
+          shared.push_back(gradients_.layout().shard(gradients_.summed(), segment, bucket));
       }
     }
     return shared;
   }
   for (const Piece& piece : pieces_) {
-    if (false) shared.push_back(gradients_.summed().slice(piece.gradient, piece.region.count));
+    if (model_.table.parameters()[piece.tensor].partial_gradient) {
+      shared.push_back(gradients_.summed().slice(piece.gradient, piece.region.count));
+    }
   }
   return shared;
 }
@@ -85,7 +91,8 @@ void Placement::begin(const std::vector<Action>& actions, bool training) {
 }
 
 bool Placement::is_passive(const Action& action) const {
-  return weights_.is_passive() && (action.kind == Action::Kind::kForward || gradients_.is_passive(action.completes_gradients));
+  return weights_.is_passive() &&
+         (action.kind == Action::Kind::kForward || gradients_.is_passive(action.completes_gradients));
 }
 
 void Placement::finish_gradients() {

@@ -18,7 +18,8 @@ namespace trainer {
 class Placement : public Immovable {
  public:
   // The ledger's arenas may be counting ones. The other references must outlive the placement.
-  Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step, const EngineOptions& options);
+  Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step,
+            const EngineOptions& options);
 
   const Stage& stage() const { return stage_; }
   const EngineOptions& options() const { return options_; }
@@ -32,8 +33,8 @@ class Placement : public Immovable {
 
   // Announces what will run. In local mode, evaluation sees the average of the replicas.
   void begin(const std::vector<Action>& actions, bool training);
-  // Whether the next three calls do nothing but return fixed views during this action, so that a replay of its
-  // kernels may leave them out.
+  // Whether the next three calls do nothing but return fixed views during this action, so that a replay of
+  // its kernels may leave them out.
   bool is_passive(const Action& action) const;
   // Releases the last block's.
   const SegmentViews& acquire_weights(size_t block) { return weights_.acquire(block); }
@@ -49,8 +50,8 @@ class Placement : public Immovable {
   // Around a change of the master weights from outside.
   void weights_will_change() { weights_.will_change(); }
   void publish_weights();
-  // In local mode: leaves the average of the replicas' master weights in the buffer that it returns, where their
-  // gradients were, and in the weights that the model reads, until the next step.
+  // In local mode: leaves the average of the replicas' master weights in the buffer that it returns, where
+  // their gradients were, and in the weights that the model reads, until the next step.
   const Tensor& show_average();
 
  private:

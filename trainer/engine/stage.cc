@@ -9,7 +9,8 @@ namespace {
 // Keeps every shard aligned for the narrowest type.
 constexpr int64_t kShardUnit = Arena::kAlignment / size_of(DType::kBF16);
 
-// Entry i is the work of the blocks before block i. A block's work is about its weights; the first only looks rows up.
+// Entry i is the work of the blocks before block i. A block's work is about its weights; the first only looks
+// rows up.
 std::vector<double> work_before(const Model& model) {
   std::vector<double> work = {0, 1};
   for (size_t block = 1; block < model.blocks.size(); ++block) {
@@ -21,8 +22,8 @@ std::vector<double> work_before(const Model& model) {
   return work;
 }
 
-// Minimises the sum of the squares of the chunks' work. Of equal cuts it takes the one with light early chunks,
-// since those hold the most activations.
+// Minimises the sum of the squares of the chunks' work. Of equal cuts it takes the one with light early
+// chunks, since those hold the most activations.
 std::vector<BlockRange> balanced_chunks(const Model& model, size_t chunks) {
   const std::vector<double> work = work_before(model);
   const size_t blocks = model.blocks.size();
@@ -41,7 +42,8 @@ std::vector<BlockRange> balanced_chunks(const Model& model, size_t chunks) {
     }
   }
   std::vector<BlockRange> ranges(chunks);
-  for (size_t chunk = chunks, end = blocks; chunk-- > 0; end = ranges[chunk].first) ranges[chunk] = {starts[chunk][end], end};
+  for (size_t chunk = chunks, end = blocks; chunk-- > 0; end = ranges[chunk].first)
+    ranges[chunk] = {starts[chunk][end], end};
   return ranges;
 }
 
@@ -49,7 +51,8 @@ std::vector<Bucket> cut_into_buckets(int64_t size, int64_t unit, double chunk_by
   const auto wanted = static_cast<int64_t>(std::min(chunk_bytes / sizeof(float), static_cast<double>(size)));
   const int64_t most = chunk_bytes > 0 ? std::max(wanted / unit * unit, unit) : size;
   std::vector<Bucket> buckets;
-  for (int64_t offset = 0; offset < size; offset += most) buckets.push_back({offset, std::min(most, size - offset)});
+  for (int64_t offset = 0; offset < size; offset += most)
+    buckets.push_back({offset, std::min(most, size - offset)});
   return buckets;
 }
 
@@ -88,7 +91,9 @@ Stage::Stage(const Model& model, const EngineOptions& options)
   }
   for (const size_t index : use_order) {
     const int64_t size = round_up(model.table.segment_sizes()[index], shards * kShardUnit);
-    segments[index] = {size, elsewhere[index], cut_into_buckets(size, shards * kShardUnit, shards > 1 ? options.reduction.chunk_bytes : 0)};
+    segments[index] = {
+        size, elsewhere[index],
+        cut_into_buckets(size, shards * kShardUnit, shards > 1 ? options.reduction.chunk_bytes : 0)};
   }
 }
 

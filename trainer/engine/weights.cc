@@ -14,7 +14,9 @@ int Weights::Tenants::admit(const Window& window, size_t block, const Gather& ga
 }
 
 void Weights::Tenants::prefetch(const Window& window, size_t block, const Gather& gather) {
-  if (blocks_[1 - current_] == block || (blocks_[current_] && !window.fit_together(block, *blocks_[current_]))) return;
+  if (blocks_[1 - current_] == block ||
+      (blocks_[current_] && !window.fit_together(block, *blocks_[current_])))
+    return;
   blocks_[1 - current_] = block;
   gather(block, 1 - current_);
 }
@@ -22,15 +24,17 @@ void Weights::Tenants::prefetch(const Window& window, size_t block, const Gather
 Weights::Weights(Ledger& ledger, const Stage& stage, DType precision, const EngineOptions& options)
     : stage_(stage),
       overlap_(options.reduction.overlap),
-      layout_(stage, options.zero_stage == 3 && stage.shards > 1 ? options.persistence_threshold : std::numeric_limits<int64_t>::max()),
+      layout_(stage, options.zero_stage == 3 && stage.shards > 1 ? options.persistence_threshold
+                                                                 : std::numeric_limits<int64_t>::max()),
       window_(stage, [&](size_t segment) { return !layout_.is_whole(segment); }),
       flat_(ledger.take("weights", precision, layout_.size())),
       passing_(ledger.take("gathered weights", precision, window_.size())),
       views_(layout_.views(flat_)) {}
 
 std::optional<size_t> Weights::next_use(const std::vector<size_t>& uses, size_t position) const {
-  const auto next = std::find_if(uses.begin() + static_cast<ptrdiff_t>(position), uses.end(),
-                                 [&](size_t block) { return block != uses[position] && window_.need(block) > 0; });
+  const auto next =
+      std::find_if(uses.begin() + static_cast<ptrdiff_t>(position), uses.end(),
+                   [&](size_t block) { return block != uses[position] && window_.need(block) > 0; });
   return overlap_ && next != uses.end() ? std::optional(*next) : std::nullopt;
 }
 
@@ -89,7 +93,8 @@ const SegmentViews& Weights::acquire(size_t block) {
 void Weights::gather(size_t block, int side) {
   for (const Window::Place& place : window_.places(block, side)) {
     for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
-      lane_->all_gather(passing_.slice(place.offset + bucket.offset, bucket.size), layout_.shard(flat_, place.segment, bucket));
+      lane_->all_gather(passing_.slice(place.offset + bucket.offset, bucket.size),
+                        layout_.shard(flat_, place.segment, bucket));
     }
   }
   lane_->record(*arrived_[side]);

@@ -1,5 +1,5 @@
-// The weights that a rank's blocks read. Under ZeRO each rank updates only its shards: whole segments are then
-// gathered after each update, and at stage 3 the large ones instead just before each use.
+// The weights that a rank's blocks read. Under ZeRO each rank updates only its shards: whole segments are
+// then gathered after each update, and at stage 3 the large ones instead just before each use.
 #pragma once
 
 #include <array>

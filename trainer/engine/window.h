@@ -1,5 +1,5 @@
-// Room for the passing segments of two blocks, one at each end, so that one is in use while the other is on its
-// way. Its size does not depend on the depth of the model.
+// Room for the passing segments of two blocks, one at each end, so that one is in use while the other is on
+// its way. Its size does not depend on the depth of the model.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,8 @@ class Window {
     int64_t size = 0;
   };
 
-  Window(const Stage& stage, const std::function<bool(size_t segment)>& passes) : places_(stage.segments_of.size()) {
+  Window(const Stage& stage, const std::function<bool(size_t segment)>& passes)
+      : places_(stage.segments_of.size()) {
     int64_t largest = 0;
     int64_t largest_layer = 0;
     for (size_t block = 0; block < places_.size(); ++block) {
@@ -34,7 +35,9 @@ class Window {
 
   // In elements, like the next.
   int64_t size() const { return size_; }
-  int64_t need(size_t block) const { return places_[block].empty() ? 0 : places_[block].back().offset + places_[block].back().size; }
+  int64_t need(size_t block) const {
+    return places_[block].empty() ? 0 : places_[block].back().offset + places_[block].back().size;
+  }
   bool fit_together(size_t block, size_t other) const { return need(block) + need(other) <= size_; }
 
   int64_t start(size_t block, int side) const { return side == 0 ? 0 : size_ - need(block); }

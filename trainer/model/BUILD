@@ -10,6 +10,7 @@ cc_library(
         "//trainer/run:__pkg__",
     ],
     deps = [
+        "//comm:lanes",
         "//core",
         "//trainer/data",
         "@libs//:fmt",

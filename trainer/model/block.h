@@ -9,6 +9,7 @@
 #include "core/kernels.h"
 #include "trainer/data/batch.h"
 #include "trainer/model/parameter_table.h"
+#include "trainer/model/tensor_group.h"
 
 namespace trainer {
 
@@ -29,6 +30,8 @@ struct BlockCall {
   Tensor loss_sum;        // fp64 [1]: the last block adds the loss of each scored target.
   Tensor gradient_scale;  // fp32 [1]: the loss scale over the step's count of scored targets.
 
+  TensorGroup group;  // With sequence parallelism, the N of the three tensors above is this rank's share.
+
   // Only when generating, where the micro-batch is the next tokens of one sample.
   Tensor cache;      // Bytes: `cache_bytes_per_token` for each token so far, these included.
   int64_t past = 0;  // The tokens before these.
@@ -45,6 +48,9 @@ struct BlockNeeds {
   int64_t saved_bytes = 0;
   int64_t scratch_bytes = 0;
   int64_t cache_bytes_per_token = 0;
+  // The sizes of what a forward and a backward pass gather or scatter in a tensor group; an all-reduce does
+  // both.
+  int64_t exchanged_bytes = 0;
 };
 
 class Block : public Immovable {
@@ -55,7 +61,7 @@ class Block : public Immovable {
 };
 
 struct Model {
-  ParameterTable table;
+  ParameterTable table = ParameterTable();
   std::vector<std::unique_ptr<Block>> blocks;  // The input, the layers, the head.
   int64_t width = 0;                           // Of what passes between blocks.
   KernelLimits limits;

@@ -14,7 +14,7 @@ struct Layer::Parts {
   const ModelSpec& spec;
   const ModelOptions& options;
   uint16_t index;
-  LayerShape shape = layer_shape(spec, options);
+  LayerShape shape = layer_shape(spec, {});  // Of the whole layer.
 
   std::string name(std::string_view part) const { return fmt::format("layers.{}.{}", index, part); }
 
@@ -51,21 +51,12 @@ struct Layer::Parts {
   // All heads share it.
   Storage add_head_norm(ParameterTable& table, size_t segment, std::string_view part) const {
     if (!architecture_of(spec).qk_norm) return {};
-    return table.add(
-        segment, {{.name = name(part) + ".weight", .shape = {shape.attention.head_size}, .initial_mean = 1}});
+    return table.add(segment, {{.name = name(part) + ".weight",
+                                .shape = {shape.attention.head_size},
+                                .initial_mean = 1,
+                                .partial_gradient = true}});
   }
 };
-
-namespace {
-
-// The gradient of a branch that joined the residual stream through `mask`.
-Tensor branch_gradient(const BlockCall& call, const DropoutMask& mask, const Tensor& buffer) {
-  if (!mask.active()) return call.grad;
-  call.kernels.add_bias_and_residual(call.grad, {}, call.dropout(mask), {}, buffer);
-  return buffer;
-}
-
-}  // namespace
 
 Layer::Layer(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options, uint16_t index)
     : Layer(table, Parts{spec, options, index}) {}
@@ -74,7 +65,7 @@ Layer::Layer(ParameterTable& table, const Parts& parts)
     : architecture_(architecture_of(parts.spec)),
       spec_(parts.spec),
       options_(parts.options),
-      shape_(parts.shape),
+      shape_(layer_shape(spec_, options_)),
       frequencies_(rotary_frequencies(spec_)),
       segment_(table.add_segment()),
       attention_norm_(table, segment_, parts.name("attention_norm"), spec_),
@@ -94,7 +85,18 @@ BlockNeeds Layer::needs() const {
   Arena saved;
   Arena scratch;
   [[maybe_unused]] const LayerMemory counted(saved, scratch, shape_, options_, architecture_.qk_norm);
-  return {{segment_}, saved.used(), scratch.used(), 2 * shape_.key_width() * size_of(options_.precision)};
+  // Each of the four products takes a gather or a scatter each way. With sequence parallelism, two gather
+  // their input again, and recomputing stops between the last gather and its scatter.
+  const bool sequence = options_.share.sequence;
+  const int64_t exchanges = (sequence ? 10 : 8) + (options_.recompute != Recompute::kFull ? 0
+                                                   : sequence                             ? 3
+                                                                                          : 2);
+  const int64_t element = size_of(options_.precision);
+  return {{segment_},
+          saved.used(),
+          scratch.used(),
+          2 * shape_.key_width() * element,
+          exchanges * shape_.rows() * shape_.width * element};
 }
 
 LayerMemory Layer::memory(const BlockCall& call) const {
@@ -121,7 +123,23 @@ Attention Layer::attention(const BlockCall& call, const LayerActivations& values
           .dropout = call.dropout(attention_mask_),
           .output = values.attended,
           .log_sum_exp = values.log_sum_exp,
-          .document_starts = document_starts(call, options_)};
+          .document_starts = document_starts(call, options_),
+          .first_head = options_.share.rank * shape_.attention.heads};
+}
+
+Dropout Layer::stream_dropout(const BlockCall& call, const DropoutMask& mask) const {
+  Dropout dropout = call.dropout(mask);
+  if (options_.share.sequence) {
+    dropout.length = options_.seq_length;
+    dropout.first_row = options_.share.rank * shape_.stream_rows;
+  }
+  return dropout;
+}
+
+Tensor Layer::branch_gradient(const BlockCall& call, const DropoutMask& mask, const Tensor& buffer) const {
+  if (!mask.active()) return call.grad;
+  call.kernels.add_bias_and_residual(call.grad, {}, stream_dropout(call, mask), {}, buffer);
+  return buffer;
 }
 
 void Layer::attend(const BlockCall& call, const LayerActivations& values) const {
@@ -138,7 +156,7 @@ void Layer::activate(const BlockCall& call, const LayerActivations& values) cons
   attend(call, values);
   attention_output_.forward(call, values.attended, values.residual);
 
-  ffn_norm_.add_and_forward(call, call.input, values.residual, call.dropout(attention_output_mask_),
+  ffn_norm_.add_and_forward(call, call.input, values.residual, stream_dropout(call, attention_output_mask_),
                             values.ffn_input);
   up_.forward(call, values.ffn_input.values, values.expanded);
   call.kernels.activation_forward(spec_.activation, values.expanded, values.activated);
@@ -147,7 +165,7 @@ void Layer::activate(const BlockCall& call, const LayerActivations& values) cons
 void Layer::forward(const BlockCall& call) const {
   const LayerActivations values = memory(call).values;
   activate(call, values);
-  if (const Dropout dropout = call.dropout(ffn_mask_); dropout.mask.active()) {
+  if (const Dropout dropout = stream_dropout(call, ffn_mask_); dropout.mask.active()) {
     down_.forward(call, values.activated, call.output);
     call.kernels.add_bias_and_residual(call.output, {}, dropout, values.residual, call.output);
   } else {

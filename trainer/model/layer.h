@@ -28,6 +28,9 @@ class Layer final : public Block {
   LayerMemory memory(const BlockCall& call) const;
   Rotary rotary(const BlockCall& call, const LayerActivations& values) const;
   Attention attention(const BlockCall& call, const LayerActivations& values) const;
+  Dropout stream_dropout(const BlockCall& call, const DropoutMask& mask) const;
+  // The gradient of a branch that joined the residual stream through `mask`.
+  Tensor branch_gradient(const BlockCall& call, const DropoutMask& mask, const Tensor& buffer) const;
   void attend(const BlockCall& call, const LayerActivations& values) const;
   // All of the forward pass that the backward pass reads, which is all but the last projection.
   void activate(const BlockCall& call, const LayerActivations& values) const;

@@ -13,15 +13,15 @@ namespace trainer {
 struct LayerActivations {
   // `costly` holds what takes a matrix product to work out, and `cheap` the rest.
   LayerActivations(Arena& costly, Arena& cheap, const LayerShape& shape, DType precision, bool qk_norm)
-      : attention_input(cheap, precision, shape.rows(), shape.width),
+      : attention_input(cheap, precision, shape.stream_rows, shape.width),
         qkv(costly.take(precision, shape.rows(), shape.attention.qkv_width())),
         unnormalized(qk_norm ? costly.take(precision, shape.rows(), shape.query_width() + shape.key_width())
                              : Tensor{}),
         attended(costly.take(precision, shape.rows(), shape.query_width())),
         log_sum_exp(
             costly.take(DType::kF32, shape.attention.batch * shape.attention.heads, shape.attention.length)),
-        residual(costly.take(precision, shape.rows(), shape.width)),
-        ffn_input(cheap, precision, shape.rows(), shape.width),
+        residual(costly.take(precision, shape.stream_rows, shape.width)),
+        ffn_input(cheap, precision, shape.stream_rows, shape.width),
         expanded(costly.take(precision, shape.rows(), shape.expanded_width)),
         activated(cheap.take(precision, shape.rows(), shape.ffn_width)) {}
 
@@ -39,14 +39,14 @@ struct LayerActivations {
 // The gradients of those, which share memory where they are not alive together.
 struct LayerGradients {
   LayerGradients(Arena& arena, const LayerShape& shape, DType precision)
-      : branch(arena.take(precision, shape.rows(), shape.width)) {
+      : branch(arena.take(precision, shape.stream_rows, shape.width)) {
     const int64_t rows = shape.rows();
     const bool gated = shape.expanded_width != shape.ffn_width;
     const Tensor narrow = arena.take(
         precision, rows, std::max({shape.width, shape.query_width(), gated ? shape.ffn_width : 0}));
     const Tensor wide =
         arena.take(precision, rows, std::max(shape.attention.qkv_width(), shape.expanded_width));
-    normalized = narrow.reshape(rows, shape.width);
+    normalized = narrow.reshape(shape.stream_rows, shape.width);
     attended = narrow.reshape(rows, shape.query_width());
     qkv = wide.reshape(rows, shape.attention.qkv_width());
     expanded = wide.reshape(rows, shape.expanded_width);

@@ -2,7 +2,18 @@
 
 namespace trainer {
 
-Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) {
+void backward_into_sum(const BlockCall& call, const LinearBackward& args, const Tensor& own_input_grad) {
+  if (!call.group.is_split()) return call.kernels.linear_backward(args);
+  call.kernels.linear_backward(
+      {.output_grad = args.output_grad, .weight = args.weight, .input_grad = args.input_grad});
+  call.group.join_gather();
+  call.group.start_sum(own_input_grad);
+  call.kernels.linear_backward(
+      {.output_grad = args.output_grad, .input = args.input, .weight_grad = args.weight_grad});
+  call.group.join_sum();
+}
+
+Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) : split_(spec.split) {
   std::vector<Parameter> weights;
   std::vector<Parameter> biases;
   for (const auto& [name, outputs] : spec.parts) {
@@ -13,7 +24,8 @@ Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) {
                        .split = spec.split});
     biases.push_back({.name = name + ".bias",
                       .shape = {outputs},
-                      .split = spec.split == Split::kRows ? Split::kRows : Split::kReplicated});
+                      .split = spec.split == Split::kRows ? Split::kRows : Split::kReplicated,
+                      .partial_gradient = spec.split == Split::kColumns && table.share().sequence});
   }
   weight_ = table.add(segment, weights);
   if (spec.bias) bias_ = table.add(segment, biases);
@@ -21,11 +33,18 @@ Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) {
 
 void Linear::forward(const BlockCall& call, const Tensor& input, const Tensor& output,
                      const Tensor& residual) const {
-  call.kernels.linear_forward({.input = input,
-                               .weight = call.weights[weight_],
-                               .bias = call.weights[bias_],
-                               .residual = residual,
-                               .output = output});
+  const Tensor weight = call.weights[weight_];
+  const Tensor bias = call.weights[bias_];
+  if (split_ != Split::kColumns || !call.group.is_split()) {
+    const Tensor rows = split_ == Split::kRows ? call.group.gather(input) : input;
+    call.kernels.linear_forward(
+        {.input = rows, .weight = weight, .bias = bias, .residual = residual, .output = output});
+    return;
+  }
+  call.kernels.linear_forward({.input = input, .weight = weight, .output = call.group.term_for(output)});
+  call.group.sum(output);
+  if (!bias.empty() || !residual.empty())
+    call.kernels.add_bias_and_residual(output, bias, {}, residual, output);
 }
 
 void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
@@ -36,11 +55,15 @@ void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Te
 
 void Linear::backward_without_bias(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                                    const Tensor& input_grad) const {
-  call.kernels.linear_backward({.output_grad = output_grad,
-                                .input = input,
-                                .weight = call.weights[weight_],
-                                .input_grad = input_grad,
-                                .weight_grad = call.gradients[weight_]});
+  LinearBackward args{output_grad, input, call.weights[weight_], input_grad, call.gradients[weight_]};
+  if (split_ == Split::kRows) {
+    args.input = call.group.start_gather(input);
+    args.input_grad = call.group.term_for(input_grad);
+    backward_into_sum(call, args, input_grad);
+  } else {
+    if (split_ == Split::kColumns) args.output_grad = call.group.gather(output_grad);
+    call.kernels.linear_backward(args);
+  }
 }
 
 }  // namespace trainer

@@ -1,4 +1,5 @@
-// A matrix product with an optional bias, as part of a block.
+// A matrix product with an optional bias, as part of a block. A tensor group splits one that reads the
+// residual stream by its rows, and one that writes to it by its columns.
 #pragma once
 
 #include <string>
@@ -24,6 +25,11 @@ struct LinearSpec {
   float deviation = kInitialDeviation;
 };
 
+// Both products, where the group has split the weight by its rows and `input_grad` is a term of
+// `own_input_grad`. The sum of the terms runs beside the weight's product, which is the first to need the
+// gather of `input`.
+void backward_into_sum(const BlockCall& call, const LinearBackward& args, const Tensor& own_input_grad);
+
 class Linear {
  public:
   Linear(ParameterTable& table, size_t segment, const LinearSpec& spec);
@@ -39,6 +45,7 @@ class Linear {
                              const Tensor& input_grad) const;
 
  private:
+  Split split_;
   Storage weight_;
   Storage bias_;
 };

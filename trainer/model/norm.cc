@@ -6,11 +6,15 @@ namespace trainer {
 
 Norm::Norm(ParameterTable& table, size_t segment, const std::string& name, const ModelSpec& spec)
     : kind_(architecture_of(spec).norm),
-      weight_(
-          table.add(segment, {{.name = name + ".weight", .shape = {spec.hidden_size}, .initial_mean = 1}})),
+      weight_(table.add(segment, {{.name = name + ".weight",
+                                   .shape = {spec.hidden_size},
+                                   .initial_mean = 1,
+                                   .partial_gradient = table.share().sequence}})),
       epsilon_(static_cast<float>(spec.norm_epsilon)) {
   if (spec.bias && kind_ == NormKind::kLayer)
-    bias_ = table.add(segment, {{.name = name + ".bias", .shape = {spec.hidden_size}}});
+    bias_ = table.add(
+        segment,
+        {{.name = name + ".bias", .shape = {spec.hidden_size}, .partial_gradient = table.share().sequence}});
 }
 
 void Norm::forward(const BlockCall& call, const Tensor& input, const Normalized& output) const {

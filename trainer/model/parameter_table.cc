@@ -1,5 +1,6 @@
 #include "trainer/model/parameter_table.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/arena.h"
@@ -13,11 +14,18 @@ size_t ParameterTable::add_segment() {
 
 Storage ParameterTable::add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple) {
   int64_t& segment_size = segment_sizes_.at(segment);
-
-  Storage whole{segment, segment_size, 0, fused.front().inputs()};
+  const Split split = fused.front().split;
+  Storage whole{segment, segment_size, 0,
+                fused.front().inputs() / (split == Split::kColumns ? share_.ranks : 1)};
   for (Parameter& parameter : fused) {
-    parameter.storage = {segment, whole.offset + whole.rows * whole.cols, parameter.shape[0], whole.cols};
-    whole.rows += parameter.storage.rows;
+    const int64_t rows = split == Split::kRows ? share_.rows_of(parameter.shape[0]) : parameter.shape[0];
+    const int64_t first_row = split == Split::kRows ? rows * share_.rank : 0;
+    parameter.storage = {segment, whole.offset + whole.rows * whole.cols, rows, whole.cols};
+    parameter.region = {.first = first_row * whole.cols,
+                        .count = std::clamp<int64_t>(parameter.shape[0] - first_row, 0, rows) * whole.cols,
+                        .column = split == Split::kColumns ? whole.cols * share_.rank : 0,
+                        .columns = whole.cols};
+    whole.rows += rows;
     parameters_.push_back(std::move(parameter));
   }
   whole.rows = round_up(whole.rows, row_multiple);

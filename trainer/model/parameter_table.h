@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "core/region.h"
 #include "core/tensor.h"
+#include "trainer/model/spec.h"
 
 namespace trainer {
 
-// Which axis tensor parallelism would cut.
+// Which axis tensor parallelism cuts.
 enum class Split : uint8_t { kReplicated, kRows, kColumns };
 
 // A place in a segment.
@@ -27,7 +29,10 @@ struct Parameter {
   float initial_deviation = 0;
   bool decay = false;
   Split split = Split::kReplicated;
-  Storage storage;  // Assigned by the table.
+  bool partial_gradient =
+      false;        // It is replicated, but each rank of a tensor group sees only some of its uses.
+  Storage storage;  // Assigned by the table, like the next.
+  Region region;    // What this rank of the tensor group stores.
 
   int64_t inputs() const { return shape.size() == 2 ? shape[1] : 1; }
   int64_t size() const { return shape[0] * inputs(); }
@@ -35,12 +40,15 @@ struct Parameter {
 
 class ParameterTable {
  public:
+  explicit ParameterTable(const TensorShare& share = {}) : share_(share) {}
+
   // A segment holds one block's tensors, or one tensor that blocks share. Add them in order of first use.
   size_t add_segment();
-  // Stores `fused` one above the other, followed by zero rows up to a multiple of `row_multiple`.
-  // A tied tensor is added once, and its storage handed to each user.
+  // Stores this rank's shares of `fused` one above the other, followed by zero rows up to a multiple of
+  // `row_multiple`. A tied tensor is added once, and its storage handed to each user.
   Storage add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple = 1);
 
+  const TensorShare& share() const { return share_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   // In elements, padding included.
   const std::vector<int64_t>& segment_sizes() const { return segment_sizes_; }
@@ -48,6 +56,7 @@ class ParameterTable {
   int64_t parameter_count() const;
 
  private:
+  TensorShare share_;
   std::vector<Parameter> parameters_;
   std::vector<int64_t> segment_sizes_;
 };

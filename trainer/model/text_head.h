@@ -22,6 +22,7 @@ class TextHead final : public Block {
   struct Scratch;
 
   Normalized normalized(const BlockCall& call) const;
+  void cross_entropy(const BlockCall& call, CrossEntropy args, const Tensor& statistics) const;
   void score(const BlockCall& call, const Tensor& hidden) const;
 
   ModelSpec spec_;

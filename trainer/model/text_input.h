@@ -28,6 +28,7 @@ class TextInput final : public Block {
 
  private:
   ModelOptions options_;
+  int64_t first_token_;
   Storage token_table_;
   Storage position_table_;
   DropoutMask mask_;

@@ -8,6 +8,7 @@ cc_library(
     ],
     deps = [
         "//comm",
+        "//comm:transport",
         "//comm/nccl:api",
         "//comm/ucc",
         "//core",

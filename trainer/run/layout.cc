@@ -29,13 +29,17 @@ std::vector<int64_t> divisors_of(int64_t value) {
 
 void check_tensor(const Config& config, const ModelSpec& model, std::vector<std::string>& problems) {
   const int64_t tensor = config.parallel.tensor;
-  if (const int64_t common = std::gcd(model.num_attention_heads, model.ffn_hidden_size); common % tensor != 0) {
-    problems.push_back(fmt::format("parallel.tensor is {}, but must divide the {} key/value heads and the feed-forward width, {}; these do: {}",
-                                   tensor, model.num_attention_heads, model.ffn_hidden_size, fmt::join(divisors_of(common), ", ")));
+  if (const int64_t common = std::gcd(model.kv_heads(), model.ffn_hidden_size); common % tensor != 0) {
+    problems.push_back(
+        fmt::format("parallel.tensor is {}, but must divide the {} key/value heads and the feed-forward "
+                    "width, {}; these do: {}",
+                    tensor, model.kv_heads(), model.ffn_hidden_size, fmt::join(divisors_of(common), ", ")));
   }
   if (const int64_t length = config.data.seq_length; config.parallel.sequence && length % tensor != 0) {
-    problems.push_back(fmt::format("parallel.sequence needs a data.seq_length that parallel.tensor, {}, divides; {} would do in place of {}",
-                                   tensor, round_up(length, tensor), length));
+    problems.push_back(
+        fmt::format("parallel.sequence needs a data.seq_length that parallel.tensor, {}, divides; {} would "
+                    "do in place of {}",
+                    tensor, round_up(length, tensor), length));
   }
 }
 
@@ -43,36 +47,41 @@ void check_pipeline(const ParallelSection& parallel, int64_t layers, std::vector
   if (parallel.pipeline == 1) return;
   const int64_t chunks = parallel.pipeline * parallel.virtual_stages;
   if (chunks > layers + 2) {
-    problems.push_back(fmt::format("parallel.pipeline times parallel.virtual_stages is {}, but {} layers, the input and the head make at most {} chunks", chunks, layers, layers + 2));
+    problems.push_back(
+        fmt::format("parallel.pipeline times parallel.virtual_stages is {}, but {} layers, the input and the "
+                    "head make at most {} chunks",
+                    chunks, layers, layers + 2));
   }
   if (!parallel.stage_layers) return;
   const std::vector<int64_t>& counts = *parallel.stage_layers;
   if (std::ssize(counts) != chunks || std::reduce(counts.begin(), counts.end()) != layers ||
       std::count(counts.begin() + 1, counts.end() - 1, 0) > 0) {
-    problems.push_back(fmt::format("parallel.stage_layers must be {} counts that add up to {}, with a 0 only at an end", chunks, layers));
+    problems.push_back(
+        fmt::format("parallel.stage_layers must be {} counts that add up to {}, with a 0 only at an end",
+                    chunks, layers));
   }
 }
 
-EngineOptions engine_options(const Config& config, const Task& task, const Mesh& mesh, int64_t micro_batch_size) {
+EngineOptions engine_options(const Config& config, const Task& task, const Mesh& mesh,
+                             int64_t micro_batch_size) {
   const ParallelSection& parallel = config.parallel;
-  EngineOptions options{
-      .geometry = {.global_size = config.trainer.global_batch_size,
-                   .micro_size = micro_batch_size,
-                   .payload_bytes = task.train->payload_bytes(micro_batch_size),
-                   .rank = mesh.data_rank(),
-                   .ranks = mesh.data},
-      .mesh = mesh,
-      .virtual_stages = mesh.pipeline > 1 ? static_cast<int>(parallel.virtual_stages) : 1,
-      .layers_per_chunk = parallel.stage_layers.value_or(std::vector<int64_t>{}),
-      .zero_stage = static_cast<int>(parallel.zero_stage),
-      .persistence_threshold = parallel.persistence_threshold,
-      .reduction = {.overlap = parallel.async_grad_allreduce,
-                    .chunk_bytes = parallel.grad_allreduce_chunk_size_mb * kMebibyte,
-                    .fp32_accumulation = config.amp.fp32_grad_accum,
-                    .fp32_transfer = config.amp.fp32_grad_reduce},
-      .local = config.trains && parallel.mode == "local" && mesh.data > 1,
-      .optimizer = optimizer_options(config),
-      .replay = config.trainer.cuda_graphs};
+  EngineOptions options{.geometry = {.global_size = config.trainer.global_batch_size,
+                                     .micro_size = micro_batch_size,
+                                     .payload_bytes = task.train->payload_bytes(micro_batch_size),
+                                     .rank = mesh.data_rank(),
+                                     .ranks = mesh.data},
+                        .mesh = mesh,
+                        .virtual_stages = mesh.pipeline > 1 ? static_cast<int>(parallel.virtual_stages) : 1,
+                        .layers_per_chunk = parallel.stage_layers.value_or(std::vector<int64_t>{}),
+                        .zero_stage = static_cast<int>(parallel.zero_stage),
+                        .persistence_threshold = parallel.persistence_threshold,
+                        .reduction = {.overlap = parallel.async_grad_allreduce,
+                                      .chunk_bytes = parallel.grad_allreduce_chunk_size_mb * kMebibyte,
+                                      .fp32_accumulation = config.amp.fp32_grad_accum,
+                                      .fp32_transfer = config.amp.fp32_grad_reduce},
+                        .local = config.trains && parallel.mode == "local" && mesh.data > 1,
+                        .optimizer = optimizer_options(config),
+                        .replay = config.trainer.cuda_graphs};
   if (options.local) options.local_sync_every = parallel.local_sync_every.value_or(0);
   options.optimizer.separate_masters = options.local;
   return options;
@@ -84,39 +93,50 @@ std::vector<std::string> layout_problems(const Config& config, const ModelSpec& 
   std::vector<std::string> problems;
   const ParallelSection& parallel = config.parallel;
   if (const int64_t replica = parallel.tensor * parallel.pipeline; ranks % replica != 0) {
-    problems.push_back(fmt::format("parallel.tensor times parallel.pipeline is {}, which does not divide the {} rank{}; use {} ranks, or a product of {}",
-                                   replica, ranks, ranks == 1 ? "" : "s", round_up(ranks, replica), fmt::join(divisors_of(ranks), ", ")));
+    problems.push_back(
+        fmt::format("parallel.tensor times parallel.pipeline is {}, which does not divide the {} rank{}; use "
+                    "{} ranks, or a product of {}",
+                    replica, ranks, ranks == 1 ? "" : "s", round_up(ranks, replica),
+                    fmt::join(divisors_of(ranks), ", ")));
   }
   check_tensor(config, model, problems);
   check_pipeline(parallel, model.num_layers, problems);
   return problems;
 }
 
-Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank, int64_t micro_batch_size) {
+Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
+                 int64_t micro_batch_size) {
   const Mesh mesh = mesh_of(config.parallel, hardware.ranks, rank);
   ModelOptions options = model_options(config, task);
   options.precision = hardware.precision;
   options.micro_batch_size = micro_batch_size;
-  options.head_chunk_tokens = config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
+  options.share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1};
+  options.head_chunk_tokens =
+      config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
 
   Layout layout{task.build_model(task.model, options), engine_options(config, task, mesh, micro_batch_size)};
   layout.model.limits.deterministic = config.trainer.deterministic;
   layout.engine.parameters = parameter_settings(config, layout.model.table);
   layout.plan = plan_engine(hardware.device, layout.model, layout.engine);
   layout.plan.memory.add({.purpose = "batches", .host = 2 * layout.engine.geometry.max_bytes()});
-  layout.plan.memory.add({.purpose = "checkpoint buffer", .host = std::min(layout.plan.saved_bytes, static_cast<int64_t>(config.checkpoint.buffer_mb * kMebibyte))});
+  layout.plan.memory.add({.purpose = "checkpoint buffer",
+                          .host = std::min(layout.plan.saved_bytes, static_cast<int64_t>(2048 * kMebibyte))});
   return layout;
 }
 
-std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware, int64_t micro_batch_size) {
+std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
+                           int64_t micro_batch_size) {
   // The first rank of a stage holds as much as any other.
-  for (int rank = 0; rank < hardware.ranks; rank += hardware.ranks / static_cast<int>(config.parallel.pipeline)) {
+  for (int rank = 0; rank < hardware.ranks;
+       rank += hardware.ranks / static_cast<int>(config.parallel.pipeline)) {
     const MemoryUse need = layout_of(config, task, hardware, rank, micro_batch_size).plan.memory.total;
     const auto shortage = [&](int64_t bytes, const std::string& where, int64_t available) {
-      return fmt::format("at micro-batch size {}, rank {} needs {}, and {} has {} for it", micro_batch_size, rank, byte_size(bytes), where, byte_size(std::max<int64_t>(available, 0)));
+      return fmt::format("at micro-batch size {}, rank {} needs {}, and {} has {} for it", micro_batch_size,
+                         rank, byte_size(bytes), where, byte_size(std::max<int64_t>(available, 0)));
     };
     const int64_t on_device = need.device + (hardware.on_cpu() ? need.host : 0);
-    if (on_device > hardware.device_bytes) return shortage(on_device, hardware.device.info().name, hardware.device_bytes);
+    if (on_device > hardware.device_bytes)
+      return shortage(on_device, hardware.device.info().name, hardware.device_bytes);
     if (need.host > hardware.host_bytes) return shortage(need.host, "the host's memory", hardware.host_bytes);
   }
   return "";
@@ -128,7 +148,8 @@ int64_t choose_micro_batch_size(const Config& config, const Task& task, const Ha
   if (config.trainer.micro_batch_size) return std::min(*config.trainer.micro_batch_size, share);
   // With four micro-batches for each of its stages, a pipeline is idle for under a fifth of the time.
   const int64_t least_passes = mesh.pipeline > 1 ? 4 * mesh.pipeline : 1;
-  int64_t size = std::max<int64_t>(std::min(hardware.device.info().useful_tokens / task.sample_length, share / least_passes), 1);
+  int64_t size = std::max<int64_t>(
+      std::min(hardware.device.info().useful_tokens / task.sample_length, share / least_passes), 1);
   for (;; --size) {
     // Of the sizes that need equally many passes, the smallest leaves the fewest rows unused.
     size = ceil_div(share, ceil_div(share, size));

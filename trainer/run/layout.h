@@ -1,5 +1,5 @@
-// How an experiment runs on some hardware: the mesh, the precision, micro-batches and memory. Finding it takes no
-// other rank and allocates nothing, so `trainer plan` does the same as a run.
+// How an experiment runs on some hardware: the mesh, the precision, micro-batches and memory. Finding it
+// takes no other rank and allocates nothing, so `trainer plan` does the same as a run.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,8 @@ struct Hardware {
   const Device& device;
   DType precision = DType::kF32;
   int ranks = 1;
-  // What one rank may use. Total rather than free, so that a choice, and with it the result, is the same on every start.
+  // What one rank may use. Total rather than free, so that a choice, and with it the result, is the same on
+  // every start.
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;
 
@@ -35,9 +36,11 @@ struct Layout {
 std::vector<std::string> layout_problems(const Config& config, const ModelSpec& model, int ranks);
 
 // These three need a config without such problems.
-Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank, int64_t micro_batch_size);
+Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
+                 int64_t micro_batch_size);
 // Why some rank would run out of memory, with both numbers; or "".
-std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware, int64_t micro_batch_size);
+std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
+                           int64_t micro_batch_size);
 // The config's; or else the largest that is useful and fits, or 1 if none does.
 int64_t choose_micro_batch_size(const Config& config, const Task& task, const Hardware& hardware);
 

@@ -33,11 +33,16 @@ class MeteredDevice final : public Device {
   int64_t free_memory() const override { return device_->free_memory(); }
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return device_->create_stream(role); }
   std::unique_ptr<Event> create_event() override { return device_->create_event(); }
-  int64_t workspace_bytes(const KernelLimits& limits) const override { return device_->workspace_bytes(limits); }
-  std::unique_ptr<Kernels> create_kernels(Stream& stream, const Tensor& workspace, const KernelLimits& limits) override {
+  int64_t workspace_bytes(const KernelLimits& limits) const override {
+    return device_->workspace_bytes(limits);
+  }
+  std::unique_ptr<Kernels> create_kernels(Stream& stream, const Tensor& workspace,
+                                          const KernelLimits& limits) override {
     return device_->create_kernels(stream, workspace, limits);
   }
-  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& stream) override { return device_->create_update_kernels(stream); }
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& stream) override {
+    return device_->create_update_kernels(stream);
+  }
 
  private:
   struct Meter {

@@ -19,7 +19,8 @@ bool matches(const std::string& pattern, const Parameter& parameter) {
 }
 
 bool matches(const ParameterGroup& group, const Parameter& parameter) {
-  return std::ranges::any_of(group.patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
+  return std::ranges::any_of(group.patterns,
+                             [&](const std::string& pattern) { return matches(pattern, parameter); });
 }
 
 }  // namespace
@@ -40,9 +41,13 @@ std::vector<ParameterSettings> parameter_settings(const Config& config, const Pa
   const std::vector<Parameter>& parameters = table.parameters();
   for (const ParameterGroup& group : config.optim.groups) {
     for (const std::string& pattern : group.patterns) {
-      if (std::ranges::any_of(parameters, [&](const Parameter& parameter) { return matches(pattern, parameter); })) continue;
-      config.refuse("optim.groups", fmt::format("has the pattern \"{}\", which matches no tensor; their names are like {} and {}, and * stands for anything",
-                                                pattern, parameters.front().name, parameters[parameters.size() / 2].name));
+      if (std::ranges::any_of(parameters,
+                              [&](const Parameter& parameter) { return matches(pattern, parameter); }))
+        continue;
+      config.refuse("optim.groups",
+                    fmt::format("has the pattern \"{}\", which matches no tensor; their names are like {} "
+                                "and {}, and * stands for anything",
+                                pattern, parameters.front().name, parameters[parameters.size() / 2].name));
     }
   }
   std::vector<ParameterSettings> all;
@@ -51,10 +56,12 @@ std::vector<ParameterSettings> parameter_settings(const Config& config, const Pa
     if (parameter.decay) settings.weight_decay = config.optim.arguments.number("weight_decay");
     for (const ParameterGroup& group : std::views::reverse(config.optim.groups)) {
       if (!matches(group, parameter)) continue;
-      settings = {group.lr_multiplier.value_or(settings.rate_multiplier), group.weight_decay.value_or(settings.weight_decay), group.freeze.value_or(settings.frozen)};
+      settings = {group.lr_multiplier.value_or(settings.rate_multiplier),
+                  group.weight_decay.value_or(settings.weight_decay), group.freeze.value_or(settings.frozen)};
     }
   }
-  if (std::ranges::all_of(all, &ParameterSettings::frozen)) config.refuse("optim.groups", "freezes every tensor, which leaves nothing to train");
+  if (std::ranges::all_of(all, &ParameterSettings::frozen))
+    config.refuse("optim.groups", "freezes every tensor, which leaves nothing to train");
   return all;
 }
 
@@ -68,14 +75,18 @@ std::vector<std::string> describe_optimizer(const Config& config, const Paramete
   std::vector<std::string> arguments;
   if (optim.lr) arguments.push_back(fmt::format("lr={}", *optim.lr));
   for (const Argument& argument : optimizer_entry(optim.name).arguments) {
-    arguments.push_back(argument.name + "=" + to_inline_yaml(to_node(optim.arguments.values.at(argument.name))));
+    arguments.push_back(argument.name + "=" +
+                        to_inline_yaml(to_node(optim.arguments.values.at(argument.name))));
   }
-  std::vector<std::string> lines = {fmt::format("{}({}), gradient_clip_val={}{}", optim.name, fmt::join(arguments, ", "), config.trainer.gradient_clip_val,
-                                                optim.state_precision == DType::kF32 ? "" : ", moments in bf16")};
+  std::vector<std::string> lines = {fmt::format(
+      "{}({}), gradient_clip_val={}{}", optim.name, fmt::join(arguments, ", "),
+      config.trainer.gradient_clip_val, optim.state_precision == DType::kF32 ? "" : ", moments in bf16")};
   for (const ParameterGroup& group : optim.groups) {
     int64_t count = 0;
-    for (const Parameter& parameter : table.parameters()) count += matches(group, parameter) ? parameter.size() : 0;
-    std::string line = fmt::format("{} ({} parameters):", fmt::join(group.patterns, ", "), with_commas(count));
+    for (const Parameter& parameter : table.parameters())
+      count += matches(group, parameter) ? parameter.size() : 0;
+    std::string line =
+        fmt::format("{} ({} parameters):", fmt::join(group.patterns, ", "), with_commas(count));
     if (group.lr_multiplier) line += fmt::format(" lr_multiplier={}", *group.lr_multiplier);
     if (group.weight_decay) line += fmt::format(" weight_decay={}", *group.weight_decay);
     if (group.freeze) line += fmt::format(" freeze={}", *group.freeze);

@@ -20,16 +20,21 @@ std::string describe_ranks(const Launch& launch, const Config& config, const Eng
   const Mesh& mesh = options.mesh;
   std::string text = fmt::format("{} data-parallel", mesh.data);
   if (mesh.pipeline > 1) text += fmt::format(" x {} pipeline stages", mesh.pipeline);
-  if (mesh.tensor > 1) text += fmt::format(" x {} tensor{}-parallel", mesh.tensor, config.parallel.sequence ? "- and sequence" : "");
+  if (mesh.tensor > 1)
+    text +=
+        fmt::format(" x {} tensor{}-parallel", mesh.tensor, config.parallel.sequence ? "- and sequence" : "");
   text += ", started by " + launch.launcher;
   if (mesh.data == 1) return text;
   if (options.local) {
-    return text + "; local mode" + (options.local_sync_every > 0 ? fmt::format(", averaged every {} steps", options.local_sync_every) : "");
+    return text + "; local mode" +
+           (options.local_sync_every > 0 ? fmt::format(", averaged every {} steps", options.local_sync_every)
+                                         : "");
   }
   if (options.zero_stage > 0) text += fmt::format("; ZeRO stage {}", options.zero_stage);
   const double chunk = config.parallel.grad_allreduce_chunk_size_mb;
   const char* unit = options.zero_stage > 0 ? "block by block" : "tensor by tensor";
-  return fmt::format("{}; gradients reduced {}, {} the backward pass", text, chunk > 0 ? fmt::format("in chunks of {} MiB", chunk) : unit,
+  return fmt::format("{}; gradients reduced {}, {} the backward pass", text,
+                     chunk > 0 ? fmt::format("in chunks of {} MiB", chunk) : unit,
                      options.reduction.overlap ? "during" : "after");
 }
 
@@ -38,14 +43,16 @@ void print_mesh(const Worker& worker) {
   if (mesh.ranks() == 1) return;
   print_row("", fmt::format("rank  data stage tensor  {:<20} device", "host"));
   for (mesh.rank = 0; mesh.rank < mesh.ranks(); ++mesh.rank) {
-    print_row("", fmt::format("{:>4} {:>5} {:>5} {:>6}  {}", mesh.rank, mesh.data_rank(), mesh.stage(), mesh.tensor_rank(), worker.whereabouts[mesh.rank]));
+    print_row("", fmt::format("{:>4} {:>5} {:>5} {:>6}  {}", mesh.rank, mesh.data_rank(), mesh.stage(),
+                              mesh.tensor_rank(), worker.whereabouts[mesh.rank]));
   }
 }
 
 std::string describe_memory(MemoryPlan memory) {
   const MemoryUse optimizer = memory.of("optimizer");
-  std::string text = fmt::format("{} a rank; flat buffers: weights {}, gradients {}, optimizer {}", byte_size(memory.total.device),
-                                 byte_size(memory.of("weights").device), byte_size(memory.of("gradients").device), byte_size(optimizer.device));
+  std::string text = fmt::format("{} a rank; flat buffers: weights {}, gradients {}, optimizer {}",
+                                 byte_size(memory.total.device), byte_size(memory.of("weights").device),
+                                 byte_size(memory.of("gradients").device), byte_size(optimizer.device));
   if (optimizer.host > 0) text += fmt::format(", and {} on the host", byte_size(optimizer.host));
   if (optimizer.disk > 0) text += fmt::format(", and {} on disk", byte_size(optimizer.disk));
   return text;
@@ -63,14 +70,18 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
   for (const IdleKeys& idle : idle_amp_keys(config.amp, precision)) note(true, idle.keys, idle.circumstance);
   const ParallelSection& parallel = config.parallel;
   note(launch.world_size == parallel.tensor * parallel.pipeline,
-       {"parallel.async_grad_allreduce", "parallel.grad_allreduce_chunk_size_mb", "parallel.zero_stage", "parallel.mode", "parallel.local_sync_every", "amp.fp32_grad_reduce"},
+       {"parallel.async_grad_allreduce", "parallel.grad_allreduce_chunk_size_mb", "parallel.zero_stage",
+        "parallel.mode", "parallel.local_sync_every", "amp.fp32_grad_reduce"},
        launch.world_size == 1 ? "on one rank" : "on one replica");
   note(parallel.tensor == 1 && parallel.sequence, {"parallel.sequence"}, "without parallel.tensor");
-  note(parallel.pipeline == 1 && (parallel.virtual_stages > 1 || parallel.stage_layers), {"parallel.virtual_stages", "parallel.stage_layers"}, "without parallel.pipeline");
-  note(parallel.zero_stage != 3 && parallel.persistence_threshold != ParallelSection{}.persistence_threshold, {"parallel.persistence_threshold"}, "below ZeRO stage 3");
+  note(parallel.pipeline == 1 && (parallel.virtual_stages > 1 || parallel.stage_layers),
+       {"parallel.virtual_stages", "parallel.stage_layers"}, "without parallel.pipeline");
+  note(parallel.zero_stage != 3 && parallel.persistence_threshold != ParallelSection{}.persistence_threshold,
+       {"parallel.persistence_threshold"}, "below ZeRO stage 3");
   note(parallel.offload != Offload::kNvme, {"parallel.offload_dir"}, "without parallel.offload: nvme");
   const bool on_cpu = device.info().kind == "cpu";
-  note(!on_cpu && config.trainer.threads && parallel.offload == Offload::kNone, {"trainer.threads"}, "on a GPU");
+  note(!on_cpu && config.trainer.threads && parallel.offload == Offload::kNone, {"trainer.threads"},
+       "on a GPU");
   note(on_cpu && !config.trainer.cuda_graphs, {"trainer.cuda_graphs"}, "on a CPU");
   note(on_cpu && !config.trainer.deterministic, {"trainer.deterministic"}, "on a CPU");
   note(config.trainer.devices && config.trainer.devices->count != launch.local_size, {"trainer.devices"},

@@ -13,15 +13,20 @@ namespace trainer {
 namespace {
 
 int64_t least_of_all(Job& job, int64_t value) {
-  for (const std::string& other : job.all_gather(std::to_string(value))) value = std::min<int64_t>(value, std::stoll(other));
+  for (const std::string& other : job.all_gather(std::to_string(value)))
+    value = std::min<int64_t>(value, std::stoll(other));
   return value;
 }
 
-int64_t memory_for_one(const DeviceInfo& info, int sharers) { return info.total_memory / sharers - info.reserved_memory; }
+int64_t memory_for_one(const DeviceInfo& info, int sharers) {
+  return info.total_memory / sharers - info.reserved_memory;
+}
 
 DType common_precision(Job& job, const Config& config, DType precision) {
-  if (const std::string leaders = job.broadcast(std::string(name_of(precision))); leaders != name_of(precision)) {
-    config.refuse("trainer.precision", fmt::format("auto means {} here but {} on rank 0; name one", name_of(precision), leaders));
+  if (const std::string leaders = job.broadcast(std::string(name_of(precision)));
+      leaders != name_of(precision)) {
+    config.refuse("trainer.precision",
+                  fmt::format("auto means {} here but {} on rank 0; name one", name_of(precision), leaders));
   }
   return precision;
 }
@@ -33,7 +38,8 @@ Layout choose_layout(Job& job, const Experiment& experiment, const Hardware& har
   }
   const int64_t size = choose_micro_batch_size(config, experiment.task, hardware);
   if (const std::string problem = memory_problem(config, experiment.task, hardware, size); !problem.empty()) {
-    throw InputError(fmt::format("{}: the run does not fit: {}; {}`trainer plan` suggests settings that fit", config.file, problem,
+    throw InputError(fmt::format("{}: the run does not fit: {}; {}`trainer plan` suggests settings that fit",
+                                 config.file, problem,
                                  size > 1 ? "lower trainer.micro_batch_size, or set it to auto; " : ""));
   }
   return layout_of(config, experiment.task, hardware, job.rank(), size);
@@ -57,17 +63,21 @@ void Worker::open(Job& job, const Experiment& experiment, std::optional<DType> p
   const DeviceInfo& info = device->info();
   if (info.kind != "cpu") {
     const bool updates_on_host = config.trains && config.parallel.offload != Offload::kNone;
-    host = updates_on_host && !config.trainer.threads ? open_host_device(job) : cpu::open_device(static_cast<int>(config.trainer.threads.value_or(1)));
+    host = updates_on_host && !config.trainer.threads
+               ? open_host_device(job)
+               : cpu::open_device(static_cast<int>(config.trainer.threads.value_or(1)));
   }
   Device& processors = host ? *host : *device;
   const int neighbours = job.launch().local_size;
-  const Hardware hardware{.device = *device,
-                          .precision = common_precision(job, config, precision.value_or(info.preferred_precision)),
-                          .ranks = job.size(),
-                          .device_bytes = least_of_all(job, memory_for_one(info, host ? 1 : neighbours)),
-                          .host_bytes = least_of_all(job, memory_for_one(processors.info(), neighbours))};
+  const Hardware hardware{
+      .device = *device,
+      .precision = common_precision(job, config, precision.value_or(info.preferred_precision)),
+      .ranks = job.size(),
+      .device_bytes = least_of_all(job, memory_for_one(info, host ? 1 : neighbours)),
+      .host_bytes = least_of_all(job, memory_for_one(processors.info(), neighbours))};
   layout = choose_layout(job, experiment, hardware);
-  whereabouts = job.all_gather(fmt::format("{:<20} {}", host_name(), info.uuid.empty() ? info.kind : info.uuid));
+  whereabouts =
+      job.all_gather(fmt::format("{:<20} {}", host_name(), info.uuid.empty() ? info.kind : info.uuid));
   communicators = connect_mesh(job, *device, layout.engine.mesh, experiment.task.model.tie_embeddings);
   engine = std::make_unique<Engine>(*device, processors, communicators, layout.model, layout.engine);
   loader = std::make_unique<BatchLoader>(*device, layout.engine.geometry);

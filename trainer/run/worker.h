@@ -17,12 +17,12 @@ namespace trainer {
 
 // It is opened in place, so that an error on the way unwinds nothing that other ranks may be waiting on.
 struct Worker {
-  // Every rank calls it. With no `precision`, the device chooses. A layout that is impossible or does not fit is
-  // refused.
+  // Every rank calls it. With no `precision`, the device chooses. A layout that is impossible or does not fit
+  // is refused.
   void open(Job& job, const Experiment& experiment, std::optional<DType> precision);
 
   std::unique_ptr<MeteredDevice> device;
-  std::unique_ptr<Device> host;       // Null where `device` is the CPU.
+  std::unique_ptr<Device> host;          // Null where `device` is the CPU.
   std::vector<std::string> whereabouts;  // Each rank's host and device.
   Layout layout;
   Communicators communicators;

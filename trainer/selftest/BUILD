@@ -8,7 +8,10 @@ cc_library(
     srcs = ["matrix.cc"] + glob(["reference*.cc"]),
     hdrs = ["matrix.h"] + glob(["reference*.h"]),
     copts = ["-O3"],  # Vectorises the plain loops.
-    deps = ["//core"],
+    deps = [
+        "//core",
+        "//core/update",
+    ],
 )
 
 cc_library(
@@ -34,6 +37,7 @@ cc_library(
         ":reference",
         "//comm:communicator",
         "//core",
+        "//optim",
         "@libs//:fmt",
     ],
 )

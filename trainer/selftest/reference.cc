@@ -6,6 +6,7 @@
 
 #include "core/arena.h"
 #include "trainer/selftest/reference_kernels.h"
+#include "trainer/selftest/reference_updates.h"
 
 namespace trainer::selftest {
 namespace {
@@ -57,6 +58,9 @@ class ReferenceDevice final : public Device {
   std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
                                           const KernelLimits& /*limits*/) override {
     return std::make_unique<ReferenceKernels>();
+  }
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& /*stream*/) override {
+    return make_reference_update_kernels();
   }
 
  private:

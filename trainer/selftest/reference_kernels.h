@@ -37,11 +37,6 @@ class ReferenceKernels : public Kernels {
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override;
   void cross_entropy(const CrossEntropy& args) override;
   void add_sum(const Tensor& values, const Tensor& total) override;
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override;
-  void adam_update(const AdamUpdate& args) override;
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override;
-  void cast(const Tensor& input, const Tensor& output) override;
 };
 
 }  // namespace trainer::selftest

@@ -16,6 +16,7 @@ std::vector<Case> all_cases() {
     add_position_cases(table, precision);
     add_loss_cases(table, precision);
     add_update_cases(table, precision);
+    add_rule_cases(table, precision);
   }
   return table;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/update/kernels.h"
+
 namespace trainer::selftest {
 namespace {
 
@@ -33,7 +35,10 @@ KernelLimits limits_without_attention(DType precision, int64_t max_rows, int64_t
           .attention_dropout = true};
 }
 
-Station::Station(Device& device) : device_(device), stream_(device.create_stream(StreamRole::kCompute)) {}
+Station::Station(Device& device)
+    : device_(device),
+      stream_(device.create_stream(StreamRole::kCompute)),
+      update_kernels_(device.create_update_kernels(*stream_)) {}
 
 void Station::prepare(const KernelLimits& limits) {
   if (kernels_ != nullptr && fields(limits) == fields(limits_)) return;

@@ -31,6 +31,7 @@ class Station {
   // Keeps the present kernels if they have these limits, since a GPU is slow to prepare its plans.
   void prepare(const KernelLimits& limits);
   Kernels& kernels() { return *kernels_; }
+  UpdateKernels& update_kernels() { return *update_kernels_; }
   Stream& stream() { return *stream_; }
   Device& device() { return device_; }
 
@@ -45,6 +46,7 @@ class Station {
   KernelLimits limits_;
   Buffer workspace_;
   std::unique_ptr<Kernels> kernels_;
+  std::shared_ptr<UpdateKernels> update_kernels_;
 };
 
 }  // namespace trainer::selftest

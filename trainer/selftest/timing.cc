@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/update/kernels.h"
 #include "trainer/selftest/station.h"
 
 namespace trainer::selftest {
@@ -219,29 +220,35 @@ class Timer {
   }
 
   void update() {
-    const AdamStep step{0.9F, 0.1F, 0.95F, 0.05F, 1e-8F, 1e-3F, 1, 0, 1e-4F, 1, 1};
-    std::vector<UpdateTile> tiles;
-    for (int64_t offset = 0; offset < kParameters; offset += UpdateTile::kMaxCount) {
-      tiles.push_back(
-          {offset, static_cast<int32_t>(std::min<int64_t>(UpdateTile::kMaxCount, kParameters - offset)), 1});
+    std::vector<FlatTile> tiles;
+    for (int64_t offset = 0; offset < kParameters; offset += FlatTile::kMaxCount) {
+      tiles.push_back({offset, offset, offset, offset,
+                       static_cast<int32_t>(std::min<int64_t>(FlatTile::kMaxCount, kParameters - offset)), 0,
+                       1});
     }
-    const AdamUpdate args{records(host_tensor(&step, 1)),
-                          filled(Matrix(1, 1, 1), DType::kF64, 2),
-                          records(host_tensor(tiles.data(), std::ssize(tiles))),
-                          random(DType::kF32, kParameters),
-                          random(DType::kF32, kParameters),
-                          random(DType::kF32, kParameters),
-                          random(DType::kF32, kParameters, 1, 0.5, 1),
-                          precision_ == DType::kF32 ? Tensor{} : random(precision_, kParameters)};
-    const int64_t bytes = args.gradients.bytes();
-    const Tensor total = filled(Matrix(1, 1), DType::kF64, 1);
-    memory_bound("add_sum", bytes, [&] { kernels().add_sum(args.gradients, total); });
-    memory_bound("add_sum_of_squares", bytes, [&] { kernels().add_sum_of_squares(args.gradients, total); });
-    memory_bound("adam_update", 7 * bytes + args.weights.bytes(), [&] { kernels().adam_update(args); });
-    const Tensor table = args.master_weights.reshape(kPaddedVocabSize, kWidth);
-    memory_bound("fill_normal", table.bytes(), [&] { kernels().fill_normal(table, 0, 1, {}, 0); });
-    const Tensor rounded = random(precision_, table.rows, table.cols);
-    memory_bound("cast", table.bytes() + rounded.bytes(), [&] { kernels().cast(table, rounded); });
+    const UpdateTensor tensor{.rows = kParameters, .decay = 0.1F};
+    const Tensor totals = filled(Matrix(1, 1, 1), DType::kF64, 2);
+    const UpdatePass pass{
+        .rule = AdamRule<false>{{}, {Average(0.9), Average(0.95), 1, 1, 1e-8F}},
+        .inputs = {{.rate = 1e-3F, .clip_norm = 1},
+                   totals,
+                   totals.slice(1, 1),
+                   records(host_tensor(&tensor, 1))},
+        .tiles = records(host_tensor(tiles.data(), std::ssize(tiles))),
+        .gradients = random(DType::kF32, kParameters),
+        .weights = random(precision_, kParameters),
+        .master_weights = precision_ == DType::kF32 ? Tensor{} : random(DType::kF32, kParameters),
+        .state = {random(DType::kF32, kParameters), random(DType::kF32, kParameters, 1, 0.5, 1)},
+        .partials = filled(Matrix(1, 1), DType::kF64, std::ssize(tiles))};
+    UpdateKernels& updates = station_.update_kernels();
+    const int64_t bytes = pass.gradients.bytes();
+    memory_bound("add_sum", bytes, [&] { kernels().add_sum(pass.gradients, totals.slice(0, 1)); });
+    memory_bound("sum_squares", bytes,
+                 [&] { updates.sum_squares(pass.tiles, pass.gradients, pass.partials); });
+    memory_bound("update adam", 7 * bytes + (pass.master_weights.empty() ? 0 : pass.weights.bytes()),
+                 [&] { updates.run_pass(pass); });
+    memory_bound("convert", bytes + pass.weights.bytes(),
+                 [&] { updates.convert({pass.gradients, pass.weights}); });
   }
 
   void linear(const char* name, int64_t rows, int64_t in, int64_t out, bool bias) {

@@ -52,7 +52,7 @@ std::string Trial::label(const Argument& argument) {
                      argument.view.cols);
 }
 
-Trial::Run Trial::run(Station& station, const Call& call, const Placement& placement) {
+Trial::Run Trial::run(Station& station, const StationCall& call, const Placement& placement) {
   struct Placed {
     Bytes image;  // The tensor between its guards.
     int64_t offset;
@@ -71,7 +71,7 @@ Trial::Run Trial::run(Station& station, const Call& call, const Placement& place
     placed.push_back({std::move(image), offset, std::move(buffer)});
   }
 
-  call(station.kernels());
+  call(station);
 
   Run run;
   for (size_t i = 0; i < placed.size(); ++i) {
@@ -103,9 +103,17 @@ Comparison Trial::judge(const Run& actual, const Run& expected) const {
   return all;
 }
 
+void Trial::check_updates(const std::function<void(UpdateKernels&)>& call) {
+  check_on_stations([&](Station& station) { call(station.update_kernels()); });
+}
+
 void Trial::check(const Call& call) {
   oracle_.prepare(limits_);
   tested_.prepare(limits_);
+  check_on_stations([&](Station& station) { call(station.kernels()); });
+}
+
+void Trial::check_on_stations(const StationCall& call) {
   const Run expected = run(oracle_, call, {});
   const Run first = run(tested_, call, {});
   verdict_ = judge(first, expected);

@@ -41,9 +41,12 @@ class Trial {
                         Accuracy accuracy = Accuracy::kRoundedOnce);
 
   void check(const Call& call);
+  void check_updates(const std::function<void(UpdateKernels&)>& call);
   const Comparison& verdict() const { return verdict_; }
 
  private:
+  using StationCall = std::function<void(Station&)>;
+
   struct Argument {
     std::string name;  // Empty for an input.
     Tensor view;
@@ -64,7 +67,8 @@ class Trial {
 
   const Tensor& declare(Argument argument);
   static std::string label(const Argument& argument);
-  Run run(Station& station, const Call& call, const Placement& placement);
+  void check_on_stations(const StationCall& call);
+  Run run(Station& station, const StationCall& call, const Placement& placement);
   Comparison judge(const Run& actual, const Run& expected) const;
 
   Station& tested_;

@@ -1,10 +1,12 @@
-// Cases for the operations over flat fp32 buffers: sums, the update, initialisation and casts.
+// Cases for the operations over flat buffers that are no part of a rule: sums, initial values, conversions
+// and moves.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <limits>
 
+#include "core/update/kernels.h"
 #include "trainer/selftest/cases.h"
 
 namespace trainer::selftest {
@@ -12,6 +14,8 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+constexpr int64_t kAllColumns = 50;
 
 struct Shape {
   int64_t count;
@@ -28,78 +32,26 @@ void sums(Trial& trial, const Shape& shape, Variant variant) {
   if (variant.has("nan")) values[shape.count - 1] = kNan;
   const Tensor& input = trial.input(values, DType::kF32);
   const Tensor& sum = trial.updated("sum", DType::kF64, Matrix(1, 1, 1000));
-  const Tensor& squares = trial.updated("squares", DType::kF64, Matrix(1, 1, 1000));
-  trial.check([&](Kernels& kernels) {
-    kernels.add_sum(input, sum);
-    kernels.add_sum_of_squares(input, squares);
-  });
+  trial.check([&](Kernels& kernels) { kernels.add_sum(input, sum); });
 }
 
-// Tiles that are full, ragged, aligned and not, with and without decay, some adjacent and some apart.
-std::vector<UpdateTile> awkward_tiles(int64_t count) {
-  constexpr std::array<int64_t, 6> kCounts = {128, 5, 1, 862, UpdateTile::kMaxCount, UpdateTile::kMaxCount};
-  constexpr std::array<int64_t, 6> kGaps = {0, 2, 1, 25, 3, 5};
-  std::vector<UpdateTile> tiles;
-  for (int64_t offset = 0; offset < count;) {
-    const size_t kind = tiles.size() % kCounts.size();
-    const int64_t size = std::min(kCounts.at(kind), count - offset);
-    tiles.push_back({offset, static_cast<int32_t>(size), kind % 2 == 0 ? 1.0F : 0.0F});
-    offset += size + kGaps.at(kind);
-  }
-  return tiles;
-}
-
-// Every setting is large enough to show in one step.
-AdamStep adam_step(Variant variant) {
-  return {.beta1 = 0.8F,
-          .one_minus_beta1 = 0.2F,
-          .beta2 = 0.9F,
-          .one_minus_beta2 = 0.1F,
-          .epsilon = 0.05F,
-          .step_size = 0.3F,
-          .inverse_root_bias2 = 1.5F,
-          .l2_decay = variant.has("l2") ? 0.2F : 0.0F,
-          .decoupled_decay = variant.has("decoupled") ? 0.1F : 0.0F,
-          .inverse_loss_scale = 1.0F / 64,
-          .clip_norm = variant.has("clip") ? 2.0F : 0.0F};
-}
-
-void adam_update(Trial& trial, const Shape& shape, Variant variant) {
-  const AdamStep settings = adam_step(variant);
-  const std::vector<UpdateTile> records = awkward_tiles(shape.count);
-  const Matrix random_gradients = trial.random(shape.count, 1, 64);
-  Matrix gradient_values(shape.count, 1, kNan);  // Spoils whatever is updated outside the tiles.
-  for (const UpdateTile& tile : records) {
-    std::copy_n(&random_gradients[tile.offset], tile.count, &gradient_values[tile.offset]);
-  }
-  Matrix total_values(2, 1, variant.has("under") ? 64 * 64 : 200 * 200);
-  if (variant.has("nan-loss")) total_values[0] = kNan;
-  if (variant.has("infinite-norm")) total_values[1] = kInfinity;
-  const Accuracy accuracy = variant.has("C2") ? Accuracy::kExact : Accuracy::kRoundedOnce;
-
-  const Tensor& step = trial.input_records(host_tensor(&settings, 1));
-  const Tensor& totals = trial.input(total_values, DType::kF64);
-  const Tensor& tiles = trial.input_records(host_tensor(records.data(), std::ssize(records)));
-  const Tensor& gradients = trial.input(gradient_values, DType::kF32);
-  const Tensor& master = trial.updated("master_weights", DType::kF32, trial.random(shape.count), accuracy);
-  const Tensor& first = trial.updated("first_moment", DType::kF32, trial.random(shape.count), accuracy);
-  const Tensor& second =
-      trial.updated("second_moment", DType::kF32, trial.random(shape.count, 1, 0.5, 1), accuracy);
-  const Tensor& weights =
-      trial.precision() == DType::kF32
-          ? kAbsent
-          : trial.updated("weights", trial.precision(), trial.random(shape.count), accuracy);
-  trial.check([&](Kernels& kernels) {
-    kernels.adam_update({step, totals, tiles, gradients, master, first, second, weights});
-  });
+// Columns 5 to 41 of 50, or else all of them.
+Region region_of(const Shape& shape, Variant variant) {
+  return variant.has("window") ? Region{3, shape.count, 5, 37} : Region{3, shape.count, 0, kAllColumns};
 }
 
 void fill_normal(Trial& trial, const Shape& shape, Variant variant) {
   const bool constant = variant.has("constant");
   const Tensor& output = trial.output("output", DType::kF32, shape.count, 1,
                                       constant ? Accuracy::kExact : Accuracy::kRoundedOnce);
-  trial.check([&](Kernels& kernels) {
-    kernels.fill_normal(output, 0.25F, constant ? 0.0F : 1.5F, {.seed = 0xfedcba987654321}, 0xabcdef0123456);
+  trial.check_updates([&](UpdateKernels& kernels) {
+    kernels.fill_normal({output,
+                         region_of(shape, variant),
+                         kAllColumns,
+                         0.25F,
+                         constant ? 0.0F : 1.5F,
+                         {.seed = 0xfedcba987654321},
+                         0xabcdef0123456});
   });
 }
 
@@ -111,7 +63,34 @@ void cast(Trial& trial, const Shape& shape, Variant /*variant*/) {
   std::copy_n(kEdges.begin(), std::min(std::ssize(kEdges), shape.count), values.values.begin());
   const Tensor& input = trial.input(values, DType::kF32);
   const Tensor& output = trial.output("output", trial.precision(), shape.count, 1, Accuracy::kExact);
-  trial.check([&](Kernels& kernels) { kernels.cast(input, output); });
+  trial.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output}); });
+}
+
+void accumulate(Trial& trial, const Shape& shape, Variant variant) {
+  const bool widens = variant.has("widen");
+  const Tensor& input = trial.input(trial.random(shape.count), widens ? trial.precision() : DType::kF32);
+  const Tensor& output =
+      trial.updated("output", widens ? DType::kF32 : trial.precision(), trial.random(shape.count));
+  trial.check_updates(
+      [&](UpdateKernels& kernels) { kernels.convert({input, output, -0.75F, /*add=*/true}); });
+}
+
+void copy_region(Trial& trial, const Shape& shape, Variant variant) {
+  const Region region = region_of(shape, variant);
+  const Matrix whole_values =
+      trial.random(ceil_div(region.first + region.count, region.columns), kAllColumns);
+  const Tensor& part = trial.updated("part", DType::kF32, trial.random(shape.count), Accuracy::kExact);
+  const Tensor& whole = trial.updated("whole", trial.precision(), whole_values, Accuracy::kExact);
+  trial.check_updates(
+      [&](UpdateKernels& kernels) { kernels.copy_region({part, region, whole, !variant.has("back")}); });
+}
+
+void transpose(Trial& trial, const Shape& shape, Variant /*variant*/) {
+  const int64_t cols = std::min<int64_t>(shape.count, 70);
+  const Tensor& input = trial.input(trial.random(shape.count / cols, cols));
+  const Tensor& output =
+      trial.output("output", trial.precision(), cols, shape.count / cols, Accuracy::kExact);
+  trial.check_updates([&](UpdateKernels& kernels) { kernels.transpose(input, output); });
 }
 
 }  // namespace
@@ -121,11 +100,12 @@ void add_update_cases(std::vector<Case>& table, DType precision) {
     // Flat buffers are not bound by the limits.
     const CaseGroup group{table, fmt::format("n={}", shape.count), limits_without_attention(precision, 1, 1),
                           shape.tier};
-    group.add("add_sum add_sum_of_squares", {"", "infinity", "nan"}, at_shape(sums, shape));
-    group.add("adam_update", {"decoupled clip", "l2", "under-clip", "C2 nan-loss", "C2 infinite-norm clip"},
-              at_shape(adam_update, shape));
-    group.add("fill_normal", {"", "constant"}, at_shape(fill_normal, shape));
-    group.add("cast", {""}, at_shape(cast, shape));
+    group.add("add_sum", {"", "infinity", "nan"}, at_shape(sums, shape));
+    group.add("fill_normal", {"", "window", "constant"}, at_shape(fill_normal, shape));
+    group.add("convert", {""}, at_shape(cast, shape));
+    group.add("convert", {"add", "add widen"}, at_shape(accumulate, shape));
+    group.add("copy_region", {"window", "window back", ""}, at_shape(copy_region, shape));
+    group.add("transpose", {""}, at_shape(transpose, shape));
   }
 }
 

@@ -41,13 +41,16 @@ ValueType<double> number_in(Range range) {
     case Range::kCount:
       break;
   }
-  return number("a whole number from 1 to 99", [](double value) { return value >= 1 && value < 100 && value == std::floor(value); });
+  return number("a whole number from 1 to 99",
+                [](double value) { return value >= 1 && value < 100 && value == std::floor(value); });
 }
 
 ArgumentValue read_argument(const Config& config, const Argument& argument, const Node& node) {
   const auto require = [&]<typename T>(const std::optional<T>& value, const std::string& description) {
     if (value) return ArgumentValue(*value);
-    config.refuse("optim." + argument.name, fmt::format("must be {}, not {}", description, node.is_scalar() ? '"' + node.text + '"' : to_inline_yaml(node)));
+    config.refuse("optim." + argument.name,
+                  fmt::format("must be {}, not {}", description,
+                              node.is_scalar() ? '"' + node.text + '"' : to_inline_yaml(node)));
   };
   const auto read = [&](const auto& type) { return require(type.read(node), type.description); };
   if (std::holds_alternative<bool>(argument.fallback)) return read(boolean());
@@ -57,7 +60,8 @@ ArgumentValue read_argument(const Config& config, const Argument& argument, cons
   if (list == nullptr) return read(element);
   const auto values = read_list(node, element);
   return require(values && values->size() == list->size() ? values : std::nullopt,
-                 (list->size() == 2 ? "two numbers" : "three numbers") + element.description.substr(std::string("a number").size()));
+                 (list->size() == 2 ? "two numbers" : "three numbers") +
+                     element.description.substr(std::string("a number").size()));
 }
 
 std::optional<ParameterGroup> read_group(const Node& node) {
@@ -65,7 +69,9 @@ std::optional<ParameterGroup> read_group(const Node& node) {
   for (const Node& item : node.items) {
     const auto read = [&](auto& field, const auto& type) {
       const auto value = type.read(item);
-      if (!value) throw InputError(fmt::format("{}: a group's {} must be {}, not {}", item.origin, item.key, type.description, to_inline_yaml(item)));
+      if (!value)
+        throw InputError(fmt::format("{}: a group's {} must be {}, not {}", item.origin, item.key,
+                                     type.description, to_inline_yaml(item)));
       field = *value;
     };
     if (item.is_null()) continue;
@@ -76,7 +82,9 @@ std::optional<ParameterGroup> read_group(const Node& node) {
     } else if (item.key == "freeze") {
       read(group.freeze, boolean());
     } else {
-      throw InputError(fmt::format(R"({}: unknown key "{}" in a group; it takes match, lr_multiplier, weight_decay and freeze)", item.origin, item.key));
+      throw InputError(fmt::format(
+          R"({}: unknown key "{}" in a group; it takes match, lr_multiplier, weight_decay and freeze)",
+          item.origin, item.key));
     }
   }
   return group.patterns.empty() ? std::nullopt : std::optional(group);
@@ -117,24 +125,31 @@ std::optional<Node> take(Node& map, const std::string& key) {
 void flatten_args(Node& optim, Node args, const std::string& name) {
   if (!args.is_map()) throw InputError(fmt::format("{}: optim.args must be a map of arguments", args.origin));
   for (const Node& item : optim.items) {
-    if (!item.is_null() && !std::set<std::string>{"name", "lr", "sched", "groups", "state_precision"}.contains(item.key)) {
-      throw InputError(fmt::format("{}: optim.{} stands beside optim.args at {}; put all of the arguments in one place: {}", item.origin, item.key, args.origin, argument_choices(name)));
+    if (!item.is_null() &&
+        !std::set<std::string>{"name", "lr", "sched", "groups", "state_precision"}.contains(item.key)) {
+      throw InputError(fmt::format(
+          "{}: optim.{} stands beside optim.args at {}; put all of the arguments in one place: {}",
+          item.origin, item.key, args.origin, argument_choices(name)));
     }
   }
   for (const char* key : {"name", "_target_"}) {
     const std::optional<Node> preset = take(args, key);
-    if (preset && !std::set<std::string>{"auto", name + "_params", name + "params"}.contains(class_name(*preset))) {
-      throw InputError(fmt::format("{}: optim.args.{} must be auto or {}_params, not \"{}\"", preset->origin, key, name, preset->text));
+    if (preset &&
+        !std::set<std::string>{"auto", name + "_params", name + "params"}.contains(class_name(*preset))) {
+      throw InputError(fmt::format("{}: optim.args.{} must be auto or {}_params, not \"{}\"", preset->origin,
+                                   key, name, preset->text));
     }
   }
   if (const std::optional<Node> params = take(args, "params")) {
-    if (!params->is_map()) throw InputError(fmt::format("{}: optim.args.params must be a map of arguments", params->origin));
+    if (!params->is_map())
+      throw InputError(fmt::format("{}: optim.args.params must be a map of arguments", params->origin));
     args.items.insert(args.items.end(), params->items.begin(), params->items.end());
   }
   for (const Node& item : args.items) {
     if (item.is_null()) continue;
     if (const std::optional<Node> other = take(optim, item.key)) {
-      throw InputError(fmt::format("{}: optim.{} is also set at {}; keep one", item.origin, item.key, other->origin));
+      throw InputError(
+          fmt::format("{}: optim.{} is also set at {}; keep one", item.origin, item.key, other->origin));
     }
     optim.items.push_back(item);
   }
@@ -170,7 +185,8 @@ void reshape(OptimSection& c, Node& tree) {
     if (!path) continue;
     const OptimizerEntry* entry = entry_of_class(class_name(*path));
     if (entry == nullptr) {
-      throw InputError(fmt::format("{}: optim.{} must be the class of {}, not \"{}\"", path->origin, key, one_of(optimizer_names()).description, path->text));
+      throw InputError(fmt::format("{}: optim.{} must be the class of {}, not \"{}\"", path->origin, key,
+                                   one_of(optimizer_names()).description, path->text));
     }
     take(*optim, "name");
     path->key = "name";
@@ -180,17 +196,22 @@ void reshape(OptimSection& c, Node& tree) {
   const Node* name = optim->find("name");
   const auto known = name == nullptr || name->is_null() ? c.name : one_of(optimizer_names()).read(*name);
   if (!known) {  // Before any argument is blamed for it.
-    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"", name->origin, one_of(optimizer_names()).description, name->text));
+    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"", name->origin,
+                                 one_of(optimizer_names()).description, name->text));
   }
   c.name = *known;
   if (std::optional<Node> args = take(*optim, "args")) flatten_args(*optim, std::move(*args), c.name);
 }
 
 void declare(KeyTable& t, OptimSection& c) {
-  t.key("optim.name", c.name, one_of(optimizer_names()), "The optimizer; `cls` or `_target_` may name its class instead.");
-  t.key("optim.lr", c.lr, maybe(non_negative()), "The peak learning rate; required, except with Adafactor's relative_step.");
-  t.key("optim.groups", c.groups, groups(), "Settings for the tensors whose names match a pattern; of two groups the first counts.");
-  t.key("optim.state_precision", c.state_precision, spelt<DType>("fp32 or bf16", {{"fp32", DType::kF32}, {"bf16", DType::kBF16}}),
+  t.key("optim.name", c.name, one_of(optimizer_names()),
+        "The optimizer; `cls` or `_target_` may name its class instead.");
+  t.key("optim.lr", c.lr, maybe(non_negative()),
+        "The peak learning rate; required, except with Adafactor's relative_step.");
+  t.key("optim.groups", c.groups, groups(),
+        "Settings for the tensors whose names match a pattern; of two groups the first counts.");
+  t.key("optim.state_precision", c.state_precision,
+        spelt<DType>("fp32 or bf16", {{"fp32", DType::kF32}, {"bf16", DType::kBF16}}),
         "Of the moments; bf16 halves them, and is rounded stochastically.");
 
   std::map<std::string, std::vector<std::string>> takers;
@@ -198,11 +219,13 @@ void declare(KeyTable& t, OptimSection& c) {
     for (const Argument& argument : entry.arguments) takers[argument.name].push_back(entry.name);
   }
   for (const auto& [name, optimizers] : takers) {
-    t.keys.push_back({.name = "optim." + name,
-                      .type = "as the optimizer needs",
-                      .help = fmt::format("Of {}.", fmt::join(optimizers, ", ")),
-                      .read = [&c, name](const Node& node) { return c.given.emplace(name, node).second; },
-                      .write = [&c, name] { return c.arguments.has(name) ? to_node(c.arguments.values.at(name)) : Node{}; }});
+    t.keys.push_back(
+        {.name = "optim." + name,
+         .type = "as the optimizer needs",
+         .help = fmt::format("Of {}.", fmt::join(optimizers, ", ")),
+         .read = [&c, name](const Node& node) { return c.given.emplace(name, node).second; },
+         .write = [&c,
+                   name] { return c.arguments.has(name) ? to_node(c.arguments.values.at(name)) : Node{}; }});
   }
 }
 
@@ -210,22 +233,29 @@ void settle(OptimSection& c, Config& config) {
   const OptimizerEntry& entry = optimizer_entry(c.name);
   for (const Argument& argument : entry.arguments) {
     const auto given = c.given.find(argument.name);
-    c.arguments.values[argument.name] = given == c.given.end() ? argument.fallback : read_argument(config, argument, given->second);
+    c.arguments.values[argument.name] =
+        given == c.given.end() ? argument.fallback : read_argument(config, argument, given->second);
   }
   for (const auto& [name, node] : c.given) {
     if (!c.arguments.values.contains(name)) {
-      config.refuse("optim." + name, fmt::format("is no argument of this optimizer; {}", argument_choices(c.name)));
+      config.refuse("optim." + name,
+                    fmt::format("is no argument of this optimizer; {}", argument_choices(c.name)));
     }
   }
-  if (const std::string objection = entry.objection != nullptr ? entry.objection(c.arguments) : ""; !objection.empty()) {
+  if (const std::string objection = entry.objection != nullptr ? entry.objection(c.arguments) : "";
+      !objection.empty()) {
     config.refuse("optim.name", fmt::format("is {}, for which {}", c.name, objection));
   }
   if (own_rate(c.arguments, 1)) {
-    if (c.lr) config.refuse("optim.lr", "contradicts relative_step, with which Adafactor chooses the rate; leave it out, or set optim.relative_step to false");
+    if (c.lr)
+      config.refuse("optim.lr",
+                    "contradicts relative_step, with which Adafactor chooses the rate; leave it out, or set "
+                    "optim.relative_step to false");
   } else if (config.trains && !c.lr) {
     config.refuse("optim.lr", "is required: a number from 0 up");
   }
-  if (!c.arguments.has("weight_decay") && std::ranges::any_of(c.groups, [](const ParameterGroup& group) { return group.weight_decay > 0; })) {
+  if (!c.arguments.has("weight_decay") &&
+      std::ranges::any_of(c.groups, [](const ParameterGroup& group) { return group.weight_decay > 0; })) {
     config.refuse("optim.groups", fmt::format("sets a weight_decay, but {}", argument_choices(c.name)));
   }
 }

@@ -12,38 +12,71 @@ namespace {
 constexpr int64_t kMostRanks = 4096;
 
 ValueType<std::vector<int64_t>> counts() {
-  return {"a list of whole numbers", [](const Node& node) { return read_list(node, integer(0, kLargestSize)); },
+  return {"a list of whole numbers",
+          [](const Node& node) { return read_list(node, integer(0, kLargestSize)); },
           [](const std::vector<int64_t>& values) { return write_list(values, write_scalar<int64_t>); }};
 }
 
 }  // namespace
 
 void declare(KeyTable& t, ParallelSection& c) {
-  t.key("parallel.tensor", c.tensor, integer(1, kMostRanks), "Ranks that split each layer's heads and matrices, and the vocabulary.").may_change();
-  t.key("parallel.sequence", c.sequence, boolean(), "Those ranks also split the rows of the residual stream and the norms.").may_change();
-  t.key("parallel.pipeline", c.pipeline, integer(1, kMostRanks), "Stages that split the layers. The ranks left over are data-parallel.").may_change();
-  t.key("parallel.virtual_stages", c.virtual_stages, integer(1, kMostRanks), "Chunks of layers on each stage; more leave it less idle, and send more.").may_change();
-  t.key("parallel.stage_layers", c.stage_layers, maybe(counts(), "auto"), "The layers in each chunk, in order; auto allows for the head's cost.").may_change();
-  t.key("parallel.zero_stage", c.zero_stage, integer(0, 3), "Data-parallel ranks shard: 1 master weights and optimizer state, 2 also gradients, 3 also weights.").may_change();
-  t.key("parallel.persistence_threshold", c.persistence_threshold, integer(0), "At stage 3, a block or an embedding of up to so many elements stays gathered.").may_change();
-  t.key("parallel.sub_group_size", c.sub_group_size, maybe(integer(1), "auto"), "Elements updated at once; auto is all, or 4,194,304 with offload.").may_change();
-  t.key("parallel.offload", c.offload, spelt<Offload>("none, cpu or nvme", {{"none", Offload::kNone}, {"cpu", Offload::kCpu}, {"nvme", Offload::kNvme}}),
-        "Keeps master weights and moments in host memory or on disk, and updates them on the CPU.").may_change();
-  t.key("parallel.offload_dir", c.offload_dir, maybe(text("a path")), "For nvme: a folder on each host's fast disk.").may_change();
-  t.key("parallel.async_grad_allreduce", c.async_grad_allreduce, boolean(), "Reduces gradients and gathers weights while other blocks run.").may_change();
-  t.key("parallel.grad_allreduce_chunk_size_mb", c.grad_allreduce_chunk_size_mb, non_negative(), "MiB of fp32 gradients per collective; 0 is one per tensor, or under ZeRO per block.").may_change();
-  t.key("parallel.mode", c.mode, one_of({"allreduce", "local"}), "With local, each replica steps on its own gradients; the result then depends on their number.");
-  t.key("parallel.local_sync_every", c.local_sync_every, maybe(integer(1)), "In local mode, steps after which the replicas adopt their average; null is never.");
+  t.key("parallel.tensor", c.tensor, integer(1, kMostRanks),
+        "Ranks that split each layer's heads and matrices, and the vocabulary.")
+      .may_change();
+  t.key("parallel.sequence", c.sequence, boolean(),
+        "Those ranks also split the rows of the residual stream and the norms.")
+      .may_change();
+  t.key("parallel.pipeline", c.pipeline, integer(1, kMostRanks),
+        "Stages that split the layers. The ranks left over are data-parallel.")
+      .may_change();
+  t.key("parallel.virtual_stages", c.virtual_stages, integer(1, kMostRanks),
+        "Chunks of layers on each stage; more leave it less idle, and send more.")
+      .may_change();
+  t.key("parallel.stage_layers", c.stage_layers, maybe(counts(), "auto"),
+        "The layers in each chunk, in order; auto allows for the head's cost.")
+      .may_change();
+  t.key("parallel.zero_stage", c.zero_stage, integer(0, 3),
+        "Data-parallel ranks shard: 1 master weights and optimizer state, 2 also gradients, 3 also weights.")
+      .may_change();
+  t.key("parallel.persistence_threshold", c.persistence_threshold, integer(0),
+        "At stage 3, a block or an embedding of up to so many elements stays gathered.")
+      .may_change();
+  t.key("parallel.sub_group_size", c.sub_group_size, maybe(integer(1), "auto"),
+        "Elements updated at once; auto is all, or 4,194,304 with offload.")
+      .may_change();
+  t.key("parallel.offload", c.offload,
+        spelt<Offload>("none, cpu or nvme",
+                       {{"none", Offload::kNone}, {"cpu", Offload::kCpu}, {"nvme", Offload::kNvme}}),
+        "Keeps master weights and moments in host memory or on disk, and updates them on the CPU.")
+      .may_change();
+  t.key("parallel.offload_dir", c.offload_dir, maybe(text("a path")),
+        "For nvme: a folder on each host's fast disk.")
+      .may_change();
+  t.key("parallel.async_grad_allreduce", c.async_grad_allreduce, boolean(),
+        "Reduces gradients and gathers weights while other blocks run.")
+      .may_change();
+  t.key("parallel.grad_allreduce_chunk_size_mb", c.grad_allreduce_chunk_size_mb, non_negative(),
+        "MiB of fp32 gradients per collective; 0 is one per tensor, or under ZeRO per block.")
+      .may_change();
+  t.key("parallel.mode", c.mode, one_of({"allreduce", "local"}),
+        "With local, each replica steps on its own gradients; the result then depends on their number.");
+  t.key("parallel.local_sync_every", c.local_sync_every, maybe(integer(1)),
+        "In local mode, steps after which the replicas adopt their average; null is never.");
 }
 
 void settle(ParallelSection& c, Config& config) {
-  if (c.offload == Offload::kNvme && !c.offload_dir) config.refuse("parallel.offload", "is nvme, which needs parallel.offload_dir");
+  if (c.offload == Offload::kNvme && !c.offload_dir)
+    config.refuse("parallel.offload", "is nvme, which needs parallel.offload_dir");
   if (c.mode != "local") {
     if (c.local_sync_every) config.refuse("parallel.local_sync_every", "needs parallel.mode: local");
     return;
   }
-  if (c.zero_stage > 0) config.refuse("parallel.zero_stage", "must be 0 in local mode, where each replica has a whole state of its own");
-  if (!config.amp.fp32_grad_accum) config.refuse("amp.fp32_grad_accum", "must be true in local mode, which averages the weights in the gradients' buffer");
+  if (c.zero_stage > 0)
+    config.refuse("parallel.zero_stage",
+                  "must be 0 in local mode, where each replica has a whole state of its own");
+  if (!config.amp.fp32_grad_accum)
+    config.refuse("amp.fp32_grad_accum",
+                  "must be true in local mode, which averages the weights in the gradients' buffer");
 }
 
 }  // namespace trainer

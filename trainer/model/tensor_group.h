@@ -1,0 +1,62 @@
+// What passes between the ranks that split a block's matrices. Each of these is free in a group of one.
+//
+// The residual stream is whole on every rank or, with sequence parallelism, cut by rows. `own` below is a
+// tensor of the stream as this rank holds it.
+#pragma once
+
+#include <cstdint>
+
+#include "comm/lane.h"
+
+namespace trainer {
+
+class TensorGroup {
+ public:
+  TensorGroup() = default;
+  // The two buffers are [N, C], and are left out without sequence parallelism.
+  TensorGroup(Lane& lane, const Tensor& gathered, const Tensor& partial)
+      : lane_(lane.size() > 1 ? &lane : nullptr), gathered_(gathered), partial_(partial) {}
+
+  bool is_split() const { return lane_ != nullptr; }
+
+  // All N rows, which are there after `join_gather` and last until the next call.
+  Tensor start_gather(const Tensor& own) const {
+    if (gathered_.empty()) return own;
+    lane_->all_gather(gathered_, own);
+    return gathered_;
+  }
+  Tensor gather(const Tensor& own) const {
+    const Tensor rows = start_gather(own);
+    join_gather();
+    return rows;
+  }
+  void join_gather() const {
+    if (!gathered_.empty()) lane_->join();
+  }
+
+  // Where this rank writes its term, [N, C], of a sum that is to end in `own`.
+  Tensor term_for(const Tensor& own) const { return partial_.empty() ? own : partial_; }
+  void start_sum(const Tensor& own) const {
+    if (is_split()) partial_.empty() ? lane_->all_reduce(own) : lane_->reduce_scatter(partial_, own);
+  }
+  void join_sum() const {
+    if (is_split()) lane_->join();
+  }
+  void sum(const Tensor& own) const {
+    start_sum(own);
+    join_sum();
+  }
+
+  // Of equal slices, each rank supplies its own.
+  void share(const Tensor& slices) const {
+    lane_->all_gather(slices);
+    lane_->join();
+  }
+
+ private:
+  Lane* lane_ = nullptr;
+  Tensor gathered_;
+  Tensor partial_;
+};
+
+}  // namespace trainer
