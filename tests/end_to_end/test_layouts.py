@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from harness import SIMULATED, TRAINER, assert_close, needs_simulator, outcome
+from harness import SIMULATED, TRAINER, assert_close, digests, needs_simulator, outcome
 
 # Dropout, clipping, shuffling, a schedule, validation, and a batch that no rank count divides.
 EXPERIMENT = (
@@ -29,44 +29,111 @@ MODELS = {
     ),
     "plain-attention": ("model.attention_dropout=0",),  # What cuDNN takes.
     "long": ("trainer.max_steps=10",),
+    # Four heads, five layers that no stage count divides, and an odd vocabulary.
+    "deep": ("model.num_layers=5", "model.num_attention_heads=4", "model.vocab_size=131"),
+    "deep-untied": (
+        "model.num_layers=5",
+        "model.num_attention_heads=4",
+        "model.vocab_size=131",
+        "model.tie_embeddings=false",
+    ),
+    "llama": (
+        "model.arch=llama",
+        "model.num_attention_heads=4",
+        "model.num_key_value_heads=2",
+        "model.ffn_hidden_size=40",
+        "model.vocab_size=131",
+    ),
+    "qwen2": ("model.arch=qwen2", "model.ffn_hidden_size=40", "model.tie_embeddings=true"),
+    "qwen3": (
+        "model.arch=qwen3",
+        "model.num_attention_heads=8",
+        "model.num_key_value_heads=4",
+        "model.ffn_hidden_size=40",
+    ),
+    "frozen": (
+        "optim.groups=[{match: ['token_*', '*.0.up.*'], freeze: true}, {match: '*norm*', lr_multiplier: 3}]",
+    ),
+}
+# The key bias's true gradient is zero, and optimizers that normalise would blow its rounding noise up.
+NO_KEY_BIAS = "optim.groups=[{match: '*.key.bias', freeze: true}]"
+OPTIMIZERS = {
+    "adamw": (),
+    "sgd": ("optim.momentum=0.9", "optim.lr=0.1"),
+    "adam": ("optim.amsgrad=true", "optim.weight_decay=0.01"),
+    "adadelta": ("optim.lr=1",),
+    "adamax": (),
+    "adagrad": ("optim.eps=1e-4",),
+    "rmsprop": ("optim.centered=true", "optim.momentum=0.5", "optim.lr=2e-4", "optim.eps=1e-6"),
+    "rprop": (NO_KEY_BIAS, "optim.lr=1e-5"),
+    "novograd": (
+        NO_KEY_BIAS,
+        "optim.luc=true",
+        "optim.luc_trust=0.05",
+        "optim.amsgrad=true",
+        "optim.lr=0.02",
+    ),
+    "adafactor": (NO_KEY_BIAS, "optim.relative_step=false", "optim.beta1=0.5", "optim.lr=0.05"),
+    "adan": ("optim.max_grad_norm=0.3",),
+    "lamb": ("optim.lr=0.02",),
+    "fused_adam": (),
+    "muon": (),
+}
+SHORT_NAMES = {
+    "device": "trainer.device",
+    "ranks": "trainer.devices",
+    "threads": "trainer.threads",
+    "micro": "trainer.micro_batch_size",
+    "head": "trainer.head_chunk_tokens",
+    "precision": "trainer.precision",
+    "graphs": "trainer.cuda_graphs",
+    "chunk": "parallel.grad_allreduce_chunk_size_mb",
+    "overlap": "parallel.async_grad_allreduce",
+    "zero": "parallel.zero_stage",
+    "keep": "parallel.persistence_threshold",
+    "group": "parallel.sub_group_size",
+    "offload": "parallel.offload",
+    "tensor": "parallel.tensor",
+    "sequence": "parallel.sequence",
+    "pipeline": "parallel.pipeline",
+    "virtual": "parallel.virtual_stages",
+    "layers": "parallel.stage_layers",
+    "recompute": "model.recompute",
+    "accumulate32": "amp.fp32_grad_accum",
+    "reduce32": "amp.fp32_grad_reduce",
+    "moments": "optim.state_precision",
 }
 
 
-def layout(
-    ranks=1,
-    micro="auto",
-    chunk=125,
-    overlap=True,
-    precision="fp32",
-    device="cpu",
-    threads=1,
-    head="auto",
-    graphs=True,
-):
-    return (
-        f"trainer.device={device}",
-        f"trainer.devices={ranks}",
-        f"trainer.threads={threads}",
-        f"trainer.micro_batch_size={micro}",
-        f"trainer.head_chunk_tokens={head}",
-        f"trainer.precision={precision}",
-        f"trainer.cuda_graphs={graphs}",
-        f"parallel.grad_allreduce_chunk_size_mb={chunk}",
-        f"parallel.async_grad_allreduce={overlap}",
-    )
+def layout(optimizer="adamw", **settings):
+    overrides = [f"optim.name={optimizer}", *OPTIMIZERS[optimizer]] if optimizer != "adamw" else []
+    if settings.get("zero") == 3:
+        settings = {"keep": 600, **settings}  # The position embedding and the final norm.
+    if settings.get("offload") == "nvme":
+        overrides.append("parallel.offload_dir=swap")
+    return (*overrides, *(f"{SHORT_NAMES[name]}={value}" for name, value in settings.items()))
 
 
-def train(workspace, model, env=None, status=0, **settings):
+def train(workspace, model, env=None, status=0, overrides=(), name=None, **settings):
     program = SIMULATED if settings.get("device") == "cuda" else TRAINER
-    env = {"CUDA_SIM_DEVICES": "3", **(env or {})}
+    env = {"CUDA_SIM_DEVICES": "8", **(env or {})}
     return workspace.train(
-        *EXPERIMENT, *MODELS[model], *layout(**settings), program=program, env=env, status=status
+        *EXPERIMENT,
+        *MODELS[model],
+        *layout(**settings),
+        *overrides,
+        program=program,
+        env=env,
+        status=status,
+        name=name,
     )
 
 
 @pytest.fixture(scope="module")
 def reference(shared_workspace):
-    return functools.cache(lambda model: train(shared_workspace, model))
+    return functools.cache(
+        lambda model, optimizer="adamw": train(shared_workspace, model, optimizer=optimizer)
+    )
 
 
 def row(model, long=False, **settings):
@@ -92,6 +159,92 @@ LAYOUTS = [
     row("untied", device="cuda", ranks=2, micro=3, chunk=0, head=20),
     row("tied", device="cuda", micro=4, precision="fp16"),
     row("plain-attention", device="cuda", ranks=2, chunk=0.05, precision="bf16"),
+    # ZeRO and offload (B1-B3), with each optimizer.
+    row("tied", group=1000),
+    row("tied", ranks=2, zero=1, micro=2, chunk=0.01),
+    row("tied", ranks=3, zero=2, micro=1),
+    row("tied", ranks=4, zero=3, micro=1, chunk=0.01),
+    row("untied", ranks=2, zero=3, keep=0, micro=3, chunk=0, overlap=False, recompute="full"),
+    row("frozen", ranks=3, zero=1, offload="cpu", group=5000, micro=2),
+    row("frozen", ranks=2, zero=3, precision="bf16"),
+    row("tied", optimizer="sgd", offload="nvme", group=7000, micro=3),
+    row("untied", optimizer="adam", ranks=4, zero=2, offload="cpu", micro=1),
+    row("tied", optimizer="adadelta", ranks=2, zero=3, offload="nvme", group=3001),
+    row("tied", optimizer="adamax", ranks=3, offload="cpu", micro=1, group=9000),
+    row("tied", optimizer="adagrad", ranks=2, zero=1, offload="nvme", micro=2),
+    row("tied", optimizer="rmsprop", ranks=3, zero=2, offload="nvme", group=2000, micro=2),
+    row("tied", optimizer="rprop", ranks=2, zero=3, offload="cpu", micro=2),
+    row("tied", optimizer="novograd", ranks=4, zero=3, offload="nvme", group=999, chunk=0.005),
+    row("tied", optimizer="novograd", ranks=3, micro=2),
+    row("tied", optimizer="adafactor", ranks=3, zero=2, chunk=0.004, offload="cpu", group=1500, micro=1),
+    row("tied", optimizer="adafactor", ranks=2),
+    row("tied", optimizer="adan", ranks=4, zero=1, micro=1),
+    row("tied", optimizer="lamb", ranks=3, zero=1, chunk=0.004, offload="nvme", group=4000),
+    row("tied", optimizer="fused_adam", ranks=2, zero=2, overlap=False, micro=2),
+    row("tied", optimizer="muon", ranks=3, zero=3, chunk=0.01, offload="cpu", group=2500, micro=2),
+    row("tied", optimizer="muon", ranks=2, micro=2, precision="bf16"),
+    row("tied", optimizer="muon", ranks=2, zero=2, precision="fp16", accumulate32=False),
+    row("tied", optimizer="lamb", ranks=2, zero=3, offload="nvme", micro=2, precision="fp16"),
+    row("tied", ranks=2, micro=1, precision="bf16", accumulate32=False, chunk=0.01),
+    row("tied", ranks=3, zero=1, micro=2, precision="fp16", reduce32=False, moments="bf16"),
+    row("tied", ranks=2, zero=3, micro=2, precision="bf16", reduce32=False, offload="cpu", moments="bf16"),
+    row("tied", device="cuda", ranks=2, zero=1, micro=2, chunk=0.02),
+    row("tied", device="cuda", ranks=3, zero=3, micro=2, offload="cpu", group=4000),
+    row("tied", device="cuda", optimizer="adafactor", ranks=2, zero=2, offload="nvme", group=6000),
+    row("tied", device="cuda", optimizer="muon", ranks=2, zero=2, precision="bf16", reduce32=False),
+    # Tensor and pipeline parallelism (B1, B2, B5, L4).
+    row("deep", ranks=2, tensor=2, head=20),
+    row("deep-untied", ranks=4, tensor=4, micro=3),
+    row("deep", ranks=4, tensor=4, sequence=True, micro=3, head=20, recompute="selective"),
+    row("deep", ranks=2, pipeline=2),
+    row("deep-untied", ranks=3, pipeline=3, micro=2),
+    row("deep", ranks=4, pipeline=4, micro=4),
+    row("deep", ranks=3, pipeline=3, virtual=2),
+    row("deep-untied", ranks=4, pipeline=2, virtual=3, micro=1, zero=3, chunk=0.02),
+    row("deep", ranks=2, pipeline=2, layers="[5,0]", recompute="full"),
+    *(
+        row("deep", ranks=8, pipeline=2, tensor=2, zero=zero, sequence=zero % 2 == 1, micro=2, chunk=0.01)
+        for zero in range(4)
+    ),
+    row("llama", ranks=4, tensor=2, pipeline=2, sequence=True, recompute="full", offload="cpu"),
+    row("qwen2", ranks=4, tensor=2, zero=2, precision="bf16"),
+    row("qwen3", ranks=4, tensor=4),
+    row("tied", optimizer="muon", ranks=4, tensor=2, zero=1, chunk=0.01),
+    row("tied", optimizer="adafactor", ranks=8, tensor=2, pipeline=2, zero=3, offload="nvme", group=1000),
+    row("tied", optimizer="lamb", ranks=4, tensor=2, pipeline=2, precision="fp16"),
+    row("tied", optimizer="novograd", ranks=4, tensor=2, pipeline=2, sequence=True),
+    row("qwen3", device="cuda", ranks=2, tensor=2, sequence=True, head=50),
+    row("tied", device="cuda", ranks=2, pipeline=2, virtual=2, micro=2),
+    row("tied", device="cuda", ranks=8, pipeline=2, tensor=2, zero=3, micro=2),
+    *(
+        row(
+            "tied",
+            long=True,
+            optimizer=optimizer,
+            ranks=1 + n % 4,
+            zero=zero,
+            offload=offload,
+            micro=1 + n % 3,
+            group=5000,
+            precision=["fp32", "fp32", "bf16", "fp32", "fp16"][n % 5],
+        )
+        for i, optimizer in enumerate(OPTIMIZERS)
+        for j, (zero, offload) in enumerate(itertools.product(range(4), ["none", "cpu", "nvme"]))
+        for n in [i + j]
+    ),
+    *(
+        row(
+            "tied",
+            long=True,
+            optimizer=optimizer,
+            ranks=8,
+            tensor=2,
+            pipeline=2,
+            zero=i % 4,
+            sequence=i % 3 == 0,
+        )
+        for i, optimizer in enumerate(OPTIMIZERS)
+    ),
     *(
         row(model, long=True, ranks=ranks, micro=micro, chunk=chunk)
         for model, ranks, micro, chunk in itertools.product(
@@ -108,8 +261,46 @@ LAYOUTS = [
 @pytest.mark.parametrize(("model", "settings"), LAYOUTS)
 def test_a_layout_matches_one_fp32_process(workspace, reference, model, settings):
     run = train(workspace, model, **settings)
-    assert_close(run, reference(model), settings.get("precision", "fp32"))
-    assert run.column("tokens") == reference(model).column("tokens")
+    expected = reference(model, settings.get("optimizer", "adamw"))
+    assert_close(run, expected, settings.get("precision", "fp32"))
+    assert run.column("tokens") == expected.column("tokens")
+
+
+def test_b5_the_initial_weights_are_the_same_bits_in_every_layout(workspace):
+    still = ("optim.lr=0", "optim.sched=null", "trainer.max_steps=1")
+    layouts = [{}, {"ranks": 3, "zero": 3, "offload": "nvme"}, {"ranks": 4, "tensor": 2, "pipeline": 2}]
+    weights = [
+        digests({"weights": train(workspace, "deep", overrides=still, **each).state()}) for each in layouts
+    ]
+    assert weights[0] == weights[1] == weights[2]
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        "adamw",
+        "adafactor",
+        pytest.param("novograd", marks=pytest.mark.long),
+        pytest.param("muon", marks=pytest.mark.long),
+    ],
+)
+def test_f4_a_checkpoint_goes_on_in_any_other_layout(workspace, optimizer):
+    layouts = [
+        {"ranks": 8, "tensor": 2, "pipeline": 2, "zero": 3},
+        {},
+        {"ranks": 8, "tensor": 2, "pipeline": 2, "zero": 1, "sequence": True},
+        {"ranks": 3, "zero": 2, "offload": "nvme", "group": 3000},
+        {"ranks": 4, "tensor": 4, "offload": "cpu"},
+        {"ranks": 2, "zero": 3},
+    ]
+
+    def until(step, **settings):
+        overrides = (f"trainer.max_steps={step}", "optim.sched=null", "trainer.val_check_interval=1")
+        return train(workspace, "deep", overrides=overrides, optimizer=optimizer, **settings)
+
+    for step, settings in enumerate(layouts, 1):
+        run = until(step, name="relay", **settings)
+    assert_close(run, until(len(layouts)))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +310,9 @@ def test_a_layout_matches_one_fp32_process(workspace, reference, model, settings
         row("long", ranks=2, micro=2, chunk=0.004),
         row("long", ranks=3, chunk=0, precision="bf16"),
         row("long", ranks=3, micro=1, chunk=0.0301),
+        row("tied", ranks=3, zero=3, micro=1, chunk=0.01, offload="nvme", group=3000),
         row("tied", device="cuda", ranks=2, micro=2, chunk=0.0101),
+        row("tied", device="cuda", ranks=2, zero=2, micro=2, chunk=0.02, precision="fp16"),
     ],
 )
 def test_h1_overlap_and_repetition_change_no_bit(workspace, model, settings):
@@ -135,6 +328,7 @@ def test_h1_overlap_and_repetition_change_no_bit(workspace, model, settings):
     ("model", "settings"),
     [
         row("tied", device="cuda", micro=4, precision="fp16"),
+        row("tied", device="cuda", ranks=2, pipeline=2, micro=3),
         row("plain-attention", device="cuda", ranks=2, micro=2, precision="bf16"),
     ],
 )

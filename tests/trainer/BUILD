@@ -14,6 +14,8 @@ cc_test(
         "engine_test.cc",
         "rig.cc",
         "rig.h",
+        "thread_communicator.cc",
+        "thread_communicator.h",
         "training_loop_test.cc",
     ],
     deps = [

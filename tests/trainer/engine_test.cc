@@ -2,7 +2,9 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <chrono>
+#include <cmath>
 #include <semaphore>
+#include <set>
 #include <thread>
 
 #include "tests/trainer/rig.h"
@@ -21,7 +23,8 @@ Outcome one_step(const RigOptions& options, const Dataset& dataset, int64_t firs
   Outcome outcome;
   run_ranks(options, [&](const Rig& rig) {
     const double loss = rig.step(dataset, 1, first).loss;
-    if (rig.rank == 0) outcome = {loss, rig.first_moment()};
+    std::vector<float> first_moment = rig.first_moment();
+    if (rig.rank == 0) outcome = {loss, std::move(first_moment)};
   });
   return outcome;
 }
@@ -85,15 +88,17 @@ std::vector<float> weights_after_two_steps(const RigOptions& options) {
   run_ranks(options, [&](const Rig& rig) {
     rig.step(dataset, 1, 0);
     rig.step(dataset, 2, 8);
-    if (rig.rank == 0) weights = rig.state(kWeights);
+    std::vector<float> state = rig.state(kWeights);
+    if (rig.rank == 0) weights = std::move(state);
   });
   return weights;
 }
 
-TEST_CASE("H1: with either stream delayed, overlap on equals overlap off bit for bit") {
+TEST_CASE("H1, H2: with either stream delayed, overlap on equals overlap off bit for bit") {
   const double chunk_bytes = GENERATE(0, 4 * 61, 4 * 1000, 1e9);
   const auto pause = [] { std::this_thread::sleep_for(std::chrono::microseconds(300)); };
-  RigOptions options{.ranks = 3, .micro_size = 2, .reduction = {false, chunk_bytes}};
+  RigOptions options{
+      .ranks = 3, .micro_size = 2, .reduction = {false, chunk_bytes}, .zero_stage = GENERATE(0, 1, 2, 3)};
   const std::vector<float> expected = weights_after_two_steps(options);
 
   options.reduction.overlap = true;
@@ -127,6 +132,92 @@ TEST_CASE("H3: reduction starts during the last backward pass, and only then") {
                                }};
   one_step(options, RaggedDataset(std::vector<int64_t>(8, kLength)));
   CHECK(reducing == std::vector{false, overlap});
+}
+
+TEST_CASE("H3: under a pipeline too, reduction starts during the last backward pass") {
+  std::counting_semaphore<> reductions(0);
+  std::vector<bool> reducing;
+  const RigOptions options{.ranks = 4,
+                           .micro_size = 2,
+                           .reduction = {true, 4096},
+                           .pipeline = 2,
+                           .before_backward =
+                               [&](int rank, size_t block, const BlockCall&) {
+                                 if (rank != 0 || block != 0) return;
+                                 reducing.push_back(reductions.try_acquire_for(
+                                     std::chrono::milliseconds(reducing.empty() ? 20 : 30'000)));
+                               },
+                           .before_reduction =
+                               [&](int rank) {
+                                 if (rank == 0) reductions.release();
+                               }};
+  one_step(options, RaggedDataset(std::vector<int64_t>(8, kLength)));
+  CHECK(reducing == std::vector{false, true});
+}
+
+TEST_CASE("C3: an overflow in one shard of one stage makes every rank skip, and name the same tensor") {
+  RigOptions options = GENERATE(RigOptions{.ranks = 3}, RigOptions{.ranks = 3, .zero_stage = 3},
+                                RigOptions{.ranks = 8, .zero_stage = 2, .pipeline = 2, .tensor = 2});
+  options.before_backward = [&](int rank, size_t block, const BlockCall& call) {
+    // Segment 3 is the second layer's, and its query matrix follows two vectors.
+    if (rank + 1 == options.ranks && block == 2) call.gradients.segments.at(3).as<float>()[256] = HUGE_VALF;
+  };
+  const RaggedDataset dataset(std::vector<int64_t>(8, kLength));
+  std::vector<std::string> verdicts(options.ranks);
+  run_ranks(options, [&](const Rig& rig) {
+    const std::vector<float> before = rig.state(kWeights);
+    const bool applied = rig.step(dataset).applied;
+    const std::string tensor = rig.engine.first_bad_tensor();
+    verdicts[rig.rank] = (rig.state(kWeights) != before || applied ? "applied " : "skipped ") + tensor;
+  });
+  CHECK(verdicts == std::vector<std::string>(options.ranks, "skipped layers.1.query.weight"));
+}
+
+TEST_CASE("B4: after 100 steps all copies of a tensor are bit-equal, and one that is not is named") {
+  const RaggedDataset dataset(std::vector<int64_t>(800, kLength));
+  std::vector<std::map<std::string, uint64_t>> trained(8);
+  std::vector<std::map<std::string, uint64_t>> spoilt(8);
+  run_ranks({.ranks = 8, .micro_size = 4, .pipeline = 2, .tensor = 2}, [&](const Rig& rig) {
+    for (int64_t step = 0; step < 100; ++step) rig.step(dataset, step + 1, 8 * step);
+    trained[rig.rank] = rig.engine.state().replica_digests();
+    rig.engine.state().load(kWeights,
+                            [&](const Parameter& parameter, int64_t first, std::span<float> values) {
+                              std::ranges::fill(values, 1.0F);
+                              if (rig.rank == 5 && parameter.name == "final_norm.bias" && first == 0)
+                                values[3] = std::nextafter(1.0F, 2.0F);
+                            });
+    spoilt[rig.rank] = rig.engine.state().replica_digests();
+  });
+  const auto disagreements = [](const std::vector<std::map<std::string, uint64_t>>& ranks) {
+    std::map<std::string, uint64_t> first;
+    std::set<std::string> names;
+    for (const auto& digests : ranks) {
+      for (const auto& [name, digest] : digests) {
+        if (first.emplace(name, digest).first->second != digest) names.insert(name);
+      }
+    }
+    return names;
+  };
+  CHECK(trained[0].contains("token_embedding.weight (tensor rank 0)"));
+  CHECK(trained[4].contains("token_embedding.weight (tensor rank 0)"));
+  CHECK(disagreements(trained).empty());
+  CHECK(disagreements(spoilt) == std::set<std::string>{"final_norm.bias"});
+}
+
+TEST_CASE("an update whose loss or norm is over its limit is not applied") {
+  const RaggedDataset dataset(std::vector<int64_t>(8, kLength));
+  run_ranks({}, [&](const Rig& rig) {
+    const Batch batch = rig.loader.load({&dataset, 0, 8});
+    const StepResult free = rig.engine.train(batch, {});
+    const std::vector<float> before = rig.first_moment();
+    CHECK_FALSE(rig.engine.train(batch, {.max_loss = 0.99 * free.loss}).applied);
+    CHECK_FALSE(rig.engine.train(batch, {.loss_scale = 8, .max_grad_norm = 0.99 * free.grad_norm}).applied);
+    CHECK(rig.first_moment() == before);
+    CHECK(rig.engine
+              .train(batch,
+                     {.loss_scale = 8, .max_loss = 1.01 * free.loss, .max_grad_norm = 1.01 * free.grad_norm})
+              .applied);
+  });
 }
 
 TEST_CASE("the chunk size sets the number of reductions") {

@@ -1,11 +1,10 @@
 #include "tests/trainer/rig.h"
 
-#include <barrier>
 #include <cmath>
 #include <future>
 
 #include "cpu/backend.h"
-#include "cpu/stream.h"
+#include "tests/trainer/thread_communicator.h"
 #include "trainer/data/text_batch.h"
 #include "trainer/model/language_model.h"
 
@@ -13,44 +12,6 @@ namespace trainer::test {
 namespace {
 
 constexpr int64_t kVocabSize = 19;
-
-struct Meeting {
-  std::barrier<> barrier;
-  std::vector<Tensor> buffers;
-};
-
-class ThreadCommunicator final : public Communicator {
- public:
-  ThreadCommunicator(Meeting& meeting, int rank, const RigOptions& options)
-      : meeting_(meeting), rank_(rank), options_(options) {}
-
-  int rank() const override { return rank_; }
-  int size() const override { return options_.ranks; }
-  void await(Event& event) override { event.synchronize(); }
-  void all_reduce(const Tensor& buffer, Stream& stream) override {
-    cpu::enqueue(stream, [this, buffer] {
-      if (options_.before_reduction) options_.before_reduction(rank_);
-      meeting_.buffers[rank_] = buffer;
-      meeting_.barrier.arrive_and_wait();
-      if (rank_ == 0) buffer.dtype == DType::kF32 ? sum<float>() : sum<double>();
-      meeting_.barrier.arrive_and_wait();
-    });
-  }
-
- private:
-  template <typename T>
-  void sum() {
-    for (int64_t i = 0; i < meeting_.buffers[0].size(); ++i) {
-      T total = 0;
-      for (const Tensor& buffer : meeting_.buffers) total += buffer.as<T>()[i];
-      for (const Tensor& buffer : meeting_.buffers) buffer.as<T>()[i] = total;
-    }
-  }
-
-  Meeting& meeting_;
-  int rank_;
-  const RigOptions& options_;
-};
 
 class HookedBlock final : public Block {
  public:
@@ -69,8 +30,9 @@ class HookedBlock final : public Block {
   std::function<void(const BlockCall&)> hook_;
 };
 
-void run_rank(int rank, Meeting& meeting, const RigOptions& options,
+void run_rank(int rank, Meetings& meetings, const RigOptions& options,
               const std::function<void(const Rig&)>& body) {
+  const Mesh mesh{options.ranks / options.pipeline / options.tensor, options.pipeline, options.tensor, rank};
   Model model = build_language_model({.num_layers = 2,
                                       .hidden_size = 16,
                                       .num_attention_heads = 2,
@@ -81,21 +43,36 @@ void run_rank(int rank, Meeting& meeting, const RigOptions& options,
                                       .micro_batch_size = options.micro_size,
                                       .seq_length = kLength,
                                       .head_chunk_tokens = 12,
-                                      .dropout = 0.1});
+                                      .dropout = 0.1,
+                                      .share = {mesh.tensor, mesh.tensor_rank()}});
   for (size_t i = 0; options.before_backward && i < model.blocks.size(); ++i) {
     model.blocks[i] = std::make_unique<HookedBlock>(
         std::move(model.blocks[i]),
         [&, i](const BlockCall& call) { options.before_backward(rank, i, call); });
   }
   const BatchGeometry geometry{options.global_size, options.micro_size,
-                               layout_bytes<TextBatch>(options.micro_size, kLength), rank, options.ranks};
+                               layout_bytes<TextBatch>(options.micro_size, kLength), mesh.data_rank(),
+                               mesh.data};
   const auto device = cpu::open_device(1);
-  ThreadCommunicator communicator(meeting, rank, options);
-  Engine engine(*device, communicator, model,
-                {.geometry = geometry, .placement = {.reduction = options.reduction}});
+  Communicators communicators;
+  for (const Axis axis : kAxes) {
+    const bool is_world = axis == Axis::kData && mesh.data == mesh.ranks();
+    communicators[axis] =
+        is_world ? communicators[Axis::kWorld] : meetings.join(mesh, axis, [&options, rank] {
+          if (options.before_reduction) options.before_reduction(rank);
+        });
+  }
+  const OptimizerArguments adam{{{"betas", std::vector{0.9, 0.999}}, {"eps", 1e-8}}};
+  Engine engine(*device, *device, communicators, model,
+                {.geometry = geometry,
+                 .mesh = mesh,
+                 .zero_stage = options.zero_stage,
+                 .reduction = options.reduction,
+                 .optimizer = {"adam", adam}});
+  const auto reader = meetings.join(mesh, std::nullopt, [] {});
   BatchLoader loader(*device, geometry);
   engine.state().initialize_weights(1);
-  body({rank, engine, loader});
+  body({rank, engine, loader, *reader, *device});
 }
 
 }  // namespace
@@ -125,21 +102,32 @@ StepResult Rig::step(const Dataset& dataset, int64_t number, int64_t first) cons
 }
 
 std::vector<float> Rig::state(const std::string& kind) const {
-  std::vector<float> values;
+  std::map<std::string, std::pair<int64_t, int64_t>> places;  // Each tensor's start, and its columns.
+  int64_t size = 0;
   for (const Parameter& parameter : engine.state().table().parameters()) {
-    values.resize(values.size() + parameter.size());
-    engine.state().read({.kind = kind, .offset = engine.state().offset_of(parameter)}, 0,
-                        host_tensor(&*(values.end() - parameter.size()), parameter.size()));
+    places[parameter.name] = {std::exchange(size, size + parameter.size()), parameter.inputs()};
   }
+  std::vector<float> values(size);
+  for (const StatePart& part : engine.state().parts_to_save()) {
+    if (part.kind != kind) continue;
+    std::vector<float> held(part.region.count);
+    engine.state().read(part, 0, host_tensor(held.data(), part.region.count));
+    const auto [start, columns] = places.at(part.name);
+    for (int64_t i = 0; i < part.region.count; ++i)
+      values[start + part.region.logical_index(i, columns)] = held[i];
+  }
+  const auto stream = device.create_stream(StreamRole::kCommunication);
+  world.all_reduce(host_tensor(values.data(), size), *stream);
+  stream->synchronize();
   return values;
 }
 
 void run_ranks(const RigOptions& options, const std::function<void(const Rig&)>& body) {
-  Meeting meeting{std::barrier(options.ranks), std::vector<Tensor>(options.ranks)};
+  Meetings meetings;
   std::vector<std::future<void>> ranks;
   ranks.reserve(options.ranks);
   for (int rank = 0; rank < options.ranks; ++rank) {
-    ranks.push_back(std::async(std::launch::async, [&, rank] { run_rank(rank, meeting, options, body); }));
+    ranks.push_back(std::async(std::launch::async, [&, rank] { run_rank(rank, meetings, options, body); }));
   }
   for (std::future<void>& rank : ranks) rank.get();
 }

@@ -32,9 +32,12 @@ struct RigOptions {
   int64_t micro_size = 8;
   DType precision = DType::kF32;
   ReductionOptions reduction;
+  int zero_stage = 0;
+  int pipeline = 1;  // These two are among the ranks.
+  int tensor = 1;
   // Runs on the compute thread, just before a block's backward pass.
   std::function<void(int rank, size_t block, const BlockCall& call)> before_backward;
-  // Runs on the communication thread, just before a reduction reads its buffer.
+  // Runs on the communication thread, just before a collective reads its buffer.
   std::function<void(int rank)> before_reduction;
 };
 
@@ -42,9 +45,11 @@ struct Rig {
   int rank;
   Engine& engine;
   BatchLoader& loader;
+  Communicator& world;
+  Device& device;
 
   StepResult step(const Dataset& dataset, int64_t number = 1, int64_t first = 0) const;
-  // One kind of state of all parameters, end to end.
+  // One kind of state of all parameters, end to end. Every rank calls it.
   std::vector<float> state(const std::string& kind) const;
   // The first moment after one unclipped step is a tenth of the gradient.
   std::vector<float> first_moment() const { return state("exp_avg"); }

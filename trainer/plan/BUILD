@@ -1,0 +1,19 @@
+cc_library(
+    name = "plan",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer/cli:__pkg__",
+    ],
+    deps = [
+        "//core",
+        "//trainer/config",
+        "//trainer/data",
+        "//trainer/engine",
+        "//trainer/model",
+        "//trainer/run",
+        "@libs//:fmt",
+        "@libs//:json",
+    ],
+)

@@ -1,0 +1,54 @@
+// What a run would take on some hardware, found without that hardware and without allocating the model.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/run/layout.h"
+
+namespace trainer {
+
+struct PlanRequest {
+  // The config, with these further overrides.
+  std::function<Config(const std::vector<std::string>& overrides)> config;
+  std::optional<int64_t> ranks;
+  std::optional<int64_t> ranks_per_host;
+  std::optional<int64_t> gpu_bytes;
+  std::optional<int64_t> host_bytes;
+};
+
+// Of a stage's first rank; its others take no more.
+struct StagePlan {
+  int rank = 0;
+  int64_t layers = 0;
+  EnginePlan engine;
+};
+
+struct Plan {
+  Config config;
+  std::vector<std::string> notes;
+  std::string model;
+  int64_t parameters = 0;
+  std::optional<int64_t> steps;
+  DeviceInfo device;
+  DType precision = DType::kF32;
+  int64_t device_bytes = 0;  // What is left for each rank's arenas.
+
+  std::vector<std::string> problems;
+  // Overrides that would make it fit, if it does not. They are empty if none would.
+  std::optional<std::vector<std::string>> suggestion;
+  // These are set unless the layout is impossible.
+  Mesh mesh;
+  BatchGeometry batch;
+  std::vector<StagePlan> stages;
+};
+
+Plan make_plan(const PlanRequest& request);
+
+std::string plan_text(const Plan& plan);
+std::string plan_json(const Plan& plan);
+
+}  // namespace trainer

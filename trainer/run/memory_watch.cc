@@ -1,0 +1,42 @@
+#include "trainer/run/memory_watch.h"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include "core/text.h"
+#include "trainer/report/console.h"
+
+namespace trainer {
+namespace {
+
+constexpr std::chrono::seconds kInterval(10);
+// Low is under a fiftieth of the total, and also under this.
+constexpr int64_t kLowBytes = 2048 * kMebibyte;
+
+}  // namespace
+
+MemoryWatch::MemoryWatch(int rank, const Device& device, const Device* host) : rank_(rank), watched_{&device} {
+  if (host != nullptr) watched_.push_back(host);
+}
+
+void MemoryWatch::check() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_look_) return;
+  next_look_ = now + kInterval;
+  std::erase_if(watched_, [&](const Device* device) {
+    const DeviceInfo& info = device->info();
+    const int64_t free = device->free_memory();
+    if (free >= std::min(info.total_memory / 50, kLowBytes)) return false;
+    warn(fmt::format("rank {}: only {} of the {}'s {} are free. This run takes no more, but another process could starve it",
+                     rank_, byte_size(free), info.kind == "cpu" ? "host" : "GPU", byte_size(info.total_memory)));
+    return true;
+  });
+}
+
+int64_t peak_resident_bytes() {
+  rusage usage{};
+  ensure(::getrusage(RUSAGE_SELF, &usage) == 0, "getrusage failed");
+  return int64_t{usage.ru_maxrss} * 1024;
+}
+
+}  // namespace trainer

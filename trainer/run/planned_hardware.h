@@ -1,0 +1,37 @@
+// The hardware that a plan is for: this machine's, or an H100 of some size that need not be here.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+#include "trainer/config/sections/trainer.h"
+
+namespace trainer {
+
+class PlannedHardware {
+ public:
+  PlannedHardware(const TrainerSection& settings, std::optional<int64_t> gpu_bytes);
+
+  // Those of this machine that the plan is for.
+  int gpus() const { return gpus_; }
+  bool is_elsewhere() const { return absent_gpu_bytes_.has_value(); }
+  bool has_gpu() const { return gpus_ > 0 || is_elsewhere(); }
+  const std::vector<std::string>& notes() const { return notes_; }
+
+  // For one of `neighbours` ranks on a host. An absent GPU tells its sizes, and can do nothing else.
+  std::unique_ptr<Device> open(int neighbours) const;
+  DeviceInfo host_info(int neighbours) const;
+
+ private:
+  std::unique_ptr<Device> open_processors(int neighbours) const;
+
+  TrainerSection settings_;
+  int gpus_ = 0;
+  std::optional<int64_t> absent_gpu_bytes_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace trainer
