@@ -8,6 +8,7 @@ model:
   num_layers: 4
   hidden_size: 128
   num_attention_heads: 4
+  sample_prompt: "// The "
 data:
   train: ["*.md", "docs/*.md", "core/*", "trainer/*/*.cc", "trainer/*/*.h"]
   val_fraction: 0.1

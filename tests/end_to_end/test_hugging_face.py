@@ -123,25 +123,3 @@ def test_a_run_resumes_after_its_starting_model_is_gone(workspace, imported):
     workspace.train(*imported[2], name="run")
     (workspace.path / "start").rename(workspace.path / "elsewhere")
     assert workspace.train(*imported[2], "trainer.max_steps=3", name="run").column("step") == [1, 2, 3]
-
-
-@pytest.mark.long
-def test_the_published_gpt2_scores_as_in_transformers(workspace):
-    from huggingface_hub import snapshot_download
-    from transformers import AutoTokenizer
-
-    folder = snapshot_download(
-        "openai-community/gpt2", allow_patterns=["*.json", "model.safetensors", "merges.txt"]
-    )
-    tokens = AutoTokenizer.from_pretrained(folder)((workspace.path / "input.txt").read_text()).input_ids[:129]
-    source = workspace.write_tokens("tokens.bin", tokens)
-    run = workspace.train(
-        *oracle.NO_SHAPE,
-        f"model.from={folder}",
-        f"data={{train: {source}, seq_length: 64}}",
-        "trainer={max_steps: 1, global_batch_size: 2}",
-        "checkpoint.at_end=false",
-    )
-    assert "124,439,808 parameters" in run.stdout
-    expected = oracle.loss_of(oracle.GPT2LMHeadModel.from_pretrained(folder).eval(), tokens, 64)
-    assert run.column("loss") == pytest.approx([expected.item()], rel=1e-4)

@@ -15,7 +15,8 @@ std::filesystem::path find_hub_model(const std::string& name);
 // Every tensor is checked against the config before this returns.
 StoredModel import_hugging_face(const std::filesystem::path& folder);
 
-// Streams config.json and model.safetensors into `folder`. A model without biases gets zero ones.
+// Streams the weights, config and companions into `folder`, where nothing changes until all are complete.
+// A GPT-2 without biases gets zero ones.
 void export_hugging_face(const StoredModel& model, const std::filesystem::path& folder, DType dtype);
 
 }  // namespace trainer

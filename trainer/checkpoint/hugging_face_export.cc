@@ -1,50 +1,149 @@
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "trainer/checkpoint/gpt2_format.h"
+#include <algorithm>
+#include <cmath>
+#include <set>
+
 #include "trainer/checkpoint/hugging_face.h"
+#include "trainer/checkpoint/hugging_face_config.h"
+#include "trainer/checkpoint/hugging_face_format.h"
+#include "trainer/checkpoint/json_file.h"
 #include "trainer/checkpoint/safetensors.h"
+#include "trainer/checkpoint/staged_folder.h"
 #include "trainer/model/language_model.h"
 
 namespace trainer {
 namespace {
 
-// Holds one tensor in memory at a time.
-std::vector<float> assemble(const ForeignTensor& foreign, const ParameterTable& table,
-                            const TensorSource& weights) {
-  const int64_t inputs = std::max<int64_t>(foreign.inputs, 1);
-  const int64_t part_size = foreign.outputs * inputs;
-  std::vector<float> values(part_size * foreign.parts.size());  // [out, in]
-  for (int64_t part = 0; part < std::ssize(foreign.parts); ++part) {
-    const auto parameter = std::ranges::find(table.parameters(), foreign.parts[part], &Parameter::name);
-    if (parameter != table.parameters().end()) {
-      weights(*parameter, 0, std::span(values).subspan(part * part_size, part_size));
+constexpr int64_t kBufferElements = 4 * kMebibyte;
+
+// Passes tensors from a model to a file, through one buffer.
+class TensorStream {
+ public:
+  TensorStream(const StoredModel& model, SafetensorsWriter& writer, DType dtype)
+      : model_(model), writer_(writer), dtype_(dtype) {
+    const Model built = build_language_model(model.spec);
+    for (const Parameter& parameter : built.table.parameters()) present_.insert(parameter.name);
+  }
+
+  void write(const ForeignTensor& tensor) {
+    if (tensor.transposed) return write_transposed(tensor);
+    for (const Parameter& part : tensor.parts) {
+      for (int64_t first = 0; first < part.size(); first += kBufferElements) {
+        buffer_.resize(std::min(kBufferElements, part.size() - first));
+        read(part, first, buffer_);
+        writer_.append(buffer_);
+      }
     }
   }
-  if (!foreign.transposed) return values;
-  const int64_t outputs = std::ssize(values) / inputs;
-  std::vector<float> transposed(values.size());
-  for (int64_t input = 0; input < inputs; ++input) {
-    convert(&values[input], DType::kF32, &transposed[input * outputs], DType::kF32, outputs, inputs);
+
+ private:
+  // A band of our columns at a time, which are their rows.
+  void write_transposed(const ForeignTensor& tensor) {
+    const int64_t outputs = tensor.outputs();
+    const int64_t band = std::max<int64_t>(1, kBufferElements / outputs);
+    for (int64_t first = 0; first < tensor.inputs(); first += band) {
+      std::vector<float> values(std::min(band, tensor.inputs() - first));
+      buffer_.resize(values.size() * outputs);
+      int64_t output = 0;
+      for (const Parameter& part : tensor.parts) {
+        for (int64_t row = 0; row < part.shape[0]; ++row, ++output) {
+          read(part, row * part.inputs() + first, values);
+          for (size_t i = 0; i < values.size(); ++i) buffer_[i * outputs + output] = values[i];
+        }
+      }
+      writer_.append(buffer_);
+    }
   }
-  return transposed;
+
+  void read(const Parameter& part, int64_t first, std::span<float> values) const {
+    if (!present_.contains(part.name)) {
+      std::ranges::fill(values, 0.0F);
+      return;
+    }
+    model_.weights(part, first, values);
+    if (dtype_ != DType::kF16) return;
+    constexpr float kRoundsToInfinity = 65520;
+    for (const float value : values) {
+      if (std::abs(value) >= kRoundsToInfinity) {
+        throw InputError(fmt::format(
+            "cannot export: {} holds {}, which is too large for fp16; pass --dtype bf16", part.name, value));
+      }
+    }
+  }
+
+  const StoredModel& model_;
+  SafetensorsWriter& writer_;
+  DType dtype_;
+  std::set<std::string> present_;
+  std::vector<float> buffer_;
+};
+
+// A byte-level BPE with no merges, whose ids are the bytes. Such a file spells a byte that is not printable
+// as the next free character from U+0100.
+std::string byte_tokenizer_text() {
+  Json vocabulary = Json::object();
+  int substitute = 0x100;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
+    const int code = printable ? byte : substitute++;
+    vocabulary[code < 0x80 ? std::string{static_cast<char>(code)}
+                           : std::string{static_cast<char>(0xc0 | code >> 6),
+                                         static_cast<char>(0x80 | (code & 0x3f))}] = byte;
+  }
+  const Json bytes = {
+      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
+  return to_text({{"version", "1.0"},
+                  {"added_tokens", Json::array()},
+                  {"pre_tokenizer", bytes},
+                  {"decoder", bytes},
+                  {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}});
+}
+
+Companions companions_to_write(const StoredModel& model) {
+  Companions files = model.companions;
+  if (model.tokenizer == "bytes") files = {{"tokenizer.json", byte_tokenizer_text()}};
+  // Without these, transformers would rebuild it as the architecture's usual tokenizer, special tokens and
+  // all.
+  if (files.contains("tokenizer.json")) {
+    Json settings = {{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
+    for (const char* key : {"unk_token", "bos_token", "eos_token", "pad_token"}) settings[key] = nullptr;
+    files.emplace("tokenizer_config.json", to_text(settings));
+  }
+  constexpr int64_t kGpt2EndOfText = 50256;
+  if (!model.tokenizer && model.spec.arch == "gpt2" && model.spec.vocab_size > kGpt2EndOfText) {
+    files.emplace("generation_config.json",
+                  to_text({{"bos_token_id", kGpt2EndOfText}, {"eos_token_id", kGpt2EndOfText}}));
+  }
+  return files;
 }
 
 }  // namespace
 
 void export_hugging_face(const StoredModel& model, const std::filesystem::path& folder, DType dtype) {
-  const ParameterTable table = build_language_model(model.spec).table;
-  const std::vector<ForeignTensor> tensors = gpt2_tensors(model.spec);
+  const Companions companions = companions_to_write(model);
+  const auto generation = companions.find("generation_config.json");
+  const std::string config =
+      foreign_config_text({model.spec, generation == companions.end() ? "" : generation->second}, dtype);
+  const std::vector<ForeignTensor> tensors = foreign_tensors(model.spec);
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(tensors.size());
   for (const ForeignTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape()});
 
-  std::filesystem::create_directories(folder);
-  const std::filesystem::path partial = folder / "model.safetensors.partial";
-  SafetensorsWriter writer(partial, entries, dtype);
-  for (const ForeignTensor& tensor : tensors) writer.append(assemble(tensor, table, model.weights));
+  StagedFolder staged(folder);
+  SafetensorsWriter writer(staged.file("model.safetensors"), entries, dtype);
+  TensorStream stream(model, writer, dtype);
+  for (const ForeignTensor& tensor : tensors) stream.write(tensor);
   writer.commit();
-  rename_durably(partial, folder / "model.safetensors");
-  replace_file(folder / "config.json", gpt2_config_text(model.spec, dtype));
+  for (const char* name : kCompanionNames) {
+    if (companions.contains(name)) {
+      replace_file(staged.file(name), companions.at(name));
+    } else if (model.tokenizer) {
+      staged.retire(name);  // That of another tokenizer would be taken for this one's.
+    }
+  }
+  replace_file(staged.file("config.json"), config);
+  staged.publish();
 }
 
 }  // namespace trainer

@@ -5,8 +5,9 @@
 #include <memory>
 #include <set>
 
-#include "trainer/checkpoint/gpt2_format.h"
 #include "trainer/checkpoint/hugging_face.h"
+#include "trainer/checkpoint/hugging_face_config.h"
+#include "trainer/checkpoint/hugging_face_format.h"
 #include "trainer/checkpoint/json_file.h"
 #include "trainer/checkpoint/safetensors.h"
 
@@ -15,18 +16,57 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::set<std::string> weight_files(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return {"model.safetensors"};
+// The file of each tensor, by the tensor's name.
+std::map<std::string, std::string> read_index(const fs::path& index) {
+  return read_json<UnorderedJson>(read_small_file(index), index, [&](const UnorderedJson& json) {
+    if (!json.contains("weight_map") || !json.at("weight_map").is_object() || json.at("weight_map").empty()) {
+      throw InputError(fmt::format("{}: has no weight_map from tensors to files", index.string()));
+    }
+    std::map<std::string, std::string> files;
+    for (const auto& [tensor, file] : json.at("weight_map").items()) {
+      const std::string name = file.is_string() ? file.get<std::string>() : "";
+      std::error_code ignored;
+      if (name.find('/') != std::string::npos || !fs::is_regular_file(index.parent_path() / name, ignored)) {
+        throw InputError(fmt::format(
+            "{}: puts tensor {} in {}, which is no file of this folder; is the download complete?",
+            index.string(), tensor, quote(file)));
+      }
+      files[tensor] = name;
+    }
+    return files;
+  });
+}
+
+void add_weight_files(const fs::path& folder, TensorFiles& files) {
+  if (fs::exists(folder / "model.safetensors")) return files.add(folder / "model.safetensors");
   const fs::path index = folder / "model.safetensors.index.json";
   if (!fs::exists(index)) {
     throw InputError(fmt::format(
         "{}: has no model.safetensors; save the model with save_pretrained to get one", folder.string()));
   }
-  return read_json(read_file(index), index, [](const Json& json) {
-    std::set<std::string> names;
-    for (const Json& name : json.at("weight_map")) names.insert(name.get<std::string>());
-    return names;
-  });
+  const std::map<std::string, std::string> listed = read_index(index);
+  std::set<std::string> added;
+  for (const auto& [tensor, file] : listed) {
+    if (added.insert(file).second) files.add(folder / file);
+    if (const auto found = files.tensors().find(tensor);
+        found == files.tensors().end() || found->second.file != folder / file) {
+      throw InputError(
+          fmt::format("{}: puts tensor {} in {}, which does not hold it; the files are of different models",
+                      index.string(), tensor, file));
+    }
+  }
+}
+
+Companions read_companions(const fs::path& folder) {
+  constexpr int64_t kMaxBytes = 256 * kMebibyte;
+  Companions companions;
+  for (const char* name : kCompanionNames) {
+    if (fs::exists(folder / name)) companions[name] = read_small_file(folder / name, kMaxBytes);
+  }
+  if (const auto found = companions.find("generation_config.json"); found != companions.end()) {
+    check_json(found->second, folder / found->first);
+  }
+  return companions;
 }
 
 // Where one logical parameter lies within a stored tensor.
@@ -63,41 +103,62 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
 }
 
 // A tensor that nothing reads would be dropped in silence.
-void check_leftover(const TensorFiles& files, const StoredTensor& leftover, const StoredTensor& token_table) {
-  if (is_gpt2_mask(leftover.name)) return;
-  if (leftover.name != kGpt2Head) {
-    throw InputError(fmt::format("{}: tensor {} is no part of the GPT-2 that config.json describes",
-                                 leftover.file.string(), leftover.name));
+void check_leftover(const Format& format, const TensorFiles& files, const StoredTensor& leftover,
+                    const StoredTensor& token_table) {
+  if (std::ranges::any_of(format.naming.buffers,
+                          [&](const std::string& end) { return leftover.name.ends_with(end); }))
+    return;
+  if (leftover.name != kForeignHead) {
+    throw InputError(fmt::format("{}: tensor {} is no part of the {} that config.json describes",
+                                 leftover.file.string(), leftover.name, format.title));
   }
-  if (!same_values(token_table, files.at(kGpt2Head, token_table.shape))) {
+  if (!same_values(token_table, files.at(kForeignHead, token_table.shape))) {
     throw InputError(
         fmt::format("{}: {} differs from {}, yet config.json ties them; set tie_word_embeddings to false",
-                    leftover.file.string(), kGpt2Head, token_table.name));
+                    leftover.file.string(), kForeignHead, token_table.name));
   }
 }
 
 }  // namespace
 
 StoredModel import_hugging_face(const fs::path& folder) {
-  StoredModel model{.spec = read_gpt2_config(folder / "config.json")};
+  const ForeignConfig config = read_foreign_config(folder / "config.json");
+  const Format& format = format_of(config.spec);
   auto files = std::make_shared<TensorFiles>();
-  for (const std::string& name : weight_files(folder)) files->add(folder / name);
+  add_weight_files(folder, *files);
 
-  const bool bare = files->tensors().contains("wte.weight");
+  const bool bare = files->tensors().contains(format.naming.final_norm.name + ".weight");
+  std::vector<ForeignTensor> expected = foreign_tensors(config.spec, !bare);
+  // Of two tied tensors, a file may have kept either.
+  if (config.spec.tie_embeddings && !files->tensors().contains(expected.front().name) &&
+      files->tensors().contains(kForeignHead)) {
+    expected.front().name = kForeignHead;
+  }
   std::map<std::string, Location> locations;
   std::set<std::string> used;
-  for (const ForeignTensor& foreign : gpt2_tensors(model.spec, bare ? "" : kGpt2Prefix)) {
+  for (const ForeignTensor& foreign : expected) {
+    if (foreign.name == kForeignHead && !files->tensors().contains(kForeignHead)) {
+      throw InputError(
+          fmt::format("{}: tensor {} is missing; if the head is the embedding, set tie_word_embeddings to "
+                      "true in config.json",
+                      folder.string(), kForeignHead));
+    }
     const StoredTensor& tensor = files->at(foreign.name, foreign.shape());
     used.insert(foreign.name);
-    for (int64_t part = 0; part < std::ssize(foreign.parts); ++part) {
-      locations[foreign.parts[part]] = {&tensor, part * foreign.outputs, foreign.transposed};
+    int64_t first_output = 0;
+    for (const Parameter& part : foreign.parts) {
+      locations[part.name] = {&tensor, first_output, foreign.transposed};
+      first_output += part.shape[0];
     }
   }
   const StoredTensor& token_table = *locations.at("token_embedding.weight").tensor;
   for (const auto& [name, tensor] : files->tensors()) {
-    if (!used.contains(name)) check_leftover(*files, tensor, token_table);
+    if (!used.contains(name)) check_leftover(format, *files, tensor, token_table);
   }
 
+  StoredModel model{.spec = config.spec, .companions = read_companions(folder)};
+  if (model.companions.contains("tokenizer.json")) model.tokenizer = "tokenizer.json";
+  if (!config.token_ids.empty()) model.companions.emplace("generation_config.json", config.token_ids);
   model.precision = token_table.dtype.value_or(DType::kF32);
   model.weights = [files, locations](const Parameter& parameter, int64_t first, std::span<float> values) {
     locations.at(parameter.name).read(parameter.inputs(), first, values);

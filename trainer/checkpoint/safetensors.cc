@@ -4,9 +4,11 @@
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/hash.h"
+#include "core/text.h"
 #include "trainer/checkpoint/json_file.h"
 
 namespace trainer {
@@ -28,50 +30,116 @@ int64_t bytes_of(const Shape& shape, DType dtype) {
   return bytes;
 }
 
-StoredTensor read_entry(const std::string& name, const Json& entry, std::string_view data,
+// Whole numbers from 0, or nothing.
+std::optional<Shape> read_sizes(const UnorderedJson& entry, const char* key) {
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array()) return std::nullopt;
+  Shape sizes;
+  for (const UnorderedJson& size : *list) {
+    if (!size.is_number_unsigned() || size.get<int64_t>() < 0) return std::nullopt;
+    sizes.push_back(size.get<int64_t>());
+  }
+  return sizes;
+}
+
+StoredTensor read_entry(const std::string& name, const UnorderedJson& entry, std::string_view data,
                         const std::filesystem::path& file) {
-  StoredTensor tensor{.name = name, .file = file, .shape = entry.at("shape")};
+  const auto fault = [&](const std::string& what) {
+    return InputError(fmt::format("{}: tensor {} {}", file.string(), name, what));
+  };
+  const std::optional<Shape> shape = read_sizes(entry, "shape");
+  const std::optional<Shape> offsets = read_sizes(entry, "data_offsets");
+  if (!shape || !offsets || offsets->size() != 2 || offsets->front() > offsets->back() ||
+      !entry.contains("dtype") || !entry.at("dtype").is_string()) {
+    throw fault(fmt::format("is described as {}; expected a dtype, a shape and two rising data_offsets",
+                            quote(entry)));
+  }
+  if (offsets->back() > std::ssize(data)) {
+    throw fault(fmt::format(
+        "ends at byte {} of the data, which has only {}; the file is truncated, so fetch it again",
+        with_commas(offsets->back()), with_commas(std::ssize(data))));
+  }
+  StoredTensor tensor{.name = name,
+                      .file = file,
+                      .shape = *shape,
+                      .data = data.substr(offsets->front(), offsets->back() - offsets->front())};
   for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
     if (entry.at("dtype") == stored_name(dtype)) tensor.dtype = dtype;
   }
-  const int64_t begin = entry.at("data_offsets").at(0);
-  const int64_t end = entry.at("data_offsets").at(1);
-  if (begin < 0 || begin > end || end > std::ssize(data) ||
-      (tensor.dtype && end - begin != bytes_of(tensor.shape, *tensor.dtype))) {
-    throw InputError(fmt::format("{}: tensor {} does not fit the file, which is truncated or damaged",
-                                 file.string(), name));
+  if (tensor.dtype && std::ssize(tensor.data) != bytes_of(tensor.shape, *tensor.dtype)) {
+    throw fault(fmt::format("has {} bytes, which is wrong for {} of shape {}; the file is damaged",
+                            with_commas(std::ssize(tensor.data)), name_of(*tensor.dtype),
+                            quote(entry.at("shape"))));
   }
-  tensor.data = data.data() + begin;
   return tensor;
+}
+
+// The format allows no gap, no overlap and nothing after the last tensor.
+void check_tiling(std::vector<const StoredTensor*> tensors, std::string_view data,
+                  const std::filesystem::path& file) {
+  std::ranges::sort(tensors, {}, [](const StoredTensor* tensor) {
+    return std::pair(tensor->data.data(), tensor->data.size());
+  });
+  int64_t end = 0;
+  for (const StoredTensor* tensor : tensors) {
+    if (const int64_t begin = tensor->data.data() - data.data(); begin != end) {
+      throw InputError(fmt::format(
+          "{}: tensor {} starts at byte {} of the data, but those before it end at {}; the file is damaged",
+          file.string(), tensor->name, with_commas(begin), with_commas(end)));
+    }
+    end += std::ssize(tensor->data);
+  }
+  if (end != std::ssize(data)) {
+    throw InputError(fmt::format("{}: {} bytes follow the last tensor; the file is damaged", file.string(),
+                                 with_commas(std::ssize(data) - end)));
+  }
+}
+
+std::string_view header_of(std::string_view bytes, const std::filesystem::path& file) {
+  const auto fault = [&](const std::string& why) {
+    return InputError(fmt::format("{}: not a safetensors file; {}", file.string(), why));
+  };
+  if (bytes.starts_with("version https://git-lfs"))
+    throw fault("it is a Git LFS pointer, so run git lfs pull");
+  if (bytes.size() <= kLengthBytes)
+    throw fault(fmt::format("it has only {} bytes; is it truncated?", bytes.size()));
+  uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), kLengthBytes);
+  if (bytes[kLengthBytes] != '{') throw fault("no header starts at byte 8");
+  if (length > uint64_t{kMaxJsonBytes}) {
+    throw fault(
+        fmt::format("its header claims {} bytes, and the limit is {}", length, byte_size(kMaxJsonBytes)));
+  }
+  if (length > bytes.size() - kLengthBytes)
+    throw fault(fmt::format("it ends inside its header of {} bytes; is it truncated?", length));
+  return bytes.substr(kLengthBytes, length);
 }
 
 }  // namespace
 
 void StoredTensor::read(int64_t first, std::span<float> values, int64_t stride) const {
   const DType stored = dtype.value_or(DType::kU8);
-  convert(data + first * size_of(stored), stored, values.data(), DType::kF32, std::ssize(values), stride);
+  convert(data.data() + first * size_of(stored), stored, values.data(), DType::kF32, std::ssize(values),
+          stride);
 }
 
 void TensorFiles::add(const std::filesystem::path& file) {
   folder_ = file.parent_path();
   const std::string_view bytes = files_.emplace_back(file).bytes();
-  uint64_t length = 0;
-  if (bytes.size() > kLengthBytes) std::memcpy(&length, bytes.data(), kLengthBytes);
-  if (length == 0 || length > bytes.size() - kLengthBytes) {
-    const bool pointer = bytes.starts_with("version https://git-lfs");
-    throw InputError(
-        fmt::format("{}: not a safetensors file; {}", file.string(),
-                    pointer ? "it is a Git LFS pointer, so run git lfs pull" : "is it truncated?"));
-  }
-  read_json(bytes.substr(kLengthBytes, length), file, [&](const Json& header) {
+  const std::string_view text = header_of(bytes, file);
+  const std::string_view data = bytes.substr(kLengthBytes + text.size());
+  read_json<UnorderedJson>(text, file, [&](const UnorderedJson& header) {
+    std::vector<const StoredTensor*> added;
     for (const auto& [name, entry] : header.items()) {
       if (name == "__metadata__") continue;
-      if (!tensors_.emplace(name, read_entry(name, entry, bytes.substr(kLengthBytes + length), file))
-               .second) {
+      const auto [place, is_new] = tensors_.emplace(name, read_entry(name, entry, data, file));
+      if (!is_new) {
         throw InputError(
-            fmt::format("{}: tensor {} is also in {}", file.string(), name, tensors_.at(name).file.string()));
+            fmt::format("{}: tensor {} is also in {}", file.string(), name, place->second.file.string()));
       }
+      added.push_back(&place->second);
     }
+    check_tiling(std::move(added), data, file);
   });
 }
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/dtype.h"
@@ -25,7 +26,7 @@ struct StoredTensor {
   std::filesystem::path file;
   std::optional<DType> dtype;  // Nothing for types other than fp32, bf16 and fp16.
   Shape shape;
-  const char* data = nullptr;
+  std::string_view data;
 
   // Reads elements first, first + stride, ... as fp32.
   void read(int64_t first, std::span<float> values, int64_t stride = 1) const;
@@ -34,6 +35,7 @@ struct StoredTensor {
 // The tensors of one or more files, by name.
 class TensorFiles {
  public:
+  // A header that is over the limit, or does not describe the data exactly, is an InputError.
   void add(const std::filesystem::path& file);
 
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }

@@ -1,13 +1,27 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
 
 #include "trainer/checkpoint/hugging_face.h"
+#include "trainer/checkpoint/staged_folder.h"
 #include "trainer/cli/commands.h"
 #include "trainer/report/console.h"
+#include "trainer/tokenizer/tokenizer.h"
 
 namespace trainer {
 namespace {
+
+// A model trained from scratch has no generation config, without which transformers would never stop.
+void add_stop_tokens(StoredModel& model, const std::string& source) {
+  constexpr const char* kName = "generation_config.json";
+  if (!model.step || !model.tokenizer || model.companions.contains(kName)) return;
+  const Ids stops = Tokenizer::open(*model.tokenizer, model.companions, source).stop_tokens();
+  if (stops.empty()) return;
+  const std::string list = fmt::format("{}", fmt::join(stops, ", "));
+  model.companions[kName] =
+      fmt::format("{{\"eos_token_id\": {}}}\n", stops.size() == 1 ? list : "[" + list + "]");
+}
 
 struct ExportCommand final : Command {
   std::string source;
@@ -30,14 +44,16 @@ struct ExportCommand final : Command {
 
   int run(const Arguments& /*arguments*/) override {
     namespace fs = std::filesystem;
+    if (folder.empty()) throw InputError("OUT_DIR is empty; name a folder");
     if (fs::exists(folder) && !fs::is_directory(folder)) {
       throw InputError(fmt::format("{} is a file; name a folder", folder));
     }
-    if (fs::exists(folder) && !fs::is_empty(folder) && !force) {
+    if (StagedFolder::is_occupied(folder) && !force) {
       throw InputError(
           fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
     }
-    const StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    add_stop_tokens(model, source);
     const DType stored = dtype.value_or(model.precision);
     export_hugging_face(model, folder, stored);
     say(fmt::format("exported {}{} to {} in {}", model.step ? fmt::format("step {} of ", *model.step) : "",

@@ -8,14 +8,13 @@ namespace trainer {
 
 Storage add_vocabulary_matrix(ParameterTable& table, size_t segment, const std::string& name,
                               const ModelSpec& spec) {
-  constexpr int64_t kRowMultiple = 128;
   return table.add(segment,
                    {{.name = name,
                      .shape = {spec.vocab_size, spec.hidden_size},
                      .initial_deviation = kInitialDeviation,
                      .decay = true,
                      .split = Split::kRows}},
-                   kRowMultiple);
+                   kVocabularyMultiple);
 }
 
 Tensor document_starts(const BlockCall& call, const ModelOptions& options) {

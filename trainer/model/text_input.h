@@ -8,7 +8,10 @@
 
 namespace trainer {
 
-// Adds a [vocabulary, C] matrix, padded so that products over it run at full speed.
+// A vocabulary is padded to a multiple of this, so that products over it run at full speed.
+inline constexpr int64_t kVocabularyMultiple = 128;
+
+// Adds a padded [vocabulary, C] matrix.
 Storage add_vocabulary_matrix(ParameterTable& table, size_t segment, const std::string& name,
                               const ModelSpec& spec);
 
