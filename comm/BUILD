@@ -7,6 +7,16 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "pulse",
+    srcs = ["pulse.cc"],
+    hdrs = ["pulse.h"],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+    ],
+)
+
+cc_library(
     name = "communicator",
     srcs = [
         "communicator.cc",
@@ -16,12 +26,18 @@ cc_library(
         "communicator.h",
         "operands.h",
     ],
-    deps = ["//core"],
+    deps = [
+        ":pulse",
+        "//core",
+    ],
 )
 
 cc_library(
     name = "library_settings",
-    hdrs = ["library_settings.h"],
+    hdrs = [
+        "blocked_signals.h",
+        "library_settings.h",
+    ],
     visibility = ["//comm:__subpackages__"],
     deps = ["//core"],
 )
@@ -56,7 +72,14 @@ cc_library(
         "control_channel.h",
         "group.cc",
         "job.cc",
+        "job_ending.cc",
         "launcher.cc",
+        "monitor.cc",
+        "monitor.h",
+        "node_link.cc",
+        "node_link.h",
+        "phase_board.cc",
+        "phase_board.h",
         "processors.cc",
         "rendezvous.cc",
         "rendezvous.h",
@@ -66,6 +89,9 @@ cc_library(
         "signal_queue.h",
         "slurm.cc",
         "slurm.h",
+        "stall.cc",
+        "workers.cc",
+        "workers.h",
     ],
     hdrs = [
         "group.h",
@@ -73,9 +99,11 @@ cc_library(
         "launcher.h",
         "processors.h",
         "resources.h",
+        "stall.h",
     ],
     linkopts = ["-pthread"],
     deps = [
+        ":pulse",
         ":transport",
         "//core",
         "@libs//:fmt",

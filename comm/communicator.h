@@ -46,7 +46,7 @@ class SoloCommunicator final : public Communicator {
   void reduce_scatter(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
   void all_gather(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
   void exchange(std::span<const Transfer> transfers, Stream& stream) override;
-  void await(Event& event) override { event.synchronize(); }
+  void await(Event& event) override;
 };
 
 }  // namespace trainer

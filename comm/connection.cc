@@ -25,6 +25,19 @@ void Connection::send(std::string_view encoded, Deadline deadline) {
   if (lock.owns_lock()) send_bytes(socket_, encoded, deadline);
 }
 
+void Connection::send_if_idle(std::string_view encoded) {
+  const std::unique_lock lock(sending_, std::try_to_lock);
+  // A socket that polls as writable has room for kilobytes.
+  if (lock.owns_lock() && wait_for_event(socket_, POLLOUT, deadline_in({})))
+    send_bytes(socket_, encoded, kNoDeadline);
+}
+
+std::optional<Message> Connection::await(size_t longest, Deadline deadline) {
+  std::optional<Message> message = receive(longest);
+  while (!message && !closed_ && wait_for_event(socket_, POLLIN, deadline)) message = receive(longest);
+  return message;
+}
+
 std::optional<Message> Connection::receive(size_t longest) {
   while (!closed_) {
     if (received_.size() >= sizeof(Header)) {
@@ -41,6 +54,7 @@ std::optional<Message> Connection::receive(size_t longest) {
     const size_t before = received_.size();
     closed_ = !receive_bytes(socket_, received_);
     if (received_.size() == before) break;
+    bytes_received_ += received_.size() - before;
   }
   return std::nullopt;
 }

@@ -20,8 +20,9 @@ enum class MessageKind : uint8_t {
   kBroadcast,
   kBarrier,
   kFinish,
+  kHeartbeat,
   kFailure,  // To rank 0: a byte of exit status, then the error.
-  kExit,     // From rank 0: a byte of exit status.
+  kExit,     // A byte of exit status: the job is over, and its error has been printed.
 };
 
 struct Message {
@@ -42,8 +43,13 @@ class Connection {
   const FileDescriptor& socket() const { return socket_; }
   // Gives up silently at the deadline or if the peer is gone, which the receiving side reports.
   void send(std::string_view encoded, Deadline deadline = kNoDeadline);
+  // For a short message that may be left out: never waits for room, or for another sender.
+  void send_if_idle(std::string_view encoded);
   // The next message if all of it has arrived; never blocks. A body over `longest` closes the connection.
   std::optional<Message> receive(size_t longest = kLongestMessage);
+  // Nothing if the peer goes or the deadline passes first.
+  std::optional<Message> await(size_t longest, Deadline deadline);
+  uint64_t bytes_received() const { return bytes_received_; }
   // Whether receive() has found that nothing more will come.
   bool closed() const { return closed_; }
 
@@ -51,6 +57,7 @@ class Connection {
   FileDescriptor socket_;
   std::timed_mutex sending_;
   std::string received_;
+  uint64_t bytes_received_ = 0;
   bool closed_ = false;
 };
 

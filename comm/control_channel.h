@@ -15,14 +15,20 @@ namespace trainer {
 
 class ControlChannel : public Immovable {
  public:
-  // Ends the process, from the watching thread. It gets a kFailure or kExit, or nothing if the peer is gone.
-  using Alarm = std::function<void(const Peer& peer, const std::optional<Message>& message)>;
+  // All are called on the watching thread.
+  struct Handlers {
+    // Ends the process. It gets a kFailure or kExit, or nothing if the peer is gone.
+    std::function<void(const Peer& peer, const std::optional<Message>& message)> alarm;
+    std::function<void(const Peer& peer, const std::string& body)> heartbeat;
+    std::function<void()> tick;  // Once a period, after all that has arrived has been read.
+    std::chrono::milliseconds period;
+  };
 
   explicit ControlChannel(std::vector<Peer> peers);
   ~ControlChannel() override;
 
   const std::vector<Peer>& peers() const { return peers_; }
-  void start_watching(Alarm alarm);
+  void start_watching(Handlers handlers);
   // From here on peers may go. If an alarm is being raised, this never returns.
   void stop_watching();
 
@@ -31,12 +37,14 @@ class ControlChannel : public Immovable {
   Message receive(size_t index);
   // Whether some thread is blocked in receive().
   bool receiving();
+  // Tells the peers that nothing more will be sent.
+  void hang_up();
   void wait_until_peers_hang_up(Deadline deadline);
 
  private:
-  void watch(const Alarm& alarm);
+  void watch(const Handlers& handlers);
   // False once the peer has said its last word.
-  bool read_from(size_t index, const Alarm& alarm);
+  bool read_from(size_t index, const Handlers& handlers);
 
   std::vector<Peer> peers_;
   FileDescriptor stop_signal_;

@@ -11,17 +11,20 @@
 #include <vector>
 
 #include "comm/launcher.h"
+#include "comm/pulse.h"
 #include "core/error.h"
 #include "core/immovable.h"
 
 namespace trainer {
 
 class ControlChannel;
+class Monitor;
 struct Message;
 struct Peer;
 enum class MessageKind : uint8_t;
 
-// When any rank fails or dies, a background thread ends this process at once, without unwinding.
+// When any rank fails, dies or freezes, or none advances, a background thread ends this process at once,
+// without unwinding.
 class Job : public Immovable {
  public:
   using FailureHook = std::function<void(ExitStatus status, const std::string& message)>;
@@ -47,42 +50,53 @@ class Job : public Immovable {
 
   // Names what this rank is doing ("loading data", "training", "saving"), for the report of a failure.
   // Each call also shows that the rank is advancing, so long work should repeat it. It is cheap, and any
-  // thread may call it. `phase` is a literal.
-  void set_phase(const char* phase) { phase_ = phase; }
+  // thread may call it.
+  void set_phase(const char* phase);
+  Pulse& pulse() { return pulse_; }
 
   // Ends every rank with one status. The leader prints the job's first error, once, as "error: ...".
   [[noreturn]] void fail(ExitStatus status, const std::string& message);
   // Runs on the leader, on any thread, just before a failed job exits. An empty hook removes it.
   void on_failure(FailureHook hook);
+  // Runs on every rank, on a thread of its own, as the last act of a failed job. It gets a few seconds.
+  void on_abort(std::function<void()> abort);
   // For a collective that broke, most likely because a peer failed: gives that news time to end this
   // process, so that the cause is reported and not its symptom. Any thread may call it.
   void wait_for_root_cause() const;
 
  private:
+  void choose_deputy();
   // Sends to rank 0, which gets every rank's message; the others get nothing.
   std::vector<std::string> gather(MessageKind kind, const std::string& message);
   // Every rank gets the `count` messages that rank 0 passes.
   std::vector<std::string> spread(MessageKind kind, std::vector<std::string> messages, int count);
 
   [[noreturn]] void on_alarm(const Peer& peer, const std::optional<Message>& message);
+  void on_tick();
   [[noreturn]] void on_death(const Peer& peer);
+  [[noreturn]] void on_silence(const Peer& peer);
   bool leader_fails_too(const std::string& message);
   // Only the first caller returns: it owns the job's end.
   void claim_ending();
+  [[noreturn]] static void await_exit();
   void run_failure_hook(ExitStatus status, const std::string& message);
   [[noreturn]] void report_and_exit(ExitStatus status, const std::string& message);
   [[noreturn]] void exit_all(int status);
 
   Launch launch_;
   std::vector<std::function<void()>> closers_;
-  std::atomic<const char*> phase_ = "starting";
-  std::atomic<int> deputy_ = 1;  // The rank that reports the death of rank 0.
+  Pulse pulse_;
+  std::atomic<int> deputy_ = 1;  // The rank that reports the loss of rank 0.
   std::atomic<bool> finished_ = false;
   std::atomic<bool> ending_ = false;
-  std::mutex mutex_;  // Guards the next two.
+  std::atomic<bool> exiting_ = false;
+  std::mutex hook_mutex_;
   FailureHook hook_;
+  std::mutex mutex_;  // Guards the next two.
+  std::function<void()> abort_;
   std::optional<std::string> own_error_;
-  std::unique_ptr<ControlChannel> channel_;  // Null in a job of one. Last, so its thread stops first.
+  std::unique_ptr<ControlChannel> channel_;
+  std::unique_ptr<Monitor> monitor_;
 };
 
 }  // namespace trainer

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <limits>
 
@@ -16,8 +18,9 @@ namespace {
 
 using Kind = MeetingPoint::Kind;
 
-constexpr int kMostRanks = 1 << 20;
 constexpr int kLastPort = 65535;
+constexpr double kLongestTimeout = 1e8;  // Seconds.
+constexpr std::chrono::minutes kStallTimeout(30);
 
 // The variables of one launcher, with errors that name it.
 class Variables {
@@ -72,9 +75,11 @@ MeetingPoint meet_on_host(const Variables& variables, const std::string& host, c
 }
 
 Launch read_self_launch(const Variables& variables) {
-  Launch launch = variables.ranks("TRAINER_RANK", "TRAINER_RANKS", "TRAINER_RANK", "TRAINER_RANKS");
+  Launch launch =
+      variables.ranks("TRAINER_RANK", "TRAINER_RANKS", "TRAINER_LOCAL_RANK", "TRAINER_LOCAL_RANKS");
+  launch.phase_board = variables.number("TRAINER_PHASES", 0, std::numeric_limits<int>::max());
   launch.job_id = variables.text("TRAINER_JOB_ID");
-  launch.meeting = {.kind = Kind::kPort, .port = variables.port("TRAINER_PORT")};
+  launch.meeting = {Kind::kPort, variables.text("TRAINER_HOST"), variables.port("TRAINER_PORT")};
   if (launch.rank == 0) {
     launch.meeting.inherited_listener =
         variables.number("TRAINER_LISTENER", 0, std::numeric_limits<int>::max());
@@ -84,6 +89,7 @@ Launch read_self_launch(const Variables& variables) {
 
 Launch read_torchrun(const Variables& variables) {
   Launch launch = variables.ranks("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
+  launch.ends_with_parent = variables.has("TORCHELASTIC_RUN_ID");  // Scripts set the other variables too.
   if (launch.world_size == 1) return launch;
   const bool agent_has_port = variables.text_or_empty("TORCHELASTIC_USE_AGENT_STORE") == "True";
   launch.meeting = {.kind = agent_has_port ? Kind::kAgentStore : Kind::kPort,
@@ -111,6 +117,7 @@ MeetingPoint meet_at_master_address(const Variables& variables, const Launch& la
 Launch read_open_mpi(const Variables& variables) {
   Launch launch = variables.ranks("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
                                   "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
+  launch.ends_with_parent = true;
   launch.job_id = fmt::format("mpirun {} {}", variables.text_or_empty("PMIX_NAMESPACE"),
                               variables.text_or_empty("OMPI_MCA_ess_base_jobid"));
   if (launch.on_one_host()) {
@@ -127,6 +134,7 @@ Launch read_hydra(const Variables& variables) {
     throw InputError("mpirun's port mode (PMI_PORT) does not give the number of ranks; leave out -pmi-port");
   }
   Launch launch = variables.ranks("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
+  launch.ends_with_parent = true;
   launch.job_id = "hydra";
   if (launch.on_one_host()) {
     // Hydra names no job, but a host's ranks all hold a socket to one proxy, even behind a wrapper script.
@@ -168,15 +176,7 @@ bool is_srun_task(const Variables& variables) {
   return parse_integer(variables.text_or_empty("SLURM_STEP_ID")).value_or(0) < kFirstSpecialStep;
 }
 
-}  // namespace
-
-std::optional<std::string> process_environment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  if (value == nullptr) return std::nullopt;
-  return value;
-}
-
-std::optional<Launch> detect_launch(const Environment& environment) {
+std::optional<Launch> read_innermost(const Environment& environment) {
   const Variables self(environment, "trainer");
   const Variables torchrun(environment, "torchrun");
   const Variables mpirun(environment, "mpirun");
@@ -194,6 +194,44 @@ std::optional<Launch> detect_launch(const Environment& environment) {
   if (torchrun.has("RANK") || torchrun.has("LOCAL_RANK")) return read_torchrun(torchrun);
   if (mpirun.has("PMI_RANK") && !srun.has("SLURM_STEP_ID")) return read_hydra(mpirun);
   return std::nullopt;
+}
+
+void read_timeout(const Environment& environment, const char* name, bool may_be_off,
+                  std::chrono::milliseconds& timeout) {
+  const std::string text = environment(name).value_or("");
+  if (text.empty()) return;
+  double seconds = -1;
+  const char* end = text.data() + text.size();
+  const bool in_range =
+      std::from_chars(text.data(), end, seconds).ptr == end && seconds >= 0 && seconds <= kLongestTimeout;
+  if (!in_range || (seconds == 0 && !may_be_off)) {
+    throw InputError(fmt::format("{}=\"{}\" is no timeout; give a number of seconds, such as 600{}", name,
+                                 text, may_be_off ? ", or 0 for no limit" : ""));
+  }
+  timeout = std::chrono::milliseconds(static_cast<int64_t>(std::ceil(seconds * 1000)));
+}
+
+}  // namespace
+
+std::optional<std::string> process_environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  if (value == nullptr) return std::nullopt;
+  return value;
+}
+
+Launch with_settings(Launch launch, const Environment& environment) {
+  launch.meeting.token = environment("TRAINER_JOB_TOKEN").value_or("");
+  // A process on its own holds nobody up, and nothing would start it again.
+  if (launch.launcher != Launch().launcher) launch.timeouts.stall = kStallTimeout;
+  read_timeout(environment, "TRAINER_JOIN_TIMEOUT", false, launch.meeting.timeout);
+  read_timeout(environment, "TRAINER_HEARTBEAT_TIMEOUT", true, launch.timeouts.heartbeat);
+  read_timeout(environment, "TRAINER_STALL_TIMEOUT", true, launch.timeouts.stall);
+  return launch;
+}
+
+std::optional<Launch> detect_launch(const Environment& environment) {
+  const std::optional<Launch> launch = read_innermost(environment);
+  return launch ? std::optional(with_settings(*launch, environment)) : std::nullopt;
 }
 
 }  // namespace trainer

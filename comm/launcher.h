@@ -1,6 +1,8 @@
 // Finds out which launcher started this process, or starts the ranks itself.
 #pragma once
 
+#include <sysexits.h>
+
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -23,7 +25,17 @@ struct MeetingPoint {
   int port = 0;
   int inherited_listener = -1;  // A socket already listening there, which rank 0 takes over.
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
+  std::string token;            // Every caller must have the same.
+  std::string member = "rank";  // What errors call those that meet.
 };
+
+// Zero turns one off.
+struct Timeouts {
+  std::chrono::milliseconds heartbeat = std::chrono::seconds(20);  // For a peer to give any sign of life.
+  std::chrono::milliseconds stall{0};                              // For any rank to advance.
+};
+
+inline constexpr int kMostRanks = 1 << 20;
 
 // The default is a process that runs alone.
 struct Launch {
@@ -34,9 +46,16 @@ struct Launch {
   int local_size = 1;
   std::string job_id;  // Tells this job, and this attempt at it, from any other.
   MeetingPoint meeting;
+  Timeouts timeouts;
+  bool ends_with_parent = false;  // The parent is a launcher that leaves its ranks behind when it is killed.
+  int phase_board = -1;           // The built-in launcher's.
 
   bool on_one_host() const { return local_size == world_size; }
   bool self_launched() const { return launcher == "trainer"; }
+  // Under the built-in launcher, whose ranks are numbered host by host.
+  bool shares_launcher_with(int other) const {
+    return other >= rank - local_rank && other < rank - local_rank + local_size;
+  }
 };
 
 using Environment = std::function<std::optional<std::string>(const std::string& name)>;
@@ -46,8 +65,25 @@ std::optional<std::string> process_environment(const std::string& name);
 // Reads the variables of the innermost launcher, whole. Nothing if no launcher started this process.
 std::optional<Launch> detect_launch(const Environment& environment = process_environment);
 
+// Adds what the user may set in the environment: the job's token and the timeouts. detect_launch() has done
+// so.
+Launch with_settings(Launch launch, const Environment& environment = process_environment);
+
+struct LaunchOptions {
+  int nodes = 1;
+  int node_rank = 0;
+  std::string master_address = MeetingPoint().host;
+  int master_port = 29500;
+  int max_restarts = 0;
+  std::optional<std::vector<std::string>> restart_arguments;  // If they differ from the first attempt's.
+  std::function<bool()> may_restart;                          // If given, it has a veto.
+};
+
 // Runs `count` copies of this program with `arguments` (argv[1] on), and returns the job's exit status.
-int launch_ranks(int count, const std::vector<std::string>& arguments);
+int launch_ranks(int count, const std::vector<std::string>& arguments, const LaunchOptions& options = {});
+
+// Anything but the exit status of a job that finished, or that saved and stopped.
+inline bool is_failure(int status) { return status != 0 && status != EX_TEMPFAIL; }
 
 // A self-launched rank that loses a peer exits silently with this status: only the launcher can tell how the
 // peer died, so it does the telling. Users never see the number.

@@ -23,7 +23,12 @@ constexpr std::chrono::milliseconds kLongestPause(500);
 
 // Names the job in greetings, sockets and keys. The number changes with the protocol.
 std::string job_name(const Launch& launch) {
-  return fmt::format("trainer-1-{:016x}-{}", std::hash<std::string>{}(launch.job_id), launch.world_size);
+  return fmt::format("trainer-2-{:016x}-{}", std::hash<std::string>{}(launch.job_id), launch.world_size);
+}
+
+// The token stays out of the names of sockets and keys, which others can list.
+std::string password(const Launch& launch, const std::string& door_id) {
+  return fmt::format("{}-{:016x}", door_id, std::hash<std::string>{}(door_id + launch.meeting.token));
 }
 
 double timeout_seconds(const Launch& launch) {
@@ -77,8 +82,10 @@ class Reception {
     while (!complete() && !meeting.deserter && !has_passed(deadline_)) meeting.deserter = serve_callers();
     if (!complete() && !meeting.deserter) {
       meeting.absentees = fmt::format(
-          "only {} of {} ranks joined within {:g} s; missing: {}; check that they started and can reach {}",
-          joined_.size() + 1, launch_.world_size, timeout_seconds(launch_), missing_ranks(), host_name());
+          "only {} of {} {}s joined within {:g} s; missing: {}; check that they started and can reach {}, or "
+          "raise TRAINER_JOIN_TIMEOUT",
+          joined_.size() + 1, launch_.world_size, launch_.meeting.member, timeout_seconds(launch_),
+          missing_ranks(), host_name());
     }
     for (auto& [rank, peer] : joined_) meeting.peers.push_back(std::move(peer));
     return meeting;
@@ -115,12 +122,14 @@ class Reception {
     if (!hello || hello->kind != MessageKind::kHello) return;
     const std::vector<std::string> fields = split_fields(hello->body, '\n');  // id, rank, host
     const int64_t rank = fields.size() == 3 ? parse_integer(fields[1]).value_or(0) : 0;
-    if (fields[0] != door_.id || rank < 1 || rank >= launch_.world_size) {
+    if (fields[0] != password(launch_, door_.id) || rank < 1 || rank >= launch_.world_size) {
       connection->send(encode_message(MessageKind::kOtherJob), deadline_);
     } else if (joined_.contains(rank)) {
       connection->send(encode_message(MessageKind::kRankTaken), deadline_);
     } else {
-      connection->send(encode_message(MessageKind::kWelcome, host_name()), deadline_);
+      const std::string welcome = fmt::format("{}\n{}\n{}", host_name(), launch_.timeouts.heartbeat.count(),
+                                              launch_.timeouts.stall.count());
+      connection->send(encode_message(MessageKind::kWelcome, welcome), deadline_);
       joined_[rank] = {static_cast<int>(rank), fields[2], std::move(connection)};
     }
   }
@@ -146,26 +155,31 @@ class Reception {
 };
 
 // One try. An InputError is final; after any other Error the right rank 0 may yet appear.
-Peer call_leader(const Launch& launch, Deadline deadline) {
+Meeting call_leader(const Launch& launch, Deadline deadline) {
   Door door = find_door(launch, deadline);
   auto connection = std::make_unique<Connection>(std::move(door.socket));
-  const std::string hello = fmt::format("{}\n{}\n{}", door.id, launch.rank, host_name());
+  const std::string hello = fmt::format("{}\n{}\n{}", password(launch, door.id), launch.rank, host_name());
   connection->send(encode_message(MessageKind::kHello, hello), deadline);
-  std::optional<Message> reply;
-  while (!reply && !connection->closed() && wait_for_event(connection->socket(), POLLIN, deadline)) {
-    reply = connection->receive(kLongestGreeting);
-  }
+  const std::optional<Message> reply = connection->await(kLongestGreeting, deadline);
   if (!reply) throw Error("the process at its address did not answer");
   if (reply->kind == MessageKind::kRankTaken) {
     throw InputError(fmt::format(
-        "two processes claim to be rank {}; if they belong to two jobs, give each job its own MASTER_PORT",
-        launch.rank));
+        "two processes claim to be {} {}; if they belong to two jobs, give each job its own MASTER_PORT",
+        launch.meeting.member, launch.rank));
   }
-  if (reply->kind != MessageKind::kWelcome) throw Error("its address belongs to another job or attempt");
-  return {0, reply->body, std::move(connection)};
+  const std::vector<std::string> fields = split_fields(reply->body, '\n');  // host, two timeouts
+  if (reply->kind != MessageKind::kWelcome || fields.size() != 3) {
+    throw Error("its address belongs to another job or attempt, or has another TRAINER_JOB_TOKEN");
+  }
+  const auto timeout = [&](size_t field) {
+    return std::chrono::milliseconds(parse_integer(fields[field]).value_or(0));
+  };
+  Meeting meeting{.leaders_timeouts = Timeouts{timeout(1), timeout(2)}};
+  meeting.peers.push_back({0, fields[0], std::move(connection)});
+  return meeting;
 }
 
-Peer join_leader(const Launch& launch) {
+Meeting join_leader(const Launch& launch) {
   const Deadline deadline = deadline_in(launch.meeting.timeout);
   for (std::chrono::milliseconds pause(2);; pause = std::min(2 * pause, kLongestPause)) {
     try {
@@ -175,9 +189,9 @@ Peer join_leader(const Launch& launch) {
     } catch (const Error& error) {
       std::this_thread::sleep_for(pause);
       if (!has_passed(deadline)) continue;
-      throw Error(
-          fmt::format("rank {} on {} did not meet rank 0 within {:g} s: {}; check that rank 0 started",
-                      launch.rank, host_name(), timeout_seconds(launch), error.what()));
+      throw Error(fmt::format(
+          "{0} {1} on {2} did not meet {0} 0 within {3:g} s: {4}; check that {0} 0 started",
+          launch.meeting.member, launch.rank, host_name(), timeout_seconds(launch), error.what()));
     }
   }
 }
@@ -185,10 +199,7 @@ Peer join_leader(const Launch& launch) {
 }  // namespace
 
 Meeting meet(const Launch& launch) {
-  if (launch.rank == 0) return Reception(launch).run();
-  Meeting meeting;
-  meeting.peers.push_back(join_leader(launch));
-  return meeting;
+  return launch.rank == 0 ? Reception(launch).run() : join_leader(launch);
 }
 
 std::string random_id() {

@@ -21,6 +21,7 @@ struct Meeting {
   std::vector<Peer> peers;         // In rank order: rank 0 has the others, and they have rank 0.
   std::string absentees;           // On rank 0, an error that lists the ranks that did not come in time.
   std::optional<size_t> deserter;  // On rank 0, a peer that died while others were still to come.
+  std::optional<Timeouts> leaders_timeouts;  // On the others: those that hold for the whole job.
 };
 
 // Rank 0 returns once all ranks have joined, one has left again, or the time is up.

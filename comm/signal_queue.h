@@ -22,6 +22,8 @@ class SignalQueue : public Immovable {
   explicit SignalQueue(const std::vector<int>& numbers);
   ~SignalQueue() override { restore_handlers(); }
 
+  // Readable while a signal is queued.
+  const FileDescriptor& descriptor() const { return reader_; }
   // Nothing if the deadline passes first.
   std::optional<Signal> next(Deadline deadline);
   // Safe between fork and exec.

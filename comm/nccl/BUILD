@@ -33,7 +33,11 @@ cc_library(
 # Links no NCCL, so that the same object runs on the stand-in.
 cc_library(
     name = "host",
-    srcs = ["backend.cc"],
+    srcs = [
+        "backend.cc",
+        "handles.cc",
+        "handles.h",
+    ],
     tags = NEEDS_CUDA,
     visibility = ["//visibility:private"],
     deps = [

@@ -1,5 +1,6 @@
 #include "comm/ucc/backend.h"
 
+#include "comm/blocked_signals.h"
 #include "comm/operands.h"
 #include "comm/ucc/team.h"
 #include "cpu/stream.h"
@@ -9,7 +10,7 @@ namespace {
 
 class UccCommunicator final : public Communicator {
  public:
-  explicit UccCommunicator(std::shared_ptr<Team> team) : team_(std::move(team)) {}
+  UccCommunicator(Pulse& pulse, std::shared_ptr<Team> team) : pulse_(pulse), team_(std::move(team)) {}
   ~UccCommunicator() override { team_->stop(); }
 
   int rank() const override { return team_->group().rank; }
@@ -18,32 +19,34 @@ class UccCommunicator final : public Communicator {
   void all_reduce(const Tensor& buffer, Stream& stream) override {
     if (buffer.empty()) return;
     ensure_summable(buffer);
-    enqueue(stream, [buffer](Team& team) { team.all_reduce(buffer); });
+    enqueue_collective(&Team::all_reduce, buffer, stream);
   }
 
   void reduce_scatter(const Tensor& buffer, Stream& stream) override {
     if (own_slice(*this, buffer).empty()) return;
     ensure_summable(buffer);
-    enqueue(stream, [buffer](Team& team) { team.reduce_scatter(buffer); });
+    enqueue_collective(&Team::reduce_scatter, buffer, stream);
   }
 
   void all_gather(const Tensor& buffer, Stream& stream) override {
-    if (!own_slice(*this, buffer).empty()) enqueue(stream, [buffer](Team& team) { team.all_gather(buffer); });
+    if (!own_slice(*this, buffer).empty()) enqueue_collective(&Team::all_gather, buffer, stream);
   }
 
   void exchange(std::span<const Transfer> transfers, Stream& stream) override {
     const std::vector<Transfer> rest = copy_own_and_list_rest(*this, transfers, stream);
-    if (!rest.empty()) enqueue(stream, [rest](Team& team) { team.exchange(rest); });
+    if (!rest.empty()) cpu::enqueue(stream, [team = team_, rest] { team->exchange(rest); });
   }
 
   // An operation that fails, on any team, ends the job.
   void await(Event& event) override { event.synchronize(); }
 
  private:
-  void enqueue(Stream& stream, std::function<void(Team&)> operation) {
-    cpu::enqueue(stream, [team = team_, operation = std::move(operation)] { operation(*team); });
+  void enqueue_collective(void (Team::*collective)(const Tensor&), const Tensor& buffer, Stream& stream) {
+    pulse_.count_collective(team_->group().number);
+    cpu::enqueue(stream, [team = team_, collective, buffer] { (*team.*collective)(buffer); });
   }
 
+  Pulse& pulse_;
   std::shared_ptr<Team> team_;  // Shared with queued work, since a stream may outlive this.
 };
 
@@ -51,10 +54,11 @@ class UccCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> connect(Job& job, int color) {
   if (job.size() == 1) return std::make_unique<SoloCommunicator>();
+  const BlockedSignals blocked;
   const auto team = std::make_shared<Team>(job, form_group(job, color));
   job.at_finish([team] { team->close(); });
   if (team->group().size() == 1) return std::make_unique<SoloCommunicator>();
-  return std::make_unique<UccCommunicator>(team);
+  return std::make_unique<UccCommunicator>(job.pulse(), team);
 }
 
 }  // namespace trainer::ucc

@@ -91,6 +91,17 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "failure_test",
+    srcs = ["failure_test.cc"],
+    data = [":job_probe"],
+    deps = [
+        ":process",
+        "//comm",
+        "@libs//:catch2",
+    ],
+)
+
 cc_library(
     name = "collective_checks",
     srcs = ["collective_checks.cc"],

@@ -41,9 +41,28 @@ void check_failures(const std::string& probe) {
   }
   for (const char* scenario : {" 2 desert 1 throw", " 2 unwind"}) {
     const Outcome outcome = run(probe + scenario);
-    CHECK(outcome.out + outcome.err == blamed_on(1) + "a bad token\n");
+    CAPTURE(scenario, outcome.out, outcome.err);
+    CHECK((outcome.out + outcome.err)
+              .starts_with(blamed_on(1) + "a bad token (phase: starting, collective 1)\n"));
+    CHECK(std::ranges::count(outcome.err, '\n') == 1);
     CHECK(outcome.status == 2);
   }
+}
+
+void check_stalls(const std::string& probe) {
+  const Outcome outcome = run(probe + " 3 stray", {"TRAINER_STALL_TIMEOUT=2"});
+  CHECK(outcome.err ==
+        blamed_on(1) +
+            "is out of step, and the job made no progress for 2 s: rank 0 waits for a collective "
+            "(phase: training, collective 2), but rank 1 for a control message (phase: saving, "
+            "collective 1)\n");
+  CHECK(outcome.status == 1);
+}
+
+void check_signals(const std::string& probe) {
+  const Outcome outcome = run(probe + " 2 signals");
+  CHECK((outcome.out + outcome.err).empty());
+  CHECK(outcome.status == 0);
 }
 
 void check_late_teardown(const std::string& probe) {

@@ -14,6 +14,12 @@ void check_groups(const std::string& probe);
 // A rank that fails or dies ends the others inside a collective, and is the only cause reported.
 void check_failures(const std::string& probe);
 
+// A rank that leaves out a collective is named.
+void check_stalls(const std::string& probe);
+
+// Stop signals that interrupt any thread, at any time, harm nothing.
+void check_signals(const std::string& probe);
+
 // Ranks may leave after the job's end, before the others have destroyed their communicators.
 void check_late_teardown(const std::string& probe);
 

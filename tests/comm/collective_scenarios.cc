@@ -1,10 +1,13 @@
 #include "tests/comm/collective_scenarios.h"
 
 #include <fmt/format.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 #include <limits>
 #include <thread>
 
@@ -91,6 +94,37 @@ void unwind(Job& job, Node& node, const Arguments& /*arguments*/) {
   throw InputError("a bad token");
 }
 
+// Rank 1 saves where the others take another step.
+void stray(Job& job, Node& node, const Arguments& /*arguments*/) {
+  for (int step = 0; step < (job.rank() == 1 ? 1 : 2); ++step) {
+    job.set_phase("training");
+    node.reduce_zeroes(*node.communicator, DType::kF32, 100);
+    node.await();
+  }
+  job.set_phase("saving");
+  job.barrier();
+}
+
+// The handlers ask for no restart of system calls, and every thread is aimed at in turn.
+void sum_under_signals(Job& job, const Backend& backend) {
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGUSR1};
+  struct sigaction action{};
+  action.sa_handler = [](int) {};
+  for (const int number : kSignals) ::sigaction(number, &action, nullptr);
+  const std::jthread storm([](const std::stop_token& stop) {
+    for (size_t round = 0; !stop.stop_requested(); ++round) {
+      for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+        ::syscall(SYS_tgkill, ::getpid(), std::stoi(thread.path().filename()),
+                  kSignals[round % kSignals.size()]);
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+  });
+  Node node(job, backend);
+  for (int step = 0; step < 20; ++step) check_sum<float>(job, node, 20000);
+  job.finish();
+}
+
 // The communicator is destroyed after the job's end, when the others may be gone.
 void outlive(Job& job, Node& node, const Arguments& /*arguments*/) {
   check_sum<float>(job, node, 1000);
@@ -120,6 +154,8 @@ Scenarios collective_scenarios(const Backend& backend) {
   return {{"sum", on_node(sum)},
           {"grid", [=](Job& job, const Arguments& arguments) { check_grid(job, backend, arguments); }},
           {"desert", on_node(desert)},
+          {"stray", on_node(stray)},
+          {"signals", [=](Job& job, const Arguments&) { sum_under_signals(job, backend); }},
           {"unwind", on_node(unwind)},
           {"outlive", on_node(outlive)}};
 }

@@ -3,8 +3,12 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <thread>
 
 #include "comm/resources.h"
@@ -18,6 +22,7 @@ bool is_rank(const Job& job, const std::string& rank) {
 }
 
 void record_failures(Job& job) {
+  job.set_phase("training");
   job.on_failure([](ExitStatus status, const std::string& message) {
     say(fmt::format("hook {}: {}", static_cast<int>(status), message));
   });
@@ -76,9 +81,78 @@ void linger(Job& job, const Arguments& /*arguments*/) {
   say("lingered");
 }
 
-void wait_for_signal(Job& job, const Arguments& /*arguments*/) {
+void announce(Job& job) {
   const std::vector<std::string> processes = job.all_gather(std::to_string(::getpid()));
   if (job.is_leader()) say(fmt::format("{} ready", fmt::join(processes, " ")));
+}
+
+void wait_for_signal(Job& job, const Arguments& /*arguments*/) {
+  announce(job);
+  idle();
+}
+
+// As the trainer does, but only once every rank has had the signal.
+void stop_on_signal(Job& job, const Arguments& /*arguments*/) {
+  static std::atomic<bool> asked = false;
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) std::signal(number, [](int) { asked = true; });
+  announce(job);
+  while (std::ranges::count(job.all_gather(asked ? "stop" : ""), "stop") < job.size()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  job.finish();
+  std::this_thread::sleep_for(job.rank() * std::chrono::milliseconds(50));
+  say("saved");
+  ::_exit(EX_TEMPFAIL);
+}
+
+// freeze RANK
+void freeze(Job& job, const Arguments& arguments) {
+  announce(job);
+  job.set_phase(is_rank(job, arguments.at(0)) ? "saving" : "training");
+  if (is_rank(job, arguments.at(0))) ::raise(SIGSTOP);
+  idle();
+}
+
+// hang RANK
+void hang(Job& job, const Arguments& arguments) {
+  job.set_phase(is_rank(job, arguments.at(0)) ? "saving" : "training");
+  if (is_rank(job, arguments.at(0))) idle();
+  job.barrier();
+}
+
+// plod phase|write|nothing: what rank 1 does now and then, for five seconds, while rank 0 waits.
+void plod(Job& job, const Arguments& arguments) {
+  for (int piece = 0; piece < 50 && !job.is_leader(); ++piece) {
+    if (arguments.at(0) == "phase") job.set_phase("saving");
+    if (arguments.at(0) == "write") std::ofstream("/dev/null") << std::string(1 << 16, 'x');
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  job.barrier();
+}
+
+void fail_with_stuck_hooks(Job& job, const Arguments& /*arguments*/) {
+  job.on_failure([](ExitStatus, const std::string&) { idle(); });
+  job.on_abort(idle);
+  job.barrier();
+  if (job.is_leader()) throw Error("the disk is full");
+  idle();
+}
+
+// falter STATUS|kill [once|always]: how the last rank ends, if a second argument is left.
+void falter(Job& job, const Arguments& arguments) {
+  if (job.is_leader()) say("attempt");
+  job.set_phase("training");
+  job.barrier();
+  if (arguments.size() < 2 || job.rank() + 1 < job.size()) return;
+  if (arguments[0] == "kill") ::raise(SIGKILL);
+  throw Error("it faltered", static_cast<ExitStatus>(std::stoi(arguments[0])));
+}
+
+// Plays an mpirun of one rank.
+void start_orphan(Job& /*job*/, const Arguments& /*arguments*/) {
+  const std::array<const char*, 5> variables{"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=1",
+                                             "OMPI_COMM_WORLD_LOCAL_RANK=0", "OMPI_COMM_WORLD_LOCAL_SIZE=1"};
+  if (::fork() == 0) ::execle("/proc/self/exe", "job_probe", "1", "wait", nullptr, variables.data());
   idle();
 }
 
@@ -93,6 +167,13 @@ Scenarios scenarios() {
       {"out-of-step", fall_out_of_step},
       {"linger", linger},
       {"wait", wait_for_signal},
+      {"stop", stop_on_signal},
+      {"freeze", freeze},
+      {"hang", hang},
+      {"plod", plod},
+      {"stuck-hooks", fail_with_stuck_hooks},
+      {"falter", falter},
+      {"orphan", start_orphan},
       {"threads",
        [](Job& job, const Arguments&) { say(fmt::format("{} threads", share_threads(job).threads)); }},
       {"gpus", [](Job& job, const Arguments& uuids) { check_distinct_gpus(job, uuids.at(job.rank())); }},

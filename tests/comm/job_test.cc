@@ -55,7 +55,7 @@ TEST_CASE("after finish, ranks exit freely") {
 
 TEST_CASE("G1: one rank's error ends all with its status, and is printed once with rank and host") {
   const std::vector<Outcome> outcomes = run_unsupervised(3, "job_probe 1 throw 2");
-  CHECK(errors_of(outcomes) == blamed_on(2) + "the loss diverged\n");
+  CHECK(errors_of(outcomes) == blamed_on(2) + "the loss diverged (phase: training)\n");
   CHECK_THAT(outcomes[0].out, ContainsSubstring("hook 3: rank 2 on "));
   CHECK(outcomes[1].out == "buffered 1\n");
   CHECK(outcomes[2].out == "buffered 2\n");
@@ -74,6 +74,7 @@ TEST_CASE("G1: with no launcher to help, a death ends the other ranks and is pri
   const std::vector<Outcome> outcomes =
       run_unsupervised(4, "job_probe 1 die " + std::to_string(victim) + manner);
   CHECK_THAT(errors_of(outcomes), StartsWith(blamed_on(victim) + "the process died"));
+  CHECK_THAT(errors_of(outcomes), ContainsSubstring("(phase: training)"));
   CHECK(lines_in(errors_of(outcomes)) == 1);
   if (victim != 0) CHECK_THAT(outcomes[0].out, StartsWith("hook 1: rank 2 on "));
   for (int rank = 0; rank < 4; ++rank) {
@@ -88,7 +89,7 @@ TEST_CASE("G1: the built-in launcher says once how a rank died") {
   CHECK(lines_in(killed.err) == 1);
   CHECK(killed.status == 1);
   const Outcome exited = run("job_probe 3 die " + std::to_string(victim) + " exit");
-  CHECK(exited.err == blamed_on(victim) + "exited with status 0 before the job finished\n");
+  CHECK(exited.err == blamed_on(victim) + "exited with status 0 before the job finished (phase: training)\n");
   CHECK(exited.status == 1);
 }
 

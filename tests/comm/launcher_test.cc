@@ -53,7 +53,9 @@ constexpr const char* kHydra = "PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=3 MPI_LOCA
 constexpr const char* kTorchrun =
     "RANK=9 WORLD_SIZE=16 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8 MASTER_ADDR=head MASTER_PORT=29500 "
     "TORCHELASTIC_RUN_ID=none TORCHELASTIC_RESTART_COUNT=0 TORCHELASTIC_USE_AGENT_STORE=True";
-constexpr const char* kSelf = "TRAINER_RANK=1 TRAINER_RANKS=2 TRAINER_PORT=40000 TRAINER_JOB_ID=ab";
+constexpr const char* kSelf =
+    "TRAINER_RANK=1 TRAINER_RANKS=2 TRAINER_PORT=40000 TRAINER_JOB_ID=ab "
+    "TRAINER_LOCAL_RANK=1 TRAINER_LOCAL_RANKS=2 TRAINER_HOST=127.0.0.1 TRAINER_PHASES=9";
 
 TEST_CASE("M1: the innermost launcher's variables are used whole") {
   CHECK(ranks_of({kSrun}) == "srun 5/7 1/2");
@@ -142,6 +144,12 @@ TEST_CASE("M3: the job id tells jobs and attempts apart") {
   CHECK(differs(kSrun, "SLURM_RESTART_COUNT=1"));
   CHECK(differs(std::string(kTorchrun) + " LOCAL_WORLD_SIZE=16", "TORCHELASTIC_RESTART_COUNT=1"));
   CHECK_FALSE(differs(kTorchrun, "TORCHELASTIC_RESTART_COUNT=1"));  // Hosts may count differently.
+}
+
+TEST_CASE("G1, G3: by default a silent rank ends the job well within 30 s, and a stall within the hour") {
+  CHECK(launch_of({kSrun}).timeouts.heartbeat == std::chrono::seconds(20));
+  CHECK(launch_of({kSrun}).timeouts.stall == std::chrono::minutes(30));
+  CHECK(launch_of({kSrun, "TRAINER_STALL_TIMEOUT=0.25"}).timeouts.stall == std::chrono::milliseconds(250));
 }
 
 TEST_CASE("M3: a Hydra job is named after the proxy behind PMI_FD") {

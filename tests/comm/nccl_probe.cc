@@ -1,7 +1,9 @@
 // Scenarios for collectives between simulated GPUs.
 #include "comm/nccl/backend.h"
 #include "cuda/backend.h"
+#include "cuda/stream.h"
 #include "tests/comm/collective_scenarios.h"
+#include "tests/cuda_sim/simulator.h"
 
 namespace trainer::testing {
 namespace {
@@ -61,6 +63,27 @@ void abort_quietly(Job& job, const Arguments& /*arguments*/) {
   }
 }
 
+// The same, on a communicator that rank 0 does not await.
+void abort_other(Job& job, const Arguments& /*arguments*/) {
+  Node node(job, backend());
+  try {
+    const auto other = nccl::connect(job);
+    if (!job.is_leader()) throw InputError("swallowed");
+    node.reduce_zeroes(*other, DType::kF32, 100);
+    node.await();
+  } catch (const InputError&) {
+    idle();
+  }
+}
+
+// A kernel of rank 1 never ends.
+void hang_gpu(Job& job, const Arguments& /*arguments*/) {
+  Node node(job, backend());
+  if (!job.is_leader()) cuda_sim::enqueue_polled(cuda::native_stream(*node.stream), [] { return false; });
+  node.reduce_zeroes(*node.communicator, DType::kF32, 100);
+  node.await();
+}
+
 void share_one_gpu(Job& job, const Arguments& /*arguments*/) {
   const Node node(job, {[](const Job&) { return cuda::open_device(0); }, nccl::connect});
 }
@@ -85,6 +108,8 @@ Scenarios scenarios() {
               {"transfer", mismatch_transfer},
               {"ring", wait_in_a_ring},
               {"abort", abort_quietly},
+              {"abort-other", abort_other},
+              {"hung-gpu", hang_gpu},
               {"one-gpu", share_one_gpu},
               {"host-memory", reduce_host_memory},
               {"settings", print_settings}});

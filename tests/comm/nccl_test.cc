@@ -27,6 +27,28 @@ TEST_CASE("G1: an asynchronous NCCL error ends the wait for an event") {
   check_refused("2 abort", "error: NCCL cannot complete a collective: remote process exited");
 }
 
+TEST_CASE("G1: every survivor aborts NCCL, with no other thread inside, and exits even if that hangs") {
+  const Outcome outcome = run("nccl_probe 3 desert 1 kill", {"CUDA_SIM_NCCL_ABORT=say"});
+  CHECK(outcome.err.starts_with("aborted\naborted\n" + blamed_on(1) + "killed by signal 9"));
+  Strings variables = open_mpi_variables(0, 2);
+  variables.emplace_back("CUDA_SIM_NCCL_ABORT=hang");
+  const Process victim("nccl_probe 1 desert 1 kill", open_mpi_variables(1, 2));
+  CHECK(run("nccl_probe 1 desert 1 kill", variables).status == 1);
+}
+
+TEST_CASE("G1: the wait on one communicator sees the error of another") {
+  check_refused("2 abort-other", "NCCL cannot complete a collective: remote process exited");
+}
+
+TEST_CASE("G3: a rank that skips an NCCL collective is named") { check_stalls("nccl_probe"); }
+
+TEST_CASE("G3: a GPU that hangs ends the job") {
+  check_refused("2 hung-gpu", "every rank waits for a collective (phase: starting, collective 1), so a GPU",
+                {"TRAINER_STALL_TIMEOUT=1"});
+}
+
+TEST_CASE("signals do not disturb the wait for NCCL") { check_signals("nccl_probe"); }
+
 TEST_CASE("an NCCL communicator may outlive the job's end") { check_late_teardown("nccl_probe"); }
 
 TEST_CASE("NCCL gets an implicit launch order, and loopback on one host unless the user chose") {

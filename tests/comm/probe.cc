@@ -9,14 +9,29 @@ namespace {
 
 constexpr unsigned kLongestLifeSeconds = 240;  // So that a failed test leaves no process behind.
 
+int setting(const char* name, int fallback) {
+  const std::optional<std::string> text = process_environment(name);
+  return text ? std::stoi(*text) : fallback;
+}
+
+int start_ranks(int ranks, const Arguments& arguments) {
+  Arguments again = arguments;
+  std::erase(again, "once");
+  return launch_ranks(ranks, arguments,
+                      {.nodes = setting("PROBE_NODES", 1),
+                       .node_rank = setting("PROBE_NODE_RANK", 0),
+                       .master_port = setting("PROBE_PORT", 0),
+                       .max_restarts = setting("PROBE_RESTARTS", 0),
+                       .restart_arguments = again});
+}
+
 int run(const Arguments& arguments) {
   std::optional<Launch> launch = detect_launch();
   const int ranks = std::stoi(arguments.at(0));
-  if (!launch && ranks > 1) return launch_ranks(ranks, arguments);
-  if (!launch) launch.emplace();
-  if (const auto timeout = process_environment("PROBE_TIMEOUT_MS")) {
-    launch->meeting.timeout = std::chrono::milliseconds(std::stoi(*timeout));
+  if (!launch && (ranks > 1 || setting("PROBE_NODES", 1) > 1 || setting("PROBE_RESTARTS", 0) > 0)) {
+    return start_ranks(ranks, arguments);
   }
+  if (!launch) launch = with_settings({});
   if (process_environment("PROBE_ABSENT_RANK") == std::to_string(launch->rank)) throw InputError("absent");
 
   Job job(*launch);

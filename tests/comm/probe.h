@@ -1,7 +1,8 @@
 // The frame of a test program that runs as the ranks of a job, the way the trainer does:
 //   PROBE RANKS SCENARIO [ARGUMENT...]
-// It starts RANKS copies of itself unless a launcher started it. PROBE_TIMEOUT_MS bounds the rendezvous,
-// and the rank in PROBE_ABSENT_RANK fails before it.
+// It starts RANKS copies of itself unless a launcher started it. PROBE_NODES, PROBE_NODE_RANK, PROBE_PORT
+// and PROBE_RESTARTS are the launcher's options, and a restart drops the argument "once". The rank in
+// PROBE_ABSENT_RANK fails before the rendezvous.
 #pragma once
 
 #include <functional>

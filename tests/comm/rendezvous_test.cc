@@ -99,8 +99,9 @@ TEST_CASE("M3: strangers and silent callers do not disturb the rendezvous") {
     send_bytes(stranger, noise, soon());
     CHECK(wait_for_event(stranger, POLLRDHUP, soon()));
   }
-  const Outcome outsider = run("job_probe 1 greet b", with(spread_variables(1, 2, port),
-                                                           {"PMIX_NAMESPACE=old", "PROBE_TIMEOUT_MS=500"}));
+  const Outcome outsider =
+      run("job_probe 1 greet b",
+          with(spread_variables(1, 2, port), {"PMIX_NAMESPACE=old", "TRAINER_JOIN_TIMEOUT=0.5"}));
   CHECK_THAT(outsider.err, ContainsSubstring("did not meet rank 0 within 0.5 s"));
   CHECK(outsider.status == 1);
 
@@ -140,7 +141,7 @@ TEST_CASE("M3, G1: a rank joins only once, and its death ends the rendezvous") {
 TEST_CASE("M3: the ranks that never came are listed") {
   Process worker("job_probe 1 greet a", open_mpi_variables(2, 6));
   const Outcome leader =
-      run("job_probe 1 greet a", with(open_mpi_variables(0, 6), {"PROBE_TIMEOUT_MS=2000"}));
+      run("job_probe 1 greet a", with(open_mpi_variables(0, 6), {"TRAINER_JOIN_TIMEOUT=2"}));
   CHECK_THAT(leader.err, StartsWith("error: only 2 of 6 ranks joined within 2 s; missing: 1, 3-5;"));
   CHECK(leader.status == 1);
   const Outcome outcome = worker.wait();

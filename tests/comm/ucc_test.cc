@@ -53,6 +53,10 @@ TEST_CASE("UCX costs a single process nothing, and takes no signals or sockets o
 
 TEST_CASE("G1: a failure ends the ranks that wait in UCC") { check_failures("ucc_probe"); }
 
+TEST_CASE("G3: a rank that skips a UCC collective is named") { check_stalls("ucc_probe"); }
+
+TEST_CASE("signals do not disturb UCC") { check_signals("ucc_probe"); }
+
 TEST_CASE("a UCC communicator may outlive the job's end") { check_late_teardown("ucc_probe"); }
 
 }  // namespace

@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
+
 #include "comm/launcher.h"
 #include "core/hash.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
+#include "trainer/report/console.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/run/hardware.h"
 
@@ -31,19 +34,48 @@ Config agree_on_config(Job& job, const Node& layers, bool trains) {
       trains);
 }
 
+// A restart goes on with the run that --fresh began. Had that not begun yet, it would take the old run for
+// its own, and so it is refused.
+void obey_fresh_once(LaunchOptions& options, Arguments arguments, const std::filesystem::path& folder) {
+  const auto is_fresh = [](const std::string& word) {
+    return word == "--fresh" || word.starts_with("--fresh=");
+  };
+  if (std::erase_if(arguments, is_fresh) == 0) return;
+  options.restart_arguments = std::move(arguments);
+  const auto begun_at = [folder] {
+    std::error_code missing;
+    const auto time = std::filesystem::last_write_time(folder / "config.yaml", missing);
+    return missing ? std::nullopt : std::optional(time);
+  };
+  if (options.node_rank != 0 || !begun_at()) return;
+  options.may_restart = [=, before = begun_at()] {
+    if (begun_at() != before) return true;
+    warn(fmt::format("no restart: the job failed before --fresh had moved {} aside", folder.string()));
+    return false;
+  };
+}
+
 }  // namespace
 
-void OnRanks::add_options(Usage& usage) { usage.config(config, overrides); }
+void OnRanks::add_options(Usage& usage) {
+  usage.config(config, overrides);
+  flags.add_options(usage);
+}
 
 int OnRanks::run(const Arguments& arguments, const std::function<void(Job&, const Config&)>& body) const {
   const std::optional<Launch> launch = detect_launch();
+  const Launch alone = with_settings({});  // Here, so that the launcher refuses a bad setting once.
+  const bool needs_launcher = flags.need_launcher(launch);
   std::optional<Config> own_config;
-  if (!launch) {
+  if (!launch || needs_launcher) {
+    LaunchOptions options = flags.resolve(launch);
     own_config = parse_config(load_layers(config, overrides), process_environment, trains);
-    if (const int count = processes_to_start(own_config->trainer); count > 1)
-      return launch_ranks(count, arguments);
+    if (const int count = processes_to_start(own_config->trainer); count > 1 || needs_launcher) {
+      obey_fresh_once(options, arguments, own_config->run.dir);
+      return launch_ranks(count, arguments, options);
+    }
   }
-  Job job(launch.value_or(Launch{}));
+  Job job(launch.value_or(alone));
   or_fail_job(job, [&] {
     body(job, own_config ? *own_config : agree_on_config(job, load_layers(config, overrides), trains));
     job.finish();

@@ -7,6 +7,7 @@
 
 #include "comm/job.h"
 #include "trainer/cli/command.h"
+#include "trainer/cli/launch_flags.h"
 #include "trainer/config/config.h"
 
 namespace trainer {
@@ -19,6 +20,7 @@ struct OnRanks {
   std::string config;
   std::vector<std::string> overrides;
   bool trains = true;  // If not, the config needs no `optim` and no length.
+  LaunchFlags flags;
 };
 
 }  // namespace trainer

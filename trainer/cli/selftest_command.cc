@@ -2,6 +2,7 @@
 
 #include "comm/launcher.h"
 #include "trainer/cli/commands.h"
+#include "trainer/cli/launch_flags.h"
 #include "trainer/report/console.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/run/hardware.h"
@@ -50,8 +51,13 @@ int check(Job& job, Device& device, const selftest::Options& options) {
   const auto communicator = connect(job, device);
   Tally tally(job);
   or_fail_job(job, [&] {
-    const auto observe = [&](const selftest::Outcome& outcome) { tally.add(outcome); };
+    const auto observe = [&](const selftest::Outcome& outcome) {
+      note_advance();
+      tally.add(outcome);
+    };
+    job.set_phase("checking kernels");
     selftest::check_kernels(device, *oracle, options, observe);
+    job.set_phase("checking collectives");
     selftest::check_collectives(device, *communicator, options, observe);
   });
   return tally.conclude();
@@ -66,6 +72,7 @@ struct SelftestCommand final : Command {
   std::optional<int64_t> devices;
   selftest::Options options;
   bool timing = false;
+  LaunchFlags flags;
 
   Usage usage() override {
     Usage usage{"selftest", "Check kernels and collectives on this hardware.", "--device cuda"};
@@ -78,6 +85,7 @@ struct SelftestCommand final : Command {
     usage.flag("--own-kernels", options.own_kernels, "Leave out cuBLASLt and cuDNN");
     usage.flag("--huge", options.huge, "Also tensors past 2^31 elements");
     usage.flag("--timing", timing, "Time each kernel instead");
+    flags.add_options(usage);
     return usage;
   }
 
@@ -85,10 +93,13 @@ struct SelftestCommand final : Command {
     TrainerSection settings{.device = device};
     if (devices || timing) settings.devices = Devices{static_cast<int>(devices.value_or(1))};
     const std::optional<Launch> launch = detect_launch();
-    if (const int count = launch ? 1 : processes_to_start(settings); count > 1)
-      return launch_ranks(count, arguments);
+    const Launch alone = with_settings({});
+    if (const bool needs_launcher = flags.need_launcher(launch); !launch || needs_launcher) {
+      const int count = processes_to_start(settings);
+      if (count > 1 || needs_launcher) return launch_ranks(count, arguments, flags.resolve(launch));
+    }
 
-    Job job(launch.value_or(Launch{}));
+    Job job(launch.value_or(alone));
     int status = 0;
     or_fail_job(job, [&] {
       const auto opened = open_device(job, settings);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <nccl.h>
 
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
@@ -20,6 +22,7 @@ constexpr std::chrono::microseconds kNap(200);
 
 std::string last_error;
 int open_communicators = 0;
+std::atomic<int> threads_polling = 0;
 
 ncclResult_t check_members(const sim::Group& group) {
   for (const sim::Seat& seat : group.seats()) {
@@ -103,6 +106,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
+  ++threads_polling;
   const bool resumes = comm->state == ncclInProgress && comm->random() % 2 == 0;
   if (resumes) comm->state = comm->deferred();
   if (comm->state == ncclInProgress ? resumes : comm->group->stalled.load())
@@ -111,6 +115,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
     comm->state = refuse(ncclRemoteError, "a peer aborted its communicator");
   }
   *asyncError = comm->state;
+  --threads_polling;
   return ncclSuccess;
 }
 
@@ -128,7 +133,13 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return refuse(ncclInvalidUsage, "a communicator must be finalized, and polled, before it is destroyed");
 }
 
+// With CUDA_SIM_NCCL_ABORT=say it prints a line, and with =hang it never returns.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  if (threads_polling > 0) std::fputs("simulator: an abort while another thread is inside NCCL\n", stderr);
+  const char* setting = std::getenv("CUDA_SIM_NCCL_ABORT");
+  const std::string_view manner = setting != nullptr ? setting : "";
+  if (manner == "say") std::fputs("aborted\n", stderr);
+  while (manner == "hang") std::this_thread::sleep_for(std::chrono::seconds(1));
   comm->group->own().presence = sim::Presence::kAborted;
   return close(comm);
 }

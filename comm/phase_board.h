@@ -1,0 +1,14 @@
+// Where the built-in launcher's ranks write their phases, so that it can say what a dead one was doing.
+#pragma once
+
+#include <string>
+
+#include "core/file.h"
+
+namespace trainer {
+
+FileDescriptor create_phase_board();
+void post_phase(int board, int local_rank, const char* phase);
+std::string read_phase(int board, int local_rank);
+
+}  // namespace trainer
