@@ -17,6 +17,7 @@ enum class MessageKind : uint8_t {
   kOtherJob,   // From rank 0: the caller belongs to another job or attempt.
   kRankTaken,  // From rank 0: a process with the caller's rank has joined already.
   kAllGather,
+  kGather,
   kBroadcast,
   kBarrier,
   kFinish,

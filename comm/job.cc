@@ -16,6 +16,7 @@ constexpr std::chrono::seconds kTimeToHangUp(2);
 
 std::string_view call_name(MessageKind kind) {
   if (kind == MessageKind::kAllGather) return "all_gather";
+  if (kind == MessageKind::kGather) return "gather";
   if (kind == MessageKind::kBroadcast) return "broadcast";
   return kind == MessageKind::kBarrier ? "barrier" : "finish";
 }
@@ -67,6 +68,10 @@ std::vector<std::string> Job::all_gather(const std::string& message) {
 std::string Job::broadcast(const std::string& leaders_message) {
   gather(MessageKind::kBroadcast, "");
   return spread(MessageKind::kBroadcast, {leaders_message}, 1).front();
+}
+
+std::vector<std::string> Job::gather(const std::string& message) {
+  return gather(MessageKind::kGather, message);
 }
 
 void Job::barrier() {

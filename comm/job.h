@@ -42,6 +42,8 @@ class Job : public Immovable {
   std::vector<std::string> all_gather(const std::string& message);
   std::string broadcast(const std::string& leaders_message);
   void barrier();
+  // Rank 0 gets every rank's message. The others get nothing, and do not wait.
+  std::vector<std::string> gather(const std::string& message);
   // The last call of a job that went well. A rank that disappears before it fails the job.
   void finish();
   bool finished() const { return finished_; }

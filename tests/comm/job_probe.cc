@@ -46,6 +46,8 @@ void exchange_large(Job& job, const Arguments& /*arguments*/) {
   const std::vector<std::string> messages = job.all_gather(message_of(job.rank()));
   for (int rank = 0; rank < job.size(); ++rank)
     expect(messages.at(rank) == message_of(rank), "intact messages");
+  expect(job.gather(message_of(job.rank())) == (job.is_leader() ? messages : std::vector<std::string>()),
+         "rank 0 alone to gather them");
 }
 
 // throw RANK: while the others are busy outside the control channel.

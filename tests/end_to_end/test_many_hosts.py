@@ -30,14 +30,17 @@ class Host:
     """A network and a host name of its own, which last as long as the process that holds them."""
 
     def __init__(self, name, stack):
-        script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
-        command = ["unshare", "--net", "--uts", "sh", "-c", script]
+        # UCX finds its network devices in /sys.
+        script = (
+            f"mount -t sysfs sysfs /sys && hostname {name} && ip link set lo up && echo ready && exec cat"
+        )
+        command = ["unshare", "--net", "--uts", "--mount", "--propagation=private", "sh", "-c", script]
         holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         stack.enter_context(ending(holder))
         if holder.stdout.readline() != "ready\n":
             pytest.skip("making a network namespace needs CAP_SYS_ADMIN")
         self.pid = holder.pid
-        self.enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts"]
+        self.enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts", "--mount", "--wd=."]
 
     def ip(self, arguments, check=True):
         return subprocess.run([*self.enter, "ip", *arguments.split()], check=check).returncode
@@ -176,11 +179,13 @@ def test_mpirun_on_two_hosts(workspace, start, hosts, two_ranks):
     shell.chmod(0o755)
     mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(ADDRESSES)]
     mpirun += ["--prtemca", "plm_ssh_agent", shell, "-x", f"MASTER_ADDR={ADDRESSES[0]}"]
+    mpirun += ["env", "-u", "LD_LIBRARY_PATH"]  # It puts its own libraries first on the other host.
     (run,) = finish(workspace, [start(launcher=[*hosts[0].enter, *mpirun], env=OVER_THE_CABLE)])
     assert "started by mpirun" in run.stdout
     assert outcome(run) == two_ranks
 
 
+@pytest.mark.long
 def test_torchrun_on_two_hosts(workspace, start, hosts, two_ranks):
     torchrun = ["torchrun", "--no-python", "--nnodes=2", f"--master-addr={ADDRESSES[0]}"]
     agents = [
