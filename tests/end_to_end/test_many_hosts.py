@@ -31,13 +31,11 @@ class Host:
 
     def __init__(self, name, stack):
         # UCX finds its network devices in /sys.
-        script = (
-            f"mount -t sysfs sysfs /sys && hostname {name} && ip link set lo up && echo ready && exec cat"
-        )
+        script = f"mount -t sysfs sysfs /sys && hostname {name} && ip link set lo up && echo up && exec cat"
         command = ["unshare", "--net", "--uts", "--mount", "--propagation=private", "sh", "-c", script]
         holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         stack.enter_context(ending(holder))
-        if holder.stdout.readline() != "ready\n":
+        if holder.stdout.readline() != "up\n":
             pytest.skip("making a network namespace needs CAP_SYS_ADMIN")
         self.pid = holder.pid
         self.enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts", "--mount", "--wd=."]
