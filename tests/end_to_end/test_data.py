@@ -1,6 +1,8 @@
 """Data files, sample order, epochs and validation."""
 
+import bz2
 import gzip
+import lzma
 
 import numpy as np
 import pytest
@@ -41,8 +43,11 @@ def test_a_glob_is_its_files_in_bytewise_order(workspace):
         ("cut.bin", llmc_shard(range(100))[:-2], "promises 100 tokens"),
         ("new.bin", llmc_shard(range(100), version=2), "version 2 is unknown"),
         ("eval.bin", llmc_shard(range(100), magic=20240522), "evaluation file"),
-        ("text.gz", gzip.compress(b"text" * 100), "compressed"),
-        ("rows.jsonl", b'{"text": "a"}\n' * 9, "JSONL is not supported"),
+        ("text.gz", gzip.compress(b"text" * 100)[:-5], "cut short"),
+        ("ids.gz", gzip.compress(b"a\0" * 100), "compressed, and not text"),
+        ("text.xz", lzma.compress(b"text" * 100), "not with gzip or zstd"),
+        ("text.bz2", bz2.compress(b"text" * 100), "not with gzip or zstd"),
+        ("rows.parquet", b"PAR1\x15\x04" * 9, "Parquet and Arrow are not supported"),
         ("wide.txt", "text".encode("utf-16") * 100, "UTF-16"),
         ("empty.txt", b"", "no sample"),
         ("short.txt", b"a" * 16, "needs 17"),

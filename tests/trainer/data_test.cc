@@ -9,7 +9,7 @@
 #include "cpu/backend.h"
 #include "trainer/data/batch_loader.h"
 #include "trainer/data/text_batch.h"
-#include "trainer/data/token_dataset.h"
+#include "trainer/data/text_dataset.h"
 
 namespace trainer {
 namespace {
@@ -27,8 +27,12 @@ std::string write_file(const std::string& name, const std::vector<T>& values, in
   return path;
 }
 
-TokenDataset dataset_of(const std::vector<Source>& sources, int64_t length, int64_t vocab_size) {
-  return {split_streams(open_token_files(sources), 0).heads, length, vocab_size};
+TextDataset dataset_of(const std::vector<Source>& sources, int64_t length, int64_t vocab_size) {
+  std::vector<OpenSource> opened;
+  opened.reserve(sources.size());
+  for (const Source& source : sources)
+    opened.push_back({source, {{std::make_shared<TokenFile>(source.path, source.format)}}});
+  return {opened, {}, {length, vocab_size}};
 }
 
 Tokens values_of(const Tensor& tensor) {
@@ -50,7 +54,7 @@ Packed pack(const Dataset& dataset, const std::vector<int64_t>& samples, int64_t
 }
 
 TEST_CASE("samples share their end tokens, stay within one file, and are followed by unscored rows") {
-  const TokenDataset dataset =
+  const TextDataset dataset =
       dataset_of({{write_file<uint16_t>("first.bin", {9, 8, 7, 6, 5, 4}), TokenFormat::kUint16},
                   {write_file<uint16_t>("short.bin", {1, 1}), TokenFormat::kUint16},
                   {write_file<uint32_t>("last.bin", {7, 2, 3}), TokenFormat::kUint32}},
@@ -79,7 +83,7 @@ TEST_CASE("J1: ids 65535 and 65536 survive an llm.c shard and a headerless file"
 TEST_CASE("J5: a sparse file is read past 2^32 tokens") {
   constexpr int64_t kStart = (int64_t{1} << 32) + 4;
   const std::string path = write_file<uint16_t>("sparse.bin", {11, 12, 13, 14, 15}, kStart);
-  const TokenDataset dataset = dataset_of({{path, TokenFormat::kUint16}}, 4, 16);
+  const TextDataset dataset = dataset_of({{path, TokenFormat::kUint16}}, 4, 16);
   REQUIRE(dataset.size() == kStart / 4 + 1);
   CHECK(pack(dataset, {kStart / 4}, 1, 4).targets == Tokens{12, 13, 14, 15});
   CHECK_THROWS_WITH(pack(dataset_of({{path, TokenFormat::kUint16}}, 4, 15), {kStart / 4}, 1, 4),
@@ -111,7 +115,7 @@ TEST_CASE("every epoch is a permutation of its own") {
 TEST_CASE("the ranks' micro-batches hold each sample of a short global batch once, prefetched or not") {
   std::vector<uint16_t> counting(12);
   std::iota(counting.begin(), counting.end(), 0);
-  const TokenDataset dataset =
+  const TextDataset dataset =
       dataset_of({{write_file("counting.bin", counting), TokenFormat::kUint16}}, 1, 12);
   const auto device = cpu::open_device(1);
   const bool prefetched = GENERATE(false, true);

@@ -1,12 +1,27 @@
 #include "trainer/cli/commands.h"
+#include "trainer/cli/on_ranks.h"
+#include "trainer/run/evaluate.h"
 
 namespace trainer {
 namespace {
 
 struct EvalCommand final : Command {
-  Usage usage() override { return {"eval", "Not built yet.", ""}; }
+  OnRanks ranks{.trains = false};
+  bool best = false;
 
-  int run(const Arguments& /*arguments*/) override { throw InputError("this command is not built yet"); }
+  Usage usage() override {
+    Usage usage{"eval", "Score the run's newest checkpoint, or model.from, on each validation set.",
+                "run.yaml data.val=test.jsonl"};
+    ranks.add_options(usage);
+    usage.flag("--best", best, "Take the run's best checkpoint instead");
+    return usage;
+  }
+
+  int run(const Arguments& arguments) override {
+    return ranks.run(arguments, [&](Job& job, const Config& config) {
+      evaluate(job, config, best ? Pick::kBest : Pick::kNewest);
+    });
+  }
 };
 
 }  // namespace

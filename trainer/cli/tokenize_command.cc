@@ -1,12 +1,74 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
 #include "trainer/cli/commands.h"
+#include "trainer/data/token_export.h"
+#include "trainer/report/console.h"
+#include "trainer/run/text_files.h"
 
 namespace trainer {
 namespace {
 
 struct TokenizeCommand final : Command {
-  Usage usage() override { return {"tokenize", "Not built yet.", ""}; }
+  std::string tokenizer;
+  std::string prefix;
+  std::vector<std::string> paths;
+  TokenFormat format = TokenFormat::kDetect;
+  RecordOptions records{
+      .why_no_chat =
+          "a token file cannot mark the answers of a conversation; give this file to data.train as it is"};
+  std::optional<int64_t> threads;
 
-  int run(const Arguments& /*arguments*/) override { throw InputError("this command is not built yet"); }
+  Usage usage() override {
+    Usage usage{"tokenize", "Turn text and JSONL files into Megatron token files.",
+                "--tokenizer gpt2/ --out web corpus/*.jsonl.zst"};
+    usage.text("--tokenizer", tokenizer, "bytes, a tokenizer.json or its folder").required = true;
+    usage.text("--out", prefix, "Writes PREFIX.bin and PREFIX.idx").required = true;
+    usage.list("FILE", paths, "Text or JSONL, also gzip or zstd; a path or a glob").required = true;
+    usage.value("--format", format,
+                types::spelt<TokenFormat>("auto, text or jsonl", {{"auto", TokenFormat::kDetect},
+                                                                  {"text", TokenFormat::kText},
+                                                                  {"jsonl", TokenFormat::kJsonl}}),
+                "text or jsonl; by default it follows from each name");
+    usage.text("--text-key", records.text_key,
+               "The field of a JSONL record that holds its text; by default text");
+    usage.flag("--skip-bad-records", records.skip_bad, "Skip and count bad JSONL lines");
+    usage.value("--threads", threads, types::maybe(types::integer(1, 1024)),
+                "By default one for each processor");
+    return usage;
+  }
+
+  std::vector<InputFile> inputs() const {
+    std::vector<InputFile> files;
+    for (const std::string& path : paths)
+      std::ranges::move(find_files({path, format}), std::back_inserter(files));
+    for (const InputFile& file : files) {
+      if (!file.needs_tokenizer())
+        throw InputError(fmt::format("{}: it holds tokens already; give it to data.train", file.path));
+    }
+    return files;
+  }
+
+  int run(const Arguments& /*arguments*/) override {
+    if (!std::filesystem::path(prefix).has_filename()) {
+      throw InputError(fmt::format("--out must be the start of a file's name, as in {}tokens", prefix));
+    }
+    const std::vector<InputFile> files = inputs();
+    const Tokenizer opened =
+        tokenizer == "bytes" ? Tokenizer::bytes()
+                             : Tokenizer::open("tokenizer.json", read_tokenizer_files(tokenizer), tokenizer);
+    Tokenizing tokenizing(opened, records, tokenizing_threads(threads), tell_progress);
+    const ExportedTokens written = export_tokens(files, tokenizing, prefix);
+    const std::optional<int32_t> end = opened.end_token();
+    say(fmt::format(
+        "wrote {0}.bin and {0}.idx: {1} documents, {2} tokens, {3}{4}", prefix,
+        with_commas(written.documents), with_commas(written.tokens),
+        end ? fmt::format("end token {} ({})", opened.decode({&*end, 1}), *end) : "no end token",
+        records.skip_bad ? fmt::format("; {} bad records skipped", with_commas(written.bad_records)) : ""));
+    return 0;
+  }
 };
 
 }  // namespace

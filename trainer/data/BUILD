@@ -14,6 +14,10 @@ cc_library(
     deps = [
         "//core",
         "//core:hash",
+        "//trainer/tokenizer",
         "@libs//:fmt",
+        "@libs//:json",
+        "@libs//:zlib",
+        "@libs//:zstd",
     ],
 )

@@ -26,8 +26,13 @@ Batch BatchLoader::load(const BatchRequest& request) {
   return batch;
 }
 
-void BatchLoader::start(const BatchRequest& request) {
+void BatchLoader::discard_prefetched() {
   if (pending_.valid()) pending_.wait();
+  pending_ = {};
+}
+
+void BatchLoader::start(const BatchRequest& request) {
+  discard_prefetched();
   pending_request_ = request;
   pending_ = std::async(std::launch::async, &BatchLoader::pack, this, request, buffers_[0].bytes());
 }

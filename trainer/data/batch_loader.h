@@ -27,6 +27,8 @@ class BatchLoader {
   int64_t samples_in(const BatchRequest& request) const;
   // Also starts on the batch that follows. The result is valid until the next call.
   Batch load(const BatchRequest& request);
+  // Waits for the batch that was started, and forgets it, so that its dataset may change.
+  void discard_prefetched();
 
  private:
   void start(const BatchRequest& request);

@@ -22,5 +22,6 @@ cc_library(
         "//trainer/report",
         "//trainer/tokenizer",
         "@libs//:fmt",
+        "@libs//:json",
     ],
 )

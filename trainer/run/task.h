@@ -32,7 +32,10 @@ struct Task {
   std::vector<std::string> summary;  // Lines on the data, for the console.
 };
 
+enum class Sets : uint8_t { kAll, kValidation };
+
 // Language modelling. Fills in the model's shape and the tokenizer; `origin` is what model.from names.
-Task open_text_task(Config& config, const std::optional<StoredModel>& origin);
+// With Sets::kValidation the training set is empty, and its files are read only if their tails are held out.
+Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Sets sets = Sets::kAll);
 
 }  // namespace trainer

@@ -4,13 +4,18 @@
 
 namespace trainer {
 
-Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings) {
+Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings,
+            const std::function<bool()>& give_up) {
   BatchRequest wanted{.dataset = &samples, .end = samples.size()};
   if (const auto limit = settings.limit_val_batches) {
     wanted.end = std::min(wanted.end, *limit * settings.global_batch_size);
   }
   Score total;
   for (; wanted.first < wanted.end; wanted.first += loader.samples_in(wanted)) {
+    if (give_up && give_up()) {
+      total.complete = false;
+      break;
+    }
     const Batch batch = loader.load(wanted);
     total.loss += engine.evaluate(batch);
     total.tokens += batch.scored_targets;

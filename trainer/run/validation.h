@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <utility>
 
 #include "trainer/config/sections/trainer.h"
 #include "trainer/data/batch_loader.h"
@@ -12,9 +14,19 @@ namespace trainer {
 struct Score {
   double loss = 0;  // Mean per scored target.
   int64_t tokens = 0;
+  bool complete = true;
 };
 
-// Every rank calls it, and gets the same result.
-Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings);
+// Every rank calls it, and gets the same result. `give_up` is asked before each batch, and must give every
+// rank the same answer.
+Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings,
+            const std::function<bool()>& give_up);
+
+// The loss and the tokens of a whole set.
+inline std::pair<double, int64_t> score(Engine& engine, BatchLoader& loader, const Dataset& samples,
+                                        const TrainerSection& settings) {
+  const Score whole = score(engine, loader, samples, settings, {});
+  return {whole.loss, whole.tokens};
+}
 
 }  // namespace trainer

@@ -11,10 +11,11 @@ using namespace types;  // NOLINT(google-build-using-namespace): the table reads
 namespace {
 
 ValueType<TokenFormat> token_format() {
-  return spelt<TokenFormat>("auto, text, uint16 or uint32", {{"auto", TokenFormat::kDetect},
-                                                             {"text", TokenFormat::kText},
-                                                             {"uint16", TokenFormat::kUint16},
-                                                             {"uint32", TokenFormat::kUint32}});
+  return spelt<TokenFormat>("auto, text, jsonl, uint16 or uint32", {{"auto", TokenFormat::kDetect},
+                                                                    {"text", TokenFormat::kText},
+                                                                    {"jsonl", TokenFormat::kJsonl},
+                                                                    {"uint16", TokenFormat::kUint16},
+                                                                    {"uint32", TokenFormat::kUint32}});
 }
 
 std::optional<Source> read_source(const Node& node) {
@@ -23,9 +24,16 @@ std::optional<Source> read_source(const Node& node) {
   for (const Node& item : node.items) {
     if (item.key == "path") {
       source.path = item.text;
+    } else if (item.key == "weight") {
+      source.weight = non_negative().read(item);
+      if (!source.weight && !item.is_null()) {
+        throw InputError(fmt::format("{}: weight must be {}, not \"{}\"", item.origin,
+                                     non_negative().description, item.text));
+      }
     } else if (item.key != "format") {
-      throw InputError(fmt::format(R"({}: unknown key "{}" in a source; it takes "path" and "format")",
-                                   item.origin, item.key));
+      throw InputError(
+          fmt::format(R"({}: unknown key "{}" in a source; it takes "path", "weight" and "format")",
+                      item.origin, item.key));
     } else if (const auto format = token_format().read(item)) {
       source.format = *format;
     } else if (!item.is_null()) {
@@ -37,15 +45,16 @@ std::optional<Source> read_source(const Node& node) {
 }
 
 Node write_source(const Source& source) {
-  if (source.format == TokenFormat::kDetect) return Node::scalar(source.path);
+  if (source.format == TokenFormat::kDetect && !source.weight) return Node::scalar(source.path);
   Node map;
   map.set("path", Node::scalar(source.path));
-  map.set("format", token_format().write(source.format));
+  if (source.weight) map.set("weight", write_scalar(*source.weight));
+  if (source.format != TokenFormat::kDetect) map.set("format", token_format().write(source.format));
   return map;
 }
 
 ValueType<std::vector<Source>> sources() {
-  return {"a path, a glob or {path, format}, or a list of those",
+  return {"a path, a glob or {path, weight, format}, or a list of those",
           [](const Node& node) {
             auto values = read_list(node, ValueType<Source>{.read = read_source});
             return values && !values->empty() ? values : std::nullopt;
@@ -83,19 +92,54 @@ ValueType<std::vector<NamedSources>> named_sources() {
 }  // namespace
 
 void declare(KeyTable& t, DataSection& c) {
-  t.key("data.train", c.train, sources(), "Text or token files; format is text, uint16 or uint32.")
+  t.key("data.train", c.train, sources(),
+        "Text, JSONL or token files; format is text, jsonl, uint16 or uint32.")
       .required();
   t.key("data.val", c.val, maybe(named_sources()), "Validation sets.").may_change();
   t.key("data.val_fraction", c.val_fraction, below_one(),
         "Holds out the tail of each training file as set val.");
-  t.key("data.tokenizer", c.tokenizer, maybe(one_of({"bytes"})),
+  t.key("data.tokenizer", c.tokenizer, maybe(text("bytes, a tokenizer.json or its folder")),
         "For text; by default that of model.from, or bytes from scratch.");
   t.key("data.seq_length", c.seq_length, integer(1, kLargestSize), "Tokens per sample.").required();
   t.key("data.shuffle", c.shuffle, boolean(), "Gives each epoch its own order.");
+  t.key("data.text_key", c.text_key, text("a field's name"),
+        "The field of a JSONL record that holds its text.");
+  t.key("data.chat_format", c.chat_format, maybe(one_of({"chatml", "llama3"})),
+        "The form of conversations, for a tokenizer whose own chat template is missing or unknown.");
+  t.key("data.skip_bad_records", c.skip_bad_records, boolean(),
+        "Skips and counts bad JSONL lines, instead of refusing the file.");
+  t.key("data.pack", c.pack, boolean(), "Puts as many fine-tuning records in a sample as fit.");
+  t.key("data.isolate_documents", c.isolate_documents, boolean(),
+        "Keeps the documents in a sample from seeing each other.");
+  t.key(
+      "data.delimiter_id", c.delimiter_id, maybe(integer(0, kLargestSize)),
+      "The id that separates documents in token files with no index; by default the tokenizer's end token.");
+  t.key("data.cache_dir", c.cache_dir, maybe(text("a folder")),
+        "Where tokenized text is kept; by default trainer/tokens in the user's cache folder.")
+      .may_change();
 }
 
 void settle(DataSection& c, Config& config) {
   if (c.val && c.val_fraction > 0) config.refuse_both("data.val", "data.val_fraction");
+  if (c.tokenizer && lowercase(*c.tokenizer) == "bytes") c.tokenizer = "bytes";
+  const auto has_weight = [](const Source& source) { return source.weight.has_value(); };
+  if (std::ranges::any_of(c.train, has_weight)) {
+    if (const auto bare = std::ranges::find_if_not(c.train, has_weight); bare != c.train.end()) {
+      config.refuse("data.train",
+                    fmt::format("gives {} no weight; give every source one, or none", bare->path));
+    }
+    if (std::ranges::all_of(c.train, [](const Source& source) { return source.weight == 0; })) {
+      config.refuse("data.train", "has only weights of 0; raise one");
+    }
+  }
+  for (const NamedSources& set : c.val.value_or(std::vector<NamedSources>{})) {
+    if (std::ranges::any_of(set.sources, has_weight)) {
+      config.refuse(
+          "data.val",
+          fmt::format("has a weight in set {}, but validation scores each sample once; leave it out",
+                      set.name));
+    }
+  }
 }
 
 }  // namespace trainer

@@ -23,6 +23,13 @@ struct DataSection {
   std::optional<std::string> tokenizer;
   int64_t seq_length = 0;
   bool shuffle = true;
+  std::string text_key = "text";
+  std::optional<std::string> chat_format;
+  bool skip_bad_records = false;
+  bool pack = false;
+  bool isolate_documents = false;
+  std::optional<int64_t> delimiter_id;
+  std::optional<std::string> cache_dir;
 };
 
 void declare(KeyTable& t, DataSection& c);

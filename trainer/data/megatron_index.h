@@ -1,0 +1,48 @@
+// The .idx of a Megatron pair: the type of the ids in its .bin, and where the documents start.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/file.h"
+
+namespace trainer {
+
+inline constexpr std::string_view kMegatronMagic("MMIDIDX\0\0", 9);
+
+struct IdType {
+  int64_t width = 1;
+  bool is_signed = false;
+};
+
+class MegatronIndex {
+ public:
+  // It is checked against the size of its .bin. So that this does not grow with the corpus, the middle of
+  // a very long index is checked only as it is read.
+  MegatronIndex(std::string path, int64_t bin_bytes);
+
+  IdType type() const { return type_; }
+  int64_t documents() const { return documents_; }
+  // In tokens. That of the number `documents()` is the end of the last.
+  int64_t document_start(int64_t document) const;
+  // The first that starts past the token at `offset`, or `documents()`.
+  int64_t document_after(int64_t offset) const;
+
+ private:
+  [[noreturn]] void refuse(const std::string& cause) const;
+  int64_t sequence_start(int64_t sequence) const;
+  int64_t first_sequence(int64_t document) const;
+
+  std::string path_;
+  MappedFile file_;
+  int64_t bin_bytes_;
+  IdType type_;
+  int64_t sequences_ = 0;
+  int64_t documents_ = 0;
+  std::string_view lengths_;
+  std::string_view offsets_;
+  std::string_view boundaries_;
+};
+
+}  // namespace trainer

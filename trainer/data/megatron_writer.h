@@ -1,0 +1,40 @@
+// Writes a Megatron pair in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "trainer/data/buffered_output.h"
+
+namespace trainer {
+
+class MegatronWriter {
+ public:
+  // Makes tokens.bin and tokens.idx in a folder of its own.
+  MegatronWriter(std::filesystem::path folder, int64_t vocab_size);
+
+  // Adds to the current document.
+  void append(std::span<const int32_t> ids);
+  void end_document();
+  void commit();
+
+  int64_t tokens() const { return tokens_; }
+  int64_t documents() const { return sequences_ - std::ssize(continuations_); }
+
+ private:
+  void end_sequence();
+
+  std::filesystem::path folder_;
+  bool narrow_;
+  BufferedOutput bin_;
+  BufferedOutput lengths_;  // The index needs them twice, after a count.
+  std::vector<uint16_t> narrowed_;
+  int64_t tokens_ = 0;
+  int64_t sequences_ = 0;
+  int32_t length_ = 0;
+  std::vector<int64_t> continuations_;  // A length has 31 bits, so a longer document takes more sequences.
+};
+
+}  // namespace trainer

@@ -1,0 +1,89 @@
+#include "trainer/data/text_dataset.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/hash.h"
+#include "core/kernels.h"
+#include "trainer/data/text_batch.h"
+
+namespace trainer {
+
+TextDataset::TextDataset(const std::vector<OpenSource>& sources, FilePart part, const SampleShape& shape,
+                         std::optional<uint64_t> shuffle_seed)
+    : length_(shape.length) {
+  std::vector<Mixture::Ingredient> ingredients;
+  ingredients.reserve(sources.size());
+  for (const OpenSource& source : sources) {
+    SampleCounts& counts = counts_.emplace_back();
+    for (const OpenFile& file : source.files) {
+      files_.push_back(file.records.empty() ? stream_samples(file, part, shape)
+                                            : record_samples(file, part, shape));
+      counts += files_.back()->counts();
+      first_samples_.push_back(first_samples_.back() + files_.back()->counts().samples);
+    }
+    // Held-out tails are each scored once, whatever their sources weigh in training.
+    Mixture::Ingredient& ingredient = ingredients.emplace_back(Mixture::Ingredient{
+        source.source.path, {}, counts.samples, part.is_tail ? std::nullopt : source.source.weight});
+    for (const Fingerprint& file : source.fingerprints)
+      ingredient.digests.push_back(hash_of(file.digest, file.tokens));
+  }
+  mixture_.emplace(std::move(ingredients), shuffle_seed);
+}
+
+TextDataset::Place TextDataset::locate(int64_t sample) const {
+  const auto index = std::ranges::upper_bound(first_samples_, sample) - first_samples_.begin() - 1;
+  return {*files_.at(index), sample - first_samples_[index]};
+}
+
+std::string TextDataset::name_of(int64_t sample) const {
+  const Place place = locate(sample);
+  return place.file.name_of(place.sample);
+}
+
+int64_t TextDataset::scored_targets(int64_t sample) const {
+  const Place place = locate(sample);
+  return place.file.scored_targets(place.sample);
+}
+
+void TextDataset::read(int64_t sample, TextSample& out) const {
+  const Place place = locate(sample);
+  place.file.read(place.sample, out);
+}
+
+int64_t TextDataset::payload_bytes(int64_t micro_batch_size) const {
+  return layout_bytes<TextBatch>(micro_batch_size, length_);
+}
+
+void TextDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_size,
+                       const Tensor& payload) const {
+  const auto batch = lay_out<TextBatch>(payload, micro_batch_size, length_);
+  int32_t* tokens = batch.tokens.as<int32_t>();
+  int32_t* targets = batch.targets.as<int32_t>();
+  int32_t* starts = batch.document_starts.as<int32_t>();
+  std::fill_n(tokens, micro_batch_size * length_, 0);
+  std::fill_n(targets, micro_batch_size * length_, kUnscored);
+  std::fill_n(starts, micro_batch_size * length_, 0);
+  TextSample sample;
+  for (const int64_t number : samples) {
+    read(number, sample);
+    std::copy_n(sample.ids.begin(), std::min(std::ssize(sample.ids), length_), tokens);
+    for (size_t i = 1; i < sample.ids.size(); ++i) {
+      if (sample.scored[i] != 0) targets[i - 1] = sample.ids[i];
+    }
+    for (size_t i = 0; i < sample.starts.size(); ++i) {
+      std::fill(starts + sample.starts[i],
+                starts + (i + 1 < sample.starts.size() ? sample.starts[i + 1] : length_), sample.starts[i]);
+    }
+    tokens += length_;
+    targets += length_;
+    starts += length_;
+  }
+  batch.sort_rows();
+}
+
+void TextDataset::check_ids(int64_t limit) const {
+  for (const auto& file : files_) limit -= file->check_ids(limit);
+}
+
+}  // namespace trainer

@@ -1,0 +1,60 @@
+// The samples of all the files of a set, mixed, and packed into micro-batches.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/data/dataset.h"
+#include "trainer/data/mixture.h"
+#include "trainer/data/text_samples.h"
+
+namespace trainer {
+
+struct OpenSource {
+  Source source;
+  std::vector<OpenFile> files;
+  std::vector<Fingerprint> fingerprints;  // Of the files, if a checkpoint will need to know them again.
+};
+
+class TextDataset final : public Dataset {
+ public:
+  TextDataset(const std::vector<OpenSource>& sources, FilePart part, const SampleShape& shape,
+              std::optional<uint64_t> shuffle_seed = {});
+
+  int64_t size() const override { return mixture_->epoch_size(); }
+  int64_t sample_at(int64_t position) const override { return mixture_->sample_at(position); }
+  Cursors cursors_at(int64_t position) const override { return mixture_->cursors_at(position); }
+  void resume_at(int64_t position, const Cursors& cursors) override {
+    mixture_->resume_at(position, cursors);
+  }
+  std::string name_of(int64_t sample) const override;
+  int64_t scored_targets(int64_t sample) const override;
+  int64_t payload_bytes(int64_t micro_batch_size) const override;
+  void pack(std::span<const int64_t> samples, int64_t micro_batch_size, const Tensor& payload) const override;
+
+  void read(int64_t sample, TextSample& out) const;
+  // Of each source.
+  const std::vector<SampleCounts>& counts() const { return counts_; }
+  double share(size_t source) const { return mixture_->share(source); }
+  // Checks the ids among the first `limit` tokens now; `pack` checks every id that it reads anyway.
+  void check_ids(int64_t limit) const;
+
+ private:
+  struct Place {
+    const TextSamples& file;
+    int64_t sample;
+  };
+
+  Place locate(int64_t sample) const;
+
+  int64_t length_;
+  std::vector<std::unique_ptr<TextSamples>> files_;
+  std::vector<int64_t> first_samples_{0};  // Of each file, and then the total.
+  std::vector<SampleCounts> counts_;
+  std::optional<Mixture> mixture_;
+};
+
+}  // namespace trainer

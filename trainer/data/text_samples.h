@@ -1,0 +1,70 @@
+// The samples that one file gives: windows on a stream of tokens, or fine-tuning records.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/immovable.h"
+#include "trainer/data/token_cache.h"
+
+namespace trainer {
+
+struct SampleShape {
+  int64_t length = 0;
+  int64_t vocab_size = 0;
+  bool pack = false;
+  bool isolate = false;
+  std::optional<int64_t> delimiter;  // For isolation in files with no index.
+};
+
+// Up to length + 1 tokens: each but the last is an input, and each but the first a target.
+struct TextSample {
+  std::vector<int32_t> ids;
+  std::vector<uint8_t> scored;  // For each id, whether predicting it enters the loss.
+  std::vector<int32_t> starts;  // If documents are isolated, where each after the first starts, in order.
+};
+
+struct SampleCounts {
+  SampleCounts& operator+=(const SampleCounts& other);
+
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  int64_t scored = 0;  // For a stream, without regard to isolation.
+  int64_t records = 0;
+  int64_t truncated = 0;
+  int64_t unscored = 0;  // Records skipped for having no target to score.
+  int64_t bad = 0;
+};
+
+class TextSamples : public Immovable {
+ public:
+  virtual const SampleCounts& counts() const = 0;
+  virtual void read(int64_t sample, TextSample& out) const = 0;
+  virtual int64_t scored_targets(int64_t sample) const = 0;
+  virtual std::string name_of(int64_t sample) const = 0;
+  // Checks the ids among the first `limit` tokens now, and returns how many those were.
+  virtual int64_t check_ids(int64_t limit) const = 0;
+};
+
+// The tail of a file of n tokens, or of n records, is its last ceil(tail_fraction * n).
+struct FilePart {
+  struct Range {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
+  Range of(int64_t size) const;
+
+  double tail_fraction = 0;
+  bool is_tail = false;
+};
+
+// Sample i is tokens i * T to i * T + T inclusive.
+std::unique_ptr<TextSamples> stream_samples(const OpenFile& file, FilePart part, const SampleShape& shape);
+// A sample is one record, or with `pack` as many in a row as fit. The list of them is kept beside the tokens.
+std::unique_ptr<TextSamples> record_samples(const OpenFile& file, FilePart part, const SampleShape& shape);
+
+}  // namespace trainer

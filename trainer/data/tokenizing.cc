@@ -1,0 +1,169 @@
+#include "trainer/data/tokenizing.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <filesystem>
+#include <future>
+#include <mutex>
+
+#include "core/immovable.h"
+#include "core/text.h"
+#include "trainer/data/chunks.h"
+#include "trainer/tokenizer/encoder.h"
+
+namespace trainer {
+namespace {
+
+// Takes the chunks in order: numbers their lines, deals with bad records, and reports progress.
+class Collector {
+ public:
+  Collector(std::span<const InputFile> files, const Tokenizing& tokenizing,
+            const std::function<void(const Passage&)>& take)
+      : tokenizing_(tokenizing), take_(take) {
+    for (const InputFile& file : files) {
+      if (std::filesystem::is_regular_file(file.path))
+        total_bytes_ += static_cast<int64_t>(std::filesystem::file_size(file.path));
+    }
+  }
+
+  void collect(const EncodedChunk& encoded) {
+    const InputFile& file = *encoded.chunk.file;
+    if (encoded.chunk.is_first) {
+      first_line_ = 1;
+      kind_.reset();
+    }
+    size_t start = 0;
+    for (const EncodedChunk::Entry& entry : encoded.entries) {
+      const int64_t line = first_line_ + entry.line;
+      const size_t first = std::exchange(start, entry.end);
+      if (!entry.problem.empty()) {
+        reject(file, line, entry.problem, entry.may_skip);
+      } else if (kind_.value_or(entry.kind) != entry.kind) {
+        reject(file, line, "plain text and fine-tuning records cannot share a file; put them in two sources",
+               true);
+      } else {
+        kind_ = entry.kind;
+        Passage passage{file, line, entry.kind,
+                        std::span(encoded.tokens.ids).subspan(first, entry.end - first)};
+        if (entry.kind == RecordKind::kSupervised)
+          passage.scored = std::span(encoded.tokens.scored).subspan(first, entry.end - first);
+        passage.ends_document = file.format == TokenFormat::kJsonl || encoded.chunk.is_last;
+        take_(passage);
+      }
+    }
+    first_line_ += encoded.lines;
+    done_bytes_ += encoded.chunk.stored_bytes;
+    tokens_ += std::ssize(encoded.tokens.ids);
+    if (Clock::now() - last_told_ >= kProgressInterval) tell_progress(file);
+  }
+
+  int64_t skipped() const { return skipped_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr auto kProgressInterval = std::chrono::seconds(5);
+  static constexpr int64_t kSkipsShown = 5;
+
+  void reject(const InputFile& file, int64_t line, const std::string& problem, bool may_skip) {
+    const std::string message = fmt::format("{}:{}: {}", file.path, line, problem);
+    if (!may_skip) throw InputError(message);
+    if (!tokenizing_.options().skip_bad) {
+      throw InputError(
+          message + ". Mend the line, or skip such lines with data.skip_bad_records or --skip-bad-records");
+    }
+    if (++skipped_ <= kSkipsShown) tokenizing_.tell()("skipping " + message);
+  }
+
+  void tell_progress(const InputFile& file) {
+    last_told_ = Clock::now();
+    const double rate =
+        static_cast<double>(done_bytes_) / std::chrono::duration<double>(last_told_ - start_).count();
+    const std::string share =
+        done_bytes_ < total_bytes_ ? fmt::format(" ({}%)", 100 * done_bytes_ / total_bytes_) : "";
+    tokenizing_.tell()(fmt::format("tokenizing {}: {} read{}, {} tokens, {}/s", file.path,
+                                   byte_size(done_bytes_), share, with_commas(tokens_),
+                                   byte_size(static_cast<int64_t>(rate))));
+  }
+
+  const Tokenizing& tokenizing_;
+  const std::function<void(const Passage&)>& take_;
+  int64_t first_line_ = 1;
+  std::optional<RecordKind> kind_;
+  int64_t skipped_ = 0;
+  int64_t total_bytes_ = 0;
+  int64_t done_bytes_ = 0;
+  int64_t tokens_ = 0;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_told_ = start_;
+};
+
+}  // namespace
+
+// Lends at most `size` encoders at a time, which is what limits the threads at work.
+class Tokenizing::EncoderPool {
+ public:
+  EncoderPool(Tokenizer tokenizer, int size) : tokenizer_(std::move(tokenizer)), idle_(size) {}
+
+  EncodedChunk encode(Chunk chunk, const RecordOptions& options) {
+    Loan loan(*this);
+    if (!loan.encoder) loan.encoder = std::make_unique<Encoder>(tokenizer_);
+    return encode_chunk(std::move(chunk), options, *loan.encoder);
+  }
+
+ private:
+  struct Loan : Immovable {
+    explicit Loan(EncoderPool& lender) : pool(lender) {
+      std::unique_lock lock(pool.mutex_);
+      pool.returned_.wait(lock, [&] { return !pool.idle_.empty(); });
+      encoder = std::move(pool.idle_.back());
+      pool.idle_.pop_back();
+    }
+    ~Loan() override {
+      const std::scoped_lock lock(pool.mutex_);
+      pool.idle_.push_back(std::move(encoder));
+      pool.returned_.notify_one();
+    }
+
+    EncoderPool& pool;
+    std::unique_ptr<Encoder> encoder;
+  };
+
+  Tokenizer tokenizer_;
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::vector<std::unique_ptr<Encoder>> idle_;  // Each is made when it is first needed.
+};
+
+Tokenizing::Tokenizing(Tokenizer tokenizer, RecordOptions options, int threads, Tell tell)
+    : tokenizer_(std::move(tokenizer)),
+      options_(std::move(options)),
+      threads_(threads),
+      tell_(std::move(tell)),
+      encoders_(std::make_unique<EncoderPool>(tokenizer_, threads)) {}
+
+Tokenizing::~Tokenizing() = default;
+
+int64_t Tokenizing::run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take) {
+  if (!cutter_) cutter_ = std::make_unique<Encoder>(tokenizer_);
+  Collector collector(files, *this, take);
+  std::deque<std::future<EncodedChunk>> pending;
+  const auto collect_down_to = [&](size_t count) {
+    for (; pending.size() > count; pending.pop_front()) collector.collect(pending.front().get());
+  };
+  for (const InputFile& file : files) {
+    ChunkReader reader(file, *cutter_);
+    while (std::optional<Chunk> chunk = reader.next()) {
+      const bool may_be_refused = chunk->too_long;  // Which should not wait for the rest of the line.
+      pending.push_back(std::async(std::launch::async, &EncoderPool::encode, encoders_.get(),
+                                   std::move(*chunk), std::cref(options_)));
+      collect_down_to(may_be_refused ? 0 : 2 * threads_);
+    }
+  }
+  collect_down_to(0);
+  return collector.skipped();
+}
+
+}  // namespace trainer

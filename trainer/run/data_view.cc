@@ -1,0 +1,123 @@
+#include "trainer/run/data_view.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/file.h"
+#include "trainer/data/mixture.h"
+#include "trainer/report/console.h"
+
+namespace trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The newest first.
+std::vector<fs::path> checkpoint_folders(const fs::path& run) {
+  std::vector<fs::path> folders;
+  std::error_code none;
+  for (const fs::directory_entry& entry : fs::directory_iterator(run / "checkpoints", none)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with("step-") && name.find_first_not_of("0123456789", 5) == std::string::npos)
+      folders.push_back(entry);
+  }
+  std::ranges::sort(folders, std::greater{});
+  return folders;
+}
+
+}  // namespace
+
+DataView::DataView(Config config) : config_(std::move(config)) {
+  std::optional<StoredModel> origin;
+  for (const fs::path& folder : checkpoint_folders(config_.run.dir)) {
+    try {
+      // Only the tokenizer and the shape are needed, so the weights are not verified.
+      if (config_.model.from && !origin) origin = Checkpoint(folder, Checkpoint::Contents::kModel).model();
+      saved_.push_back(read_manifest(folder / kManifestName));
+    } catch (const InputError& error) {
+      warn(fmt::format("passing over a checkpoint: {}", error.what()));
+    }
+  }
+  if (config_.model.from && !origin) origin = open_model(*config_.model.from);
+  task_ = open_text_task(config_, origin);
+  length_ = RunLength(config_, task_.train->size());
+  // SKIPS
+  std::ranges::sort(skipped_, {}, &Span::first);
+}
+
+// The last step up to this one whose start the run's folder gives.
+RecordedStep DataView::last_known(int64_t step) const {
+  RecordedStep known{1, 0};
+  for (const Manifest& manifest : saved_) {
+    const RecordedStep next{manifest.progress.step + 1, manifest.progress.samples};
+    if (next.step <= step && next.step > known.step) known = next;
+  }
+  const fs::path metrics = fs::path(config_.run.dir) / "metrics.jsonl";
+  if (!fs::exists(metrics)) return known;
+  const std::string text = read_file(metrics);
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    const std::optional<RecordedStep> record = read_train_record(line);
+    if (record && record->step <= step && record->step >= known.step) known = *record;
+  }
+  return known;
+}
+
+int64_t DataView::step_over(int64_t position) const {
+  for (const Span& range : skipped_) {
+    if (range.first <= position) position = std::max(position, range.end);
+  }
+  return position;
+}
+
+// Or the end of the run.
+int64_t DataView::next_skipped(int64_t position) const {
+  const auto next = std::ranges::upper_bound(skipped_, position, {}, &Span::first);
+  return next == skipped_.end() ? length_.max_samples : std::min(next->first, length_.max_samples);
+}
+
+DataView::Span DataView::step(int64_t step) const {
+  auto [reached, position] = last_known(step);
+  // A batch that meets a skipped range is cut short there.
+  for (position = step_over(position); reached < step && position < length_.max_samples;
+       position = step_over(position)) {
+    const int64_t room = next_skipped(position) - position;
+    const int64_t steps = std::min(step - reached, ceil_div(room, length_.batch_size));
+    reached += steps;
+    position += std::min(room, steps * length_.batch_size);
+  }
+  if (position >= length_.max_samples) {
+    config_.refuse("trainer.max_epochs",
+                   fmt::format("ends the run at step {}; ask for an earlier one", reached - 1));
+  }
+  return {position, std::min(position + length_.batch_size, next_skipped(position))};
+}
+
+DataView::Span DataView::batch_at(int64_t position) const {
+  if (position >= length_.max_samples) {
+    config_.refuse(
+        "trainer.max_epochs",
+        fmt::format("ends the run before position {}; ask for an earlier one", length_.max_samples));
+  }
+  return {position, std::min(position + length_.batch_size, length_.max_samples)};
+}
+
+// A checkpoint's cursors hold back to where its sources and weights were last changed.
+void DataView::go_to(int64_t position) {
+  Dataset& train = *task_.train;
+  const Cursors from_the_start = train.cursors_at(0);
+  for (const Manifest& manifest : saved_) {
+    train.resume_at(manifest.progress.samples, manifest.cursors);
+    if (Mixture::since(train.cursors_at(manifest.progress.samples)) <= position) return;
+  }
+  if (saved_.empty()) return;
+  train.resume_at(0, from_the_start);
+  warn(fmt::format(
+      "no checkpoint of {} has this data.train at this position; showing a run that had it from the start",
+      config_.run.dir));
+}
+
+}  // namespace trainer

@@ -1,0 +1,44 @@
+// Finds the samples that a run took, or will take, at any step. It needs no device and changes nothing in the
+// run.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "trainer/checkpoint/checkpoint.h"
+#include "trainer/run/experiment.h"
+#include "trainer/run/json_line.h"
+
+namespace trainer {
+
+class DataView {
+ public:
+  // Data positions, from `first` up to but not including `end`.
+  struct Span {
+    int64_t first = 0;
+    int64_t end = 0;
+  };
+
+  explicit DataView(Config config);
+
+  const Task& task() const { return task_; }
+  // From the run's records if it has come that far; otherwise, were no more batches skipped.
+  Span step(int64_t step) const;
+  Span batch_at(int64_t position) const;
+  // Sets the order to what it was at this position. Call it once.
+  void go_to(int64_t position);
+
+ private:
+  RecordedStep last_known(int64_t step) const;
+  int64_t step_over(int64_t position) const;
+  int64_t next_skipped(int64_t position) const;
+
+  Config config_;
+  std::vector<Manifest> saved_;  // Of the run's checkpoints, the newest first.
+  Task task_;
+  RunLength length_;
+  std::vector<Span> skipped_;  // In order.
+};
+
+}  // namespace trainer

@@ -1,0 +1,146 @@
+#include "trainer/run/text_files.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "comm/processors.h"
+#include "core/hash.h"
+
+namespace trainer {
+namespace {
+
+class Opener {
+ public:
+  Opener(Config& config, const std::optional<StoredModel>& origin, TextFiles& result)
+      : config_(config), data_(config.data), origin_(origin), result_(result) {
+    if (!data_.tokenizer && origin) {
+      result.tokenizer_name = origin->tokenizer;
+      result.companions = origin->companions;
+      place_ = config.model.from.value_or(config.run.dir);
+      if (origin->tokenizer == "bytes") data_.tokenizer = "bytes";
+    } else if (data_.tokenizer) {
+      take_named_tokenizer(*data_.tokenizer);
+    }
+    const bool needs_end_token = data_.isolate_documents && !data_.delimiter_id;
+    if (result.tokenizer_name && (data_.tokenizer || needs_end_token)) read_tokenizer();
+    if (data_.tokenizer && data_.tokenizer != "bytes") {
+      result.tokenizer_fingerprint = {*data_.tokenizer, result.tokenizer->size(),
+                                      hash_text(result.tokenizer->digest())};
+    }
+  }
+
+  // Apart from `open`, so that a mistyped path is refused before hours of tokenizing.
+  std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources) const {
+    std::vector<std::vector<InputFile>> files;
+    files.reserve(sources.size());
+    for (const Source& source : sources)
+      files.push_back(find_files(source, result_.tokenizer_name.value_or("bytes") == "bytes"));
+    return files;
+  }
+
+  std::vector<OpenSource> open(const std::vector<Source>& sources,
+                               const std::vector<std::vector<InputFile>>& files) {
+    std::vector<OpenSource> opened;
+    opened.reserve(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      opened.push_back({sources[i]});
+      for (const InputFile& file : files[i]) opened.back().files.push_back(open(file));
+    }
+    return opened;
+  }
+
+ private:
+  void take_named_tokenizer(const std::string& name) {
+    result_.tokenizer_name = name == "bytes" ? name : "tokenizer.json";
+    if (name != "bytes") result_.companions = read_tokenizer_files(name);
+    place_ = name;
+    if (!origin_) return;
+    // The way of generating belongs to the model, and so does a chat format that it was taught in bytes.
+    const bool bytes_again = name == "bytes" && origin_->tokenizer == name;
+    for (const auto& [file, contents] : origin_->companions) {
+      if (bytes_again || file == "generation_config.json") result_.companions[file] = contents;
+    }
+  }
+
+  void read_tokenizer() {
+    if (!result_.tokenizer)
+      result_.tokenizer = Tokenizer::open(*result_.tokenizer_name, result_.companions, place_);
+  }
+
+  OpenFile open(const InputFile& file) {
+    if (file.needs_tokenizer()) {
+      if (!result_.tokenizer_name && origin_) {
+        config_.refuse(
+            "model.from",
+            fmt::format("has no tokenizer, and {} is text; give token files, or set data.tokenizer: bytes, "
+                        "or the path of a tokenizer.json",
+                        file.path));
+      }
+      if (!result_.tokenizer_name) result_.tokenizer_name = data_.tokenizer = "bytes";
+      read_tokenizer();
+      if (!result_.tokenizer->is_bytes() || file.compressed || file.format == TokenFormat::kJsonl) {
+        return open_cached(
+            file, tokenizing(),
+            data_.cache_dir ? std::filesystem::path(*data_.cache_dir) : default_cache_folder());
+      }
+    }
+    return {std::make_shared<const TokenFile>(file.path, file.format)};
+  }
+
+  Tokenizing& tokenizing() {
+    if (tokenizing_) return *tokenizing_;
+    RecordOptions options{data_.text_key, data_.skip_bad_records};
+    try {
+      options.chat.emplace(*result_.tokenizer, result_.companions, place_, data_.chat_format);
+      // The trained model must be prompted as it was trained.
+      if (!options.chat->is_own()) result_.companions["chat_template.jinja"] = options.chat->source();
+    } catch (const InputError& error) {
+      options.why_no_chat = error.what();  // It matters only if there is a conversation.
+    }
+    return tokenizing_.emplace(*result_.tokenizer, std::move(options),
+                               tokenizing_threads(config_.trainer.threads), tell_progress);
+  }
+
+  const Config& config_;
+  DataSection& data_;
+  const std::optional<StoredModel>& origin_;
+  TextFiles& result_;
+  std::filesystem::path place_;  // Of the tokenizer, for errors.
+  std::optional<Tokenizing> tokenizing_;
+};
+
+}  // namespace
+
+TextFiles open_text_files(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+  TextFiles result;
+  Opener opener(config, origin, result);
+  const bool with_train = sets == Sets::kAll || config.data.val_fraction > 0;
+  std::vector<NamedSources> all = config.data.val.value_or(std::vector<NamedSources>{});
+  all.insert(all.begin(), {"train", with_train ? config.data.train : std::vector<Source>{}});
+  std::vector<std::vector<std::vector<InputFile>>> files;
+  files.reserve(all.size());
+  for (const NamedSources& set : all) files.push_back(opener.find(set.sources));
+
+  result.train = opener.open(all[0].sources, files[0]);
+  for (OpenSource& source : result.train) {
+    for (const OpenFile& file : source.files) source.fingerprints.push_back(file.tokens->fingerprint());
+  }
+  for (size_t i = 1; i < all.size(); ++i)
+    result.validation.push_back({all[i].name, opener.open(all[i].sources, files[i])});
+  return result;
+}
+
+int tokenizing_threads(std::optional<int64_t> wanted) {
+  if (wanted) return static_cast<int>(*wanted);
+  auto count = static_cast<int>(allowed_processors().size());
+  if (const auto quota = processor_quota())
+    count = std::min(count, static_cast<int>(std::ceil(quota->processors)));
+  return std::max(count, 1);
+}
+
+void tell_progress(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
+}  // namespace trainer

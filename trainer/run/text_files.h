@@ -1,0 +1,36 @@
+// Opens the files that the `data` keys name: chooses the tokenizer, and tokenizes what is text.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/data/text_dataset.h"
+#include "trainer/run/task.h"
+
+namespace trainer {
+
+struct TextFiles {
+  struct Set {
+    std::string name;
+    std::vector<OpenSource> sources;
+  };
+
+  std::vector<OpenSource> train;
+  std::vector<Set> validation;  // Those of data.val.
+
+  std::optional<std::string> tokenizer_name;  // As in StoredModel, like the next.
+  Companions companions;
+  std::optional<Tokenizer> tokenizer;  // A model's own is not read if only token files are used.
+  std::optional<Fingerprint> tokenizer_fingerprint;  // Of one that the config names.
+};
+
+// Writes "bytes" into the config if that is the tokenizer.
+TextFiles open_text_files(Config& config, const std::optional<StoredModel>& origin, Sets sets);
+
+// As many as this process may use, unless `wanted` says otherwise.
+int tokenizing_threads(std::optional<int64_t> wanted);
+// To standard error, which leaves standard output to a command's result.
+void tell_progress(const std::string& line);
+
+}  // namespace trainer
