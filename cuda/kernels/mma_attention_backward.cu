@@ -12,8 +12,8 @@ template <int D>
 constexpr int kKeyStep = D <= 64 ? 64 : 32;
 template <int D>
 constexpr int kQueryStep = D <= 64 ? 64 : 32;
-template <int D>
-constexpr int kQueryGradBlocks = D <= 64 ? 3 : 2;
+template <int D, bool kCausal>
+constexpr int kQueryGradBlocks = D <= (kCausal ? 64 : 32) ? 3 : 2;
 constexpr int kKeyGradBlocks = 2;
 
 struct alignas(2 * sizeof(float)) QueryStats {
@@ -79,18 +79,20 @@ __device__ void differentiate_softmax(const AttentionProblem& problem, Strip<N>&
   });
 }
 
-template <typename T, int D>
-__global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
+template <typename T, int D, bool kCausal>
+__global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D, kCausal>)
     mma_query_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tiles = QueryGradTiles<T, D>;
   constexpr int kStep = kKeyStep<D>;
+  if (kCausal) problem.ranges.assume_plainly_causal();
   const TileOwner owner(problem, problem.heads);
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();
   start_fill(Tiles::owned(0), problem, problem.query(problem.qkv, owner.sample, owner.head), first_owned);
   start_fill(Tiles::owned(1), problem, problem.view(grads.output, problem.heads, owner.sample, owner.head),
              first_owned);
-  bool more = start_keys_and_values<Tiles>(problem, owner, 0, 0);
+  int first_key = first_step(problem, owner, kStep);
+  bool more = start_keys_and_values<Tiles>(problem, owner, 0, first_key);
   const int upper = first_query + lane_row();
   const QueryStats stats[2] = {query_stats<T, D>(problem, grads, owner, upper),
                                query_stats<T, D>(problem, grads, owner, upper + kOctet)};
@@ -103,14 +105,14 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
   const LeftFactor<T, D> queries(Tiles::owned(0));
   const LeftFactor<T, D> output_grads(Tiles::owned(1));
   Strip<D> query_grads;
-  for (int stage = 0, first_key = 0; more; stage ^= 1, first_key += kStep) {
+  for (int stage = 0; more; stage ^= 1, first_key += kStep) {
     more = start_keys_and_values<Tiles>(problem, owner, stage ^ 1, first_key + kStep);
     const ScoreWindow<kStep, Rows::kQueries> window{first_query, first_key};
-    if (window.any_visible()) {
+    if (window.any_visible(problem.ranges, owner.sample)) {
       const Survivors<kStep> survivors(problem, owner.sample, owner.head, window);
       Strip<kStep> scores = queries.times_transposed(Tiles::streamed(stage, 0));
       Strip<kStep> score_grads = output_grads.times_transposed(Tiles::streamed(stage, 1));
-      window.hide_later_keys(scores);
+      window.hide(problem.ranges, owner.sample, scores);
       survivors.zero_the_rest(score_grads);
       differentiate_softmax(problem, scores, score_grads, [&](int /*j*/, int i) { return stats[i / 2]; });
       accumulate(score_grads, Tiles::streamed(stage, 0), query_grads);
@@ -122,11 +124,12 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D>)
 }
 
 // Here a row of scores is a key, and a column is a query.
-template <typename T, int D>
+template <typename T, int D, bool kCausal>
 __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
     mma_key_value_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tiles = KeyGradTiles<T, D>;
   constexpr int kStep = kQueryStep<D>;
+  if (kCausal) problem.ranges.assume_plainly_causal();
   const TileOwner owner(problem, problem.kv_heads);
   const int first_owned = owner.rank * kOwnedRows;
   const int first_key = first_owned + kStripRows * thread_y();
@@ -151,7 +154,8 @@ __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
   };
   start_fill(Tiles::owned(0), problem, problem.key(problem.qkv, owner.sample, owner.head), first_owned);
   start_fill(Tiles::owned(1), problem, problem.value(problem.qkv, owner.sample, owner.head), first_owned);
-  Step next{owner.head * problem.group_size(), first_owned};
+  const Range seeing = problem.ranges.queries(owner.sample, first_owned, kOwnedRows);
+  Step next{owner.head * problem.group_size(), seeing.begin};
   start_step(0, next);
   finish_fills();
 
@@ -162,14 +166,14 @@ __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
   for (int stage = 0; next.head < end_head; stage ^= 1) {
     const Step step = next;
     next.first_query += kStep;
-    if (next.first_query >= problem.length) next = {step.head + 1, first_owned};
+    if (next.first_query >= seeing.end) next = {step.head + 1, seeing.begin};
     if (next.head < end_head) start_step(stage ^ 1, next);
     const ScoreWindow<kStep, Rows::kKeys> window{step.first_query, first_key};
-    if (window.any_visible()) {
+    if (window.any_visible(problem.ranges, owner.sample)) {
       const Survivors<kStep> survivors(problem, owner.sample, step.head, window);
       Strip<kStep> scores = keys.times_transposed(Tiles::streamed(stage, 0));
       Strip<kStep> score_grads = values.times_transposed(Tiles::streamed(stage, 1));
-      window.hide_later_keys(scores);
+      window.hide(problem.ranges, owner.sample, scores);
       survivors.zero_the_rest(score_grads);
       differentiate_softmax(problem, scores, score_grads, [&](int j, int i) {
         return load(staged_stats(stage) + (kRowLanes * j + thread_x() % kRowLanes)).of[i % 2];
@@ -200,12 +204,13 @@ void mma_attention_backward(const Queue& queue, const Attention& args, const Ten
                             const Tensor& qkv_grad) {
   const AttentionProblem problem(args);
   const Gradients grads{output_grad.data, qkv_grad.data, queue.scratch<QueryStats>(stats_count(args.shape))};
-  with_mma_head(problem, [&]<typename T, int D>() {
+  with_mma_head(problem, [&]<typename T, int D, bool kCausal>() {
     launch(queue, "differentiate attention by its queries on tensor cores",
-           QueryGradTiles<T, D>::grid(problem, problem.heads), mma_query_grad_kernel<T, D>, problem, grads);
-    launch(queue, "differentiate attention by its keys on tensor cores",
-           KeyGradTiles<T, D>::grid(problem, problem.kv_heads), mma_key_value_grad_kernel<T, D>, problem,
+           QueryGradTiles<T, D>::grid(problem, problem.heads), mma_query_grad_kernel<T, D, kCausal>, problem,
            grads);
+    launch(queue, "differentiate attention by its keys on tensor cores",
+           KeyGradTiles<T, D>::grid(problem, problem.kv_heads), mma_key_value_grad_kernel<T, D, kCausal>,
+           problem, grads);
   });
 }
 
