@@ -23,5 +23,6 @@ cc_library(
         "//trainer/report",
         "//trainer/tokenizer",
         "@libs//:fmt",
+        "@libs//:json",
     ],
 )
