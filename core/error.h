@@ -14,6 +14,7 @@ enum class ExitStatus : uint8_t {
   kBadInput = 2,
   kDiverged = 3,
   kExpectationMissed = 4,
+  kStopped = 75,  // Early, with a checkpoint: run the same command again.
 };
 
 // The message names the place, the value and the way out.

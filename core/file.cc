@@ -8,7 +8,10 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
+#include <cstdio>
 #include <system_error>
+#include <thread>
 
 #include "core/error.h"
 
@@ -57,7 +60,7 @@ OutputFile::OutputFile(std::filesystem::path path, Mode mode)
   if (!descriptor_.valid()) fail("create");
 }
 
-void OutputFile::write(std::string_view bytes) {
+void OutputFile::drain(std::string_view& bytes) {
   while (!bytes.empty()) {
     const ssize_t written = ::write(descriptor_.get(), bytes.data(), bytes.size());
     if (written < 0 && errno == EINTR) continue;
@@ -87,14 +90,28 @@ std::string read_file(const std::filesystem::path& path) {
   }
 }
 
-void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
-  const auto sync_folder = [](const std::filesystem::path& folder) {
-    const FileDescriptor handle(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    // Some network file systems cannot sync a folder, and say so with EINVAL.
-    if (!handle.valid() || (::fsync(handle.get()) != 0 && errno != EINVAL)) {
-      throw Error(fmt::format("{}: cannot sync: {}", folder.string(), system_error_text()));
+void with_retries(const std::function<void()>& action) {
+  for (const int milliseconds : {20, 500, 3000}) {
+    try {
+      action();
+      return;
+    } catch (const std::runtime_error& error) {
+      std::fputs(fmt::format("warning: {}; trying again\n", error.what()).c_str(), stderr);
     }
-  };
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  }
+  action();
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const FileDescriptor handle(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  if (!handle.valid() || (::fsync(handle.get()) != 0 && errno != EINVAL)) {
+    throw Error(fmt::format("{}: cannot sync: {}", folder.string(), system_error_text()));
+  }
+}
+
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (std::filesystem::is_directory(from)) sync_folder(from);
   if (::rename(from.c_str(), to.c_str()) != 0) {
     throw Error(fmt::format("{}: cannot rename to {}: {}", from.string(), to.string(), system_error_text()));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -49,7 +50,9 @@ class OutputFile {
   enum class Mode : uint8_t { kReplace, kAppend };
 
   explicit OutputFile(std::filesystem::path path, Mode mode = Mode::kReplace);
-  void write(std::string_view bytes);
+  void write(std::string_view bytes) { drain(bytes); }
+  // Removes what it has written from `bytes`, so that a second call goes on where a failed one stopped.
+  void drain(std::string_view& bytes);
   // Makes the contents durable and closes the file.
   void commit();
 
@@ -62,6 +65,13 @@ class OutputFile {
 
 // Reads to the end, so pipes work too. Failing to is an InputError.
 std::string read_file(const std::filesystem::path& path);
+
+// Runs `action` up to four times, with a warning and a growing pause after each failure but the last, which is
+// thrown. After a failed sync, what was written may be gone, so the action must write it again.
+void with_retries(const std::function<void()>& action);
+
+// Makes the names in a folder durable.
+void sync_folder(const std::filesystem::path& folder);
 
 // Renames, and makes the new name durable.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);

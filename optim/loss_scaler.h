@@ -1,17 +1,26 @@
-// The factor that keeps fp16 gradients in range: halved on overflow, doubled after a run of clean steps.
+// The factor that keeps fp16 gradients in range: halved on overflow, raised while the steps are clean.
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 namespace trainer {
 
+enum class ScalePolicy : uint8_t {
+  kFixed,
+  kDynamic,   // DeepSpeed 0.16's: doubles on a window's last clean step.
+  kAdditive,  // Flashlight's: adds 2 a step, and doubles at an interval.
+};
+
 // The default is no scaling.
 struct LossScaleOptions {
-  bool dynamic = false;
+  ScalePolicy policy = ScalePolicy::kFixed;
   double initial_scale = 1;
   double min_scale = 1;
+  double max_scale = std::numeric_limits<double>::infinity();
   int64_t window = 1000;
-  int64_t hysteresis = 2;
+  int64_t hysteresis = 1;
+  bool consecutive_hysteresis = false;  // Every clean step restores the allowance.
 };
 
 struct LossScaleState {
@@ -25,15 +34,17 @@ class LossScaler {
   explicit LossScaler(const LossScaleOptions& options)
       : options_(options), state_{options.initial_scale, options.hysteresis, 0} {}
 
-  bool is_dynamic() const { return options_.dynamic; }
+  bool is_fixed() const { return options_.policy == ScalePolicy::kFixed; }
   double scale() const { return state_.scale; }
   const LossScaleState& state() const { return state_; }
   // A fixed scale has no state, and stays as configured.
   void restore(const LossScaleState& state);
 
   // Whether a lower scale is left to try.
-  bool can_back_off() const { return options_.dynamic && state_.scale > options_.min_scale; }
-  void update(bool overflow);
+  bool can_back_off() const { return !is_fixed() && state_.scale > options_.min_scale; }
+  void on_overflow();
+  // Returns whether the scale has doubled, or risen to its maximum in trying to.
+  bool on_clean_step();
 
  private:
   LossScaleOptions options_;

@@ -15,6 +15,7 @@ cc_library(
         "//trainer/data",
         "//trainer/engine",
         "//trainer/model",
+        "//trainer/report",
         "@libs//:fmt",
         "@libs//:json",
         "@libs//:xxhash",

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "comm/job.h"
-#include "trainer/checkpoint/retry.h"
 #include "trainer/checkpoint/shelf.h"
 
 namespace trainer {

@@ -32,6 +32,43 @@ std::optional<T> unless_null(const Json& json) {
   return json.is_null() ? std::nullopt : std::optional(json.get<T>());
 }
 
+PlateauState read_plateau(const Json& json) {
+  return {.plateaus = json.at("plateaus"),
+          .best = unless_null<double>(json.at("best")),
+          .bad_epochs = json.at("bad_epochs"),
+          .cooldown_left = json.at("cooldown_left"),
+          .epochs = json.at("epochs"),
+          .loss_sum = json.at("loss_sum"),
+          .updates = json.at("updates")};
+}
+
+Json write_plateau(const PlateauState& state) {
+  return {{"plateaus", state.plateaus},     {"best", or_null(state.best)},
+          {"bad_epochs", state.bad_epochs}, {"cooldown_left", state.cooldown_left},
+          {"epochs", state.epochs},         {"loss_sum", state.loss_sum},
+          {"updates", state.updates}};
+}
+
+SpikeState read_spikes(const Json& json) {
+  return {.losses = json.at("losses"),
+          .norms = json.at("norms"),
+          .outliers = json.at("outliers"),
+          .good_step = unless_null<int64_t>(json.at("good_step")),
+          .good_position = json.at("good_position"),
+          .rollbacks = json.at("rollbacks"),
+          .skip_positions = json.at("skip_positions")};
+}
+
+Json write_spikes(const SpikeState& state) {
+  return {{"losses", state.losses},
+          {"norms", state.norms},
+          {"outliers", state.outliers},
+          {"good_step", or_null(state.good_step)},
+          {"good_position", state.good_position},
+          {"rollbacks", state.rollbacks},
+          {"skip_positions", state.skip_positions}};
+}
+
 Progress read_progress(const Json& json) {
   Progress progress{.step = json.at("step"),
                     .samples = json.at("samples"),
@@ -42,10 +79,16 @@ Progress read_progress(const Json& json) {
   for (const auto& [set, loss] : json.at("val_losses").items()) {
     progress.val_losses[set] = unless_null<double>(loss).value_or(std::numeric_limits<double>::quiet_NaN());
   }
-  progress.score = unless_null<double>(json.value("score", Json()));
-  if (!json.contains("score") && !progress.val_losses.empty()) {  // Format 1.
-    progress.score = progress.val_losses.begin()->second;
+  if (json.at("version") == 1) {
+    progress.score = progress.mean_val_loss();
+    return progress;
   }
+  progress.score = unless_null<double>(json.at("score"));
+  progress.best_score = unless_null<double>(json.at("best_score"));
+  progress.origin_step = json.at("origin_step");
+  progress.origin_samples = json.at("origin_samples");
+  progress.plateau = read_plateau(json.at("plateau"));
+  progress.spikes = read_spikes(json.at("spikes"));
   return progress;
 }
 
@@ -94,6 +137,11 @@ std::string to_text(const Manifest& manifest) {
                {"first_loss", or_null(progress.first_loss)},
                {"val_losses", progress.val_losses},
                {"score", or_null(progress.score)},
+               {"best_score", or_null(progress.best_score)},
+               {"origin_step", progress.origin_step},
+               {"origin_samples", progress.origin_samples},
+               {"plateau", write_plateau(progress.plateau)},
+               {"spikes", write_spikes(progress.spikes)},
                {"loss_scale", or_null(manifest.loss_scale)},
                {"model", manifest.model},
                {"precision", manifest.precision},

@@ -23,7 +23,7 @@ struct Manifest {
   std::optional<std::string> tokenizer;
   std::string config;  // YAML.
   Progress progress;
-  std::optional<LossScaleState> loss_scale;  // If it is dynamic.
+  std::optional<LossScaleState> loss_scale;  // Unless it is fixed.
   std::vector<Fingerprint> data;
   Cursors cursors;
   std::vector<FileDigest> files;  // Of the tensors and the companions.

@@ -9,7 +9,6 @@
 
 #include "core/hash.h"
 #include "trainer/checkpoint/parts.h"
-#include "trainer/checkpoint/retry.h"
 
 namespace trainer {
 namespace {
@@ -35,7 +34,7 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
           hash_text(XXH3_64bits_digest(hash.get()))};
 }
 
-PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes) : state_(state) {
+PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes, std::function<void()> on_advance) : state_(state), on_advance_(std::move(on_advance)) {
   std::vector<StatePart> weights;
   std::vector<StatePart> optimizer;
   for (StatePart& part : state.parts_to_save()) {
@@ -88,6 +87,7 @@ void PartWriter::start(const std::filesystem::path& folder) {
       const File& earlier = files_[i];
       if (earlier.offset < file.offset + file.count && file.offset < earlier.offset + earlier.count) {
         writes_[i].get();
+        on_advance_();
       }
     }
     float* const values = static_cast<float*>(buffer_.bytes().data) + file.offset;
@@ -112,7 +112,10 @@ bool PartWriter::done() const {
 std::vector<FileDigest> PartWriter::finish() {
   std::vector<FileDigest> digests;
   digests.reserve(writes_.size());
-  for (const std::shared_future<FileDigest>& write : writes_) digests.push_back(write.get());
+  for (const std::shared_future<FileDigest>& write : writes_) {
+ digests.push_back(write.get());
+ on_advance_();
+}
   writes_.clear();
   return digests;
 }

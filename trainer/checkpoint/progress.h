@@ -5,8 +5,23 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
+
+#include "optim/plateau.h"
 
 namespace trainer {
+
+struct SpikeState {
+  std::vector<double> losses;  // Of the latest normal updates, like the next.
+  std::vector<double> norms;
+  int64_t outliers = 0;  // In a row.
+  // The latest weights known to give a normal loss, and the position of the batch that they gave it on.
+  std::optional<int64_t> good_step;
+  int64_t good_position = 0;
+  int64_t rollbacks = 0;
+  std::vector<std::pair<int64_t, int64_t>> skip_positions;  // Each from the first to the last.
+};
 
 struct Progress {
   int64_t step = 0;     // Updates applied.
@@ -17,6 +32,28 @@ struct Progress {
   std::optional<double> first_loss;
   std::map<std::string, double> val_losses;  // Of this step's weights, if they were validated.
   std::optional<double> score;               // The one number of those by which checkpoints are ranked.
+  std::optional<double> best_score;
+  // Where a branch that reset one of the two counts began. A length in epochs is measured from there.
+  int64_t origin_step = 0;
+  int64_t origin_samples = 0;
+  PlateauState plateau;
+  SpikeState spikes;
+
+  void count_update(double loss, int64_t scored_targets) {
+    ++step;
+    tokens += scored_targets;
+    if (!first_loss) first_loss = loss;
+    val_losses.clear();
+    score.reset();
+    plateau.loss_sum += loss;
+    ++plateau.updates;
+  }
+
+  std::optional<double> mean_val_loss() const {
+    double sum = 0;
+    for (const auto& [set, loss] : val_losses) sum += loss;
+    return val_losses.empty() ? std::nullopt : std::optional(sum / static_cast<double>(val_losses.size()));
+  }
 };
 
 }  // namespace trainer

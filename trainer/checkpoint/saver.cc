@@ -38,7 +38,7 @@ Saver::Saver(Job& job, Device& device, LogicalState& state, SaverOptions options
       state_(state),
       options_(std::move(options)),
       shelf_(options_.run),
-      writer_(device, state, job.rank(), options_.buffer_bytes) {}
+      writer_(device, state, job.rank(), options_.buffer_bytes, [&job] { job.set_phase("saving"); }) {}
 
 int64_t Saver::checkpoint_bytes() {
   int64_t bytes = 0;
@@ -50,26 +50,29 @@ int64_t Saver::checkpoint_bytes() {
 
 void Saver::begin(Manifest manifest, const Retention& retention) {
   const Clock::time_point called = Clock::now();
+  job_.set_phase("saving");
   finish();
   const Clock::time_point start = Clock::now();
   if (job_.size() > 1) compare_replicas(job_, state_.replica_digests(), manifest.progress.step);
   const fs::path partial =
       shelf_.folder() / job_.broadcast(job_.is_leader() ? shelf_.create_partial().filename().string() : "");
-  writer_.start(partial);
+  or_discard(partial, [&] { writer_.start(partial); });
   pending_ = Pending{std::move(manifest), retention, partial, start, Clock::now() - called};
 }
 
-bool Saver::poll() {
+bool Saver::is_writing() {
   if (commit_.valid() && commit_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
     commit_.get();
-  return pending_ && writer_.done();
+  return pending_ && !writer_.done();
 }
 
 void Saver::confirm() {
   if (!pending_) return;
   const Clock::time_point called = Clock::now();
   Pending save = *std::exchange(pending_, std::nullopt);
-  save.manifest.files = decode(job_.all_gather(encode(writer_.finish())));
+  std::vector<FileDigest> own_files;
+  or_discard(save.partial, [&] { own_files = writer_.finish(); });
+  save.manifest.files = decode(job_.all_gather(encode(own_files)));
   save.stall += Clock::now() - called;
   if (job_.is_leader()) commit_ = std::async(std::launch::async, &Saver::commit, this, std::move(save));
 }
@@ -78,6 +81,17 @@ void Saver::finish() {
   confirm();
   if (commit_.valid()) commit_.get();
   job_.barrier();
+}
+
+void Saver::or_discard(const fs::path& partial, const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const Error& error) {
+    std::error_code ignored;  // The next attempt removes what stays.
+    fs::remove_all(partial, ignored);
+    throw Error(fmt::format("{}; earlier checkpoints are intact, so mend that and run the same command again",
+                            error.what()));
+  }
 }
 
 void Saver::commit(Pending save) const {

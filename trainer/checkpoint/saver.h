@@ -11,16 +11,9 @@
 #include "core/companions.h"
 #include "trainer/checkpoint/part_writer.h"
 #include "trainer/checkpoint/shelf.h"
+#include "trainer/report/reporter.h"
 
 namespace trainer {
-
-struct SaveReport {
-  int64_t step = 0;
-  std::filesystem::path folder;
-  int64_t bytes = 0;
-  double stall_seconds = 0;  // For which rank 0 could not train.
-  double seconds = 0;        // Until the checkpoint had its name.
-};
 
 struct SaverOptions {
   std::filesystem::path run;
@@ -29,7 +22,7 @@ struct SaverOptions {
   std::function<void(const SaveReport&)> on_saved;  // Called on rank 0, on another thread.
 };
 
-// Every rank makes the same calls, but for `poll`.
+// Every rank makes the same calls, but for `is_writing`.
 class Saver {
  public:
   Saver(Job& job, Device& device, LogicalState& state, SaverOptions options);
@@ -39,8 +32,8 @@ class Saver {
 
   // Finishes the last save, and returns once the state has been copied. Replicas that differ are an error.
   void begin(Manifest manifest, const Retention& retention);
-  // Whether this rank's part has been written and waits to be confirmed. Throws if a commit has failed.
-  bool poll();
+  // Whether this rank's part is still on its way to the disk. Throws if a commit has failed.
+  bool is_writing();
   // Waits for every rank's part, and has rank 0 commit in the background.
   void confirm();
   // Waits until the save in progress, if any, is committed.
@@ -57,6 +50,8 @@ class Saver {
     Clock::duration stall{};
   };
 
+  // Gives back the space of a checkpoint that `write` fails to write.
+  void or_discard(const std::filesystem::path& partial, const std::function<void()>& write);
   void commit(Pending save) const;
 
   Job& job_;

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "trainer/checkpoint/part_writer.h"
-#include "trainer/checkpoint/retry.h"
 
 namespace trainer {
 namespace {
@@ -58,7 +57,11 @@ std::vector<int64_t> Shelf::best_first() const {
 
 fs::path Shelf::create_partial() const {
   fs::path partial = unused_name();
-  with_retries([&] { fs::create_directories(partial); });
+  with_retries([&] {
+    std::error_code error;
+    fs::create_directories(partial, error);
+    if (error) throw Error(fmt::format("{}: cannot create: {}", partial.string(), error.message()));
+  });
   return partial;
 }
 
@@ -74,11 +77,14 @@ void Shelf::commit(const fs::path& partial, const Manifest& manifest) const {
   write_durably(partial / kManifestName, to_text(manifest));
   const fs::path folder = folder_of(manifest.progress.step);
   with_retries([&] {
-    const bool renamed = !fs::exists(partial);  // By a try that then failed to sync.
-    // The name may be taken by a damaged checkpoint that the resume passed over.
-    if (!renamed && fs::exists(folder)) move_aside(folder);
-    rename_durably(renamed ? folder : partial, folder);
+    if (!fs::exists(partial) && fs::exists(folder)) {  // An earlier try renamed it, and then failed to sync.
+      sync_folder(folder_);
+      return;
+    }
+    if (fs::exists(folder)) move_aside(folder);  // A damaged checkpoint that the resume passed over.
+    rename_durably(partial, folder);
   });
+  with_retries([&] { sync_folder(folder_.parent_path()); });  // The shelf itself may be new.
 }
 
 void Shelf::amend(int64_t step, const std::function<void(Manifest&)>& edit) const {
@@ -121,7 +127,7 @@ fs::path Shelf::unused_name() const {
 
 void Shelf::remove(const fs::path& checkpoint) const {
   const fs::path doomed = unused_name();  // So that a kill leaves no half-deleted checkpoint.
-  with_retries([&] { fs::rename(checkpoint, doomed); });
+  with_retries([&] { if (fs::exists(checkpoint)) rename_durably(checkpoint, doomed); });
   std::error_code ignored;  // As in remove_partials.
   fs::remove_all(doomed, ignored);
 }

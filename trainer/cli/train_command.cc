@@ -17,7 +17,10 @@ struct TrainCommand final : Command {
   }
 
   int run(const Arguments& arguments) override {
-    return ranks.run(arguments, [&](Job& job, const Config& config) { train(job, config, fresh); });
+    ExitStatus ending = ExitStatus::kFinished;
+    const int status =
+        ranks.run(arguments, [&](Job& job, const Config& config) { ending = train(job, config, fresh); });
+    return status != 0 ? status : static_cast<int>(ending);
   }
 };
 

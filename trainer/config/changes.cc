@@ -27,4 +27,13 @@ bool change_is_allowed(const Config& config, const std::string& key) {
                              [&](const std::string& name) { return covers(name, key); });
 }
 
+bool is_overridden(const Config& config, const std::string& key) {
+  constexpr std::string_view kSection = "optim.";
+  if (!key.starts_with(kSection)) return false;
+  const Node& overrides = config.checkpoint.optimizer_overrides;
+  const Node* sched = overrides.find("sched");  // If it is null, there is no schedule any more.
+  return overrides.find(key.substr(kSection.size())) != nullptr ||
+         (covers("optim.sched", key) && sched != nullptr && sched->is_null());
+}
+
 }  // namespace trainer

@@ -20,4 +20,7 @@ std::vector<Difference> differences(Config saved, Config now, bool ends_earlier)
 // Whether checkpoint.allow_changes names the key or its section.
 bool change_is_allowed(const Config& config, const std::string& key);
 
+// Whether checkpoint.optimizer_overrides sets the key.
+bool is_overridden(const Config& config, const std::string& key);
+
 }  // namespace trainer

@@ -13,6 +13,7 @@
 #include "trainer/config/sections/parallel.h"
 #include "trainer/config/sections/run.h"
 #include "trainer/config/sections/schedule.h"
+#include "trainer/config/sections/spikes.h"
 #include "trainer/config/sections/trainer.h"
 
 namespace trainer {
@@ -25,6 +26,7 @@ struct Config {
   OptimSection optim;
   ScheduleSection schedule;
   AmpSection amp;
+  SpikesSection spikes;
   ParallelSection parallel;
   CheckpointSection checkpoint;
   ExpectSection expect;
@@ -41,7 +43,7 @@ struct Config {
 
   template <typename Visit>
   void for_each_section(const Visit& visit) {
-    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, optim, schedule, amp,
+    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, optim, schedule, amp, spikes,
                                                      parallel, checkpoint, expect);
   }
 };

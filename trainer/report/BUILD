@@ -4,6 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
+        "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
         "//trainer/run:__pkg__",
     ],

@@ -23,22 +23,29 @@ OutputFile open_at_step(const std::filesystem::path& file, int64_t step) {
     for (std::string line; std::getline(lines, line);) {
       if (survives(line, step)) kept += line + "\n";
     }
-    replace_file(file, kept);
+    with_retries([&] { replace_file(file, kept); });
   }
   return OutputFile(file, OutputFile::Mode::kAppend);
 }
 
 }  // namespace
 
-MetricsLog::MetricsLog(const std::filesystem::path& file, int64_t step) : file_(open_at_step(file, step)) {}
+MetricsLog::MetricsLog(const std::filesystem::path& file, int64_t step) : path_(file), file_(open_at_step(file, step)) {}
+
+void MetricsLog::rewind(int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  file_ = open_at_step(path_, step);
+}
 
 void MetricsLog::write(const char* event, int64_t step, const Fields& fields) {
   Json record = {{"event", event}, {"step", step}};
   for (const auto& [name, value] : fields) {
     record[name] = std::visit([](const auto& plain) { return Json(plain); }, value);
   }
+  const std::string line = record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  std::string_view rest = line;
   const std::scoped_lock lock(mutex_);
-  file_.write(record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  with_retries([&] { file_.drain(rest); });
 }
 
 int64_t finished_step_in(const std::filesystem::path& file) {

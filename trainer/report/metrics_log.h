@@ -20,11 +20,14 @@ class MetricsLog {
   // First drops the records of updates past `step`, which will be made again, and any torn line.
   MetricsLog(const std::filesystem::path& file, int64_t step);
 
+  // Drops those records again, for a rollback.
+  void rewind(int64_t step);
   // May be called from any thread. A number that is not finite becomes null.
   void write(const char* event, int64_t step, const Fields& fields);
 
  private:
   std::mutex mutex_;
+  std::filesystem::path path_;
   OutputFile file_;
 };
 

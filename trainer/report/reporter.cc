@@ -8,12 +8,23 @@
 #include "trainer/report/console.h"
 
 namespace trainer {
+namespace {
 
-Reporter::Reporter(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every)
-    : metrics_(std::in_place, metrics_file, step),
-      step_(step),
-      first_step_(step + 1),
-      log_every_(log_every) {}
+// Returns the same for the console.
+std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_scale) {
+  if (new_scale == old_scale) return "";
+  fields.insert(fields.end(), {{"old_loss_scale", old_scale}, {"new_loss_scale", new_scale}});
+  return fmt::format("; loss scale {} -> {}", old_scale, new_scale);
+}
+
+}  // namespace
+
+void Reporter::open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes) {
+  metrics_.emplace(metrics_file, resumes ? step : -1);
+  step_ = step;
+  first_step_ = step + 1;
+  log_every_ = log_every;
+}
 
 void Reporter::trained(const StepReport& report) {
   if (!metrics_) return;
@@ -25,6 +36,7 @@ void Reporter::trained(const StepReport& report) {
                    {"lr", report.learning_rate},
                    {"loss_scale", report.loss_scale},
                    {"tokens", report.total_tokens},
+                   {"position", report.position},
                    {"step_ms", report.milliseconds},
                    {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds},
                    {"comm_wait_ms", report.communication_wait_ms}});
@@ -45,22 +57,47 @@ void Reporter::validated(const std::string& set, double loss, int64_t tokens) {
   say(fmt::format("step {}  {} loss {:.4f} over {} tokens", step_.load(), set, loss, with_commas(tokens)));
 }
 
-void Reporter::skipped(const std::string& reason, double old_scale, double new_scale) {
+void Reporter::set_back(const char* event, const char* action, const Setback& setback) {
   if (!metrics_) return;
-  MetricsLog::Fields fields = {{"reason", reason}};
-  std::string line = fmt::format("step {}  skipped a batch: {}", step_ + 1, reason);
-  if (new_scale != old_scale) {
-    fields.insert(fields.end(), {{"old_loss_scale", old_scale}, {"new_loss_scale", new_scale}});
-    line += fmt::format("; loss scale {} -> {}", old_scale, new_scale);
-  }
-  metrics_->write("skip", step_ + 1, fields);
-  say(line);
+  MetricsLog::Fields fields = {{"reason", setback.reason}, {"position", setback.position}};
+  const std::string change = add_scales(fields, setback.old_scale, setback.new_scale);
+  metrics_->write(event, step_ + 1, fields);
+  say(fmt::format("step {}  {}: {}{}", step_ + 1, action, setback.reason, change));
 }
 
-void Reporter::saved(const std::filesystem::path& folder) {
+void Reporter::stepped_over(int64_t first_position, int64_t last_position) {
+  set_back("skip", "passed some data by",
+           {fmt::format("positions {} to {} are to be stepped over", first_position, last_position),
+            first_position});
+}
+
+void Reporter::rolled_back(const Rollback& rollback) {
   if (!metrics_) return;
-  metrics_->write("checkpoint", step_, {{"path", folder.string()}});
-  say(fmt::format("step {}  saved {}", step_.load(), folder.string()));
+  const int64_t from = step_.exchange(rollback.step);
+  MetricsLog::Fields fields = {{"reason", rollback.reason},
+                               {"from_step", from},
+                               {"first_position", rollback.first_position},
+                               {"last_position", rollback.last_position}};
+  const std::string change = add_scales(fields, rollback.old_scale, rollback.new_scale);
+  metrics_->rewind(rollback.step);
+  metrics_->write("rollback", rollback.step, fields);
+  say(fmt::format("step {}  rolled back to step {}: {}; will step over data positions {} to {}{}", from,
+                  rollback.step, rollback.reason, rollback.first_position, rollback.last_position, change));
+}
+
+void Reporter::remark(const std::string& text) {
+  if (metrics_) say(fmt::format("step {}  {}", step_.load(), text));
+}
+
+void Reporter::saved(const SaveReport& report) {
+  if (!metrics_) return;
+  metrics_->write("checkpoint", report.step,
+                  {{"path", report.folder.string()},
+                   {"bytes", report.bytes},
+                   {"stall_ms", 1000 * report.stall_seconds},
+                   {"save_ms", 1000 * report.seconds}});
+  say(fmt::format("step {}  saved {} ({} in {:.2f}s, of which training stood still for {:.2f}s)", report.step,
+                  report.folder.string(), byte_size(report.bytes), report.seconds, report.stall_seconds));
 }
 
 void Reporter::ended(ExitStatus status, const std::string& reason) {
@@ -68,9 +105,13 @@ void Reporter::ended(ExitStatus status, const std::string& reason) {
   std::string name = "failed";
   if (status == ExitStatus::kFinished) name = "finished";
   if (status == ExitStatus::kDiverged) name = "diverged";
+  if (status == ExitStatus::kStopped) name = "stopped";
   metrics_->write("end", step_,
                   {{"status", name}, {"reason", reason}, {"exit_status", static_cast<int64_t>(status)}});
   if (status == ExitStatus::kFinished) say(fmt::format("finished at step {}: {}", step_.load(), reason));
+  if (status == ExitStatus::kStopped) {
+    say(fmt::format("stopped at step {}: {}; run the same command to go on", step_.load(), reason));
+  }
 }
 
 }  // namespace trainer

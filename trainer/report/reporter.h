@@ -15,6 +15,7 @@ namespace trainer {
 struct StepReport {
   int64_t step = 0;
   int64_t steps_left = 0;
+  int64_t position = 0;  // Of its first sample.
   double loss = 0;
   double grad_norm = 0;
   double learning_rate = 0;
@@ -25,17 +26,49 @@ struct StepReport {
   double communication_wait_ms = 0;
 };
 
+// A batch that gave no update.
+struct Setback {
+  std::string reason;
+  int64_t position = 0;
+  double old_scale = 1;
+  double new_scale = 1;
+};
+
+struct Rollback {
+  int64_t step = 0;  // That the run is back at.
+  std::string reason;
+  int64_t first_position = 0;  // Of those that it will step over.
+  int64_t last_position = 0;
+  double old_scale = 1;
+  double new_scale = 1;
+};
+
+struct SaveReport {
+  int64_t step = 0;
+  std::filesystem::path folder;
+  int64_t bytes = 0;
+  double stall_seconds = 0;  // For which rank 0 could not train.
+  double seconds = 0;        // Until the checkpoint had its name.
+};
+
 class Reporter {
  public:
-  // A silent one, for the ranks other than the leader.
-  Reporter() = default;
-  Reporter(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every);
+  // Until then it is silent, as it stays on the ranks other than the leader. Earlier attempts' updates are kept
+  // up to `step` if this one `resumes` from their checkpoint.
+  void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);
   void validated(const std::string& set, double loss, int64_t tokens);
-  void skipped(const std::string& reason, double old_scale, double new_scale);
-  void saved(const std::filesystem::path& folder);
-  // May be called from any thread.
+  void skipped(const Setback& setback) { set_back("skip", "skipped a batch", setback); }
+  void retried(const Setback& setback) { set_back("retry", "repeating a batch", setback); }
+  void stepped_over(int64_t first_position, int64_t last_position);
+  // Also drops the records of the updates that were undone.
+  void rolled_back(const Rollback& rollback);
+  // For the console only.
+  void remark(const std::string& text);
+
+  // These two may be called from any thread.
+  void saved(const SaveReport& report);
   void ended(ExitStatus status, const std::string& reason);
 
  private:
@@ -45,6 +78,8 @@ class Reporter {
     int64_t tokens = 0;
     double seconds = 0;
   };
+
+  void set_back(const char* event, const char* action, const Setback& setback);
 
   std::optional<MetricsLog> metrics_;
   std::atomic<int64_t> step_ = 0;

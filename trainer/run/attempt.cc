@@ -1,56 +1,31 @@
 #include "trainer/run/attempt.h"
 
-#include <fmt/format.h>
-
-#include "trainer/config/parse.h"
 #include "trainer/report/console.h"
 #include "trainer/run/amp_settings.h"
 #include "trainer/run/summary.h"
+#include "trainer/run/training_loop.h"
 #include "trainer/run/verdict.h"
 
 namespace trainer {
 
-void Attempt::run() {
+ExitStatus Attempt::run() {
   open_hardware();
-  const std::string loaded = load_state();
-  saver_.emplace(job_, *worker_.device, worker_.engine->state(),
-                 SaverOptions{config_.run.dir, 2048 * kMebibyte, start_.experiment.task.companions,
-                              [this](const SaveReport& report) { reporter_->saved(report.folder); }});
+  job_.set_phase("loading");
+  store_.emplace(job_, start_, worker_, scaler_, reporter_);
+  const std::string loaded = store_->load();
   job_.barrier();  // The folder is touched only once every rank is ready.
+  if (job_.is_leader()) open_folder();
+  store_->check_folder();
   if (job_.is_leader()) {
-    open_folder();
     print_summary(job_, start_.experiment, worker_);
     say(loaded);
   }
-
-  TrainingLoop loop({start_.experiment, *worker_.engine, *worker_.loader, scaler_, *reporter_, *this},
-                    start_.progress);
-  const Progress& progress = loop.run();
-  if (job_.is_leader()) judge_run(config_.expect, progress);
-  job_.barrier();
-  job_.on_failure({});
-  reporter_->ended(ExitStatus::kFinished, progress.step >= start_.experiment.length.max_steps
-                                              ? "reached max_steps"
-                                              : "reached max_epochs");
-}
-
-void Attempt::save(const Progress& progress) {
-  const Task& task = start_.experiment.task;
-  saver_->begin({.model = task.model,
-                 .precision = worker_.layout.precision(),
-                 .tokenizer = task.tokenizer,
-                 .config = to_yaml(config_),
-                 .progress = progress,
-                 .loss_scale = scaler_.is_dynamic() ? std::optional(scaler_.state()) : std::nullopt,
-                 .data = task.fingerprints,
-                 .cursors = task.train->cursors_at(progress.samples)},
-                {.last = config_.checkpoint.keep_last});
-  saver_->finish();
-}
-
-void Attempt::add_validation(const Progress& progress) {
-  if (!job_.is_leader()) return;
-  Shelf(config_.run.dir).amend(progress.step, [&](Manifest& manifest) { manifest.progress = progress; });
+  try {
+    return train();
+  } catch (const std::exception&) {
+    rescue_save();
+    throw;
+  }
 }
 
 void Attempt::open_hardware() {
@@ -61,33 +36,37 @@ void Attempt::open_hardware() {
   scaler_ = LossScaler(loss_scale_options(config_.amp, worker_.layout.precision()));
 }
 
-std::string Attempt::load_state() {
-  // Taken out of `start_`, since a mapped checkpoint would keep its disk space once deleted.
-  const std::optional<Checkpoint> checkpoint = std::exchange(start_.checkpoint, {});
-  const std::optional<StoredModel> origin = std::exchange(start_.origin, {});
-  if (checkpoint) {
-    checkpoint->restore(worker_.engine->state());
-    if (const auto& saved = checkpoint->manifest().loss_scale) scaler_.restore(*saved);
-    start_.experiment.task.train->resume_at(start_.progress.samples, checkpoint->manifest().cursors);
-    return fmt::format("resuming at step {} from {}", start_.progress.step, checkpoint->folder().string());
-  }
-  if (origin) {
-    worker_.engine->state().load(kWeights, origin->weights);
-    return fmt::format("starting from the weights of {}{}", config_.model.from.value_or(""),
-                       origin->step ? fmt::format(", step {}", *origin->step) : "");
-  }
-  worker_.engine->state().initialize_weights(static_cast<uint64_t>(config_.run.seed));
-  return fmt::format("starting from random weights, seed {}", config_.run.seed);
+void Attempt::open_folder() {
+  start_.folder->begin(config_, start_.experiment.task.fingerprints);
+  const int64_t step = start_.progress.step;
+  reporter_.open(start_.folder->metrics_file(), step, config_.trainer.log_every_n_steps,
+                 /*resumes=*/store_->holds(step));
+  job_.on_failure([this](ExitStatus status, const std::string& message) {
+    start_.folder->release();
+    if (start_.folder->is_held()) reporter_.ended(status, message);
+  });
 }
 
-void Attempt::open_folder() {
-  if (!start_.folder) return;
-  start_.folder->begin(config_, start_.experiment.task.fingerprints);
-  Shelf(config_.run.dir).remove_partials();
-  reporter_ = std::make_unique<Reporter>(start_.folder->metrics_file(), start_.progress.step,
-                                         config_.trainer.log_every_n_steps);
-  job_.on_failure(
-      [this](ExitStatus status, const std::string& message) { reporter_->ended(status, message); });
+ExitStatus Attempt::train() {
+  TrainingLoop loop({job_, start_.experiment, *worker_.engine, *worker_.loader, scaler_, reporter_, *store_},
+                    start_.progress, start_.time);
+  const std::optional<std::string> stop_reason = loop.run();
+  if (job_.is_leader() && !stop_reason) judge_run(config_.expect, loop.progress());
+  job_.barrier();
+  job_.on_failure({});
+  const ExitStatus status = stop_reason ? ExitStatus::kStopped : ExitStatus::kFinished;
+  const bool by_steps = loop.progress().step >= start_.experiment.length.max_steps;
+  reporter_.ended(status, stop_reason.value_or(by_steps ? "reached max_steps" : "reached max_epochs"));
+  return status;
+}
+
+// A lone rank needs nobody's word to commit the save that an error overtook.
+void Attempt::rescue_save() {
+  try {
+    if (job_.size() == 1 && start_.folder->is_held()) store_->finish();
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
 }
 
 }  // namespace trainer

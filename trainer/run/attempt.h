@@ -1,40 +1,36 @@
-// One rank's attempt at a run: opens the hardware, loads the state, and trains to the end.
+// One rank's attempt at a run: opens the hardware, loads the state, and trains to the end or to a stop.
 #pragma once
 
-#include <memory>
 #include <optional>
 
 #include "comm/job.h"
-#include "trainer/checkpoint/saver.h"
+#include "trainer/run/checkpointer.h"
 #include "trainer/run/start.h"
-#include "trainer/run/training_loop.h"
 #include "trainer/run/worker.h"
 
 namespace trainer {
 
 // It holds all that other ranks may be waiting on, so that an error in `run` unwinds none of it.
-class Attempt final : public RunStore {
+class Attempt : public Immovable {
  public:
   Attempt(Job& job, Start& start) : job_(job), start_(start), config_(start.experiment.config) {}
 
-  void run();
-
-  void save(const Progress& progress) override;
-  void add_validation(const Progress& progress) override;
+  // Returns kFinished or kStopped.
+  ExitStatus run();
 
  private:
   void open_hardware();
-  // Returns what was loaded, for the console.
-  std::string load_state();
   void open_folder();
+  ExitStatus train();
+  void rescue_save();
 
   Job& job_;
   Start& start_;
   const Config& config_;
   Worker worker_;
   LossScaler scaler_{{}};
-  std::unique_ptr<Reporter> reporter_ = std::make_unique<Reporter>();
-  std::optional<Saver> saver_;
+  Reporter reporter_;
+  std::optional<Checkpointer> store_;
 };
 
 }  // namespace trainer

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "optim/schedule.h"
+#include "trainer/checkpoint/progress.h"
 #include "trainer/run/task.h"
 
 namespace trainer {
@@ -26,10 +27,15 @@ struct Experiment {
   Config config;  // With the model's shape and the tokenizer filled in.
   Task task;
   RunLength length;
+  int64_t last_step = 0;  // Were no batch skipped.
   Schedule schedule;
+
+  // Those that are finished at a data position.
+  int64_t epochs_at(int64_t position) const { return position / task.train->size(); }
+  bool is_validated(const Progress& progress) const;
 };
 
-// `origin` is the model that model.from names.
-Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin);
+// `origin` is the model that model.from names, and `progress` that of the checkpoint to go on from.
+Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin, const Progress& progress = {});
 
 }  // namespace trainer

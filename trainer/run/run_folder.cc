@@ -1,11 +1,8 @@
 #include "trainer/run/run_folder.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "trainer/checkpoint/shelf.h"
@@ -41,7 +38,7 @@ RunFolder::RunFolder(fs::path path, bool fresh) : path_(std::move(path)), fresh_
     throw InputError(fmt::format(
         "run.dir {} is a checkpoint; name a run's folder, and this in checkpoint.from", path_.string()));
   }
-  lock();
+  lock_.emplace(path_);
   for (const fs::path& file : {config_file(), metrics_file()}) {
     if (fs::exists(file) && !holds_run()) {
       throw InputError(fmt::format(
@@ -58,22 +55,24 @@ std::optional<Config> RunFolder::saved_config() const {
 int64_t RunFolder::finished_step() const { return fresh_ ? 0 : finished_step_in(metrics_file()); }
 
 void RunFolder::begin(const Config& config, const std::vector<Fingerprint>& data) {
-  if (fresh_ && lock_.valid() && holds_run()) {
+  if (fresh_ && lock_ && holds_run()) {
     refuse_to_move(path_, fs::current_path());
     for (const Fingerprint& file : data) refuse_to_move(path_, file.path);
+    if (config.checkpoint.from) refuse_to_move(path_, *config.checkpoint.from);
     say(fmt::format("moved the old run to {}", move_aside(fs::canonical(path_)).string()));
-    lock_ = FileDescriptor();
+    lock_.reset();
   }
-  if (!lock_.valid()) {
+  if (!lock_) {
     std::error_code error;
     fs::create_directories(fs::is_symlink(path_) ? path_.parent_path() / fs::read_symlink(path_) : path_,
                            error);
     if (error)
       config.refuse("run.dir", fmt::format("{} cannot be created: {}", path_.string(), error.message()));
-    lock();
+    lock_.emplace(path_);
     if (holds_run()) throw Error(fmt::format("{}: another run took this folder just now", path_.string()));
   }
-  replace_file(config_file(), std::string(kConfigHeader) + to_yaml(config));
+  lock_->announce();
+  with_retries([&] { replace_file(config_file(), std::string(kConfigHeader) + to_yaml(config)); });
 }
 
 bool RunFolder::holds_run() const {
@@ -81,14 +80,10 @@ bool RunFolder::holds_run() const {
          (fs::exists(config_file()) && read_file(config_file()).starts_with(kConfigHeader));
 }
 
-// The kernel drops the lock when the process dies. A file system without locks goes unprotected.
-void RunFolder::lock() {
-  lock_ = FileDescriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_.valid())
-    throw InputError(fmt::format("{}: cannot open: {}", path_.string(), system_error_text()));
-  if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError(
-        fmt::format("{} is in use by a live run; stop that, or choose another run.dir", path_.string()));
+void RunFolder::check_lock() const {
+  if (!is_held()) {
+    throw Error(fmt::format("{}: a run on another host took the folder while this one stood still, and goes on alone",
+                            path_.string()));
   }
 }
 

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <optional>
 
-#include "core/file.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/config.h"
+#include "trainer/run/folder_lock.h"
 
 namespace trainer {
 
@@ -26,14 +26,18 @@ class RunFolder {
   void begin(const Config& config, const std::vector<Fingerprint>& data);
   std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
 
+  // These come after `begin`.
+  bool is_held() const { return lock_->is_held(); }
+  void check_lock() const;
+  void release() { lock_->release(); }
+
  private:
   std::filesystem::path config_file() const { return path_ / "config.yaml"; }
   bool holds_run() const;
-  void lock();
 
   std::filesystem::path path_;
   bool fresh_;
-  FileDescriptor lock_;
+  std::optional<FolderLock> lock_;
 };
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 // disk.
 #pragma once
 
+#include <chrono>
 #include <optional>
 
 #include "comm/job.h"
@@ -17,8 +18,10 @@ struct Start {
   // Whether the last step has been taken, and every validation set scored after it.
   bool is_complete() const;
 
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
   std::optional<RunFolder> folder;  // On the leader only.
   std::optional<Checkpoint> checkpoint;
+  bool branches = false;  // Whether that is the one in checkpoint.from, rather than the run's own.
   std::optional<StoredModel> origin;  // What model.from names.
   Experiment experiment;
   Progress progress;

@@ -5,6 +5,7 @@
 #include "trainer/report/console.h"
 #include "trainer/run/attempt.h"
 #include "trainer/run/fail_job.h"
+#include "trainer/run/stop_signals.h"
 #include "trainer/run/verdict.h"
 
 namespace trainer {
@@ -19,25 +20,28 @@ void say_finished(const Config& config, int64_t step) {
 // A run may have finished without leaving its last checkpoint, and must not then be trained again.
 // One whose last checkpoint is damaged goes on from an earlier one, to make it anew.
 bool finished_unsaved(Job& job, const Start& start) {
-  if (start.checkpoint && start.experiment.config.checkpoint.at_end) return false;
+  if (start.checkpoint && !start.branches && start.experiment.config.checkpoint.at_end) return false;
   const int64_t step = start.folder ? start.folder->finished_step() : 0;
-  const bool finished = step > start.progress.step && step >= start.experiment.length.steps_left(0, 0);
+  const bool finished = step > start.progress.step && step >= start.experiment.last_step;
   if (finished) say_finished(start.experiment.config, step);
   return !job.broadcast(finished ? "finished" : "").empty();
 }
 
 }  // namespace
 
-void train(Job& job, const Config& config, bool fresh) {
+ExitStatus train(Job& job, const Config& config, bool fresh) {
+  catch_stop_signals();
+  ExitStatus status = ExitStatus::kFinished;
   Start start(job, config, fresh);
   if (start.is_complete()) {
-    if (!job.is_leader()) return;
+    if (!job.is_leader()) return status;
     say_finished(config, start.progress.step);
     judge_run(config.expect, start.progress);  // A failure must not turn into a success by being run again.
   } else if (!finished_unsaved(job, start)) {
     Attempt attempt(job, start);
-    or_fail_job(job, [&] { attempt.run(); });
+    or_fail_job(job, [&] { status = attempt.run(); });
   }
+  return status;
 }
 
 }  // namespace trainer

@@ -6,7 +6,7 @@
 
 namespace trainer {
 
-// Returns if the run is finished and meets its expectations. With `fresh`, a saved run is moved aside.
-void train(Job& job, const Config& config, bool fresh);
+// Returns kStopped, or kFinished for a run that meets its expectations. With `fresh`, a saved run is moved aside.
+ExitStatus train(Job& job, const Config& config, bool fresh);
 
 }  // namespace trainer

@@ -2,28 +2,35 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <utility>
-
-#include "trainer/run/validation.h"
 
 namespace trainer {
 
-TrainingLoop::TrainingLoop(const Parts& parts, Progress progress)
-    : parts_(parts), config_(parts_.experiment.config), progress_(std::move(progress)) {}
+TrainingLoop::TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start)
+    : parts_(parts),
+      config_(parts.experiment.config),
+      progress_(std::move(progress)),
+      requests_(parts.job, config_, parts.store, start) {}
 
-const Progress& TrainingLoop::run() {
-  while (steps_left() > 0) {
-    const StepResult result = step();
-    if (!result.applied || steps_left() == 0) continue;
-    if (due(config_.trainer.val_check_interval)) validate();
-    if (due(config_.checkpoint.every_n_steps) || result.votes[0] > 0) save();
+std::optional<std::string> TrainingLoop::run() {
+  const CheckpointSection& saving = config_.checkpoint;
+  bool save_due = spikes_.start();
+  while (steps_left() > 0 && !requests_.stop_reason()) {
+    if (reviewer_.review()) save_due = true;
+    if (requests_.stop_reason()) break;
+    if (save_due || requests_.wants_save()) save();
+    save_due = step() && (due(saving.every_n_steps) || due(saving.keep_every_n_steps));
   }
   // Saved first, so that nothing that happens during validation can lose the weights.
-  if (config_.checkpoint.at_end && saved_position_ != progress_.samples) save();
-  validate();
-  if (saved_position_ == progress_.samples) parts_.store.add_validation(progress_);
-  return progress_;
+  if (saving.at_end || requests_.wants_save() || requests_.stop_reason()) save();
+  parts_.store.finish();
+  if (steps_left() == 0 && !reviewer_.is_validated()) {
+    reviewer_.validate();
+    if (parts_.store.holds(progress_.step) || requests_.stop_reason()) save();
+    parts_.store.finish();
+  }
+  requests_.on_end();
+  return steps_left() == 0 && reviewer_.is_validated() ? std::nullopt : requests_.stop_reason();
 }
 
 int64_t TrainingLoop::steps_left() const {
@@ -34,82 +41,93 @@ bool TrainingLoop::due(const std::optional<int64_t>& interval) const {
   return interval && progress_.step % *interval == 0;
 }
 
-StepResult TrainingLoop::step() {
+bool TrainingLoop::step() {
   const Clock::time_point start = Clock::now();
-  const Experiment& experiment = parts_.experiment;
-  const BatchRequest wanted{.dataset = experiment.task.train.get(),
-                            .first = progress_.samples,
-                            .end = experiment.length.max_samples};
+  parts_.job.set_phase("training");
+  const int64_t end = spikes_.step_over();
+  const int64_t position = progress_.samples;
+  if (position >= end) return false;
+  const BatchRequest wanted{.dataset = parts_.experiment.task.train.get(), .first = position, .end = end};
   const Batch batch = parts_.loader.load(wanted);
   progress_.samples += parts_.loader.samples_in(wanted);
   if (batch.scored_targets == 0) {
     ++progress_.skips;
-    parts_.reporter.skipped("it has no scored target", parts_.scaler.scale(), parts_.scaler.scale());
-    return {};
+    parts_.reporter.skipped({"it has no scored target", position});
+    requests_.confer();
+    return false;
   }
 
-  const std::chrono::duration<double, std::ratio<60>> save_interval(config_.checkpoint.every_minutes);
-  const StepRequest request{
-      .number = progress_.step + 1,
-      .learning_rate = experiment.schedule.rate(progress_.step),
-      .loss_scale = parts_.scaler.scale(),
-      .votes = {save_interval.count() > 0 && start - last_save_ >= save_interval ? 1.0 : 0.0}};
-  const StepResult result = parts_.engine.train(batch, request);
-  if (!result.applied) {
-    skip_non_finite(result, wanted.first);
-    return result;
+  StepRequest request = next_request(position);
+  StepResult result = parts_.engine.train(batch, request);
+  while (overflows_.retries(result, position)) {
+    request.loss_scale = parts_.scaler.scale();
+    result = parts_.engine.train(batch, request);
   }
-
-  parts_.scaler.update(/*overflow=*/false);
-  if (++progress_.step == 1) progress_.first_loss = result.loss;
-  progress_.tokens += batch.scored_targets;
-  progress_.hopeless_skips = 0;
-  progress_.val_losses.clear();
-  parts_.reporter.trained(
-      {.step = progress_.step,
-       .steps_left = steps_left(),
-       .loss = result.loss,
-       .grad_norm = result.grad_norm,
-       .learning_rate = request.learning_rate,
-       .loss_scale = request.loss_scale,
-       .step_tokens = batch.scored_targets,
-       .total_tokens = progress_.tokens,
-       .milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - start).count(),
-       .communication_wait_ms = result.communication_wait_ms});
-  return result;
+  if (result.applied) {
+    const std::chrono::duration<double, std::milli> time = Clock::now() - start;
+    count_update(batch, result,
+                 {.position = position, .loss_scale = request.loss_scale, .milliseconds = time.count()});
+  }
+  requests_.count(result.votes);
+  return !handle_trouble(result, position) && result.applied;
 }
 
-void TrainingLoop::skip_non_finite(const StepResult& result, int64_t first_sample) {
-  // A lower scale can cure an overflow in the backward pass, but not a bad forward pass.
-  const bool overflow = std::isfinite(result.loss);
-  const char* reason = overflow ? "a gradient is not finite" : "the loss is not finite";
-  const double old_scale = parts_.scaler.scale();
-  if (!overflow || !parts_.scaler.can_back_off()) ++progress_.hopeless_skips;
-  if (overflow) parts_.scaler.update(/*overflow=*/true);
-  ++progress_.skips;
-  parts_.reporter.skipped(reason, old_scale, parts_.scaler.scale());
-  if (progress_.hopeless_skips >= config_.amp.max_consecutive_skips) {
-    throw Error(
-        fmt::format("diverged at step {}: {} at data positions {} to {}, after {} such batches in a row; "
-                    "try a lower optim.lr or a longer warm-up",
-                    progress_.step + 1, reason, first_sample, progress_.samples - 1,
-                    progress_.hopeless_skips),
-        ExitStatus::kDiverged);
-  }
+StepRequest TrainingLoop::next_request(int64_t position) {
+  const Experiment& experiment = parts_.experiment;
+  StepRequest request{.number = progress_.step + 1,
+                      .learning_rate = experiment.schedule.rate(
+                          {progress_.step, experiment.epochs_at(position), progress_.plateau.plateaus}),
+                      .momentum = experiment.schedule.momentum(progress_.step),
+                      .loss_scale = parts_.scaler.scale(),
+                      .votes = requests_.vote()};
+  spikes_.set_limits(request);
+  return request;
 }
 
-void TrainingLoop::validate() {
-  for (const ValidationSet& set : parts_.experiment.task.validation) {
-    const auto [loss, tokens] = score(parts_.engine, parts_.loader, *set.samples, config_.trainer);
-    progress_.val_losses[set.name] = loss;
-    parts_.reporter.validated(set.name, loss, tokens);
+void TrainingLoop::count_update(const Batch& batch, const StepResult& result, StepReport report) {
+  progress_.count_update(result.loss, batch.scored_targets);
+  report.step = progress_.step;
+  report.steps_left = steps_left();
+  report.loss = result.loss;
+  report.grad_norm = result.grad_norm;
+  report.learning_rate = result.learning_rate;
+  report.step_tokens = batch.scored_targets;
+  report.total_tokens = progress_.tokens;
+  report.communication_wait_ms = result.communication_wait_ms;
+  parts_.reporter.trained(report);
+  overflows_.on_update();
+}
+
+bool TrainingLoop::handle_trouble(const StepResult& result, int64_t position) {
+  const bool finite = is_finite(result);
+  if (finite) {
+    spikes_.observe(result, position);
+  } else if (overflows_.skip(result, position)) {
+    spikes_.on_outlier();
   }
+  if (!overflows_.has_diverged() && !spikes_.is_sustained()) return false;
+  if (!overflows_.has_diverged() && config_.spikes.max_rollbacks == 0) {
+    spikes_.accept();
+    return false;
+  }
+  const std::string reason = finite ? fmt::format("{} outliers in a row, the last with a loss of {:.4g}",
+                                                  progress_.spikes.outliers, result.loss)
+                                    : overflows_.diagnosis(result, position);
+  if (spikes_.can_roll_back()) {
+    spikes_.roll_back(reason);
+    return true;
+  }
+  parts_.store.finish();
+  const int64_t rollbacks = progress_.spikes.rollbacks;
+  throw Error(fmt::format("diverged at step {}: {}{}; try a lower optim.lr or a longer warm-up",
+                          progress_.step + (result.applied ? 0 : 1), reason,
+                          rollbacks > 0 ? fmt::format("; {} rollbacks have not helped", rollbacks) : ""),
+              ExitStatus::kDiverged);
 }
 
 void TrainingLoop::save() {
   parts_.store.save(progress_);
-  saved_position_ = progress_.samples;
-  last_save_ = Clock::now();
+  requests_.on_save();
 }
 
 }  // namespace trainer

@@ -1,56 +1,44 @@
 // The one training loop. Every decision in it follows from values that all ranks share.
 #pragma once
 
-#include <chrono>
+#include <optional>
+#include <string>
 
-#include "optim/loss_scaler.h"
-#include "trainer/checkpoint/manifest.h"
-#include "trainer/data/batch_loader.h"
-#include "trainer/engine/engine.h"
-#include "trainer/report/reporter.h"
-#include "trainer/run/experiment.h"
+#include "trainer/run/overflow_policy.h"
+#include "trainer/run/requests.h"
+#include "trainer/run/reviewer.h"
+#include "trainer/run/spike_policy.h"
 
 namespace trainer {
 
-// Where a run keeps its checkpoints. Every rank makes the same calls.
-class RunStore : public Immovable {
+class TrainingLoop : public Immovable {
  public:
-  virtual void save(const Progress& progress) = 0;
-  // Adds validation losses to the newest checkpoint, whose weights they are of.
-  virtual void add_validation(const Progress& progress) = 0;
-};
+  using Clock = Requests::Clock;
 
-class TrainingLoop {
- public:
-  struct Parts {
-    const Experiment& experiment;
-    Engine& engine;
-    BatchLoader& loader;
-    LossScaler& scaler;
-    Reporter& reporter;
-    RunStore& store;
-  };
+  TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start = Clock::now());
 
-  TrainingLoop(const Parts& parts, Progress progress);
-
-  // Trains to the end, then saves and validates.
-  const Progress& run();
+  // Trains to the end, then saves and validates; or saves and stops early, and returns why.
+  std::optional<std::string> run();
+  const Progress& progress() const { return progress_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   int64_t steps_left() const;
   bool due(const std::optional<int64_t>& interval) const;
-  StepResult step();
-  void skip_non_finite(const StepResult& result, int64_t first_sample);
-  void validate();
+  // Returns whether an update was applied, and stands.
+  bool step();
+  StepRequest next_request(int64_t position);
+  void count_update(const Batch& batch, const StepResult& result, StepReport report);
+  // Returns whether it rolled back.
+  bool handle_trouble(const StepResult& result, int64_t position);
   void save();
 
-  Parts parts_;
+  LoopParts parts_;
   const Config& config_;
   Progress progress_;
-  Clock::time_point last_save_ = Clock::now();
-  int64_t saved_position_ = progress_.samples;
+  Requests requests_;
+  OverflowPolicy overflows_{parts_, progress_};
+  SpikePolicy spikes_{parts_, progress_};
+  Reviewer reviewer_{parts_, progress_, requests_};
 };
 
 }  // namespace trainer

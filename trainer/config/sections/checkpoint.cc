@@ -10,22 +10,70 @@ namespace trainer {
 
 using namespace types;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
+namespace {
+
+ValueType<Node> optim_keys() {
+  return {"a map of optim keys",
+          [](const Node& node) { return node.is_map() ? std::optional(node) : std::nullopt; },
+          [](const Node& node) { return node; }};
+}
+
+}  // namespace
+
+void reshape(CheckpointSection& /*c*/, Node& tree) {
+  const Node* overrides = tree.find("checkpoint.optimizer_overrides");
+  if (overrides != nullptr && overrides->is_map()) tree.set("optim", *overrides);
+}
+
 void declare(KeyTable& t, CheckpointSection& c) {
   t.key("checkpoint.every_n_steps", c.every_n_steps, maybe(integer(1)), "Steps between checkpoints.")
       .may_change();
   t.key("checkpoint.every_minutes", c.every_minutes, non_negative(), "Time between checkpoints; 0 is off.")
       .may_change();
-  t.key("checkpoint.keep_last", c.keep_last, integer(1), "Older checkpoints are deleted.").may_change();
+  t.key("checkpoint.on_best", c.on_best, boolean(), "Also saves after a validation that is the best so far.")
+      .may_change();
   t.key("checkpoint.at_end", c.at_end, boolean(), "false leaves out the final checkpoint, for benchmarks.")
       .may_change();
-  t.fixed("checkpoint.from", "null", "To start from a checkpoint's weights, use model.from.");
-  t.keys.back().write = [] { return Node{}; };
+  t.key("checkpoint.keep_last", c.keep_last, integer(1),
+        "Older checkpoints are deleted, but for those of the next two keys.")
+      .may_change();
+  t.key("checkpoint.keep_every_n_steps", c.keep_every_n_steps, maybe(integer(1)),
+        "Steps that are a multiple of this are saved, and kept for good.")
+      .may_change();
+  t.key("checkpoint.keep_best", c.keep_best, integer(0), "Keeps so many with the lowest validation loss.")
+      .may_change();
+  t.key("checkpoint.best_set", c.best_set, maybe(text("a validation set's name")),
+        "Whose loss counts as the validation loss; null is the mean of all.")
+      .may_change();
+  t.key("checkpoint.buffer_mb", c.buffer_mb,
+        number("a number from 0.01 to 1e9", [](double value) { return value >= 0.01 && value <= 1e9; }),
+        "The most host memory that a rank takes to save in the background.")
+      .may_change();
+  t.key("checkpoint.from", c.from, maybe(text("a checkpoint or a run")),
+        "Starts an empty run.dir from its whole state, less what the next four keys reset.");
+  t.key("checkpoint.reset_optimizer", c.reset_optimizer, boolean(),
+        "Drops the optimizer's state, the loss scale and the schedule's state, and counts steps from 0.");
+  t.key("checkpoint.reset_lr_scheduler", c.reset_lr_scheduler, boolean(),
+        "Drops the schedule's state; the step is kept, so there is no second warm-up.");
+  t.key("checkpoint.reset_meters", c.reset_meters, boolean(),
+        "Drops the counts of tokens, skips and rollbacks, the first loss and the best.");
+  t.key("checkpoint.reset_dataloader", c.reset_dataloader, boolean(), "Starts the data from its beginning.");
+  t.key("checkpoint.optimizer_overrides", c.optimizer_overrides, optim_keys(),
+        "Replace those of optim, and may differ from the source's.")
+      .may_change();
   t.key("checkpoint.allow_changes", c.allow_changes, text_list("a list of keys or sections"),
         "What may differ from the saved run.")
       .may_change();
 }
 
 void settle(CheckpointSection& c, Config& config) {
+  for (const auto& [key, used] : {std::pair{"checkpoint.reset_optimizer", c.reset_optimizer},
+                                  {"checkpoint.reset_lr_scheduler", c.reset_lr_scheduler},
+                                  {"checkpoint.reset_meters", c.reset_meters},
+                                  {"checkpoint.reset_dataloader", c.reset_dataloader},
+                                  {"checkpoint.optimizer_overrides", !c.optimizer_overrides.items.empty()}}) {
+    if (used && !c.from) config.refuse(key, "needs checkpoint.from; it never applies to a run's own checkpoints");
+  }
   const std::vector<Key> keys = keys_of(config);
   for (const std::string& name : c.allow_changes) {
     if (!is_key_or_section(name, keys)) {

@@ -1,7 +1,9 @@
 #include "trainer/config/sections/schedule.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "optim/schedule.h"
 #include "trainer/config/config.h"
 #include "trainer/config/key_table.h"
 
@@ -9,34 +11,134 @@ namespace trainer {
 
 using namespace types;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
+namespace {
+
+const std::string kPrefix = "optim.sched.";
+
+std::vector<std::string> schedule_names() {
+  std::vector<std::string> names;
+  names.reserve(schedule_kinds().size());
+  for (const ScheduleKind& kind : schedule_kinds()) names.emplace_back(kind.name);
+  return names;
+}
+
+// The key that gives `argument` as a share, or "".
+std::string ratio_form(std::string_view argument) {
+  if (argument == "min_lr") return "min_lr_ratio";
+  return argument.ends_with("_steps") ? fmt::format("{}_ratio", argument.substr(0, argument.rfind('_'))) : "";
+}
+
+void check_arguments(const ScheduleKind& kind, const Config& config) {
+  std::vector<std::string> choices;
+  for (const std::string_view argument : kind.arguments) {
+    choices.emplace_back(argument);
+    if (const std::string ratio = ratio_form(argument); !ratio.empty()) {
+      choices.push_back(ratio);
+      config.refuse_both(kPrefix + ratio, kPrefix + std::string(argument));
+    }
+  }
+  for (const auto& [key, origin] : config.origins) {
+    const std::string argument = key.starts_with(kPrefix) ? key.substr(kPrefix.size()) : "name";
+    if (argument == "name" || argument == "max_steps" || argument == "monitor") continue;
+    if (std::ranges::find(choices, argument) == choices.end()) {
+      config.refuse(key,
+                    fmt::format("is no argument of {}, which takes {}", kind.name, fmt::join(choices, ", ")));
+    }
+  }
+  for (const std::string_view argument : kind.required) {
+    const std::string key = kPrefix + std::string(argument);
+    if (!config.is_set(key) && !(argument == "warmup_steps" && config.is_set(kPrefix + "warmup_ratio"))) {
+      config.refuse(key, fmt::format("is required by {}", kind.name));
+    }
+  }
+}
+
+}  // namespace
+
 void declare(KeyTable& t, ScheduleSection& c) {
-  t.key("optim.sched.name", c.name, maybe(one_of({"CosineAnnealing"})),
-        "Without a schedule the rate is constant.");
+  t.key("optim.sched.name", c.name, maybe(one_of(schedule_names())), "Without a schedule the rate is constant.");
   t.key("optim.sched.max_steps", c.max_steps, maybe(integer(1)),
         "The schedule's length where trainer.max_steps is not set; by default that of max_epochs.");
   t.key("optim.sched.warmup_steps", c.warmup_steps, maybe(integer(0)),
         "Steps of linear warm-up; by default 0.");
   t.key("optim.sched.warmup_ratio", c.warmup_ratio, maybe(share()), "warmup_steps as a share of the length.");
+  t.key("optim.sched.hold_steps", c.hold_steps, maybe(integer(0)),
+        "Steps at the peak after the warm-up; by default 0.");
+  t.key("optim.sched.hold_ratio", c.hold_ratio, maybe(share()), "hold_steps as a share of the length.");
   t.key("optim.sched.constant_steps", c.constant_steps, maybe(integer(0)),
-        "Final steps at min_lr; by default 0.");
+        "CosineAnnealing's final steps at min_lr, by default 0; or T5's first steps.");
   t.key("optim.sched.constant_ratio", c.constant_ratio, maybe(share()),
         "constant_steps as a share of the length.");
-  t.key("optim.sched.min_lr", c.min_lr, maybe(non_negative()), "The final rate; by default 0.");
+  t.key("optim.sched.decay_steps", c.decay_steps, maybe(integer(0)),
+        "WarmupStableDecay's final phase; by default a tenth of the length.");
+  t.key("optim.sched.decay_ratio", c.decay_ratio, maybe(share()), "decay_steps as a share of the length.");
+  t.key("optim.sched.decay_shape", c.decay_shape, maybe(one_of({"linear", "cosine", "sqrt"})),
+        "Of that phase; by default linear.");
+  t.key("optim.sched.min_lr", c.min_lr, maybe(non_negative()),
+        "The final rate; by default 0, or 1e-5 for SquareAnnealing.");
   t.key("optim.sched.min_lr_ratio", c.min_lr_ratio, maybe(share()), "min_lr as a share of optim.lr.");
+  t.key("optim.sched.power", c.power, maybe(positive()), "Of a polynomial decay; by default 1.");
+  t.key("optim.sched.cycle", c.cycle, maybe(boolean()),
+        "As in NeMo, where it changes nothing: the rate stays at min_lr after the end.");
+  t.key("optim.sched.decay_rate", c.decay_rate, maybe(non_negative()),
+        "NoamHoldAnnealing's exponent; by default 0.5.");
+  t.key("optim.sched.d_model", c.d_model, size(), "NoamAnnealing divides the rate by its root.");
+  t.key("optim.sched.step_size", c.step_size, maybe(integer(1)), "Steps between StepLR's reductions.");
+  t.key("optim.sched.gamma", c.gamma, maybe(positive()),
+        "The factor of StepLR (by default 0.1), ExponentialLR, and CyclicLR's exp_range (by default 1).");
+  t.key("optim.sched.mode", c.mode, maybe(one_of({"triangular", "triangular2", "exp_range", "min", "max"})),
+        "By default triangular for CyclicLR, and min for ReduceLROnPlateau.");
+  t.key("optim.sched.base_lr", c.base_lr, maybe(non_negative()), "CyclicLR's lowest rate.");
+  t.key("optim.sched.max_lr", c.max_lr, maybe(non_negative()), "CyclicLR's highest rate.");
+  t.key("optim.sched.step_size_up", c.step_size_up, maybe(integer(1)),
+        "Steps for which a cycle rises; by default 2000.");
+  t.key("optim.sched.step_size_down", c.step_size_down, maybe(integer(0)),
+        "Steps for which it falls; by default as many.");
+  t.key("optim.sched.cycle_momentum", c.cycle_momentum, maybe(boolean()),
+        "Whether the momentum, or the first beta, falls as the rate rises; by default true.");
+  t.key("optim.sched.base_momentum", c.base_momentum, maybe(below_one()), "At max_lr; by default 0.8.");
+  t.key("optim.sched.max_momentum", c.max_momentum, maybe(below_one()), "At base_lr; by default 0.9.");
+  t.key("optim.sched.monitor", c.monitor, maybe(text("loss or val_loss")),
+        "What ReduceLROnPlateau looks at after each epoch; by default loss, that epoch's mean.");
+  t.key("optim.sched.factor", c.factor, maybe(below_one()), "Multiplies the rate on a plateau; by default 0.1.");
+  t.key("optim.sched.patience", c.patience, maybe(integer(0)),
+        "Epochs without improvement that are not yet a plateau; by default 10.");
+  t.key("optim.sched.threshold", c.threshold, maybe(non_negative()), "The least improvement; by default 1e-4.");
+  t.key("optim.sched.threshold_mode", c.threshold_mode, maybe(one_of({"rel", "abs"})), "By default rel.");
+  t.key("optim.sched.cooldown", c.cooldown, maybe(integer(0)),
+        "Epochs that do not count after a plateau; by default 0.");
+  t.key("optim.sched.eps", c.eps, maybe(non_negative()), "A smaller reduction is not made; by default 1e-8.");
 }
 
 void settle(ScheduleSection& c, Config& config) {
-  for (const auto& [key, origin] : config.origins) {
-    if (!c.name && key.starts_with("optim.sched."))
-      config.refuse(key, "needs optim.sched.name, such as CosineAnnealing");
+  if (!c.name) {
+    for (const auto& [key, origin] : config.origins) {
+      if (key.starts_with(kPrefix)) config.refuse(key, "needs optim.sched.name, such as CosineAnnealing");
+    }
+    return;
   }
-  config.refuse_both("optim.sched.warmup_ratio", "optim.sched.warmup_steps");
-  config.refuse_both("optim.sched.constant_ratio", "optim.sched.constant_steps");
-  config.refuse_both("optim.sched.min_lr_ratio", "optim.sched.min_lr");
-  if (c.min_lr > config.optim.lr) {
+  const ScheduleKind& kind = schedule_kind(*c.name);
+  check_arguments(kind, config);
+  if (!config.trains) return;
+  if (!config.optim.lr) {
+    config.refuse("optim.sched.name", "needs optim.lr, and an optimizer that does not choose its own rate");
+  }
+  if (c.min_lr > config.optim.lr && c.name != "T5InverseSquareRootAnnealing") {  // Which ignores optim.lr.
     config.refuse("optim.sched.min_lr",
                   fmt::format("is {}, above optim.lr, {}; lower it, or use min_lr_ratio",
                               c.min_lr.value_or(0), config.optim.lr.value_or(0)));
+  }
+  if (c.base_lr > c.max_lr) {
+    config.refuse("optim.sched.base_lr",
+                  fmt::format("is {}, above max_lr, {}", c.base_lr.value_or(0), c.max_lr.value_or(0)));
+  }
+  const bool on_plateau = kind.takes("patience");
+  if (c.mode && (c.mode == "min" || c.mode == "max") != on_plateau) {
+    config.refuse("optim.sched.mode", fmt::format("of {} must be {}", kind.name,
+                                                  on_plateau ? "min or max" : "triangular, triangular2 or exp_range"));
+  }
+  if (on_plateau && c.monitor && c.monitor != "loss" && c.monitor != "val_loss") {
+    config.refuse("optim.sched.monitor", fmt::format("must be loss or val_loss, not \"{}\"", *c.monitor));
   }
 }
 

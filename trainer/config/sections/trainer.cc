@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <set>
 
 #include "trainer/config/config.h"
@@ -31,6 +34,47 @@ ValueType<Devices> devices() {
       }};
 }
 
+// Removes a number, and the spaces round it, from the front of `text`.
+std::optional<double> take_number(std::string_view& text) {
+  const auto trim = [&] { text.remove_prefix(std::min(text.find_first_not_of(' '), text.size())); };
+  trim();
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, std::chars_format::fixed);
+  if (error != std::errc{} || !std::isfinite(value) || value < 0) return std::nullopt;
+  text.remove_prefix(end - text.begin());
+  trim();
+  return value;
+}
+
+// "3h50m" or "HH:MM:SS", with days in front as Lightning ("DD:") or Slurm ("D-") writes them. A lone number
+// and "MM:SS" mean different things to the two, and are refused.
+std::optional<double> seconds_in(std::string_view text) {
+  constexpr std::string_view kUnits = "dhms";
+  constexpr std::array<double, 4> kSeconds = {86400, 3600, 60, 1};
+  const auto separators = std::ranges::count_if(text, [](char c) { return c == ':' || c == '-'; });
+  if (separators == 1 || separators > 3) return std::nullopt;
+  double seconds = 0;
+  for (size_t unit = separators == 2 ? 1 : 0; !text.empty() || (separators > 0 && unit < kUnits.size()); ++unit) {
+    const std::optional<double> count = take_number(text);
+    const char next = text.empty() ? '\0' : text.front();
+    if (separators == 0) unit = kUnits.find(next, unit);
+    if (!count || unit >= kUnits.size()) return std::nullopt;
+    if (separators > 0 && next != (unit == 3 ? '\0' : ':') && (unit > 0 || next != '-')) return std::nullopt;
+    text.remove_prefix(text.empty() ? 0 : 1);
+    seconds += *count * kSeconds[unit];
+  }
+  return seconds;
+}
+
+ValueType<Duration> duration() {
+  return {"a time such as 3h50m, 90s or 03:50:00",
+          [](const Node& node) -> std::optional<Duration> {
+            const double seconds = seconds_in(lowercase(node.text)).value_or(0);
+            return seconds > 0 ? std::optional(Duration{seconds, node.text}) : std::nullopt;
+          },
+          [](const Duration& value) { return Node::scalar(value.text); }};
+}
+
 }  // namespace
 
 void declare(KeyTable& t, TrainerSection& c) {
@@ -50,6 +94,9 @@ void declare(KeyTable& t, TrainerSection& c) {
       .may_change(Change::kLaterEnd);
   t.key("trainer.max_epochs", c.max_epochs, size(), "Passes over the data; the earlier limit ends the run.")
       .may_change(Change::kLaterEnd);
+  t.key("trainer.max_time", c.max_time, maybe(duration()),
+        "From this attempt's start; the run saves in time to exit with status 75 by then.")
+      .may_change();
   t.key("trainer.global_batch_size", c.global_batch_size, integer(1, kLargestSize),
         "Samples per update, over all ranks.")
       .required();

@@ -16,6 +16,11 @@ struct Devices {
   std::vector<int> indices;  // If given as a list.
 };
 
+struct Duration {
+  double seconds = 0;
+  std::string text;
+};
+
 struct TrainerSection {
   std::string device = "auto";
   std::optional<Devices> devices;
@@ -32,6 +37,7 @@ struct TrainerSection {
   std::optional<int64_t> limit_val_batches;
   bool deterministic = true;
   bool cuda_graphs = true;
+  std::optional<Duration> max_time;
 };
 
 void declare(KeyTable& t, TrainerSection& c);

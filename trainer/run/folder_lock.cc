@@ -1,0 +1,114 @@
+#include "trainer/run/folder_lock.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "core/error.h"
+
+namespace trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::seconds kTimeBetweenBeats(2);
+constexpr std::chrono::seconds kTimeToWatch(10);
+// More than any two clocks of a cluster differ by.
+constexpr std::chrono::minutes kPlainlyOld(10);
+
+std::string read_if_there(const fs::path& file) {
+  try {
+    return read_file(file);
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+// Processes that have the same see each other's locks, whatever their containers call the host.
+std::string kernel_line() { return "boot " + read_if_there("/proc/sys/kernel/random/boot_id"); }
+
+std::string own_lines() {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return fmt::format("process {} on {}\n{}", ::getpid(), host.data(), kernel_line());
+}
+
+}  // namespace
+
+FolderLock::FolderLock(fs::path folder)
+    : folder_(std::move(folder)),
+      descriptor_(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)),
+      owner_(own_lines()) {
+  if (!descriptor_.valid()) {
+    throw InputError(fmt::format("{}: cannot open: {}", folder_.string(), system_error_text()));
+  }
+  const bool locked = ::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0;
+  if (!locked && errno == EWOULDBLOCK) refuse(contents());
+
+  found_ = contents();
+  std::error_code error;
+  if (found_.empty() || (locked && found_.find(kernel_line()) != std::string::npos) ||
+      fs::last_write_time(file(), error) < fs::file_time_type::clock::now() - kPlainlyOld) {
+    return;
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kTimeToWatch;
+  while (!found_.empty() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    const std::string now = contents();
+    if (!now.empty() && now != found_) refuse(now);
+    found_ = now;
+  }
+}
+
+void FolderLock::announce() {
+  if (const std::string now = contents(); !now.empty() && now != found_) refuse(now);
+  std::error_code ignored;  // As in `write`.
+  fs::remove(file(), ignored);
+  write(0);
+  renewer_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any never;
+    for (int64_t beat = 1; !lost_; ++beat) {
+      never.wait_for(lock, stop, kTimeBetweenBeats, [] { return false; });
+      const std::string now = contents();
+      lost_ = !now.empty() && !now.starts_with(owner_);
+      if (stop.stop_requested()) return;
+      if (!lost_) write(beat);
+    }
+  });
+}
+
+void FolderLock::release() {
+  if (!renewer_.joinable()) return;
+  renewer_.request_stop();
+  renewer_.join();
+  std::error_code ignored;  // A file that stays blocks nobody.
+  if (!lost_) fs::remove(file(), ignored);
+}
+
+std::string FolderLock::contents() const { return read_if_there(file()); }
+
+void FolderLock::refuse(const std::string& contents) const {
+  const std::string who = contents.empty() ? "" : fmt::format(" ({})", contents.substr(0, contents.find('\n')));
+  throw InputError(
+      fmt::format("{} is in use by a live run{}; stop that, or choose another run.dir", folder_.string(), who));
+}
+
+// In place and at one length, so that a reader never finds it empty. A fault must not end the run: if it lasts, a
+// save will report it.
+void FolderLock::write(int64_t beat) const {
+  const std::string text = fmt::format("{}beat {:012}\n", owner_, beat);
+  const FileDescriptor output(::open(file().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  [[maybe_unused]] const ssize_t written = ::pwrite(output.get(), text.data(), text.size(), 0);
+}
+
+}  // namespace trainer

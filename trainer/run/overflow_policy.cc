@@ -1,0 +1,86 @@
+#include "trainer/run/overflow_policy.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+namespace trainer {
+namespace {
+
+constexpr int64_t kSamplesNamed = 8;
+
+// A lower scale can cure an overflow in the backward pass, but not a bad forward pass.
+bool is_overflow(const StepResult& result) { return std::isfinite(result.loss) && !is_finite(result); }
+
+const char* reason_of(const StepResult& result) {
+  return is_overflow(result) ? "a gradient is not finite" : "the loss is not finite";
+}
+
+std::string name_samples(const Dataset& dataset, int64_t first, int64_t end) {
+  std::vector<std::string> names;
+  for (int64_t position = first; position < std::min(end, first + kSamplesNamed); ++position) {
+    names.push_back(dataset.name_of(dataset.sample_at(position)));
+  }
+  if (end - first > kSamplesNamed) names.push_back(fmt::format("and {} more", end - first - kSamplesNamed));
+  return fmt::format("data positions {} to {} ({})", first, end - 1, fmt::join(names, "; "));
+}
+
+}  // namespace
+
+bool is_finite(const StepResult& result) { return std::isfinite(result.loss) && std::isfinite(result.grad_norm); }
+
+OverflowPolicy::OverflowPolicy(const LoopParts& parts, Progress& progress)
+    : parts_(parts),
+      progress_(progress),
+      retry_(parts.experiment.config.amp.on_overflow == "retry" && !parts.scaler.is_fixed()) {}
+
+void OverflowPolicy::on_update() {
+  progress_.hopeless_skips = 0;
+  const double old_scale = parts_.scaler.scale();
+  if (parts_.scaler.on_clean_step()) {
+    parts_.reporter.remark(fmt::format("loss scale {} -> {}", old_scale, parts_.scaler.scale()));
+  }
+}
+
+bool OverflowPolicy::retries(const StepResult& result, int64_t position) {
+  if (!retry_ || !is_overflow(result) || !parts_.scaler.can_back_off()) return false;
+  const double old_scale = parts_.scaler.scale();
+  parts_.scaler.on_overflow();
+  parts_.reporter.retried({reason_of(result), position, old_scale, parts_.scaler.scale()});
+  return true;
+}
+
+bool OverflowPolicy::skip(const StepResult& result, int64_t position) {
+  const bool hopeless = !is_overflow(result) || !parts_.scaler.can_back_off();
+  const double old_scale = parts_.scaler.scale();
+  if (is_overflow(result)) parts_.scaler.on_overflow();
+  if (hopeless) ++progress_.hopeless_skips;
+  ++progress_.skips;
+  parts_.reporter.skipped({reason_of(result), position, old_scale, parts_.scaler.scale()});
+  return hopeless;
+}
+
+bool OverflowPolicy::has_diverged() const {
+  // With `retry`, the run never goes on without a batch.
+  return progress_.hopeless_skips >= (retry_ ? 1 : parts_.experiment.config.amp.max_consecutive_skips);
+}
+
+std::string OverflowPolicy::diagnosis(const StepResult& result, int64_t position) const {
+  std::string text = reason_of(result);
+  if (!is_overflow(result)) {
+    text += ", which comes from the forward pass and no loss scale can cure";
+  } else if (parts_.scaler.scale() != 1 || !parts_.scaler.is_fixed()) {
+    text += fmt::format(" at loss scale {}, with no lower one to try", parts_.scaler.scale());
+  }
+  if (const std::string tensor = parts_.engine.first_bad_tensor(); !tensor.empty()) {
+    text += fmt::format("; the first bad gradient is that of {}", tensor);
+  }
+  text += "; the batch is at " + name_samples(*parts_.experiment.task.train, position, progress_.samples);
+  if (progress_.hopeless_skips > 1) text += fmt::format(", the last of {} such in a row", progress_.hopeless_skips);
+  return text;
+}
+
+}  // namespace trainer

@@ -1,0 +1,34 @@
+// What becomes of a batch whose loss or gradient is not finite: it is repeated, or skipped, or ends the run.
+#pragma once
+
+#include <string>
+
+#include "trainer/run/loop_parts.h"
+
+namespace trainer {
+
+bool is_finite(const StepResult& result);
+
+// A batch runs from its `position` to that of `progress`.
+class OverflowPolicy {
+ public:
+  OverflowPolicy(const LoopParts& parts, Progress& progress);
+
+  void on_update();
+  // Whether the batch is to be run again; the scale has then been lowered.
+  bool retries(const StepResult& result, int64_t position);
+  // Returns whether no lower scale could have helped.
+  bool skip(const StepResult& result, int64_t position);
+
+  // Whether so many batches were beyond help that the run cannot go on from here.
+  bool has_diverged() const;
+  // Names the step, the first bad tensor and the samples. Every rank calls it.
+  std::string diagnosis(const StepResult& result, int64_t position) const;
+
+ private:
+  const LoopParts& parts_;
+  Progress& progress_;
+  bool retry_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,29 @@
+// What falls due between steps: validation, and ReduceLROnPlateau's look at an epoch. All of it follows from
+// the progress alone, so what a stop cuts short is made up for on resuming.
+#pragma once
+
+#include "trainer/run/loop_parts.h"
+#include "trainer/run/requests.h"
+
+namespace trainer {
+
+class Reviewer {
+ public:
+  Reviewer(const LoopParts& parts, Progress& progress, Requests& requests)
+      : parts_(parts), progress_(progress), requests_(requests) {}
+
+  // Returns whether it gave a score that is worth saving.
+  bool review();
+  // Scores the sets that these weights have no loss for yet, unless the run must stop.
+  void validate();
+  bool is_validated() const;
+
+ private:
+  void close_epoch(int64_t epochs);
+
+  const LoopParts& parts_;
+  Progress& progress_;
+  Requests& requests_;
+};
+
+}  // namespace trainer
