@@ -26,7 +26,7 @@ std::optional<std::string> TrainingLoop::run() {
   parts_.store.finish();
   if (steps_left() == 0 && !reviewer_.is_validated()) {
     reviewer_.validate();
-    if (parts_.store.holds(progress_.step) || requests_.stop_reason()) save();
+    if (parts_.store.holds(progress_.step) || requests_.wants_save() || requests_.stop_reason()) save();
     parts_.store.finish();
   }
   requests_.on_end();
