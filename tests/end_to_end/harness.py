@@ -58,6 +58,9 @@ class Run:
     def checkpoints(self):
         return sorted(self.folder.glob("checkpoints/step-????????"))
 
+    def saved_steps(self):
+        return [int(folder.name[-8:]) for folder in self.checkpoints()]
+
     def manifest(self):
         return json.loads((self.checkpoints()[-1] / "manifest.json").read_text())
 

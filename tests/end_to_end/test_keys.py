@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from harness import ROOT, outcome
+from harness import ROOT, Run, outcome
 
 SCHEDULE = "optim.sched.name=CosineAnnealing"
 
@@ -130,9 +130,7 @@ def test_idle_keys_are_noted_once(workspace):
 
 
 def test_checkpoint_keys_decide_when_to_save(workspace):
-    def steps(run):
-        return [int(folder.name[-8:]) for folder in run.checkpoints()]
-
+    steps = Run.saved_steps
     run = workspace.train("trainer.max_steps=7", "checkpoint={every_n_steps: 2, keep_last: 2}")
     assert run.column("step", "checkpoint") == [2, 4, 6, 7]
     assert steps(run) == [6, 7]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import assert_close, outcome, sample_text, snapshot
+from harness import Run, assert_close, outcome, sample_text, snapshot
 
 SETTINGS = (
     "model.dropout=0.1",
@@ -19,7 +19,7 @@ SETTINGS = (
 
 def cut_back_to_step_5(run):
     """As if it had been killed while saving step 10, and in the middle of a log line."""
-    run.checkpoints()[1].rename(run.folder / "checkpoints/partial")
+    run.checkpoints()[1].rename(run.folder / "checkpoints/partial-0")
     for folder in run.checkpoints()[1:]:
         shutil.rmtree(folder)
     with (run.folder / "metrics.jsonl").open("a") as file:
@@ -46,10 +46,18 @@ def test_a_resumed_run_repeats_the_unbroken_one_bit_for_bit(workspace, extra):
     assert resumed.column("step", "checkpoint") == [5, 10, 15, 16]
 
 
-def test_a_run_resumes_on_another_layout(workspace):
-    cut_back_to_step_5(workspace.train(*SETTINGS, "optim.lr=1e-3", "trainer.devices=3", name="run"))
-    resumed = workspace.train(*SETTINGS, "optim.lr=1e-3", "trainer.micro_batch_size=4", name="run")
-    assert_close(resumed, workspace.train(*SETTINGS, "optim.lr=1e-3"))
+def test_f4_a_checkpoint_of_three_ranks_goes_on_on_one_two_and_four(workspace):
+    settings = [*SETTINGS, "optim.lr=1e-3"]
+    reference = workspace.train(*settings)
+    source = workspace.train(*settings, "trainer.devices=3")
+    assert {file.name[-21:-16] for file in source.checkpoints()[0].glob("*.safetensors")} == {"00000", "00001", "00002"}
+    cut_back_to_step_5(source)
+    for ranks in (1, 2, 4):
+        shutil.copytree(source.folder, workspace.path / f"on-{ranks}")
+        resumed = workspace.train(*settings, f"trainer.devices={ranks}", name=f"on-{ranks}")
+        assert "resuming at step 5" in resumed.stdout
+        assert resumed.column("position") == reference.column("position")
+        assert_close(resumed, reference)
 
 
 def test_a_killed_run_resumes_and_holds_its_folder_until_then(workspace):
@@ -192,9 +200,14 @@ def test_a_checkpoint_of_a_later_format_is_not_passed_over(workspace):
     assert "version 99 is newer" in workspace.train(name="run", status=2).stderr
 
 
-def test_a_stored_run_of_format_1_continues_as_it_did_when_written(workspace):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_of_each_format_continues_as_it_did_when_written(workspace, version):
     """Also pins the data order and the dropout masks, on which stored runs depend."""
     shutil.copytree(Path(__file__).parent / "format_1", workspace.path, dirs_exist_ok=True)
+    if version == 2:  # The same run, as three ranks saved it.
+        shutil.rmtree(workspace.path / "run/checkpoints")
+        shutil.copytree(Path(__file__).parent / "format_2", workspace.path / "run/checkpoints")
+    assert Run(workspace.path / "run", "", "").manifest()["version"] == version
     expected = json.loads((workspace.path / "continuation.json").read_text())
     run = workspace.train("trainer.max_steps=6", config="run/config.yaml", name="run")
     assert "resuming at step 3" in run.stdout

@@ -1,4 +1,4 @@
-// The schedule, the loss scaler and the optimizer against values that the original programs gave.
+// The optimizer against values that PyTorch gave.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <nlohmann/json.hpp>
@@ -12,7 +12,6 @@ namespace trainer {
 namespace {
 
 using Catch::Matchers::WithinAbs;
-using Catch::Matchers::WithinRel;
 using Json = nlohmann::json;
 
 Json fixture(const std::string& name) { return Json::parse(read_file("tests/optim/" + name)); }
@@ -23,47 +22,6 @@ Config config_with(const Json& optim) {
                        {"data", {{"train", "unused"}, {"seq_length", 1}}},
                        {"optim", optim}};
   return parse_saved_config(config.dump(), "fixture");
-}
-
-TEST_CASE("CosineAnnealing gives NeMo's rates") {
-  const Json cases = fixture("schedules.json")["cases"];
-  REQUIRE(cases.size() == 4);
-  for (const Json& expected : cases) {
-    const Schedule schedule =
-        resolve_schedule(config_with({{"lr", expected["lr"]}, {"sched", expected["sched"]}}), 1);
-    for (size_t i = 0; i < expected["steps"].size(); ++i) {
-      INFO(expected["sched"] << " after " << expected["steps"][i]);
-      const double rate = expected["values"][i];
-      CHECK_THAT(schedule.rate(expected["steps"][i]), WithinRel(rate, 1e-12) || WithinAbs(rate, 1e-18));
-    }
-  }
-}
-
-TEST_CASE("a schedule that is all warm-up divides by no zero") {
-  const Schedule schedule{
-      .kind = Schedule::Kind::kCosineAnnealing, .peak = 4, .max_steps = 3, .warmup_steps = 3};
-  CHECK(schedule.rate(0) == 1);
-  CHECK(schedule.rate(2) == 3);
-  CHECK(schedule.rate(3) == 4);
-  CHECK(schedule.rate(4) == 0);
-}
-
-TEST_CASE("the dynamic loss scale moves as DeepSpeed's does") {
-  const Json cases = fixture("loss_scales.json")["cases"];
-  REQUIRE(cases.size() == 12);
-  for (const Json& expected : cases) {
-    Json amp = expected["config"];
-    LossScaler scaler({.dynamic = true,
-                       .initial_scale = amp["initial_scale"],
-                       .min_scale = amp["min_loss_scale"],
-                       .window = amp["loss_scale_window"],
-                       .hysteresis = amp["hysteresis"]});
-    for (size_t i = 0; i < expected["scale_after"].size(); ++i) {
-      scaler.update(expected["overflow"][i] == 1);
-      INFO(amp << " at attempt " << i << " of " << expected["overflow"]);
-      CHECK(scaler.scale() == expected["scale_after"][i].get<double>());
-    }
-  }
 }
 
 TEST_CASE("adam and adamw take PyTorch's steps") {

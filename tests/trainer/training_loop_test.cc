@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -11,12 +12,15 @@
 namespace trainer::test {
 namespace {
 
+using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::StartsWith;
 using Json = nlohmann::json;
 using State = std::vector<std::vector<float>>;
 
 struct RankResult {
   Progress progress;
   double loss_scale = 0;
+  std::string error;
   State before;
   State after;
 };
@@ -36,7 +40,12 @@ struct LoopResult {
 
 class NoStore final : public RunStore {
   void save(const Progress& /*progress*/) override {}
-  void add_validation(const Progress& /*progress*/) override {}
+  void confirm() override {}
+  void finish() override {}
+  Progress roll_back(int64_t /*step*/, const std::function<void(Progress&)>& /*edit*/) override { return {}; }
+  bool holds(int64_t /*step*/) const override { return false; }
+  bool is_writing() override { return false; }
+  double save_seconds() const override { return 0; }
 };
 
 State whole_state(const Rig& rig) {
@@ -46,16 +55,18 @@ State whole_state(const Rig& rig) {
 }
 
 // One epoch in batches of 4, from position `first` on. The rate warms up through 0.01, 0.02, 0.03.
-LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int64_t first = 0) {
+LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int64_t first = 0,
+ const char* on_overflow = "skip") {
   options.global_size = 4;
-  options.micro_size = 4 / options.ranks;
+  options.micro_size = ceil_div(4, options.ranks);
   Experiment experiment;
   experiment.config.trainer = {.max_epochs = 1, .global_batch_size = 4};
-  experiment.config.data.shuffle = false;
+  experiment.config.amp.on_overflow = on_overflow;
+  experiment.config.run.dir = std::getenv("TEST_TMPDIR");
   experiment.task.train = std::make_unique<RaggedDataset>(lengths);
   experiment.length = RunLength(experiment.config, experiment.task.train->size());
   experiment.schedule = {
-      .kind = Schedule::Kind::kCosineAnnealing, .peak = 0.04, .max_steps = 9, .warmup_steps = 3};
+      .kind = &schedule_kind("CosineAnnealing"), .peak = 0.04, .max_steps = 9, .warmup_steps = 3};
 
   const auto file = std::filesystem::path(std::getenv("TEST_TMPDIR")) / "metrics.jsonl";
   std::filesystem::remove(file);
@@ -63,12 +74,19 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
   run_ranks(options, [&](const Rig& rig) {
     RankResult& mine = result.ranks[rig.rank];
     const bool scaled = options.precision == DType::kF16;
-    LossScaler scaler({.dynamic = scaled, .initial_scale = scaled ? 64.0 : 1.0, .hysteresis = 1});
-    Reporter reporter = rig.rank == 0 ? Reporter(file, 0, 1000) : Reporter();
+    LossScaler scaler({.policy = scaled ? ScalePolicy::kDynamic : ScalePolicy::kFixed, .initial_scale = scaled ? 64.0 : 1.0});
+    Reporter reporter;
+    if (rig.rank == 0) reporter.open(file, 0, 1000, /*resumes=*/false);
+    Job job(Launch{});  // The rig's ranks meet only in the engine.
     NoStore store;
     mine.before = whole_state(rig);
-    TrainingLoop loop({experiment, rig.engine, rig.loader, scaler, reporter, store}, {.samples = first});
-    mine.progress = loop.run();
+    TrainingLoop loop({job, experiment, rig.engine, rig.loader, scaler, reporter, store}, {.samples = first});
+    try {
+      loop.run();
+    } catch (const Error& error) {
+      mine.error = error.what();
+    }
+    mine.progress = loop.progress();
     mine.after = whole_state(rig);
     mine.loss_scale = scaler.scale();
   });
@@ -77,13 +95,13 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
   return result;
 }
 
-// Spoils one gradient of the last rank in the batch that starts at `position`.
-RigOptions overflow_at(int64_t position, int ranks, DType precision, float value = INFINITY) {
+// Spoils one gradient of the last rank in the batch that starts at `position`, the first few `times` that it is run.
+RigOptions overflow_at(int64_t position, int ranks, DType precision, float value = INFINITY, int times = 1) {
   return {
       .ranks = ranks,
       .precision = precision,
-      .before_backward = [=](int rank, size_t block, const BlockCall& call) {
-        if (rank == ranks - 1 && block == 1 && call.batch.positions.as<int64_t>()[0] / 4 == position / 4) {
+      .before_backward = [=, left = std::make_shared<int>(times)](int rank, size_t block, const BlockCall& call) {
+        if (rank == ranks - 1 && block == 1 && call.batch.positions.as<int64_t>()[0] / 4 == position / 4 && (*left)-- > 0) {
           call.gradients.segments[2].as<float>()[3] = value;
         }
       }};
@@ -109,7 +127,7 @@ TEST_CASE("C2: in every precision a bad gradient leaves weights and moments bit 
 }
 
 TEST_CASE("C3: an overflow on one rank makes all skip, and hold the same scale and weights") {
-  const LoopResult result = run_loop(overflow_at(4, 4, DType::kF16), std::vector<int64_t>(12, kLength));
+  const LoopResult result = run_loop(overflow_at(4, GENERATE(3, 4), DType::kF16), std::vector<int64_t>(12, kLength));
   for (const RankResult& rank : result.ranks) {
     CHECK(rank.progress.step == 2);
     CHECK(rank.progress.skips == 1);
@@ -118,6 +136,32 @@ TEST_CASE("C3: an overflow on one rank makes all skip, and hold the same scale a
   }
   CHECK(result.field("skip", "old_loss_scale") == std::vector<Json>{64});
   CHECK(result.field("skip", "new_loss_scale") == std::vector<Json>{32});
+}
+
+TEST_CASE("C3: an overflow on one rank of three makes all repeat the batch at a lower scale") {
+  const LoopResult result =
+      run_loop(overflow_at(4, 3, DType::kF16, INFINITY, 2), std::vector<int64_t>(12, kLength), 0, "retry");
+  for (const RankResult& rank : result.ranks) {
+    CHECK(rank.progress.step == 3);
+    CHECK(rank.progress.skips == 0);
+    CHECK(rank.loss_scale == 16);
+    CHECK(rank.after == result.ranks[0].after);
+  }
+  CHECK(result.field("retry", "step") == std::vector<Json>{2, 2});
+  CHECK(result.field("retry", "new_loss_scale") == std::vector<Json>{32, 16});
+  CHECK(result.field("train", "position") == std::vector<Json>{0, 4, 8});
+  CHECK(result.field("train", "loss_scale") == std::vector<Json>{64, 16, 16});
+}
+
+TEST_CASE("C1: retries end at the lowest scale, with the step, the tensor and the samples named") {
+  const LoopResult result =
+      run_loop(overflow_at(4, 3, DType::kF16, INFINITY, 99), std::vector<int64_t>(12, kLength), 0, "retry");
+  CHECK(result.field("retry", "new_loss_scale") == std::vector<Json>{32, 16, 8, 4, 2, 1});
+  for (const RankResult& rank : result.ranks) {
+    CHECK_THAT(rank.error, StartsWith("diverged at step 2: a gradient is not finite at loss scale 1"));
+    CHECK_THAT(rank.error, ContainsSubstring("the first bad gradient is that of layers.0."));
+    CHECK_THAT(rank.error, ContainsSubstring("positions 4 to 7 (sample 4; sample 5; sample 6; sample 7)"));
+  }
 }
 
 TEST_CASE("D1: a skip advances neither the rate nor Adam's count") {
