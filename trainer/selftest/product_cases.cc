@@ -39,6 +39,7 @@ struct AttentionRow {
 constexpr auto kAttentionShapes = std::to_array<AttentionRow>({
     {{1, 1, 1, 1, 8}},
     {{2, 7, 3, 3, 5}},
+    {{4, 3, 1, 1, 8}},
     {{1, 131, 1, 1, 8}},
     {{2, 19, 4, 2, 20}},
     {{1, 70, 2, 1, 64}},
@@ -68,15 +69,28 @@ void linear_forward(Trial& trial, const LinearShape& shape, Variant variant) {
   trial.check([&](Kernels& kernels) { kernels.linear_forward({input, weight, bias, residual, output}); });
 }
 
-void linear_backward(Trial& trial, const LinearShape& shape, Variant /*variant*/) {
+void linear_backward(Trial& trial, const LinearShape& shape, Variant variant) {
   const Tensor& output_grad = trial.input(trial.random(shape.rows, shape.out));
   const Tensor& input = trial.input(trial.random(shape.rows, shape.in));
   const Tensor& weight = linear_weight(trial, shape);
-  const Tensor& input_grad = trial.output("input_grad", trial.precision(), shape.rows, shape.in);
-  const Tensor& weight_grad = trial.updated("weight_grad", DType::kF32, trial.random(shape.out, shape.in));
+  const Tensor& input_grad = variant.has("weight-only")
+                                 ? kAbsent
+                                 : trial.output("input_grad", trial.precision(), shape.rows, shape.in);
+  const Tensor& weight_grad = variant.has("input-only") ? kAbsent
+                                                        : trial.updated("weight_grad", DType::kF32,
+                                                                        trial.random(shape.out, shape.in));
   trial.check([&](Kernels& kernels) {
     kernels.linear_backward({output_grad, input, weight, input_grad, weight_grad});
   });
+}
+
+// In turn most of a sample, under a third, all and none.
+Matrix valid_lengths(const AttentionShape& shape) {
+  const std::array choices = {shape.length * 3 / 4, shape.length * 3 / 10, shape.length, int64_t{0}};
+  Matrix lengths(shape.batch, 1);
+  for (int64_t sample = 0; sample < shape.batch; ++sample)
+    lengths[sample] = static_cast<double>(choices.at(sample % choices.size()));
+  return lengths;
 }
 
 // Backward reads what forward wrote, so one case runs both. Tensor cores round the probabilities to 16 bits.
@@ -95,8 +109,11 @@ void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
   const Tensor& qkv_grad =
       peaked ? kAbsent
              : trial.output("qkv_grad", trial.precision(), rows, shape.qkv_width(), Accuracy::kRoundedInside);
+  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
+  const Tensor& lengths = variant.has("lengths") ? trial.input(valid_lengths(shape), DType::kI32) : kAbsent;
+  const int64_t first_head = variant.has("later-heads") ? 3 : 0;
   trial.check([&](Kernels& kernels) {
-    const Attention args{shape, qkv, dropout.get(), output, normalisers};
+    const Attention args{shape, qkv, dropout.get(), output, normalisers, starts, lengths, first_head};
     kernels.attention_forward(args);
     if (!peaked) kernels.attention_backward(args, output_grad, qkv_grad);
   });
@@ -110,7 +127,7 @@ void add_linear_cases(std::vector<Case>& table, DType precision) {
     const CaseGroup group{table, fmt::format("N={} in={} out={}", shape.rows, shape.in, shape.out),
                           limits_without_attention(precision, shape.rows, shape.in), shape.tier};
     group.add("linear_forward", {"bias residual", "bias", "residual", ""}, at_shape(linear_forward, shape));
-    group.add("linear_backward", {""}, at_shape(linear_backward, shape));
+    group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
   }
 }
 
@@ -131,6 +148,8 @@ void add_attention_cases(std::vector<Case>& table, DType precision) {
     }
     group.limits.attention_dropout = true;
     group.add("attention", {"dropout"}, body);
+    group.add("attention", {"documents dropout later-heads"}, body);
+    group.add("attention", {"lengths dropout"}, body);
     // Allowing dropout rules cuDNN out, even for a call that has none.
     if (precision != DType::kF32) group.add("attention", {"hand-written", "hand-written peaked"}, body);
   }
