@@ -11,6 +11,10 @@ enum class Axis : uint8_t { kWorld, kData, kPipeline, kTensor, kTied };
 
 inline constexpr std::array kAxes = {Axis::kWorld, Axis::kData, Axis::kPipeline, Axis::kTensor, Axis::kTied};
 
+inline const char* name_of(Axis axis) {
+  return std::array{"world", "data", "pipeline", "tensor", "tied"}[static_cast<size_t>(axis)];
+}
+
 struct Mesh {
   int data = 1;
   int pipeline = 1;

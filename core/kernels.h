@@ -183,10 +183,13 @@ struct CrossEntropy {
 // target's logit or 0. Without a column or a target, they are the lowest float, 0 and 0.
 inline constexpr int kShardStatistics = 3;
 
+class SpeechKernels;
+
 class Kernels : public Immovable {
  public:
   // One line on the implementations chosen, with the reason for any fallback.
   virtual std::string describe() const = 0;
+  virtual SpeechKernels& speech() = 0;
 
   virtual void embedding_forward(const EmbeddingForward& args) = 0;
   virtual void embedding_backward(const EmbeddingBackward& args) = 0;

@@ -44,6 +44,8 @@ class CpuDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
 
+  int64_t free_memory() const override { return cpu::free_memory(); }
+
   Buffer allocate(int64_t bytes, MemoryKind kind) override {
     return allocate_buffer(kind == MemoryKind::kDevice ? this : nullptr, bytes);
   }

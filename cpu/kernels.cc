@@ -6,6 +6,7 @@
 
 #include "cpu/operations.h"
 #include "cpu/product.h"
+#include "cpu/speech.h"
 #include "cpu/vectors.h"
 
 namespace trainer::cpu {
@@ -26,6 +27,8 @@ class CpuKernels final : public Kernels {
     return fmt::format("{} products{}, tiled attention, {} vectors", product_library(),
                        precision_ == DType::kF32 ? "" : " on tiles widened to fp32", instruction_set());
   }
+
+  SpeechKernels& speech() override { return speech_; }
 
   void embedding_forward(const EmbeddingForward& args) override { cpu::embedding_forward(team_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cpu::embedding_backward(team_, args); }
@@ -69,6 +72,7 @@ class CpuKernels final : public Kernels {
  private:
   Team team_;
   DType precision_;
+  Speech speech_{team_};
 };
 
 }  // namespace

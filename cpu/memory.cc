@@ -24,14 +24,37 @@ int64_t read_limit(const std::filesystem::path& path) {
   return std::ifstream(path) >> limit ? limit : kUnlimited;
 }
 
-// A group is also bound by every group above it.
-int64_t group_limit(std::filesystem::path folder, const std::filesystem::path& group, const char* file) {
-  int64_t limit = read_limit(folder / file);
-  for (const auto& name : group.relative_path()) {
-    folder /= name;
-    limit = std::min(limit, read_limit(folder / file));
+// The number after `name` in a file of names and numbers.
+int64_t read_field(const std::filesystem::path& path, const std::string& name, int64_t fallback) {
+  std::ifstream file(path);
+  int64_t value = 0;
+  for (std::string word; file >> word;) {
+    if (word == name && file >> value) return value;
   }
-  return limit;
+  return fallback;
+}
+
+// The least `measure(folder, is version 1)` of this process's control groups, and of all groups above them.
+template <typename Measure>
+int64_t least_over_groups(const std::filesystem::path& root, const Measure& measure) {
+  int64_t least = kUnlimited;
+  std::ifstream groups(root / "proc/self/cgroup");
+  // A line is id:controllers:path, and version 2 lists no controllers.
+  for (std::string id, controllers, group; std::getline(groups, id, ':') &&
+                                           std::getline(groups, controllers, ':') &&
+                                           std::getline(groups, group);) {
+    const bool old = !controllers.empty();
+    if (old && controllers.find("memory") == std::string::npos) continue;
+    std::filesystem::path folder = root / (old ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
+    least = std::min(least, measure(folder, old));
+    for (const auto& name : std::filesystem::path(group).relative_path())
+      least = std::min(least, measure(folder /= name, old));
+  }
+  return least;
+}
+
+int64_t group_limit(const std::filesystem::path& folder, bool old) {
+  return read_limit(folder / (old ? "memory.limit_in_bytes" : "memory.max"));
 }
 
 }  // namespace
@@ -50,20 +73,15 @@ Buffer allocate_buffer(Device* owner, int64_t bytes) {
 }
 
 int64_t usable_memory(const std::filesystem::path& root) {
-  int64_t usable = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  const std::filesystem::path mount = root / "sys/fs/cgroup";
-  std::ifstream groups(root / "proc/self/cgroup");
-  // A line is id:controllers:path, and version 2 lists no controllers.
-  for (std::string id, controllers, group; std::getline(groups, id, ':') &&
-                                           std::getline(groups, controllers, ':') &&
-                                           std::getline(groups, group);) {
-    if (controllers.empty()) {
-      usable = std::min(usable, group_limit(mount, group, "memory.max"));
-    } else if (controllers.find("memory") != std::string::npos) {
-      usable = std::min(usable, group_limit(mount / "memory", group, "memory.limit_in_bytes"));
-    }
-  }
-  return usable;
+  return std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE),
+                  least_over_groups(root, group_limit));
+}
+
+int64_t free_memory(const std::filesystem::path& root) {
+  const int64_t in_groups = least_over_groups(root, [](const std::filesystem::path& folder, bool old) {
+    return group_limit(folder, old) - read_field(folder / "memory.stat", old ? "total_rss" : "anon", 0);
+  });
+  return std::min(in_groups, 1024 * read_field(root / "proc/meminfo", "MemAvailable:", kUnlimited / 1024));
 }
 
 }  // namespace trainer::cpu

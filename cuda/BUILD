@@ -27,6 +27,8 @@ cc_library(
     name = "card",
     srcs = ["card.cc"],
     hdrs = ["card.h"],
+    deps = [":api"],
+    alwayslink = True,
 )
 
 cc_library(

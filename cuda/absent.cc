@@ -13,4 +13,6 @@ Availability probe() {
 
 std::unique_ptr<Device> open_device(int /*index*/) { throw InputError(probe().problem); }
 
+std::optional<int64_t> hopper_workspace_bytes(const KernelLimits& /*limits*/) { return std::nullopt; }
+
 }  // namespace trainer::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "core/device.h"
@@ -20,5 +21,13 @@ Availability probe();
 
 // Opens the visible GPU with this index. The thread that opens it is the one that may use it.
 std::unique_ptr<Device> open_device(int index);
+
+// For plans. These touch no GPU.
+inline constexpr int kHopperCapability = 90;
+inline constexpr int kHopperMultiprocessors = 132;
+// All but the name, the UUID and the total memory.
+DeviceInfo describe_gpu(int capability, int multiprocessors);
+// Nothing in a build without a toolkit.
+std::optional<int64_t> hopper_workspace_bytes(const KernelLimits& limits);
 
 }  // namespace trainer::cuda

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "cuda/backend.h"
+
 namespace trainer::cuda {
 namespace {
 
@@ -43,6 +45,16 @@ bool cards_are_hidden() {
 bool card_is_exposed() {
   std::error_code error;
   return !cards_are_hidden() && (fs::exists("/dev/nvidiactl", error) || driverless_card_on_bus());
+}
+
+DeviceInfo describe_gpu(int capability, int multiprocessors) {
+  constexpr int kFirstBFloat16Capability = 80;
+  return {.kind = "cuda",
+          // The context grows with the threads that can be resident; the rest is the libraries' and NCCL's.
+          .reserved_memory = (768 + 8 * int64_t{multiprocessors}) * kMebibyte,
+          .preferred_precision = capability >= kFirstBFloat16Capability ? DType::kBF16 : DType::kF16,
+          .useful_tokens = 65536,
+          .head_chunk_tokens = 8192};
 }
 
 }  // namespace trainer::cuda

@@ -13,7 +13,7 @@ namespace trainer::cuda {
 namespace {
 
 constexpr int kOldestCapability = 75;
-constexpr int kFirstBFloat16Capability = 80;
+constexpr int64_t kHopperSharedBytes = int64_t{227} * 1024;
 
 // As nvidia-smi prints it.
 std::string format_uuid(const cudaUUID_t& uuid) {
@@ -38,19 +38,20 @@ class CudaDevice final : public Device {
                                    index, properties.name, properties.major, properties.minor));
     }
     check(cudaSetDevice(index), fmt::format("open GPU {}", index));
-    info_ = {
-        .kind = "cuda",
-        .name = properties.name,
-        .uuid = format_uuid(properties.uuid),
-        .total_memory = static_cast<int64_t>(properties.totalGlobalMem),
-        // The context grows with the threads that can be resident; the rest is the libraries' and NCCL's.
-        .reserved_memory = (768 + 8 * int64_t{gpu_.multiprocessors}) * kMebibyte,
-        .preferred_precision = gpu_.capability >= kFirstBFloat16Capability ? DType::kBF16 : DType::kF16,
-        .useful_tokens = 65536,
-        .head_chunk_tokens = 8192};
+    info_ = describe_gpu(gpu_.capability, gpu_.multiprocessors);
+    info_.name = properties.name;
+    info_.uuid = format_uuid(properties.uuid);
+    info_.total_memory = static_cast<int64_t>(properties.totalGlobalMem);
   }
 
   const DeviceInfo& info() const override { return info_; }
+
+  int64_t free_memory() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "read the free memory");
+    return static_cast<int64_t>(free);
+  }
 
   Buffer allocate(int64_t bytes, MemoryKind kind) override {
     if (bytes == 0) return {};
@@ -85,14 +86,11 @@ class CudaDevice final : public Device {
  private:
   [[noreturn]] void fail_to_allocate(int64_t bytes) const {
     cudaGetLastError();
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "read the free memory");
-    throw Error(
-        fmt::format("{} has {} of {} MiB free, and {} MiB are needed; use a smaller micro-batch, or free the "
-                    "GPU of other "
-                    "processes",
-                    info_.name, free / kMebibyte, total / kMebibyte, ceil_div(bytes, kMebibyte)));
+    throw Error(fmt::format(
+        "{} has {} of {} MiB free, and {} MiB are needed; use a smaller micro-batch, or free the "
+        "GPU of other "
+        "processes",
+        info_.name, free_memory() / kMebibyte, info_.total_memory / kMebibyte, ceil_div(bytes, kMebibyte)));
   }
 
   Gpu gpu_;
@@ -100,6 +98,10 @@ class CudaDevice final : public Device {
 };
 
 }  // namespace
+
+std::optional<int64_t> hopper_workspace_bytes(const KernelLimits& limits) {
+  return kernel_workspace_bytes({kHopperCapability, kHopperMultiprocessors, kHopperSharedBytes}, limits);
+}
 
 std::unique_ptr<Device> open_device(int index) {
   const Availability available = probe();

@@ -9,6 +9,7 @@
 #include "cuda/attention_check.h"
 #include "cuda/fused_attention.h"
 #include "cuda/kernels/operations.h"
+#include "cuda/kernels/speech.h"
 #include "cuda/products.h"
 #include "cuda/stream.h"
 
@@ -40,6 +41,8 @@ class CudaKernels final : public Kernels {
     return fmt::format("products: cuBLASLt {}.{}; attention: {}", version / 10000, version / 100 % 100,
                        fused_ ? fused_->describe() : own_attention);
   }
+
+  SpeechKernels& speech() override { return speech_; }
 
   void embedding_forward(const EmbeddingForward& args) override { cuda::embedding_forward(queue_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cuda::embedding_backward(queue_, args); }
@@ -105,6 +108,7 @@ class CudaKernels final : public Kernels {
 
  private:
   Queue queue_;
+  Speech speech_{queue_};
   Products products_;
   bool suits_mma_;
   std::string fallback_reason_;

@@ -4,8 +4,8 @@
 // "write manifest.json 2". Every partial folder goes by the name "partial".
 //   FAULT_LOG      a file to list the points in
 //   FAULT_POINT    where FAULT strikes
-//   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it exists
-//   FAULT_FREE     the bytes that every file system has free
+//   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it
+//   exists FAULT_FREE     the bytes that every file system has free
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -62,7 +62,8 @@ bool fails(const char* call, const std::string& path, const Tear& tear) {
     const std::string argument = fault.substr(fault.find(' ') + 1);
     if (fault == "signal 9") tear();
     if (fault.starts_with("signal")) std::raise(std::stoi(argument));
-    for (int tries = 0; fault.starts_with("wait") && tries < 20000 && ::access(argument.c_str(), F_OK) != 0; ++tries) {
+    for (int tries = 0; fault.starts_with("wait") && tries < 20000 && ::access(argument.c_str(), F_OK) != 0;
+         ++tries) {
       ::usleep(5000);
     }
     if (fault == "error" || fault == "full") lasting_error = fault == "full" ? ENOSPC : EIO;
@@ -92,7 +93,8 @@ int fsync(int descriptor) {
   const std::string path = path_of(descriptor);
   if (!fails("sync", path)) return 0;  // The tests' files need not outlast the machine.
   const int error = errno;
-  [[maybe_unused]] const int emptied = ::ftruncate(descriptor, 0);  // The kernel may drop what it failed to sync.
+  [[maybe_unused]] const int emptied =
+      ::ftruncate(descriptor, 0);  // The kernel may drop what it failed to sync.
   errno = error;
   return -1;
 }
@@ -104,7 +106,9 @@ int close(int descriptor) {
   return fails("close", path) ? -1 : result;
 }
 
-int rename(const char* from, const char* to) noexcept { return fails("rename", from) ? -1 : REAL(rename)(from, to); }
+int rename(const char* from, const char* to) noexcept {
+  return fails("rename", from) ? -1 : REAL(rename)(from, to);
+}
 
 int statvfs(const char* path, struct statvfs* status) noexcept {
   const int result = REAL(statvfs)(path, status);
@@ -115,6 +119,8 @@ int statvfs(const char* path, struct statvfs* status) noexcept {
 }
 
 // There is no use in waiting for a fault that lasts.
-int nanosleep(const timespec* time, timespec* left) { return lasting_error != 0 ? 0 : REAL(nanosleep)(time, left); }
+int nanosleep(const timespec* time, timespec* left) {
+  return lasting_error != 0 ? 0 : REAL(nanosleep)(time, left);
+}
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -107,7 +107,7 @@ cudaError_t cudaFree(void* devPtr) { return release(devPtr, MemoryKind::kDevice)
 cudaError_t cudaFreeHost(void* ptr) { return release(ptr, MemoryKind::kPinnedHost); }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = sim::free_device_bytes();
+  *free = sim::settings().free_mib < 0 ? sim::free_device_bytes() : sim::settings().free_mib << 20;
   *total = sim::kDeviceMemoryBytes;
   return cudaSuccess;
 }

@@ -12,8 +12,9 @@ namespace trainer::cuda_sim {
 
 // A whole program takes the first few from the environment variable beside each.
 struct Settings {
-  int device_count = 8;  // CUDA_SIM_DEVICES
-  uint64_t seed = 1;     // CUDA_SIM_SEED: decides the order of streams, blocks and threads.
+  int device_count = 8;   // CUDA_SIM_DEVICES
+  uint64_t seed = 1;      // CUDA_SIM_SEED: decides the order of streams, blocks and threads.
+  int64_t free_mib = -1;  // CUDA_SIM_FREE_MIB: reported as free, as if other processes held the rest.
   // Faults, which show that a test would notice a missing wait or barrier. Both count from 1.
   std::set<int64_t> ignored_waits;  // CUDA_SIM_IGNORE_WAITS=3,7: these calls of cudaStreamWaitEvent...
   int64_t wait_period = 0;          // CUDA_SIM_WAIT_PERIOD: ...counted afresh after this many; 0 is never.

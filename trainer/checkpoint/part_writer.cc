@@ -34,7 +34,9 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
           hash_text(XXH3_64bits_digest(hash.get()))};
 }
 
-PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes, std::function<void()> on_advance) : state_(state), on_advance_(std::move(on_advance)) {
+PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes,
+                       std::function<void()> on_advance)
+    : state_(state), on_advance_(std::move(on_advance)) {
   std::vector<StatePart> weights;
   std::vector<StatePart> optimizer;
   for (StatePart& part : state.parts_to_save()) {
@@ -113,9 +115,9 @@ std::vector<FileDigest> PartWriter::finish() {
   std::vector<FileDigest> digests;
   digests.reserve(writes_.size());
   for (const std::shared_future<FileDigest>& write : writes_) {
- digests.push_back(write.get());
- on_advance_();
-}
+    digests.push_back(write.get());
+    on_advance_();
+  }
   writes_.clear();
   return digests;
 }

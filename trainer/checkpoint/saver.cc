@@ -53,6 +53,7 @@ void Saver::begin(Manifest manifest, const Retention& retention) {
   job_.set_phase("saving");
   finish();
   const Clock::time_point start = Clock::now();
+  state_.prepare_to_save();
   if (job_.size() > 1) compare_replicas(job_, state_.replica_digests(), manifest.progress.step);
   const fs::path partial =
       shelf_.folder() / job_.broadcast(job_.is_leader() ? shelf_.create_partial().filename().string() : "");

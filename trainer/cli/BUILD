@@ -15,6 +15,7 @@ cc_library(
         "//trainer/data",
         "//trainer/engine",
         "//trainer/model",
+        "//trainer/plan",
         "//trainer/report",
         "//trainer/run",
         "//trainer/selftest",

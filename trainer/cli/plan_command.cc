@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <cstdio>
+#include <map>
 
 #include "trainer/cli/commands.h"
 #include "trainer/config/parse.h"
@@ -12,15 +13,18 @@ namespace trainer {
 namespace {
 
 ValueType<std::optional<int64_t>> memory_size() {
-  return types::maybe(ValueType<int64_t>{"a size such as 80GB, 24GiB or 512MiB", [](const Node& node) -> std::optional<int64_t> {
-    const size_t end = std::min(node.text.find_first_not_of("0123456789."), node.text.size());
-    const auto number = types::positive().read(Node::scalar(node.text.substr(0, end)));
-    std::string unit = lowercase(node.text.substr(end));
-    std::erase(unit, ' ');
-    const std::map<std::string, double> units = {{"", 1e9}, {"g", 1e9}, {"gb", 1e9}, {"gib", 0x1p30}, {"mb", 1e6}, {"mib", 0x1p20}, {"tb", 1e12}, {"tib", 0x1p40}};
-    if (!number || !units.contains(unit) || *number > 1e6) return std::nullopt;
-    return static_cast<int64_t>(*number * units.at(unit));
-  }});
+  return types::maybe(ValueType<int64_t>{
+      "a size such as 80GB, 24GiB or 512MiB", [](const Node& node) -> std::optional<int64_t> {
+        const size_t end = std::min(node.text.find_first_not_of("0123456789."), node.text.size());
+        const auto number = types::positive().read(Node::scalar(node.text.substr(0, end)));
+        std::string unit = lowercase(node.text.substr(end));
+        std::erase(unit, ' ');
+        const std::map<std::string, double> units = {{"", 1e9},       {"g", 1e9},     {"gb", 1e9},
+                                                     {"gib", 0x1p30}, {"mb", 1e6},    {"mib", 0x1p20},
+                                                     {"tb", 1e12},    {"tib", 0x1p40}};
+        if (!number || !units.contains(unit) || *number > 1e6) return std::nullopt;
+        return static_cast<int64_t>(*number * units.at(unit));
+      }});
 }
 
 struct PlanCommand final : Command {
@@ -30,11 +34,13 @@ struct PlanCommand final : Command {
   bool json = false;
 
   Usage usage() override {
-    Usage usage{"plan", "Show a run's settings, layout and exact memory; needs no GPU.", "configs/llama3-8b.yaml --ranks 8 --gpu-memory 80GB"};
+    Usage usage{"plan", "Show a run's settings, layout and exact memory; needs no GPU.",
+                "configs/llama3-8b.yaml --ranks 8 --gpu-memory 80GB"};
     usage.config(config, overrides);
     const auto count = types::maybe(types::integer(1, 1 << 20));
     usage.value("--ranks", request.ranks, count, "In the whole job; by default as on this machine");
-    usage.value("--ranks-per-host", request.ranks_per_host, count, "That share a host's memory; by default up to 8 GPUs");
+    usage.value("--ranks-per-host", request.ranks_per_host, count,
+                "That share a host's memory; by default up to 8 GPUs");
     usage.value("--gpu-memory", request.gpu_bytes, memory_size(), "Plan for GPUs of this size, such as 80GB");
     usage.value("--host-memory", request.host_bytes, memory_size(), "Plan for hosts of this size");
     usage.flag("--json", json, "Print one JSON object");
@@ -56,9 +62,10 @@ struct PlanCommand final : Command {
     std::fflush(stdout);
     if (plan.problems.empty()) return 0;
     const std::vector<std::string> fit = plan.suggestion.value_or(std::vector<std::string>{});
-    throw InputError(fmt::format("{}: {}\n{}", config, fmt::join(plan.problems, "\n  and "),
-                                 fit.empty() ? "No layout fits on these ranks; use more, or shrink the model or data.seq_length."
-                                             : fmt::format("The cheapest settings that fit: {}", fmt::join(fit, " "))));
+    throw InputError(fmt::format(
+        "{}: {}\n{}", config, fmt::join(plan.problems, "\n  and "),
+        fit.empty() ? "No layout fits on these ranks; use more, or shrink the model or data.seq_length."
+                    : fmt::format("The cheapest settings that fit: {}", fmt::join(fit, " "))));
   }
 };
 

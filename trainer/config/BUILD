@@ -5,6 +5,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
+        "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
     ],
     deps = [

@@ -9,6 +9,7 @@ cc_library(
         "//trainer/config:__pkg__",
         "//trainer/engine:__pkg__",
         "//trainer/model:__pkg__",
+        "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
     ],
     deps = [

@@ -6,10 +6,12 @@ cc_library(
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
+        "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
     ],
     deps = [
         "//comm:lanes",
+        "//comm:pulse",
         "//core",
         "//core:hash",
         "//core/update",

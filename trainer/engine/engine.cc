@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "comm/pulse.h"
+
 namespace trainer {
 
 Engine::Engine(Device& device, Device& host, const Communicators& communicators, const Model& model,
@@ -104,6 +106,7 @@ void Engine::run_blocks(const Batch& batch, const StepValues& values, bool train
   }
   placement_.begin(actions, training);
   for (const Action& action : actions) {
+    note_advance();
     action.kind == Action::Kind::kExchange ? exchange(action) : run_chunk(batch, action, training);
   }
 }

@@ -7,6 +7,7 @@ cc_library(
         "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
         "//trainer/engine:__pkg__",
+        "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
     ],
     deps = [

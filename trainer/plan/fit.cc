@@ -35,11 +35,15 @@ std::vector<Candidate> meshes(const Config& config, int ranks) {
   for (int tensor = 1; tensor <= std::min(ranks, kMostTensor); ++tensor) {
     for (int stages = 1; stages <= kMostStages && tensor * stages <= ranks; ++stages) {
       if (ranks % (tensor * stages) != 0) continue;
-      const auto passes = static_cast<double>(ceil_div(config.trainer.global_batch_size, ranks / (tensor * stages)));
-      const bool sequence = tensor > 1 && config.data.seq_length % tensor == 0 && config.model.arch != "speech";
-      found.push_back({0.08 * std::log2(tensor) + (stages - 1) * (0.02 + 1 / passes),
-                       {fmt::format("parallel.tensor={}", tensor), fmt::format("parallel.sequence={}", sequence),
-                        fmt::format("parallel.pipeline={}", stages), "parallel.virtual_stages=1", "parallel.stage_layers=auto"}});
+      const auto passes =
+          static_cast<double>(ceil_div(config.trainer.global_batch_size, ranks / (tensor * stages)));
+      const bool sequence =
+          tensor > 1 && config.data.seq_length % tensor == 0 && config.model.arch != "speech";
+      found.push_back(
+          {0.08 * std::log2(tensor) + (stages - 1) * (0.02 + 1 / passes),
+           {fmt::format("parallel.tensor={}", tensor), fmt::format("parallel.sequence={}", sequence),
+            fmt::format("parallel.pipeline={}", stages), "parallel.virtual_stages=1",
+            "parallel.stage_layers=auto"}});
     }
   }
   return found;
@@ -48,13 +52,20 @@ std::vector<Candidate> meshes(const Config& config, int ranks) {
 std::vector<Candidate> candidates(const Config& config, int ranks) {
   std::vector<Candidate> zero = {{0, {"parallel.zero_stage=0"}}};
   if (config.parallel.mode != "local") {
-    zero.insert(zero.end(), {{0.01, {"parallel.zero_stage=1"}}, {0.05, {"parallel.zero_stage=2"}}, {0.1, {"parallel.zero_stage=3"}}});
+    zero.insert(zero.end(), {{0.01, {"parallel.zero_stage=1"}},
+                             {0.05, {"parallel.zero_stage=2"}},
+                             {0.1, {"parallel.zero_stage=3"}}});
   }
   std::vector<Candidate> all = combine(meshes(config, ranks), zero);
-  all = combine(all, {{0, {"model.recompute=none"}}, {0.03, {"model.recompute=selective"}}, {0.3, {"model.recompute=full"}}});
-  all = combine(all, {{0, {"parallel.offload=none"}},
-                      {1, {"parallel.offload=cpu"}},
-                      {3, {"parallel.offload=nvme", "parallel.offload_dir=" + config.parallel.offload_dir.value_or("swap")}}});
+  all = combine(all, {{0, {"model.recompute=none"}},
+                      {0.03, {"model.recompute=selective"}},
+                      {0.3, {"model.recompute=full"}}});
+  all = combine(
+      all,
+      {{0, {"parallel.offload=none"}},
+       {1, {"parallel.offload=cpu"}},
+       {3,
+        {"parallel.offload=nvme", "parallel.offload_dir=" + config.parallel.offload_dir.value_or("swap")}}});
   all = combine(all, {{0, {"trainer.micro_batch_size=auto"}}});
   std::ranges::stable_sort(all, {}, &Candidate::cost);
   return all;
@@ -62,13 +73,17 @@ std::vector<Candidate> candidates(const Config& config, int ranks) {
 
 }  // namespace
 
-std::vector<std::string> cheapest_fit(const std::function<Config(const std::vector<std::string>&)>& config_with,
-                                      const Task& task, const Hardware& hardware) {
+std::vector<std::string> cheapest_fit(
+    const std::function<Config(const std::vector<std::string>&)>& config_with, const Task& task,
+    const Hardware& hardware) {
   Config original = config_with({});
   for (Candidate& candidate : candidates(original, hardware.ranks)) {
     const Config config = config_with(candidate.overrides);
-    if (!layout_problems(config, task.model, hardware.ranks).empty() || !memory_problem(config, task, hardware, 1).empty()) continue;
-    for (const Key& key : keys_of(original)) std::erase(candidate.overrides, key.name + "=" + to_inline_yaml(key.write()));
+    if (!layout_problems(config, task.model, hardware.ranks).empty() ||
+        !memory_problem(config, task, hardware, 1).empty())
+      continue;
+    for (const Key& key : keys_of(original))
+      std::erase(candidate.overrides, key.name + "=" + to_inline_yaml(key.write()));
     return candidate.overrides;
   }
   return {};

@@ -16,10 +16,13 @@ using Json = nlohmann::ordered_json;
 constexpr auto kPlaces = std::to_array<std::pair<const char*, int64_t MemoryUse::*>>(
     {{"device", &MemoryUse::device}, {"host", &MemoryUse::host}, {"disk", &MemoryUse::disk}});
 
-std::string row(std::string_view label, const std::string& text) { return fmt::format("{:<11}{}\n", label, text); }
+std::string row(std::string_view label, const std::string& text) {
+  return fmt::format("{:<11}{}\n", label, text);
+}
 
 // One column for each stage; nothing if they are all zero.
-std::string table_row(const Plan& plan, const std::string& label, const std::function<int64_t(StagePlan)>& bytes) {
+std::string table_row(const Plan& plan, const std::string& label,
+                      const std::function<int64_t(StagePlan)>& bytes) {
   std::string line = fmt::format("  {:<30}", label);
   bool any = false;
   for (const StagePlan& stage : plan.stages) {
@@ -31,17 +34,22 @@ std::string table_row(const Plan& plan, const std::string& label, const std::fun
 
 std::string tables(const Plan& plan) {
   std::string text = fmt::format("\n{:<32}", "bytes on each rank");
-  for (size_t stage = 0; plan.stages.size() > 1 && stage < plan.stages.size(); ++stage) text += fmt::format("{:>12}", fmt::format("stage {}", stage));
+  for (size_t stage = 0; plan.stages.size() > 1 && stage < plan.stages.size(); ++stage)
+    text += fmt::format("{:>12}", fmt::format("stage {}", stage));
   text += "\n";
   for (const auto& [place, field] : kPlaces) {
     for (const MemoryUse& use : plan.stages.front().engine.memory.uses) {
-      text += table_row(plan, fmt::format("{}: {}", place, use.purpose), [&](StagePlan stage) { return stage.engine.memory.of(use.purpose).*field; });
+      text += table_row(plan, fmt::format("{}: {}", place, use.purpose),
+                        [&](StagePlan stage) { return stage.engine.memory.of(use.purpose).*field; });
     }
-    text += table_row(plan, fmt::format("{}: TOTAL", place), [&](const StagePlan& stage) { return stage.engine.memory.total.*field; });
+    text += table_row(plan, fmt::format("{}: TOTAL", place),
+                      [&](const StagePlan& stage) { return stage.engine.memory.total.*field; });
   }
-  text += table_row(plan, "reserve (an estimate)", [&](const StagePlan&) { return plan.device.reserved_memory; });
+  text +=
+      table_row(plan, "reserve (an estimate)", [&](const StagePlan&) { return plan.device.reserved_memory; });
   for (const Axis axis : kAxes) {
-    text += table_row(plan, fmt::format("sent each step: {}", name_of(axis)), [&](const StagePlan& stage) { return stage.engine.sent_bytes[axis]; });
+    text += table_row(plan, fmt::format("sent each step: {}", name_of(axis)),
+                      [&](const StagePlan& stage) { return stage.engine.sent_bytes[axis]; });
   }
   return text;
 }
@@ -51,18 +59,24 @@ std::string tables(const Plan& plan) {
 std::string plan_text(const Plan& plan) {
   std::string text = to_yaml(plan.config) + "\n";
   text += row("model", plan.model);
-  text += row("device", fmt::format("{}: {}, with {} for each rank's tensors", plan.device.kind, plan.device.name, byte_size(std::max<int64_t>(plan.device_bytes, 0))));
+  text += row("device", fmt::format("{}: {}, with {} for each rank's tensors", plan.device.kind,
+                                    plan.device.name, byte_size(std::max<int64_t>(plan.device_bytes, 0))));
   text += row("precision", std::string(name_of(plan.precision)));
   text += row("steps", plan.steps ? with_commas(*plan.steps) : "as many as the data gives");
   if (!plan.stages.empty()) {
     const Mesh& mesh = plan.mesh;
-    text += row("ranks", fmt::format("{}: {} data x {} pipeline x {} tensor", mesh.ranks(), mesh.data, mesh.pipeline, mesh.tensor));
-    text += row("batch", fmt::format("{} samples a step: {} x {} on each replica", plan.batch.global_size, plan.batch.micro_batches(plan.batch.global_size), plan.batch.micro_size));
+    text += row("ranks", fmt::format("{}: {} data x {} pipeline x {} tensor", mesh.ranks(), mesh.data,
+                                     mesh.pipeline, mesh.tensor));
+    text +=
+        row("batch", fmt::format("{} samples a step: {} x {} on each replica", plan.batch.global_size,
+                                 plan.batch.micro_batches(plan.batch.global_size), plan.batch.micro_size));
     std::vector<int64_t> layers;
     layers.reserve(plan.stages.size());
     for (const StagePlan& stage : plan.stages) layers.push_back(stage.layers);
     if (mesh.pipeline > 1) {
-      text += row("pipeline", fmt::format("{} layers; idle for {:.1f}% of a step if the stages are equally fast", fmt::join(layers, " + "), 100 * plan.stages.front().engine.idle_share));
+      text +=
+          row("pipeline", fmt::format("{} layers; idle for {:.1f}% of a step if the stages are equally fast",
+                                      fmt::join(layers, " + "), 100 * plan.stages.front().engine.idle_share));
     }
     text += tables(plan);
   }
@@ -92,7 +106,8 @@ std::string plan_json(const Plan& plan) {
     json["micro_batch_size"] = plan.batch.micro_size;
     json["micro_batches"] = plan.batch.micro_batches(plan.batch.global_size);
     json["idle_share"] = stage.engine.idle_share;
-    Json entry = {{"rank", stage.rank}, {"layers", stage.layers}, {"total", bytes_of(stage.engine.memory.total)}};
+    Json entry = {
+        {"rank", stage.rank}, {"layers", stage.layers}, {"total", bytes_of(stage.engine.memory.total)}};
     for (const MemoryUse& use : stage.engine.memory.uses) entry["memory"][use.purpose] = bytes_of(use);
     for (const Axis axis : kAxes) {
       if (axis != Axis::kWorld) entry["sent_bytes"][name_of(axis)] = stage.engine.sent_bytes[axis];

@@ -27,8 +27,11 @@ class AbsentText final : public Dataset {
 
   int64_t size() const override { return 1; }
   int64_t scored_targets(int64_t /*sample*/) const override { return length_; }
-  int64_t payload_bytes(int64_t micro_batch_size) const override { return layout_bytes<TextBatch>(micro_batch_size, length_); }
-  void pack(std::span<const int64_t> /*samples*/, int64_t /*micro_batch_size*/, const Tensor& /*payload*/) const override {
+  int64_t payload_bytes(int64_t micro_batch_size) const override {
+    return layout_bytes<TextBatch>(micro_batch_size, length_);
+  }
+  void pack(std::span<const int64_t> /*samples*/, int64_t /*micro_batch_size*/,
+            const Tensor& /*payload*/) const override {
     ensure(false, "absent data was read");
   }
 
@@ -38,7 +41,8 @@ class AbsentText final : public Dataset {
 
 bool is_here(const Source& source) {
   glob_t matches{};
-  const bool found = std::filesystem::exists(source.path) || ::glob(source.path.c_str(), GLOB_NOSORT, nullptr, &matches) == 0;
+  const bool found = std::filesystem::exists(source.path) ||
+                     ::glob(source.path.c_str(), GLOB_NOSORT, nullptr, &matches) == 0;
   ::globfree(&matches);
   return found;
 }
@@ -48,14 +52,16 @@ Task open_task(Plan& plan) {
   std::optional<StoredModel> origin;
   if (config.model.from) origin = open_model(*config.model.from);
   const auto missing = std::ranges::find_if_not(config.data.train, is_here);
-  const bool shape_is_known = origin || config.model.vocab_size || config.data.tokenizer.value_or("bytes") == "bytes";
+  const bool shape_is_known =
+      origin || config.model.vocab_size || config.data.tokenizer.value_or("bytes") == "bytes";
   if (missing == config.data.train.end() || !shape_is_known || config.model.arch == "speech") {
     Experiment experiment = resolve_experiment(config, origin);
     plan.steps = experiment.length.steps_left(0, 0);
     config = std::move(experiment.config);
     return std::move(experiment.task);
   }
-  plan.notes.push_back(fmt::format("{} is not on this machine, so the data has not been checked", missing->path));
+  plan.notes.push_back(
+      fmt::format("{} is not on this machine, so the data has not been checked", missing->path));
   if (!config.trainer.max_epochs) plan.steps = config.trainer.max_steps;
   return {.model = resolve_model(config, origin ? &origin->spec : nullptr, kByteTokens),
           .build_model = build_language_model,
@@ -75,7 +81,8 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
     plan.batch = layout.engine.geometry;
     StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = rank, .engine = layout.plan});
     for (const BlockRange chunk : Stage(layout.model, layout.engine).chunks) {
-      stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) - std::max<size_t>(chunk.first, 1));
+      stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) -
+                                           std::max<size_t>(chunk.first, 1));
     }
   }
 }
@@ -91,8 +98,10 @@ Plan make_plan(const PlanRequest& request) {
 
   const PlannedHardware machine(config.trainer, request.gpu_bytes);
   const int64_t replica = config.parallel.tensor * config.parallel.pipeline;
-  const int64_t ranks = request.ranks.value_or(config.trainer.devices ? config.trainer.devices->count : std::max<int64_t>(machine.gpus(), replica));
-  const int64_t neighbours = request.ranks_per_host.value_or(machine.has_gpu() ? std::min(ranks, kGpusPerHost) : ranks);
+  const int64_t ranks = request.ranks.value_or(
+      config.trainer.devices ? config.trainer.devices->count : std::max<int64_t>(machine.gpus(), replica));
+  const int64_t neighbours =
+      request.ranks_per_host.value_or(machine.has_gpu() ? std::min(ranks, kGpusPerHost) : ranks);
   const std::unique_ptr<Device> device = machine.open(static_cast<int>(neighbours));
   plan.device = device->info();
   plan.precision = config.trainer.precision.value_or(plan.device.preferred_precision);

@@ -19,7 +19,8 @@ std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_
 
 }  // namespace
 
-void Reporter::open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes) {
+void Reporter::open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every,
+                    bool resumes) {
   metrics_.emplace(metrics_file, resumes ? step : -1);
   step_ = step;
   first_step_ = step + 1;
@@ -30,16 +31,17 @@ void Reporter::trained(const StepReport& report) {
   if (!metrics_) return;
   step_ = report.step;
   const double seconds = report.milliseconds / 1000;
-  metrics_->write("train", report.step,
-                  {{"loss", report.loss},
-                   {"grad_norm", report.grad_norm},
-                   {"lr", report.learning_rate},
-                   {"loss_scale", report.loss_scale},
-                   {"tokens", report.total_tokens},
-                   {"position", report.position},
-                   {"step_ms", report.milliseconds},
-                   {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds},
-                   {"comm_wait_ms", report.communication_wait_ms}});
+  MetricsLog::Fields fields = {{"loss", report.loss},
+                               {"grad_norm", report.grad_norm},
+                               {"lr", report.learning_rate},
+                               {"loss_scale", report.loss_scale},
+                               {"tokens", report.total_tokens},
+                               {"position", report.position},
+                               {"step_ms", report.milliseconds},
+                               {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds},
+                               {"comm_wait_ms", report.communication_wait_ms}};
+  fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
+  metrics_->write("train", report.step, fields);
 
   window_ = {window_.steps + 1, window_.tokens + report.step_tokens, window_.seconds + seconds};
   if (report.step % log_every_ != 0 && report.step != first_step_ && report.steps_left > 0) return;
@@ -100,14 +102,16 @@ void Reporter::saved(const SaveReport& report) {
                   report.folder.string(), byte_size(report.bytes), report.seconds, report.stall_seconds));
 }
 
-void Reporter::ended(ExitStatus status, const std::string& reason) {
+void Reporter::ended(ExitStatus status, const std::string& reason, const MetricsLog::Fields& peaks) {
   if (!metrics_) return;
   std::string name = "failed";
   if (status == ExitStatus::kFinished) name = "finished";
   if (status == ExitStatus::kDiverged) name = "diverged";
   if (status == ExitStatus::kStopped) name = "stopped";
-  metrics_->write("end", step_,
-                  {{"status", name}, {"reason", reason}, {"exit_status", static_cast<int64_t>(status)}});
+  MetricsLog::Fields fields = {
+      {"status", name}, {"reason", reason}, {"exit_status", static_cast<int64_t>(status)}};
+  fields.insert(fields.end(), peaks.begin(), peaks.end());
+  metrics_->write("end", step_, fields);
   if (status == ExitStatus::kFinished) say(fmt::format("finished at step {}: {}", step_.load(), reason));
   if (status == ExitStatus::kStopped) {
     say(fmt::format("stopped at step {}: {}; run the same command to go on", step_.load(), reason));

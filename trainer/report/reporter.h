@@ -24,6 +24,7 @@ struct StepReport {
   int64_t total_tokens = 0;
   double milliseconds = 0;
   double communication_wait_ms = 0;
+  MetricsLog::Fields sent_bytes;  // By rank 0, along each axis of the mesh.
 };
 
 // A batch that gave no update.
@@ -53,8 +54,8 @@ struct SaveReport {
 
 class Reporter {
  public:
-  // Until then it is silent, as it stays on the ranks other than the leader. Earlier attempts' updates are kept
-  // up to `step` if this one `resumes` from their checkpoint.
+  // Until then it is silent, as it stays on the ranks other than the leader. Earlier attempts' updates are
+  // kept up to `step` if this one `resumes` from their checkpoint.
   void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);
@@ -69,7 +70,7 @@ class Reporter {
 
   // These two may be called from any thread.
   void saved(const SaveReport& report);
-  void ended(ExitStatus status, const std::string& reason);
+  void ended(ExitStatus status, const std::string& reason, const MetricsLog::Fields& peaks = {});
 
  private:
   // The steps since the last progress line.

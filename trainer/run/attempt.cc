@@ -48,15 +48,18 @@ void Attempt::open_folder() {
 }
 
 ExitStatus Attempt::train() {
-  TrainingLoop loop({job_, start_.experiment, *worker_.engine, *worker_.loader, scaler_, reporter_, *store_},
-                    start_.progress, start_.time);
+  MemoryWatch memory(job_.rank(), *worker_.device, worker_.host.get());
+  TrainingLoop loop(
+      {job_, start_.experiment, *worker_.engine, *worker_.loader, scaler_, reporter_, *store_, &memory},
+      start_.progress, start_.time);
   const std::optional<std::string> stop_reason = loop.run();
+  const MetricsLog::Fields peaks = report_peaks(job_, *worker_.device);
   if (job_.is_leader() && !stop_reason) judge_run(config_.expect, loop.progress());
   job_.barrier();
   job_.on_failure({});
   const ExitStatus status = stop_reason ? ExitStatus::kStopped : ExitStatus::kFinished;
   const bool by_steps = loop.progress().step >= start_.experiment.length.max_steps;
-  reporter_.ended(status, stop_reason.value_or(by_steps ? "reached max_steps" : "reached max_epochs"));
+  reporter_.ended(status, stop_reason.value_or(by_steps ? "reached max_steps" : "reached max_epochs"), peaks);
   return status;
 }
 

@@ -120,7 +120,8 @@ Layout layout_of(const Config& config, const Task& task, const Hardware& hardwar
   layout.plan = plan_engine(hardware.device, layout.model, layout.engine);
   layout.plan.memory.add({.purpose = "batches", .host = 2 * layout.engine.geometry.max_bytes()});
   layout.plan.memory.add({.purpose = "checkpoint buffer",
-                          .host = std::min(layout.plan.saved_bytes, static_cast<int64_t>(2048 * kMebibyte))});
+                          .host = std::min(layout.plan.saved_bytes,
+                                           static_cast<int64_t>(config.checkpoint.buffer_mb * kMebibyte))});
   return layout;
 }
 

@@ -24,6 +24,10 @@ struct Hardware {
   bool on_cpu() const { return device.info().kind == "cpu"; }
 };
 
+inline int64_t memory_for_one(const DeviceInfo& info, int sharers) {
+  return info.total_memory / sharers - info.reserved_memory;
+}
+
 struct Layout {
   Model model;
   EngineOptions engine;

@@ -7,6 +7,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/report/reporter.h"
 #include "trainer/run/experiment.h"
+#include "trainer/run/memory_watch.h"
 #include "trainer/run/run_store.h"
 
 namespace trainer {
@@ -19,6 +20,7 @@ struct LoopParts {
   LossScaler& scaler;
   Reporter& reporter;
   RunStore& store;
+  MemoryWatch* memory = nullptr;
 };
 
 }  // namespace trainer

@@ -15,7 +15,8 @@ constexpr int64_t kLowBytes = 2048 * kMebibyte;
 
 }  // namespace
 
-MemoryWatch::MemoryWatch(int rank, const Device& device, const Device* host) : rank_(rank), watched_{&device} {
+MemoryWatch::MemoryWatch(int rank, const Device& device, const Device* host)
+    : rank_(rank), watched_{&device} {
   if (host != nullptr) watched_.push_back(host);
 }
 
@@ -27,16 +28,27 @@ void MemoryWatch::check() {
     const DeviceInfo& info = device->info();
     const int64_t free = device->free_memory();
     if (free >= std::min(info.total_memory / 50, kLowBytes)) return false;
-    warn(fmt::format("rank {}: only {} of the {}'s {} are free. This run takes no more, but another process could starve it",
-                     rank_, byte_size(free), info.kind == "cpu" ? "host" : "GPU", byte_size(info.total_memory)));
+    warn(fmt::format(
+        "rank {}: only {} of the {}'s {} are free. This run takes no more, but another process could starve "
+        "it",
+        rank_, byte_size(free), info.kind == "cpu" ? "host" : "GPU", byte_size(info.total_memory)));
     return true;
   });
 }
 
-int64_t peak_resident_bytes() {
+MetricsLog::Fields report_peaks(Job& job, const MeteredDevice& device) {
   rusage usage{};
   ensure(::getrusage(RUSAGE_SELF, &usage) == 0, "getrusage failed");
-  return int64_t{usage.ru_maxrss} * 1024;
+  const int64_t resident = int64_t{usage.ru_maxrss} * 1024;
+  const int64_t on_device = device.peak_bytes(MemoryKind::kDevice);
+  const int64_t on_host = device.peak_bytes(MemoryKind::kPinnedHost);
+  const std::vector<std::string> lines = job.all_gather(
+      fmt::format("{} peak memory, on rank {}: {} on the device and {} in host buffers; {} resident",
+                  on_device, job.rank(), byte_size(on_device), byte_size(on_host), byte_size(resident)));
+  const std::string highest =
+      std::ranges::max(lines, {}, [](const std::string& line) { return std::stoll(line); });
+  if (job.is_leader()) say(highest.substr(highest.find(' ') + 1));
+  return {{"peak_device_bytes", on_device}, {"peak_host_bytes", on_host}, {"peak_resident_bytes", resident}};
 }
 
 }  // namespace trainer

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "core/device.h"
+#include "comm/job.h"
+#include "trainer/report/metrics_log.h"
+#include "trainer/run/metered_device.h"
 
 namespace trainer {
 
@@ -23,7 +25,7 @@ class MemoryWatch {
   std::chrono::steady_clock::time_point next_look_;
 };
 
-// The most memory that this process has had resident.
-int64_t peak_resident_bytes();
+// Every rank calls it. Prints the job's highest peak, and returns this rank's peaks as fields of a record.
+MetricsLog::Fields report_peaks(Job& job, const MeteredDevice& device);
 
 }  // namespace trainer

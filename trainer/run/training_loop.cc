@@ -5,6 +5,15 @@
 #include <utility>
 
 namespace trainer {
+namespace {
+
+constexpr auto kSentFields =
+    std::to_array<std::pair<Axis, const char*>>({{Axis::kData, "sent_data_bytes"},
+                                                 {Axis::kPipeline, "sent_pipeline_bytes"},
+                                                 {Axis::kTensor, "sent_tensor_bytes"},
+                                                 {Axis::kTied, "sent_tied_bytes"}});
+
+}  // namespace
 
 TrainingLoop::TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start)
     : parts_(parts),
@@ -94,6 +103,10 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.step_tokens = batch.scored_targets;
   report.total_tokens = progress_.tokens;
   report.communication_wait_ms = result.communication_wait_ms;
+  for (const auto& [axis, field] : kSentFields) {
+    if (result.sent_bytes[axis] > 0) report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);
+  }
+  if (parts_.memory != nullptr) parts_.memory->check();
   parts_.reporter.trained(report);
   overflows_.on_update();
 }

@@ -18,10 +18,6 @@ int64_t least_of_all(Job& job, int64_t value) {
   return value;
 }
 
-int64_t memory_for_one(const DeviceInfo& info, int sharers) {
-  return info.total_memory / sharers - info.reserved_memory;
-}
-
 DType common_precision(Job& job, const Config& config, DType precision) {
   if (const std::string leaders = job.broadcast(std::string(name_of(precision)));
       leaders != name_of(precision)) {

@@ -79,6 +79,7 @@ void add_attention_cases(std::vector<Case>& table, DType precision);
 void add_position_cases(std::vector<Case>& table, DType precision);
 void add_loss_cases(std::vector<Case>& table, DType precision);
 void add_rule_cases(std::vector<Case>& table, DType precision);
+void add_speech_cases(std::vector<Case>& table, DType precision);
 void add_update_cases(std::vector<Case>& table, DType precision);
 
 // Cross-entropy over more than 2^31 bf16 logits, which take 4.3 GB of the tested device.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernels.h"
+#include "trainer/selftest/reference_speech.h"
 
 namespace trainer::selftest {
 
@@ -14,6 +15,7 @@ inline int64_t position_of(int64_t row, int64_t length, const Tensor& document_s
 class ReferenceKernels : public Kernels {
  public:
   std::string describe() const override { return "plain fp64 loops"; }
+  SpeechKernels& speech() override { return speech_; }
 
   void embedding_forward(const EmbeddingForward& args) override;
   void embedding_backward(const EmbeddingBackward& args) override;
@@ -37,6 +39,9 @@ class ReferenceKernels : public Kernels {
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override;
   void cross_entropy(const CrossEntropy& args) override;
   void add_sum(const Tensor& values, const Tensor& total) override;
+
+ private:
+  ReferenceSpeech speech_;
 };
 
 }  // namespace trainer::selftest

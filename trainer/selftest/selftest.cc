@@ -17,6 +17,7 @@ std::vector<Case> all_cases() {
     add_loss_cases(table, precision);
     add_update_cases(table, precision);
     add_rule_cases(table, precision);
+    add_speech_cases(table, precision);
   }
   return table;
 }
