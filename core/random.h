@@ -16,6 +16,7 @@ enum class Purpose : uint8_t {
   kAttentionDropout = 3,
   kAttentionOutputDropout = 4,
   kFeedForwardDropout = 5,
+  kSampling = 8,
 };
 
 // Names one family of random numbers.

@@ -29,7 +29,7 @@ int32_t sample_token(std::span<const float> logits, const Sampling& sampling, in
     running[i] = sum += std::exp((double{logits[ids[i]]} - logits[ids[0]]) / sampling.temperature);
   }
   const double nucleus = *std::ranges::lower_bound(running, sampling.top_p * sum);
-  const double uniform = random_bits({sampling.seed, static_cast<Purpose>(8)}, 0, draw).word[0] * 0x1p-32;
+  const double uniform = random_bits({sampling.seed, Purpose::kSampling}, 0, draw).word[0] * 0x1p-32;
   return ids[std::ranges::upper_bound(running, uniform * nucleus) - running.begin()];
 }
 
