@@ -1,0 +1,26 @@
+genrule(
+    name = "assets",
+    srcs = [
+        "charts.js",
+        "page.css",
+    ],
+    outs = ["assets.cc"],
+    cmd = """{
+        echo 'namespace trainer::compare {'
+        echo 'extern const char kScript[] = R"asset('; cat $(location charts.js); echo ')asset";'
+        echo 'extern const char kStyle[] = R"asset('; cat $(location page.css); echo ')asset";'
+        echo '}'
+    } >$@""",
+)
+
+cc_library(
+    name = "compare",
+    srcs = glob(["*.cc"]) + [":assets"],
+    hdrs = glob(["*.h"]),
+    visibility = ["//trainer/cli:__pkg__"],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+        "@libs//:json",
+    ],
+)
