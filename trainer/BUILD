@@ -7,12 +7,21 @@ cc_library(
     alwayslink = True,
 )
 
+_PARTS = [
+    ":program",
+    "//comm/nccl",
+    "//cuda",
+]
+
 cc_binary(
     name = "trainer",
     visibility = ["//visibility:public"],
-    deps = [
-        ":program",
-        "//comm/nccl",
-        "//cuda",
-    ],
+    deps = _PARTS,
+)
+
+# The same under another name, which tools/package builds with other settings.
+cc_binary(
+    name = "packaged",
+    tags = ["manual"],
+    deps = _PARTS,
 )

@@ -1,16 +1,48 @@
+# From what tools/workspace-status prints.
+genrule(
+    name = "commit",
+    outs = ["commit.cc"],
+    cmd = """commit=$$(sed -n 's/^STABLE_COMMIT //p' bazel-out/stable-status.txt)
+        echo "namespace trainer { extern const char kCommit[] = \\"$${commit:-unknown}\\"; }" >$@""",
+    stamp = True,
+)
+
+cc_library(
+    name = "version",
+    srcs = [
+        "version.cc",
+        ":commit",
+    ],
+    hdrs = ["version.h"],
+    linkopts = ["-ldl"],
+    deps = [
+        "@libs//:cli11",
+        "@libs//:fmt",
+        "@libs//:highway",
+        "@libs//:json",
+        "@libs//:onednn",
+        "@libs//:ucc",
+    ],
+)
+
 cc_library(
     name = "cli",
-    srcs = glob(["*.cc"]),
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["version.cc"],
+    ),
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
         "//trainer:__pkg__",
     ],
     deps = [
+        ":version",
         "//comm",
         "//core",
         "//core:hash",
         "//trainer/checkpoint",
+        "//trainer/compare",
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",

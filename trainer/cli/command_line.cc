@@ -1,11 +1,11 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <filesystem>
 #include <map>
 
 #include "trainer/cli/commands.h"
+#include "trainer/cli/version.h"
 
 namespace trainer {
 namespace {
@@ -23,6 +23,7 @@ CLI::App* add_command(CLI::App& app, const Usage& usage) {
                                    option.name, [take = option.take] { take(""); }, option.help)
                              : command->add_option(option.name, take_all, option.help);
     if (option.values == Option::Values::kMany) added->expected(1, -1)->allow_extra_args();
+    if (option.values != Option::Values::kNone && option.name.starts_with('-')) added->type_name("VALUE");
     added->required(option.required);
   }
   return command;
@@ -36,28 +37,55 @@ bool names_a_config(const std::string& argument) {
 int dispatch(Arguments arguments) {
   CLI::App app("Trains transformers on GPUs and CPUs.", "trainer");
   app.require_subcommand(0, 1);
-  const std::array commands = {train_command(),  plan_command(),     eval_command(),
-                               export_command(), generate_command(), tokenize_command(),
-                               data_command(),   selftest_command(), keys_command()};
+  app.set_version_flag("--version", version_text, "Print the version, commit, back ends and libraries");
+  app.footer("Example: trainer train configs/quickstart.yaml\nEach command has a --help of its own.");
+  const std::vector<std::unique_ptr<Command>> commands = all_commands();
   std::map<const CLI::App*, Command*> by_parser;
   for (const auto& command : commands) by_parser[add_command(app, command->usage())] = command.get();
 
-  if (!arguments.empty() && app.get_subcommand_no_throw(arguments[0]) == nullptr &&
-      (names_a_config(arguments[0]) || arguments[0] == "--fresh")) {
-    arguments.insert(arguments.begin(), "train");
+  if (!arguments.empty() && app.get_subcommand_no_throw(arguments[0]) == nullptr) {
+    if (names_a_config(arguments[0]) || arguments[0] == "--fresh") {
+      arguments.insert(arguments.begin(), "train");
+    } else if (arguments[0] == "help") {
+      arguments.erase(arguments.begin());
+      arguments.emplace_back("--help");
+    } else if (!arguments[0].starts_with('-')) {
+      std::string names;
+      for (const auto& command : commands) names += (names.empty() ? "" : ", ") + command->usage().name;
+      throw InputError(fmt::format("\"{}\" is neither a command nor a config file; the commands are {}",
+                                   arguments[0], names));
+    }
   }
   try {
     app.parse(Arguments(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    throw InputError(std::string(error.what()) + "; see trainer --help");
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
+    throw InputError(fmt::format("{}; see trainer {}--help", error.what(), command));
   }
   if (app.get_subcommands().empty()) throw InputError("name a command\n" + app.help());
   return by_parser.at(app.get_subcommands().front())->run(arguments);
 }
 
 }  // namespace
+
+std::vector<std::unique_ptr<Command>> all_commands() {
+  std::vector<std::unique_ptr<Command>> commands;
+  commands.push_back(train_command());
+  commands.push_back(plan_command());
+  commands.push_back(eval_command());
+  commands.push_back(export_command());
+  commands.push_back(generate_command());
+  commands.push_back(tokenize_command());
+  commands.push_back(data_command());
+  commands.push_back(report_command());
+  commands.push_back(selftest_command());
+  commands.push_back(keys_command());
+  commands.push_back(completion_command());
+  return commands;
+}
 
 int run_command_line(Arguments arguments) {
   try {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "trainer/cli/command.h"
 
@@ -16,6 +17,11 @@ std::unique_ptr<Command> tokenize_command();
 std::unique_ptr<Command> data_command();
 std::unique_ptr<Command> selftest_command();
 std::unique_ptr<Command> keys_command();
+std::unique_ptr<Command> report_command();
+std::unique_ptr<Command> completion_command();
+
+// In the order of `--help`.
+std::vector<std::unique_ptr<Command>> all_commands();
 
 // Parses the command line, runs the command, and prints any error.
 int run_command_line(Arguments arguments);

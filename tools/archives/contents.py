@@ -1,0 +1,90 @@
+"""Lays out what an archive holds."""
+
+import json
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from archives.licences import write_licences
+from gpu_check.bundle import CUDA_LIBRARY, environment_libraries, linked_libraries, place
+from gpu_check.layout import ROOT
+
+CHECKOUT_FILES = ("LICENSE", "*.md", "docs/**/*", "configs/**/*")
+COMPLETIONS = {
+    "bash": "share/bash-completion/completions/trainer",
+    "fish": "share/fish/vendor_completions.d/trainer.fish",
+    "zsh": "share/zsh/trainer.zsh",
+}
+# What cuDNN and NVRTC open by name.
+CUDA_MODULES = ("libcudnn_*.so.9", "libnvrtc-builtins.so.13.?")
+
+
+@dataclass(frozen=True)
+class Sources:
+    environment: Path
+    toolkit: Path | None = None
+    frontend: Path | None = None  # The environment that holds cudnn-frontend.
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def cuda_libraries(program: Path) -> dict[str, Path]:
+    linked = {name: path for name, path in linked_libraries(program).items() if CUDA_LIBRARY.match(name)}
+    folders = sorted({path.parent for path in linked.values()})
+    return linked | {
+        path.name: path for folder in folders for pattern in CUDA_MODULES for path in folder.glob(pattern)
+    }
+
+
+def keep_present_text(config: Path, staged: Path) -> None:
+    """Examples that train on the checkout's text take the part of it that the archive has."""
+
+    def narrowed(match: re.Match[str]) -> str:
+        present = [pattern for pattern in json.loads(match[1]) if any(staged.glob(pattern))]
+        return f"train: {json.dumps(present)}" if present else match[0]
+
+    config.write_text(re.sub(r'train: (\["[^]]*"\])', narrowed, config.read_text()))
+
+
+def stage(program: Path, sources: Sources, staged: Path) -> None:
+    def place_stripped(source: Path, destination: Path) -> None:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        output_of(
+            sources.environment / "bin/x86_64-conda-linux-gnu-strip",
+            "--strip-unneeded",
+            "-o",
+            destination,
+            source,
+        )
+        destination.chmod(0o755)
+
+    trainer = staged / "bin/trainer"
+    place_stripped(program, trainer)
+    # Unlike a RUNPATH, an RPATH wins over LD_LIBRARY_PATH, where an older libstdc++ may be waiting.
+    output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", trainer)
+    ours = environment_libraries(program)
+    for name, path in ours.items():
+        place_stripped(path, staged / "lib" / name)
+    nvidias = cuda_libraries(program)
+    for name, path in nvidias.items():
+        shutil.copy(path, staged / "lib" / name)  # Their licence allows no change.
+    write_licences(
+        staged / "licenses",
+        [*ours.values(), *nvidias.values()],
+        sources.environment,
+        sources.toolkit,
+        sources.frontend,
+    )
+
+    for pattern in CHECKOUT_FILES:
+        for path in filter(Path.is_file, ROOT.glob(pattern)):
+            place(path, staged / path.relative_to(ROOT))
+    for config in staged.glob("configs/**/*.yaml"):
+        keep_present_text(config, staged)
+    for shell, name in COMPLETIONS.items():
+        (staged / name).parent.mkdir(parents=True)
+        (staged / name).write_text(output_of(trainer, "completion", shell))
