@@ -52,7 +52,7 @@ struct KernelLimits {
   DType precision = DType::kF32;
   int64_t max_rows = 0;
   int64_t max_width = 0;           // Of a tensor given to a norm, an activation or `bias_backward`.
-  AttentionShape attention;        // The one shape that attention is called with.
+  AttentionShape attention;        // What attention is called with, or shorter unless plainly causal.
   bool attention_dropout = false;  // Whether any attention call may use dropout.
   bool deterministic = true;
   bool plainly_causal = true;  // Whether attention is over whole samples, without documents or lengths.

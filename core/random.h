@@ -16,7 +16,11 @@ enum class Purpose : uint8_t {
   kAttentionDropout = 3,
   kAttentionOutputDropout = 4,
   kFeedForwardDropout = 5,
+  kRounding = 6,
   kSampling = 8,
+  kFrequencyMask = 16,
+  kTimeMask = 17,
+  kLengthOrder = 18,
 };
 
 // Names one family of random numbers.

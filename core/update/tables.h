@@ -106,7 +106,7 @@ struct LineJob {
 class StochasticRounding {
  public:
   TRAINER_HOST_DEVICE StochasticRounding(const UpdateSettings& settings, const UpdateTensor& tensor, int slot)
-      : key_{settings.seed, static_cast<Purpose>(6), static_cast<uint16_t>(slot)},
+      : key_{settings.seed, Purpose::kRounding, static_cast<uint16_t>(slot)},
         subject_(tensor.subject + static_cast<uint64_t>(settings.number)) {}
 
   // The result is a bf16 value.
