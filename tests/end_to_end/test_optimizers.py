@@ -21,9 +21,10 @@ def with_optim(workspace, block):
     [
         "{name: NovoGrad, lr: 0.01, args: {betas: [0.8, 0.5], weight_decay: 0.001}}",
         "{name: novograd, lr: 0.01, args: {name: auto, params: {betas: [0.8, 0.5], weight_decay: 0.001}}}",
-        "{name: novograd, args: {name: novograd_params, lr: 0.01, betas: [0.8, 0.5], params: {weight_decay: 1e-3}}}",
+        "{name: novograd, args: {name: novograd_params, lr: 0.01, betas: [0.8, 0.5],"
+        " params: {weight_decay: 1e-3}}}",
         "{name: sgd, cls: nemo.core.optim.Novograd, lr: 0.01, betas: [0.8, 0.5], weight_decay: 0.001}",
-        "{_target_: nemo.core.optim.optimizers.Novograd, lr: 0.01, args: {betas: [0.8, 0.5], weight_decay: 0.001}}",
+        "{_target_: nemo.core.optim.Novograd, lr: 0.01, args: {betas: [0.8, 0.5], weight_decay: 0.001}}",
     ],
 )
 def test_nemos_forms_of_the_block_mean_the_same(workspace, block):
@@ -110,7 +111,8 @@ def test_groups_set_the_rate_and_the_decay_and_frozen_tensors_hold_no_state(work
     gradients = start.state("momentum_buffer")
     run = workspace.train(
         *sgd,
-        "optim.groups=[{match: layers.1.up.weight, lr_multiplier: 3}, {match: ['layers.0.*', 'token_*'], freeze: true},"
+        "optim.groups=[{match: layers.1.up.weight, lr_multiplier: 3},"
+        " {match: ['layers.0.*', 'token_*'], freeze: true},"
         " {match: 'layers.1.*', lr_multiplier: 0.5, weight_decay: 2}]",
     )
     frozen = {name for name in gradients if name.startswith(("layers.0.", "token_"))}

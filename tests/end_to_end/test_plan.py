@@ -1,4 +1,4 @@
-"""`trainer plan` against real runs, and what happens when a layout is impossible or memory or disk runs out."""
+"""`trainer plan` against real runs, impossible layouts, and memory or disk that runs out."""
 
 import contextlib
 import json
