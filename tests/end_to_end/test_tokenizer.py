@@ -11,6 +11,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
+from harness import ROOT, TRAINER
 from tokenizer_zoo import (
     FAMILIES,
     ODD_TEXTS,
@@ -283,3 +284,12 @@ def test_a_tokenizer_past_the_size_limit_is_refused_unread(workspace):
     assert "the limit for a tokenizer's file is 128.0 MiB" in refusal(
         workspace, "input.txt", tokenizer="huge.json"
     )
+
+
+def test_the_benchmark_runs_both_and_compares_their_ids(workspace):
+    install(workspace, "llama3")
+    options = ["--tokenize=input.txt", "--tokenizer=tok", f"--trainer={TRAINER}", "--json=speed.json"]
+    workspace.call(*options, program=ROOT / "tools/bench")
+    figures = json.loads((workspace.path / "speed.json").read_text())
+    assert figures["same_ids"]
+    assert figures["mebibytes"] == 4000 / 2**20

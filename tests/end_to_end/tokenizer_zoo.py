@@ -1,9 +1,12 @@
 """Small tokenizers with each family's real pipeline, trained by the tokenizers library; and Megatron files."""
 
+# ruff: noqa: RUF001
+
 import functools
 import json
 import random
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,8 +20,8 @@ ODD_TEXTS = [
     " ",
     "Hello, world! It's 2024; we'll SEE'S they'RE 1234567 or 3.14159.",
     "Grüße, naïve café. Привет, мир! Γειά σου. שלום مرحبا بالعالم ١٢٣ नमस्ते दुनिया สวัสดี",
-    "你好，世界。\n日本語のテキスト、カタカナ。\n한국어 \u1112\u1161\u11ab\u1100\u1173\u11af ½ Ⅻ ²",  # noqa: RUF001
-    "e\u0301 a\u0323\u0307 q\u0307\u0323 \u212b \u0958 \ufb01 \u0344 \u0301x 'ſ",  # noqa: RUF001
+    "你好，世界。\n日本語のテキスト、カタカナ。\n한국어 \u1112\u1161\u11ab\u1100\u1173\u11af ½ Ⅻ ²",
+    "e\u0301 a\u0323\u0307 q\u0307\u0323 \u212b \u0958 \ufb01 \u0344 \u0301x 'ſ",
     "😀👍🏽 👨\u200d👩\u200d👧 🇳🇿 ❤\ufe0f \U0010ffff \ufffd",
     "def f(x):\n\tif x >= 10:\r\n        return {'a': [1, 2]}  # ok\n\n\n    pass   \n",
     "  a  \n \n\n  b\t\t\x0b\x0c\x1c\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u3000\ufeff c  \u180e ",
@@ -134,7 +137,7 @@ def trained(family):
 
 
 def install(workspace, family, name="tok", **settings):
-    """Writes a tokenizer's folder, with `settings` as its tokenizer_config.json, and returns the library's."""
+    """Writes a tokenizer's folder, with `settings` in tokenizer_config.json. Returns the library's."""
     folder = workspace.path / name
     folder.mkdir(exist_ok=True)
     (folder / "tokenizer.json").write_text(trained(family))
@@ -151,8 +154,6 @@ def end_token(tokenizer):
 
 def download_tokenizer(name):
     """The folder of a published tokenizer; without it the test is skipped."""
-    from pathlib import Path
-
     from huggingface_hub import hf_hub_download
 
     try:

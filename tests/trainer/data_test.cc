@@ -1,8 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
 #include <numeric>
+#include <random>
 #include <set>
 
 #include "core/kernels.h"
@@ -43,6 +45,7 @@ struct Packed {
   Tokens tokens;
   Tokens targets;
   Tokens rows_by_token;
+  Tokens document_starts;
 };
 
 Packed pack(const Dataset& dataset, const std::vector<int64_t>& samples, int64_t micro_size, int64_t length) {
@@ -50,7 +53,7 @@ Packed pack(const Dataset& dataset, const std::vector<int64_t>& samples, int64_t
       cpu::open_device(1)->allocate(dataset.payload_bytes(micro_size), MemoryKind::kPinnedHost);
   dataset.pack(samples, micro_size, payload.bytes());
   const auto batch = lay_out<TextBatch>(payload.bytes(), micro_size, length);
-  return {values_of(batch.tokens), values_of(batch.targets), values_of(batch.rows_by_token)};
+  return {values_of(batch.tokens), values_of(batch.targets), values_of(batch.rows_by_token), values_of(batch.document_starts)};
 }
 
 TEST_CASE("samples share their end tokens, stay within one file, and are followed by unscored rows") {
@@ -110,6 +113,72 @@ TEST_CASE("every epoch is a permutation of its own") {
     seen.insert(samples);
   }
   if (size > 2) CHECK(seen.size() == 5);
+}
+
+TEST_CASE("A4: each token is told where its document starts, and no target crosses a boundary") {
+  const Source source{write_file<uint16_t>("ended.bin", {1, 9, 9, 2, 3, 9, 4}), TokenFormat::kUint16};
+  const TextDataset dataset({{source, {{std::make_shared<TokenFile>(source.path, source.format)}}}}, {},
+                            {.length = 6, .vocab_size = 10, .isolate = true, .delimiter = 9});
+  const Packed packed = pack(dataset, {0}, 2, 6);
+  CHECK(packed.targets == Tokens{9, -1, -1, 3, 9, -1, -1, -1, -1, -1, -1, -1});
+  CHECK(packed.document_starts == Tokens{0, 0, 2, 3, 3, 3, 0, 0, 0, 0, 0, 0});
+  CHECK(dataset.scored_targets(0) == 3);
+}
+
+TEST_CASE("E3: interleaving keeps to the weights, and counts any source's draws at any position") {
+  const std::vector<double> weights = {0.3, 0, 2, 0.001, 0.699};
+  const Interleaving interleaving(weights);
+  const int64_t start = GENERATE(0, 1'000'000'000, 1'000'000'000'000);
+  std::vector<int64_t> counts(weights.size());
+  for (size_t i = 0; i < weights.size(); ++i) counts[i] = interleaving.count_before(start, i);
+  for (int64_t position = start; position < start + 5000; ++position) {
+    const auto [source, number] = interleaving.at(position);
+    REQUIRE(number == counts[source]++);
+    REQUIRE(std::abs(static_cast<double>(number) - static_cast<double>(position) * weights[source] / 3) < 2);
+  }
+}
+
+TEST_CASE("E4: however weights and sources change between resumes, no source repeats or loses a sample") {
+  const std::optional<uint64_t> seed = GENERATE(std::optional<uint64_t>(), std::optional<uint64_t>(7));
+  std::mt19937 dice(GENERATE(range(0, 20)));
+  const std::array<int64_t, 3> sizes = {5, 12, 31};
+  std::array<std::vector<int64_t>, 3> taken;
+  Cursors cursors;
+  int64_t position = 0;
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    const bool weighted = dice() % 2 == 0;
+    std::vector<Mixture::Ingredient> sources;
+    std::vector<std::pair<size_t, int64_t>> owners;
+    for (size_t i = 0, count = 1 + dice() % 3, first = dice(); i < count; ++i) {
+      const size_t source = (first + i) % 3;  // It may also have moved.
+      sources.push_back({std::to_string(dice() % 2 * 10 + source), {source}, sizes.at(source)});
+      if (weighted) sources.back().weight = 1 + dice() % 4;
+      for (int64_t sample = 0; sample < sizes.at(source); ++sample) owners.emplace_back(source, sample);
+    }
+    Mixture mixture(sources, seed);
+    if (attempt > 0) mixture.resume_at(position, cursors);
+    for (const int64_t end = position + 1 + static_cast<int64_t>(dice() % 60); position < end; ++position) {
+      const auto [source, sample] = owners.at(mixture.sample_at(position));
+      taken.at(source).push_back(sample);
+    }
+    mixture.sample_at(position + 9);  // As a prefetch does.
+    cursors = mixture.cursors_at(position);
+  }
+  for (size_t source = 0; source < 3; ++source) {
+    std::set<int64_t> epoch;
+    for (const int64_t sample : taken.at(source)) {
+      REQUIRE(epoch.insert(sample).second);
+      if (std::ssize(epoch) == sizes.at(source)) epoch.clear();
+    }
+  }
+}
+
+TEST_CASE("sources without weights keep one order of all their samples, with or without saved cursors") {
+  Mixture mixture({{"a", {1}, 5}, {"b", {2}, 12}}, 7);
+  mixture.resume_at(20, GENERATE(false, true) ? mixture.cursors_at(20) : Cursors{});
+  for (int64_t position = 20; position < 60; ++position) {
+    REQUIRE(mixture.sample_at(position) == SampleOrder{17, true, 7}.sample_at(position));
+  }
 }
 
 TEST_CASE("the ranks' micro-batches hold each sample of a short global batch once, prefetched or not") {

@@ -42,7 +42,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="an override for the trainer alone")
     add("--trainer", type=Path, metavar="PATH", help="time this binary, and skip the build")
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add("--tokenize", type=Path, metavar="TEXT", help="instead, time tokenizing this text beside tokenizers")
+    add("--tokenizer", default="openai-community/gpt2", help="for --tokenize: a tokenizer.json, its folder or a hub name")
+    add("--copies", type=positive, default=1, help="for --tokenize: repeat the text this many times")
     arguments = parser.parse_args()
+    if arguments.tokenize and not arguments.tokenize.is_file():
+        parser.error(f"--tokenize: there is no file {arguments.tokenize}")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"--json: there is no folder {arguments.json.parent}")
     if not arguments.trainer and not (ROOT / "tools/build").exists():
@@ -59,6 +64,10 @@ def build_trainer() -> Path:
 def main() -> int:
     arguments = parse_arguments()
     program = arguments.trainer or build_trainer()
+    if arguments.tokenize:
+        from benchmark.tokenizing import compare  # Only this needs the tokenizers library.
+
+        return compare(program, arguments.tokenizer, arguments.tokenize, arguments.copies, arguments.threads, arguments.json)
     report = Report(arguments.device, arguments.threads, arguments.set, arguments.json)
     for name in arguments.shapes or DEFAULT_SHAPES[arguments.device]:
         shape = dataclasses.replace(SHAPES[name], steps=arguments.steps or SHAPES[name].steps)
