@@ -321,3 +321,34 @@ def test_j6_any_step_is_shown_with_the_run_s_skips(workspace):
     assert samples(workspace, *common, "--position=2")[0]["scored"] == 0
     _, stderr = workspace.call("data", "tiny.yaml", "trainer.max_epochs=1", "--step=43", status=2)
     assert "ends the run at step 42" in stderr
+
+
+def test_j6_steps_to_come_are_shown_past_the_ranges_to_skip(workspace):
+    common = ["spikes.skip_positions=[[0, 1], [10, 19], [15, 22]]", "data.shuffle=true"]
+    foreseen = [[row["position"] for row in samples(workspace, *common, f"--step={step}")] for step in (1, 2, 3, 4)]
+    run = workspace.train(*common)
+    assert [positions[0] for positions in foreseen] == run.column("position") == [2, 8, 23, 29]
+    assert np.cumsum([16 * len(positions) for positions in foreseen]).tolist() == run.column("tokens")
+
+
+def test_a_stop_signal_ends_tokenizing_and_leaves_nothing(workspace):
+    install(workspace, "gpt2")
+    (workspace.path / "input.txt").write_text(sample_text(100_000) * 200)
+    with workspace.start("tiny.yaml", *CACHED) as builder:
+        while not list(workspace.path.glob("cache/.*.partial/*/tokens.bin")):
+            assert builder.poll() is None
+        builder.terminate()
+        assert "stopped by a signal while tokenizing" in builder.stderr.read()
+    assert (builder.returncode, entries(workspace)) == (75, [])
+
+
+def test_a_tokenizer_may_be_a_model_in_the_hub_s_cache(workspace):
+    model = workspace.path / "hub/models--some--one"
+    for folder in ("snapshots", "refs"):
+        (model / folder).mkdir(parents=True)
+    install(workspace, "gpt2", name=model / "snapshots/abc")
+    for name, text in [("refs/main", "abc"), ("snapshots/abc/config.json", ""), ("snapshots/abc/model.safetensors", "")]:
+        (model / name).write_text(text)
+    hub = {"HF_HUB_CACHE": str(model.parent)}
+    assert "<|endoftext|>" in workspace.call("tokenize", "--tokenizer=some/one", "--out=ids", "input.txt", env=hub)[0]
+    assert "some/two: no such file; a tokenizer is" in workspace.refusal("data.tokenizer=some/two", env=hub)
