@@ -66,8 +66,8 @@ class OutputFile {
 // Reads to the end, so pipes work too. Failing to is an InputError.
 std::string read_file(const std::filesystem::path& path);
 
-// Runs `action` up to four times, with a warning and a growing pause after each failure but the last, which is
-// thrown. After a failed sync, what was written may be gone, so the action must write it again.
+// Runs `action` up to four times, with a warning and a growing pause after each failure but the last, which
+// is thrown. After a failed sync, what was written may be gone, so the action must write it again.
 void with_retries(const std::function<void()>& action);
 
 // Makes the names in a folder durable.

@@ -37,7 +37,9 @@ double phased(const Schedule& c, const Time& time) {
 
 double level(const Schedule& c, int64_t /*s*/) { return c.peak; }
 
-double polynomial(const Schedule& c, int64_t s) { return above_floor(c, std::pow(1 - decayed(c, s), c.power)); }
+double polynomial(const Schedule& c, int64_t s) {
+  return above_floor(c, std::pow(1 - decayed(c, s), c.power));
+}
 
 double square(const Schedule& c, int64_t s) {
   return std::max(c.floor, c.peak * std::pow(1 - decayed(c, s), 2));
@@ -81,7 +83,9 @@ double stepped(const Schedule& c, const Time& time) {
   return c.peak * std::pow(c.gamma, real(time.updates / c.step_size));
 }
 
-double exponential(const Schedule& c, const Time& time) { return c.peak * std::pow(c.gamma, real(time.epochs)); }
+double exponential(const Schedule& c, const Time& time) {
+  return c.peak * std::pow(c.gamma, real(time.epochs));
+}
 
 // From 0 at the start of a cycle to 1 at the top of the first.
 double cycle_height(const Schedule& c, int64_t s) {
@@ -129,7 +133,9 @@ const std::vector<ScheduleKind>& schedule_kinds() {
        {"warmup_steps"}},
       {"NoamAnnealing", noam, {"d_model", "warmup_steps", "min_lr"}, {"d_model"}},
       {"T5InverseSquareRootAnnealing", t5, {"constant_steps", "min_lr"}, {"constant_steps"}},
-      {"WarmupStableDecay", phased<stable_then_decay>, {"warmup_steps", "decay_steps", "decay_shape", "min_lr"}},
+      {"WarmupStableDecay",
+       phased<stable_then_decay>,
+       {"warmup_steps", "decay_steps", "decay_shape", "min_lr"}},
       {"StepLR", stepped, {"step_size", "gamma"}, {"step_size"}},
       {"ExponentialLR", exponential, {"gamma"}, {"gamma"}},
       {"CyclicLR",

@@ -104,7 +104,9 @@ def main() -> None:
     if arguments.json:
         print(json.dumps({"bytes": blocking["bytes"], "device": arguments.device, "milliseconds": times}))
         return
-    print(f"{blocking['bytes'] / 2**20:,.0f} MiB on {arguments.device}; milliseconds, as median (least, most)")
+    print(
+        f"{blocking['bytes'] / 2**20:,.0f} MiB on {arguments.device}; milliseconds, as median (least, most)"
+    )
     for name, values in times.items():
         print(f"{name:28}{statistics.median(values):9.1f}  ({min(values):.1f}, {max(values):.1f})")
 

@@ -4,8 +4,8 @@
 // "write manifest.json 2". Every partial folder goes by the name "partial".
 //   FAULT_LOG      a file to list the points in
 //   FAULT_POINT    where FAULT strikes
-//   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it exists
-//   FAULT_FREE     the bytes that every file system has free
+//   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it
+//   exists FAULT_FREE     the bytes that every file system has free
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -21,6 +21,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <tuple>
 
 namespace {
 
@@ -47,7 +48,7 @@ std::string count_point(const char* call, const std::string& path) {
   const std::scoped_lock lock(mutex);
   point += " " + std::to_string(++counts[point]);
   if (const int log = ::open(setting("FAULT_LOG").c_str(), O_WRONLY | O_APPEND | O_CREAT, 0666); log >= 0) {
-    REAL(write)(log, (point + "\n").c_str(), point.size() + 1);
+    std::ignore = REAL(write)(log, (point + "\n").c_str(), point.size() + 1);
     REAL(close)(log);
   }
   return point;
@@ -62,7 +63,8 @@ bool fails(const char* call, const std::string& path, const Tear& tear) {
     const std::string argument = fault.substr(fault.find(' ') + 1);
     if (fault == "signal 9") tear();
     if (fault.starts_with("signal")) std::raise(std::stoi(argument));
-    for (int tries = 0; fault.starts_with("wait") && tries < 20000 && ::access(argument.c_str(), F_OK) != 0; ++tries) {
+    for (int tries = 0; fault.starts_with("wait") && tries < 20000 && ::access(argument.c_str(), F_OK) != 0;
+         ++tries) {
       ::usleep(5000);
     }
     if (fault == "error" || fault == "full") lasting_error = fault == "full" ? ENOSPC : EIO;
@@ -84,7 +86,7 @@ bool fails(const char* call, const std::string& path) {
 extern "C" {
 
 ssize_t write(int descriptor, const void* data, size_t size) {
-  const auto tear = [&] { REAL(write)(descriptor, data, size / 2); };
+  const auto tear = [&] { std::ignore = REAL(write)(descriptor, data, size / 2); };
   return fails("write", path_of(descriptor), tear) ? -1 : REAL(write)(descriptor, data, size);
 }
 
@@ -92,7 +94,7 @@ int fsync(int descriptor) {
   const std::string path = path_of(descriptor);
   if (!fails("sync", path)) return 0;  // The tests' files need not outlast the machine.
   const int error = errno;
-  [[maybe_unused]] const int emptied = ::ftruncate(descriptor, 0);  // The kernel may drop what it failed to sync.
+  std::ignore = ::ftruncate(descriptor, 0);  // The kernel may drop what it failed to sync.
   errno = error;
   return -1;
 }
@@ -104,7 +106,9 @@ int close(int descriptor) {
   return fails("close", path) ? -1 : result;
 }
 
-int rename(const char* from, const char* to) noexcept { return fails("rename", from) ? -1 : REAL(rename)(from, to); }
+int rename(const char* from, const char* to) noexcept {
+  return fails("rename", from) ? -1 : REAL(rename)(from, to);
+}
 
 int statvfs(const char* path, struct statvfs* status) noexcept {
   const int result = REAL(statvfs)(path, status);
@@ -115,6 +119,8 @@ int statvfs(const char* path, struct statvfs* status) noexcept {
 }
 
 // There is no use in waiting for a fault that lasts.
-int nanosleep(const timespec* time, timespec* left) { return lasting_error != 0 ? 0 : REAL(nanosleep)(time, left); }
+int nanosleep(const timespec* time, timespec* left) {
+  return lasting_error != 0 ? 0 : REAL(nanosleep)(time, left);
+}
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

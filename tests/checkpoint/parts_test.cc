@@ -21,7 +21,8 @@ StoredParts store(const std::vector<Region>& regions) {
   for (const Region& region : regions) {
     std::vector<float> window;
     for (int64_t row = 0; row < 5; ++row) {
-      for (int64_t column = 0; column < region.columns; ++column) window.push_back(7 * row + region.column + column);
+      for (int64_t column = 0; column < region.columns; ++column)
+        window.push_back(7 * row + region.column + column);
     }
     const auto file = std::filesystem::path(std::getenv("TEST_TMPDIR")) / std::to_string(files++);
     write_durably(file, part_file_header({{"a/b", "w", kShape, region}}),

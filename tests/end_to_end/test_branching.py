@@ -37,7 +37,9 @@ def test_a_run_as_the_source_means_its_newest_checkpoint(branch):
     assert branch("checkpoint.from=source", "trainer.max_steps=9").column("step") == [9]
 
 
-def test_reset_optimizer_restarts_the_moments_the_step_the_schedule_and_the_scale(branch, source, shared_workspace):
+def test_reset_optimizer_restarts_the_moments_the_step_the_schedule_and_the_scale(
+    branch, source, shared_workspace
+):
     run = branch("checkpoint.reset_optimizer=true")
     for field in ("step", "lr", "loss_scale"):
         assert run.column(field) == source.column(field)
@@ -72,7 +74,10 @@ def test_reset_lr_scheduler_drops_the_plateaus_but_does_not_warm_up_again(branch
 
 
 def test_a_length_in_epochs_starts_again_with_the_data(workspace):
-    settings = ["trainer={max_steps: null, max_epochs: 1, global_batch_size: 125}", "optim.sched.name=WarmupAnnealing"]
+    settings = [
+        "trainer={max_steps: null, max_epochs: 1, global_batch_size: 125}",
+        "optim.sched.name=WarmupAnnealing",
+    ]
     workspace.train(*settings, name="source")
     run = workspace.train(*settings, "checkpoint={from: source, reset_dataloader: true}")
     assert run.column("lr") == pytest.approx([0.005, 0.0025])
@@ -105,7 +110,11 @@ def test_d3_a_changed_setting_is_shown_and_then_refused_or_applied_whole(branch,
 def test_another_optimizer_needs_reset_optimizer(branch):
     other = ["optim.name=adam", "checkpoint.allow_changes=[optim]"]
     assert "holds the state of another optimizer" in branch(*other, status=2).stderr
-    assert branch(*other, "checkpoint.reset_optimizer=true", "trainer.max_steps=3").column("step") == [1, 2, 3]
+    assert branch(*other, "checkpoint.reset_optimizer=true", "trainer.max_steps=3").column("step") == [
+        1,
+        2,
+        3,
+    ]
 
 
 @pytest.mark.parametrize(

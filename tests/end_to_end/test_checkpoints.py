@@ -135,7 +135,7 @@ def test_f2_f5_training_goes_on_while_a_slow_rank_writes_and_the_old_checkpoint_
         assert process.wait(120) == 0
     assert run.saved_steps() == [6]
     assert digests(run.states()) == outcome(workspace.train(layout, "trainer.max_steps=6"))[1]
-    assert all(0 < record["stall_ms"] and record["bytes"] > 0 for record in run.records("checkpoint"))
+    assert all(record["stall_ms"] > 0 and record["bytes"] > 0 for record in run.records("checkpoint"))
 
 
 def test_k1_a_state_larger_than_the_buffer_streams_through_it(workspace):
@@ -197,7 +197,9 @@ def test_b4_a_perturbed_copy_is_named_and_not_saved(workspace):
     tensors["transformer.ln_f.bias"].view("uint32")[3] ^= 1
     save_file(tensors, file, {"format": "pt"})
     folder = workspace.path / "run"
-    statuses, errors = apart(workspace, f"run.dir={folder}", "model.from=model", "data.tokenizer=bytes", "optim.lr=0")
+    statuses, errors = apart(
+        workspace, f"run.dir={folder}", "model.from=model", "data.tokenizer=bytes", "optim.lr=0"
+    )
     assert statuses == [1, 1]
     assert errors.count("final_norm.bias on rank 1 differs from its copy on rank 0") == 1
     assert Run(folder, "", "").saved_steps() == []
@@ -259,7 +261,10 @@ def test_a_live_run_on_another_host_holds_its_folder_and_a_lost_one_does_not(wor
 
 def test_a_run_whose_folder_another_host_took_leaves_it_alone(workspace):
     pause = inject("wait go", "write metrics.jsonl 2")
-    with running(workspace, "trainer.max_steps=1e6", "trainer.log_every_n_steps=1000", env=pause) as (process, run):
+    with running(workspace, "trainer.max_steps=1e6", "trainer.log_every_n_steps=1000", env=pause) as (
+        process,
+        run,
+    ):
         lock = run.folder / "run.lock"
         wait_until(lambda: "beat 000000000001" in lock.read_text())
         lock.write_text(foreign_lock(0))

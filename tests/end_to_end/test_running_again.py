@@ -50,7 +50,11 @@ def test_f4_a_checkpoint_of_three_ranks_goes_on_on_one_two_and_four(workspace):
     settings = [*SETTINGS, "optim.lr=1e-3"]
     reference = workspace.train(*settings)
     source = workspace.train(*settings, "trainer.devices=3")
-    assert {file.name[-21:-16] for file in source.checkpoints()[0].glob("*.safetensors")} == {"00000", "00001", "00002"}
+    assert {file.name[-21:-16] for file in source.checkpoints()[0].glob("*.safetensors")} == {
+        "00000",
+        "00001",
+        "00002",
+    }
     cut_back_to_step_5(source)
     for ranks in (1, 2, 4):
         shutil.copytree(source.folder, workspace.path / f"on-{ranks}")

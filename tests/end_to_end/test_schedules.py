@@ -65,7 +65,10 @@ def test_cyclic_moves_the_momentum(workspace):
     ("sched", "message"),
     [
         ("name: Cosine", "WarmupPolicy, WarmupHoldPolicy, "),
-        ("name: StepLR, step_size: 1, min_lr: 0", "min_lr is no argument of StepLR, which takes step_size, gamma"),
+        (
+            "name: StepLR, step_size: 1, min_lr: 0",
+            "min_lr is no argument of StepLR, which takes step_size, gamma",
+        ),
         ("name: StepLR", "step_size is required by StepLR"),
         ("name: StepLR, gamma: 0.5, args: {step_size: 1}", "gamma in optim.sched stands beside args"),
         ("name: StepLR, args: {name: WarmupParams}", "use auto or StepLRParams"),
@@ -114,7 +117,9 @@ def test_c1_a_bad_forward_pass_is_told_from_an_overflow_and_costs_no_checkpoint(
     settings = [*FP16, "amp.initial_scale=64", f"amp.on_overflow={policy}", "trainer.devices=2"]
     run = workspace.train(*settings, "trainer.max_steps=2", name="run")
     intact = digests(run.states())
-    run = workspace.train(*settings, "optim.lr=1e30", "checkpoint.allow_changes=[optim.lr]", name="run", status=3)
+    run = workspace.train(
+        *settings, "optim.lr=1e30", "checkpoint.allow_changes=[optim.lr]", name="run", status=3
+    )
     assert "diverged at step 4: the loss is not finite, which comes from the forward pass" in run.stderr
     assert re.search(r"first bad gradient is that of [\w.]+\.(weight|bias)", run.stderr)
     assert re.search(rf"data positions {12 + 6 * skips} to {17 + 6 * skips} \(.*input.txt", run.stderr)

@@ -20,15 +20,21 @@ def train(workspace, noisy_batches, *overrides, **options):
     return workspace.train(*settings, "trainer.max_steps=44", *overrides, **options)
 
 
-@pytest.mark.parametrize(("off", "word"), [("norm_sigmas: off", "loss"), ("loss_sigmas: off", "gradient norm")])
+@pytest.mark.parametrize(
+    ("off", "word"), [("norm_sigmas: off", "loss"), ("loss_sigmas: off", "gradient norm")]
+)
 def test_j6_an_outlier_leaves_no_trace_but_its_record(workspace, off, word):
     run = train(workspace, [35], f"spikes={{skip: true, window: 12, {off}}}", "trainer.devices=2")
     (skip,) = run.records("skip")
     assert (skip["step"], skip["position"]) == (36, 35 * BATCH)
     assert skip["reason"].startswith(f"its {word}, ")
     window = run.column("loss" if word == "loss" else "grad_norm")[35 - 12 : 35]
-    assert float(skip["reason"].split()[-1]) == pytest.approx(np.mean(window) + 6 * np.std(window, ddof=1), rel=1e-3)
-    assert outcome(run) == outcome(train(workspace, [35], "spikes.skip_positions=[[210,215]]", "trainer.devices=2"))
+    assert float(skip["reason"].split()[-1]) == pytest.approx(
+        np.mean(window) + 6 * np.std(window, ddof=1), rel=1e-3
+    )
+    assert outcome(run) == outcome(
+        train(workspace, [35], "spikes.skip_positions=[[210,215]]", "trainer.devices=2")
+    )
 
 
 def test_a_lasting_change_is_not_skipped_for_ever(workspace):
@@ -52,7 +58,9 @@ def test_j6_a_sustained_spike_is_rolled_back_and_stepped_over(workspace, extra):
     assert "3 outliers in a row" in rollback["reason"]
     assert "rolled back to step 30" in run.stdout
     assert run.column("step", "checkpoint") == [*range(0, 44, 5), 44]
-    assert outcome(run) == outcome(train(workspace, [35, 36, 37], "spikes.skip_positions=[[204,227]]", *extra[1:]))
+    assert outcome(run) == outcome(
+        train(workspace, [35, 36, 37], "spikes.skip_positions=[[204,227]]", *extra[1:])
+    )
 
 
 def test_j6_a_rollback_survives_repeated_restarts(workspace):

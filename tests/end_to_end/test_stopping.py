@@ -36,13 +36,20 @@ def check_stop_and_resume(workspace, stopped, reason, *overrides):
         ("SIGTERM", 1, "write metrics.jsonl 1", [2]),
         ("SIGINT", 1, "write metrics.jsonl 5", [4]),  # Between two validation sets.
         ("SIGUSR1", 2, "write metrics.jsonl 4", [4]),  # As validation begins.
-        ("SIGTERM", 3, "write weights-00002-000.safetensors 1", range(6, 13)),  # To the last rank, as it saves.
+        (
+            "SIGTERM",
+            3,
+            "write weights-00002-000.safetensors 1",
+            range(6, 13),
+        ),  # To the last rank, as it saves.
         ("SIGTERM", 2, "write weights-00001-000.safetensors 3", [12]),  # Before the final validation.
     ],
 )
 def test_g5_a_signal_to_one_rank_in_any_phase_stops_all_at_one_step(workspace, name, ranks, point, steps):
     settings = [*SETTINGS, f"trainer.devices={ranks}", "checkpoint.every_n_steps=6"]
-    stopped = workspace.train(*settings, name="run", env=inject(f"signal {signal.Signals[name].value}", point), status=75)
+    stopped = workspace.train(
+        *settings, name="run", env=inject(f"signal {signal.Signals[name].value}", point), status=75
+    )
     assert check_stop_and_resume(workspace, stopped, name, *settings) in steps
 
 
@@ -73,7 +80,10 @@ def test_g6_the_file_stop_is_obeyed_and_removed(workspace):
 
 
 def test_the_file_save_goes_once_its_checkpoint_is_there_and_the_run_goes_on(workspace):
-    with running(workspace, "trainer={max_steps: 1e6, devices: 2, log_every_n_steps: 1000}") as (process, run):
+    with running(workspace, "trainer={max_steps: 1e6, devices: 2, log_every_n_steps: 1000}") as (
+        process,
+        run,
+    ):
         for count in (1, 2):
             (run.folder / "SAVE").touch()
             wait_until(lambda: not (run.folder / "SAVE").exists())
@@ -90,7 +100,10 @@ def test_g6_each_attempt_has_max_time_anew_and_advances(workspace):
         run = workspace.train(*settings, "trainer.max_time=0.000001s", name="run", status=None)
         if run.records()[-1]["status"] == "finished":
             break
-        assert (run.records()[-1]["exit_status"], run.records()[-1]["reason"]) == (75, "trainer.max_time is nearly up")
+        assert (run.records()[-1]["exit_status"], run.records()[-1]["reason"]) == (
+            75,
+            "trainer.max_time is nearly up",
+        )
     whole = workspace.train(*settings, "trainer.max_time=01:00:00")
     assert attempts > 3
     assert outcome(run) == outcome(whole)
@@ -100,7 +113,10 @@ def test_g6_each_attempt_has_max_time_anew_and_advances(workspace):
 def test_g6_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
     """A save takes 2 s, so of 5 s none is left once two more are reserved."""
     slow = inject("wait go", "write weights-00000-000.safetensors 1")
-    settings = ["trainer={max_steps: 1e6, max_time: 5s, log_every_n_steps: 1000}", "checkpoint.every_n_steps=1"]
+    settings = [
+        "trainer={max_steps: 1e6, max_time: 5s, log_every_n_steps: 1000}",
+        "checkpoint.every_n_steps=1",
+    ]
     with running(workspace, *settings, env=slow) as (process, run):
         wait_until(lambda: '"step":2' in (run.folder / "metrics.jsonl").read_text())
         time.sleep(2)
@@ -114,7 +130,9 @@ def test_g6_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
 def test_a_stop_after_a_skipped_batch_keeps_the_new_position_and_scale(workspace):
     settings = ["trainer.precision=fp16", "amp={initial_scale: 4194304, hysteresis: 1}"]
     for _ in range(2):
-        stopped = workspace.train(*settings, name="run", env=inject("signal 15", "write metrics.jsonl 1"), status=75)
+        stopped = workspace.train(
+            *settings, name="run", env=inject("signal 15", "write metrics.jsonl 1"), status=75
+        )
     assert stopped.saved_steps() == [0]
     assert stopped.manifest()["samples"] == 24
     assert outcome(workspace.train(*settings, name="run")) == outcome(workspace.train(*settings))

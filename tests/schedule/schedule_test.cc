@@ -29,7 +29,8 @@ Config config_with(const std::string& sections, const std::string& trainer = "")
 }
 
 Schedule schedule_of(double rate, const std::string& sched, int64_t run_steps = 10) {
-  return resolve_schedule(config_with("optim: {lr: " + Json(rate).dump() + ", sched: " + sched + "}"), run_steps);
+  return resolve_schedule(config_with("optim: {lr: " + Json(rate).dump() + ", sched: " + sched + "}"),
+                          run_steps);
 }
 
 LossScaler scaler_of(const std::string& amp) {
@@ -59,8 +60,8 @@ TEST_CASE("all sixteen schedules give NeMo's rates") {
       const int64_t at = expected["steps"][i];
       INFO(expected["sched"] << " after " << at);
       if (expected.contains("metrics") && i > 0) plateau.report(schedule, expected["metrics"][i - 1]);
-      const ScheduleTime time = expected.contains("by_epoch") ? ScheduleTime{7, at, plateau.plateaus}
-                                                              : ScheduleTime{at, 7};
+      const ScheduleTime time =
+          expected.contains("by_epoch") ? ScheduleTime{7, at, plateau.plateaus} : ScheduleTime{at, 7};
       const double rate = expected.contains("jumps") ? without_jump(expected, static_cast<double>(at))
                                                      : expected["values"][i].get<double>();
       CHECK_THAT(schedule.rate(time), WithinRel(rate, 1e-12) || WithinAbs(rate, 1e-18));
@@ -81,14 +82,13 @@ TEST_CASE("what NeMo refuses is refused, and so are phases that do not fit") {
     INFO(invalid);
     CHECK_THROWS_AS(schedule_of(invalid["lr"], invalid["sched"].dump()), InputError);
   }
-  for (const char* sched : {"{name: WarmupHoldPolicy, warmup_steps: 5, hold_steps: 6}",
-                            "{name: WarmupStableDecay, warmup_ratio: 0.5, decay_ratio: 0.6}",
-                            "{name: NoamHoldAnnealing, warmup_ratio: 0.01}",
-                            "{name: T5InverseSquareRootAnnealing, constant_steps: 0}",
-                            "{name: CyclicLR, base_lr: 2, max_lr: 1}",
-                            "{name: CyclicLR, base_lr: 1, max_lr: 2, mode: min}",
-                            "{name: ReduceLROnPlateau, mode: triangular}",
-                            "{name: ReduceLROnPlateau, monitor: accuracy}"}) {
+  for (const char* sched :
+       {"{name: WarmupHoldPolicy, warmup_steps: 5, hold_steps: 6}",
+        "{name: WarmupStableDecay, warmup_ratio: 0.5, decay_ratio: 0.6}",
+        "{name: NoamHoldAnnealing, warmup_ratio: 0.01}",
+        "{name: T5InverseSquareRootAnnealing, constant_steps: 0}", "{name: CyclicLR, base_lr: 2, max_lr: 1}",
+        "{name: CyclicLR, base_lr: 1, max_lr: 2, mode: min}", "{name: ReduceLROnPlateau, mode: triangular}",
+        "{name: ReduceLROnPlateau, monitor: accuracy}"}) {
     INFO(sched);
     CHECK_THROWS_AS(schedule_of(1, sched), InputError);
   }
@@ -113,7 +113,8 @@ TEST_CASE("D2: ten steps of each schedule, also with no warm-up and with no deca
       {"PolynomialDecayAnnealing, power: 2, warmup_steps: 5", {2, 4, 6, 8, 10, 12, 7.68, 4.32, 1.92, 0.48}},
       {"PolynomialHoldDecayAnnealing, warmup_steps: 2, hold_steps: 4", {4, 8, 12, 12, 12, 12, 12, 9, 6, 3}},
       {"PolynomialHoldDecayAnnealing, max_steps: 5, hold_steps: 5", {12, 12, 12, 12, 12, 0, 0, 0, 0, 0}},
-      {"NoamHoldAnnealing, warmup_steps: 1, hold_steps: 3, decay_rate: 1", {6, 12, 12, 12, 12, 6, 4, 3, 2.4, 2}},
+      {"NoamHoldAnnealing, warmup_steps: 1, hold_steps: 3, decay_rate: 1",
+       {6, 12, 12, 12, 12, 6, 4, 3, 2.4, 2}},
       {"NoamAnnealing, d_model: 9, warmup_steps: 4",
        {0.5, 0.5, 1, 1.5, 2, 4 / root(5), 4 / root(6), 4 / root(7), 4 / root(8), 4.0 / 3}},
       {"T5InverseSquareRootAnnealing, constant_steps: 4, max_steps: 6",
@@ -124,7 +125,8 @@ TEST_CASE("D2: ten steps of each schedule, also with no warm-up and with no deca
        {12, 12, 12, 12, 12, 12, 12, 6, 12 - 6 * root(2), 12 - 6 * root(3)}},
       {"WarmupStableDecay, warmup_steps: 1, decay_steps: 0", {6, 12, 12, 12, 12, 12, 12, 12, 12, 12}},
       {"StepLR, step_size: 3, gamma: 0.5", {12, 12, 12, 6, 6, 6, 3, 3, 3, 1.5}},
-      {"CyclicLR, base_lr: 1, max_lr: 5, step_size_up: 2, mode: triangular2", {1, 3, 5, 3, 1, 2, 3, 2, 1, 1.5}},
+      {"CyclicLR, base_lr: 1, max_lr: 5, step_size_up: 2, mode: triangular2",
+       {1, 3, 5, 3, 1, 2, 3, 2, 1, 1.5}},
       {"CyclicLR, base_lr: 1, max_lr: 5, step_size_up: 4, step_size_down: 0", {1, 2, 3, 4, 1, 2, 3, 4, 1, 2}},
       // With an epoch of four steps, and a plateau in the second.
       {"ExponentialLR, gamma: 0.5", {12, 12, 12, 12, 6, 6, 6, 6, 3, 3}},
@@ -143,10 +145,13 @@ TEST_CASE("D2: ten steps of each schedule, also with no warm-up and with no deca
 
 TEST_CASE("every form of the sched block gives the same schedule") {
   for (const char* sched :
-       {"{name: CosineAnnealing, warmup_steps: 3, min_lr: 0.5, last_epoch: -1, max_steps: -1, hold_steps: null}",
-        "{name: CosineAnnealing, monitor: val_wer, reduce_on_plateau: false, args: {warmup_steps: 3, min_lr: 0.5}}",
+       {"{name: CosineAnnealing, warmup_steps: 3, min_lr: 0.5, last_epoch: -1, max_steps: -1, hold_steps: "
+        "null}",
+        "{name: CosineAnnealing, monitor: val_wer, reduce_on_plateau: false, args: {warmup_steps: 3, min_lr: "
+        "0.5}}",
         "{name: CosineAnnealing, args: {name: auto, params: {warmup_steps: 3, min_lr: 0.5, last_epoch: -1}}}",
-        "{name: CosineAnnealing, args: {name: CosineAnnealingParams, min_lr: 0.5, params: {warmup_steps: 3}}}",
+        "{name: CosineAnnealing, args: {name: CosineAnnealingParams, min_lr: 0.5, params: {warmup_steps: "
+        "3}}}",
         "{name: CosineAnnealing, args: {_target_: a.CosineAnnealingParams, min_lr: 0.5, warmup_steps: 3}}",
         "{name: StepLR, cls: nemo.core.optim.lr_scheduler.CosineAnnealing, warmup_steps: 3, min_lr: 0.5}",
         "{_target_: nemo.core.optim.lr_scheduler.CosineAnnealing, args: {warmup_ratio: 0.3, min_lr: 0.5}}"}) {
@@ -197,13 +202,15 @@ TEST_CASE("max_time reads the spellings of people, Lightning and Slurm, and no a
   const auto seconds = [](const std::string& text) {
     return config_with("optim: {lr: 1}", ", max_time: '" + text + "'").trainer.max_time.value().seconds;
   };
-  for (const char* text : {"3h50m", "3H 50M", "230m", "13800s", "03:50:00", "3:50:00", "00:03:50:00", "0-03:50:00"}) {
+  for (const char* text :
+       {"3h50m", "3H 50M", "230m", "13800s", "03:50:00", "3:50:00", "00:03:50:00", "0-03:50:00"}) {
     INFO(text);
     CHECK(seconds(text) == 13800);
   }
   CHECK(seconds("1d1.5h") == 91800);
   CHECK(seconds("2-00:00:01") == 172801);
-  for (const char* text : {"90", "3:50", "50m3h", "3h50", "1h1h", "0s", "-1h", "1:2:", "1-2:3", "1h:2:3", "soon", ""}) {
+  for (const char* text :
+       {"90", "3:50", "50m3h", "3h50", "1h1h", "0s", "-1h", "1:2:", "1-2:3", "1h:2:3", "soon", ""}) {
     INFO(text);
     CHECK_THROWS_AS(seconds(text), InputError);
   }

@@ -56,7 +56,7 @@ State whole_state(const Rig& rig) {
 
 // One epoch in batches of 4, from position `first` on. The rate warms up through 0.01, 0.02, 0.03.
 LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int64_t first = 0,
- const char* on_overflow = "skip") {
+                    const char* on_overflow = "skip") {
   options.global_size = 4;
   options.micro_size = ceil_div(4, options.ranks);
   Experiment experiment;
@@ -74,7 +74,8 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
   run_ranks(options, [&](const Rig& rig) {
     RankResult& mine = result.ranks[rig.rank];
     const bool scaled = options.precision == DType::kF16;
-    LossScaler scaler({.policy = scaled ? ScalePolicy::kDynamic : ScalePolicy::kFixed, .initial_scale = scaled ? 64.0 : 1.0});
+    LossScaler scaler({.policy = scaled ? ScalePolicy::kDynamic : ScalePolicy::kFixed,
+                       .initial_scale = scaled ? 64.0 : 1.0});
     Reporter reporter;
     if (rig.rank == 0) reporter.open(file, 0, 1000, /*resumes=*/false);
     Job job(Launch{});  // The rig's ranks meet only in the engine.
@@ -95,16 +96,18 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
   return result;
 }
 
-// Spoils one gradient of the last rank in the batch that starts at `position`, the first few `times` that it is run.
+// Spoils one gradient of the last rank in the batch that starts at `position`, the first few `times` that it
+// is run.
 RigOptions overflow_at(int64_t position, int ranks, DType precision, float value = INFINITY, int times = 1) {
-  return {
-      .ranks = ranks,
-      .precision = precision,
-      .before_backward = [=, left = std::make_shared<int>(times)](int rank, size_t block, const BlockCall& call) {
-        if (rank == ranks - 1 && block == 1 && call.batch.positions.as<int64_t>()[0] / 4 == position / 4 && (*left)-- > 0) {
-          call.gradients.segments[2].as<float>()[3] = value;
-        }
-      }};
+  return {.ranks = ranks,
+          .precision = precision,
+          .before_backward = [=, left = std::make_shared<int>(times)](int rank, size_t block,
+                                                                      const BlockCall& call) {
+            if (rank == ranks - 1 && block == 1 &&
+                call.batch.positions.as<int64_t>()[0] / 4 == position / 4 && (*left)-- > 0) {
+              call.gradients.segments[2].as<float>()[3] = value;
+            }
+          }};
 }
 
 TEST_CASE("A3: a step with no scored target changes nothing, and is reported") {
@@ -127,7 +130,8 @@ TEST_CASE("C2: in every precision a bad gradient leaves weights and moments bit 
 }
 
 TEST_CASE("C3: an overflow on one rank makes all skip, and hold the same scale and weights") {
-  const LoopResult result = run_loop(overflow_at(4, GENERATE(3, 4), DType::kF16), std::vector<int64_t>(12, kLength));
+  const LoopResult result =
+      run_loop(overflow_at(4, GENERATE(3, 4), DType::kF16), std::vector<int64_t>(12, kLength));
   for (const RankResult& rank : result.ranks) {
     CHECK(rank.progress.step == 2);
     CHECK(rank.progress.skips == 1);

@@ -34,7 +34,9 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
           hash_text(XXH3_64bits_digest(hash.get()))};
 }
 
-PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes, std::function<void()> on_advance) : state_(state), on_advance_(std::move(on_advance)) {
+PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes,
+                       std::function<void()> on_advance)
+    : state_(state), on_advance_(std::move(on_advance)) {
   std::vector<StatePart> weights;
   std::vector<StatePart> optimizer;
   for (StatePart& part : state.parts_to_save()) {
@@ -82,25 +84,32 @@ void PartWriter::plan(const std::string& prefix, const std::vector<StatePart>& p
 void PartWriter::start(const std::filesystem::path& folder) {
   ensure(writes_.empty(), "a save began before the last had finished");
   writes_.reserve(files_.size());
-  for (const File& file : files_) {
-    for (size_t i = 0; i < writes_.size(); ++i) {
-      const File& earlier = files_[i];
-      if (earlier.offset < file.offset + file.count && file.offset < earlier.offset + earlier.count) {
+  // Writing begins only when the copying is over or has to wait, since the two compete for the memory bus.
+  const auto write_up_to = [&](size_t end) {
+    while (writes_.size() < end) {
+      const File& file = files_[writes_.size()];
+      const std::string_view body(reinterpret_cast<const char*>(values_of(file)), file.count * kElementBytes);
+      writes_.push_back(std::async(std::launch::async, write_durably, folder / file.name,
+                                   std::string_view(file.header), body)
+                            .share());
+    }
+  };
+  for (size_t index = 0; index < files_.size(); ++index) {
+    const File& file = files_[index];
+    for (size_t i = 0; i < index; ++i) {
+      if (files_[i].offset < file.offset + file.count && file.offset < files_[i].offset + files_[i].count) {
+        write_up_to(index);
         writes_[i].get();
         on_advance_();
       }
     }
-    float* const values = static_cast<float*>(buffer_.bytes().data) + file.offset;
-    float* next = values;
+    float* next = values_of(file);
     for (const Cut& cut : file.cuts) {
       state_.read(cut.part, cut.first, host_tensor(next, cut.count));
       next += cut.count;
     }
-    const std::string_view body(reinterpret_cast<const char*>(values), file.count * kElementBytes);
-    writes_.push_back(
-        std::async(std::launch::async, write_durably, folder / file.name, std::string_view(file.header), body)
-            .share());
   }
+  write_up_to(files_.size());
 }
 
 bool PartWriter::done() const {
@@ -113,9 +122,9 @@ std::vector<FileDigest> PartWriter::finish() {
   std::vector<FileDigest> digests;
   digests.reserve(writes_.size());
   for (const std::shared_future<FileDigest>& write : writes_) {
- digests.push_back(write.get());
- on_advance_();
-}
+    digests.push_back(write.get());
+    on_advance_();
+  }
   writes_.clear();
   return digests;
 }

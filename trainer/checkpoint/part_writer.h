@@ -20,9 +20,10 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
 // A file stays in the buffer until it is durable, so it can be written anew after a failed sync.
 class PartWriter {
  public:
-  // The buffer takes `buffer_bytes`, or the size of the parts if that is less. `on_advance` is called whenever
-  // a wait for a file is over.
-  PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes, std::function<void()> on_advance);
+  // The buffer takes `buffer_bytes`, or the size of the parts if that is less. `on_advance` is called
+  // whenever a wait for a file is over.
+  PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes,
+             std::function<void()> on_advance);
 
   // Of all this rank's files together.
   int64_t bytes() const { return bytes_; }
@@ -50,6 +51,7 @@ class PartWriter {
   };
 
   void plan(const std::string& prefix, const std::vector<StatePart>& parts, int64_t file_elements);
+  float* values_of(const File& file) const { return static_cast<float*>(buffer_.bytes().data) + file.offset; }
 
   LogicalState& state_;
   std::function<void()> on_advance_;

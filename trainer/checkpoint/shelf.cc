@@ -127,7 +127,9 @@ fs::path Shelf::unused_name() const {
 
 void Shelf::remove(const fs::path& checkpoint) const {
   const fs::path doomed = unused_name();  // So that a kill leaves no half-deleted checkpoint.
-  with_retries([&] { if (fs::exists(checkpoint)) rename_durably(checkpoint, doomed); });
+  with_retries([&] {
+    if (fs::exists(checkpoint)) rename_durably(checkpoint, doomed);
+  });
   std::error_code ignored;  // As in remove_partials.
   fs::remove_all(doomed, ignored);
 }

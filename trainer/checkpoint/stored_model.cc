@@ -8,10 +8,7 @@
 namespace trainer {
 
 StoredModel open_model(const std::filesystem::path& source, Pick pick, Job* job) {
-  if (!std::filesystem::is_directory(source)) {
-    throw InputError(fmt::format("{}: no such folder; expected a Hugging Face model, a run or a checkpoint",
-                                 source.string()));
-  }
+  if (!std::filesystem::is_directory(source)) return import_hugging_face(find_hub_model(source.string()));
   if (const auto found = find_checkpoint(source, job, {pick, Checkpoint::Contents::kModel})) {
     return found->model();
   }

@@ -1,5 +1,6 @@
 #include "trainer/cli/commands.h"
 #include "trainer/cli/on_ranks.h"
+#include "trainer/run/stop_signals.h"
 #include "trainer/run/train.h"
 
 namespace trainer {
@@ -17,6 +18,7 @@ struct TrainCommand final : Command {
   }
 
   int run(const Arguments& arguments) override {
+    catch_stop_signals();
     ExitStatus ending = ExitStatus::kFinished;
     const int status =
         ranks.run(arguments, [&](Job& job, const Config& config) { ending = train(job, config, fresh); });

@@ -30,7 +30,8 @@ OutputFile open_at_step(const std::filesystem::path& file, int64_t step) {
 
 }  // namespace
 
-MetricsLog::MetricsLog(const std::filesystem::path& file, int64_t step) : path_(file), file_(open_at_step(file, step)) {}
+MetricsLog::MetricsLog(const std::filesystem::path& file, int64_t step)
+    : path_(file), file_(open_at_step(file, step)) {}
 
 void MetricsLog::rewind(int64_t step) {
   const std::scoped_lock lock(mutex_);

@@ -19,7 +19,8 @@ std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_
 
 }  // namespace
 
-void Reporter::open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes) {
+void Reporter::open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every,
+                    bool resumes) {
   metrics_.emplace(metrics_file, resumes ? step : -1);
   step_ = step;
   first_step_ = step + 1;

@@ -53,8 +53,8 @@ struct SaveReport {
 
 class Reporter {
  public:
-  // Until then it is silent, as it stays on the ranks other than the leader. Earlier attempts' updates are kept
-  // up to `step` if this one `resumes` from their checkpoint.
+  // Until then it is silent, as it stays on the ranks other than the leader. Earlier attempts' updates are
+  // kept up to `step` if this one `resumes` from their checkpoint.
   void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);

@@ -21,7 +21,8 @@ LossScaleOptions loss_scale_options(const AmpSection& amp, DType precision) {
 std::string describe(const AmpSection& amp, DType precision) {
   if (precision == DType::kF32) return "fp32";
   std::string text = fmt::format("{} with fp32 master weights", name_of(precision));
-  text += amp.fp32_grad_accum ? " and gradients" : fmt::format(", gradients accumulated in {}", name_of(precision));
+  text += amp.fp32_grad_accum ? " and gradients"
+                              : fmt::format(", gradients accumulated in {}", name_of(precision));
   if (!amp.fp32_grad_reduce) text += fmt::format(", reduced in {}", name_of(precision));
   if (precision != DType::kF16) return text;
 
@@ -30,7 +31,8 @@ std::string describe(const AmpSection& amp, DType precision) {
   return text + fmt::format("; {} loss scale from {} (window={}, hysteresis={}, min={}{}), {} on overflow",
                             std::get<std::string>(amp.loss_scale), scale.initial_scale, scale.window,
                             scale.hysteresis, scale.min_scale,
-                            amp.max_loss_scale ? fmt::format(", max={}", scale.max_scale) : "", amp.on_overflow);
+                            amp.max_loss_scale ? fmt::format(", max={}", scale.max_scale) : "",
+                            amp.on_overflow);
 }
 
 std::vector<IdleKeys> idle_amp_keys(const AmpSection& amp, DType precision) {

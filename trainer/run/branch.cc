@@ -12,7 +12,8 @@ Checkpoint open_branch_source(Job& job, const Config& config) {
       config.checkpoint.reset_optimizer ? Checkpoint::Contents::kModel : Checkpoint::Contents::kAll;
   if (auto found = find_checkpoint(source, &job, {.contents = contents})) return std::move(*found);
   const std::filesystem::path path = source;
-  std::string problem = std::filesystem::exists(path) ? "is no checkpoint, and no run that has one" : "does not exist";
+  std::string problem =
+      std::filesystem::exists(path) ? "is no checkpoint, and no run that has one" : "does not exist";
   if (std::filesystem::exists(path / "config.json")) problem += "; a Hugging Face folder goes in model.from";
   config.refuse("checkpoint.from", fmt::format("{} {}", source, problem));
 }

@@ -74,7 +74,8 @@ void Checkpointer::restore(const Checkpoint& checkpoint, bool with_optimizer, bo
 
 void Checkpointer::check_folder() {
   const int64_t bytes = saver_.checkpoint_bytes();
-  save_seconds_ = static_cast<double>(bytes) * job_.launch().local_size / job_.size() / kAssumedBytesPerSecond;
+  save_seconds_ =
+      static_cast<double>(bytes) * job_.launch().local_size / job_.size() / kAssumedBytesPerSecond;
   if (job_.is_leader()) {
     shelf_.remove_partials();
     check_space(bytes);
@@ -96,7 +97,8 @@ void Checkpointer::check_space(int64_t bytes) const {
   // A new one is written before an old one is deleted.
   const int64_t to_come = settings.keep_last + 1 - std::ssize(shelf_.newest_first());
   if (available < static_cast<double>(to_come) * static_cast<double>(bytes)) {
-    warn(fmt::format("{}, so the disk may fill up with checkpoint.keep_last at {}", room, settings.keep_last));
+    warn(
+        fmt::format("{}, so the disk may fill up with checkpoint.keep_last at {}", room, settings.keep_last));
   }
 }
 
@@ -106,9 +108,10 @@ void Checkpointer::check_shared() {
   const auto deadline = std::chrono::steady_clock::now() + kTimeForViewToCatchUp;
   while (!fs::exists(probe)) {
     if (std::chrono::steady_clock::now() > deadline) {
-      config_.refuse("run.dir", fmt::format("{} is not the folder that rank 0 sees; every rank writes its part "
-                                            "of a checkpoint, so name one on a file system that all share",
-                                            fs::absolute(config_.run.dir).string()));
+      config_.refuse("run.dir",
+                     fmt::format("{} is not the folder that rank 0 sees; every rank writes its part "
+                                 "of a checkpoint, so name one on a file system that all share",
+                                 fs::absolute(config_.run.dir).string()));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
@@ -158,7 +161,8 @@ Progress Checkpointer::roll_back(int64_t step, const std::function<void(Progress
   restore(*checkpoint, /*with_optimizer=*/true, /*with_data=*/true);
   Progress progress = checkpoint->manifest().progress;
   edit(progress);
-  // In this order, a kill at any point leaves a run that either knows of the rollback or meets the spike again.
+  // In this order, a kill at any point leaves a run that either knows of the rollback or meets the spike
+  // again.
   newest_step_ = progress.step;
   save(progress);
   if (job_.is_leader()) shelf_.remove_after(progress.step);

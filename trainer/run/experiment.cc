@@ -19,7 +19,8 @@ void check_set_names(const Config& config, const Experiment& experiment) {
   names.reserve(experiment.task.validation.size());
   for (const ValidationSet& set : experiment.task.validation) names.push_back(set.name);
   const auto need_a_set = [&](bool used, const char* key) {
-    if (used && names.empty()) config.refuse(key, "needs a validation set; set data.val or data.val_fraction");
+    if (used && names.empty())
+      config.refuse(key, "needs a validation set; set data.val or data.val_fraction");
   };
   const auto& best_set = config.checkpoint.best_set;
   need_a_set(config.checkpoint.on_best, "checkpoint.on_best");
@@ -48,11 +49,12 @@ int64_t RunLength::steps_left(int64_t step, int64_t samples) const {
 }
 
 bool Experiment::is_validated(const Progress& progress) const {
-  return std::ranges::all_of(task.validation,
-                             [&](const ValidationSet& set) { return progress.val_losses.contains(set.name); });
+  return std::ranges::all_of(
+      task.validation, [&](const ValidationSet& set) { return progress.val_losses.contains(set.name); });
 }
 
-Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin, const Progress& progress) {
+Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin,
+                              const Progress& progress) {
   Experiment experiment{.task = open_text_task(config, origin)};
   experiment.length = RunLength(config, experiment.task.train->size());
   experiment.last_step =

@@ -36,6 +36,7 @@ struct Experiment {
 };
 
 // `origin` is the model that model.from names, and `progress` that of the checkpoint to go on from.
-Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin, const Progress& progress = {});
+Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin,
+                              const Progress& progress = {});
 
 }  // namespace trainer

@@ -98,13 +98,14 @@ void FolderLock::release() {
 std::string FolderLock::contents() const { return read_if_there(file()); }
 
 void FolderLock::refuse(const std::string& contents) const {
-  const std::string who = contents.empty() ? "" : fmt::format(" ({})", contents.substr(0, contents.find('\n')));
-  throw InputError(
-      fmt::format("{} is in use by a live run{}; stop that, or choose another run.dir", folder_.string(), who));
+  const std::string who =
+      contents.empty() ? "" : fmt::format(" ({})", contents.substr(0, contents.find('\n')));
+  throw InputError(fmt::format("{} is in use by a live run{}; stop that, or choose another run.dir",
+                               folder_.string(), who));
 }
 
-// In place and at one length, so that a reader never finds it empty. A fault must not end the run: if it lasts, a
-// save will report it.
+// In place and at one length, so that a reader never finds it empty. A fault must not end the run: if it
+// lasts, a save will report it.
 void FolderLock::write(int64_t beat) const {
   const std::string text = fmt::format("{}beat {:012}\n", owner_, beat);
   const FileDescriptor output(::open(file().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));

@@ -10,8 +10,8 @@
 
 namespace trainer {
 
-// On one host the kernel's lock decides, which goes with the process. Other hosts may not see that, so the owner
-// also rewrites the file run.lock every two seconds; one that stays the same for ten is nobody's.
+// On one host the kernel's lock decides, which goes with the process. Other hosts may not see that, so the
+// owner also rewrites the file run.lock every two seconds; one that stays the same for ten is nobody's.
 class FolderLock {
  public:
   // Refuses a folder that is in use. It writes nothing.

@@ -30,7 +30,9 @@ std::string name_samples(const Dataset& dataset, int64_t first, int64_t end) {
 
 }  // namespace
 
-bool is_finite(const StepResult& result) { return std::isfinite(result.loss) && std::isfinite(result.grad_norm); }
+bool is_finite(const StepResult& result) {
+  return std::isfinite(result.loss) && std::isfinite(result.grad_norm);
+}
 
 OverflowPolicy::OverflowPolicy(const LoopParts& parts, Progress& progress)
     : parts_(parts),
@@ -79,7 +81,8 @@ std::string OverflowPolicy::diagnosis(const StepResult& result, int64_t position
     text += fmt::format("; the first bad gradient is that of {}", tensor);
   }
   text += "; the batch is at " + name_samples(*parts_.experiment.task.train, position, progress_.samples);
-  if (progress_.hopeless_skips > 1) text += fmt::format(", the last of {} such in a row", progress_.hopeless_skips);
+  if (progress_.hopeless_skips > 1)
+    text += fmt::format(", the last of {} such in a row", progress_.hopeless_skips);
   return text;
 }
 

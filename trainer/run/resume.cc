@@ -59,18 +59,20 @@ void judge(const Experiment& experiment, const std::vector<Difference>& found, c
     return change_is_allowed(config, difference.key) || (branches && is_overridden(config, difference.key));
   });
   if (!refused.empty()) {
-    throw InputError(fmt::format("{} holds a run with other settings:{}\n{}, or name the keys in checkpoint.allow_changes.",
-                                 place, lines_of(refused), way_out));
+    throw InputError(fmt::format(
+        "{} holds a run with other settings:{}\n{}, or name the keys in checkpoint.allow_changes.", place,
+        lines_of(refused), way_out));
   }
   if (manifest != nullptr && manifest->model != experiment.task.model) {
-    throw InputError(fmt::format("{} holds a model of another shape, which no setting can allow:{}\n{}.", place,
-                                 lines_of(found), way_out));
+    throw InputError(fmt::format("{} holds a model of another shape, which no setting can allow:{}\n{}.",
+                                 place, lines_of(found), way_out));
   }
   const auto optimizer = std::ranges::find(found, "optim.name", &Difference::key);
   if (manifest != nullptr && optimizer != found.end() && !(branches && config.checkpoint.reset_optimizer)) {
-    throw InputError(fmt::format("{} holds the state of another optimizer:{}\nTo go on without it, set checkpoint.from "
-                                 "and checkpoint.reset_optimizer in a new run.dir.",
-                                 place, lines_of({*optimizer})));
+    throw InputError(
+        fmt::format("{} holds the state of another optimizer:{}\nTo go on without it, set checkpoint.from "
+                    "and checkpoint.reset_optimizer in a new run.dir.",
+                    place, lines_of({*optimizer})));
   }
   if (!found.empty()) say("allowed changes:" + lines_of(found));
 }
@@ -79,7 +81,8 @@ void judge(const Experiment& experiment, const std::vector<Difference>& found, c
 
 void check_same_run(const Experiment& experiment, Config saved, const Manifest* manifest) {
   judge(experiment, differences_from(experiment, std::move(saved), manifest, /*any_end=*/false), manifest,
-        /*branches=*/false, experiment.config.run.dir, "Choose another run.dir, or move it aside with --fresh");
+        /*branches=*/false, experiment.config.run.dir,
+        "Choose another run.dir, or move it aside with --fresh");
 }
 
 void check_branch(const Experiment& experiment, Config saved, const Manifest* manifest) {

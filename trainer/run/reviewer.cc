@@ -52,14 +52,16 @@ void Reviewer::close_epoch(int64_t epochs) {
   PlateauState& state = progress_.plateau;
   const double old_rate = schedule.rate({.plateaus = state.plateaus});
   if (state.updates > 0) {
-    state.report(schedule, schedule.monitor == "val_loss" ? progress_.score.value_or(NAN)
-                                                          : state.loss_sum / static_cast<double>(state.updates));
+    state.report(schedule, schedule.monitor == "val_loss"
+                               ? progress_.score.value_or(NAN)
+                               : state.loss_sum / static_cast<double>(state.updates));
   }
   state.epochs = epochs;
   state.loss_sum = 0;
   state.updates = 0;
   if (const double rate = schedule.rate({.plateaus = state.plateaus}); rate != old_rate) {
-    parts_.reporter.remark(fmt::format("{} has stopped improving; lr {:.2e} -> {:.2e}", schedule.monitor, old_rate, rate));
+    parts_.reporter.remark(
+        fmt::format("{} has stopped improving; lr {:.2e} -> {:.2e}", schedule.monitor, old_rate, rate));
   }
 }
 

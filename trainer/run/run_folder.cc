@@ -82,8 +82,9 @@ bool RunFolder::holds_run() const {
 
 void RunFolder::check_lock() const {
   if (!is_held()) {
-    throw Error(fmt::format("{}: a run on another host took the folder while this one stood still, and goes on alone",
-                            path_.string()));
+    throw Error(
+        fmt::format("{}: a run on another host took the folder while this one stood still, and goes on alone",
+                    path_.string()));
   }
 }
 

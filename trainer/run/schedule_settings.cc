@@ -15,32 +15,31 @@ namespace {
 // The arguments that the schedule takes, with their values.
 std::vector<std::pair<std::string_view, std::string>> arguments_of(const Schedule& c) {
   const auto text = [](const auto& value) { return fmt::format("{}", value); };
-  const std::map<std::string_view, std::string> values = {
-      {"warmup_steps", text(c.warmup_steps)},
-      {"hold_steps", text(c.hold_steps)},
-      {"constant_steps", text(c.constant_steps)},
-      {"decay_steps", text(c.decay_steps)},
-      {"decay_shape", c.decay_shape},
-      {"min_lr", fmt::format("{:g}", c.floor)},
-      {"power", text(c.power)},
-      {"decay_rate", text(c.decay_rate)},
-      {"d_model", text(c.d_model)},
-      {"step_size", text(c.step_size)},
-      {"gamma", text(c.gamma)},
-      {"mode", c.mode},
-      {"base_lr", text(c.base_lr)},
-      {"max_lr", text(c.max_lr)},
-      {"step_size_up", text(c.step_size_up)},
-      {"step_size_down", text(c.step_size_down)},
-      {"cycle_momentum", text(c.cycle_momentum)},
-      {"base_momentum", text(c.base_momentum)},
-      {"max_momentum", text(c.max_momentum)},
-      {"factor", text(c.factor)},
-      {"patience", text(c.patience)},
-      {"threshold", text(c.threshold)},
-      {"threshold_mode", c.threshold_mode},
-      {"cooldown", text(c.cooldown)},
-      {"eps", text(c.eps)}};
+  const std::map<std::string_view, std::string> values = {{"warmup_steps", text(c.warmup_steps)},
+                                                          {"hold_steps", text(c.hold_steps)},
+                                                          {"constant_steps", text(c.constant_steps)},
+                                                          {"decay_steps", text(c.decay_steps)},
+                                                          {"decay_shape", c.decay_shape},
+                                                          {"min_lr", fmt::format("{:g}", c.floor)},
+                                                          {"power", text(c.power)},
+                                                          {"decay_rate", text(c.decay_rate)},
+                                                          {"d_model", text(c.d_model)},
+                                                          {"step_size", text(c.step_size)},
+                                                          {"gamma", text(c.gamma)},
+                                                          {"mode", c.mode},
+                                                          {"base_lr", text(c.base_lr)},
+                                                          {"max_lr", text(c.max_lr)},
+                                                          {"step_size_up", text(c.step_size_up)},
+                                                          {"step_size_down", text(c.step_size_down)},
+                                                          {"cycle_momentum", text(c.cycle_momentum)},
+                                                          {"base_momentum", text(c.base_momentum)},
+                                                          {"max_momentum", text(c.max_momentum)},
+                                                          {"factor", text(c.factor)},
+                                                          {"patience", text(c.patience)},
+                                                          {"threshold", text(c.threshold)},
+                                                          {"threshold_mode", c.threshold_mode},
+                                                          {"cooldown", text(c.cooldown)},
+                                                          {"eps", text(c.eps)}};
   std::vector<std::pair<std::string_view, std::string>> arguments;
   for (const std::string_view name : c.kind->arguments) {
     if (values.contains(name)) arguments.emplace_back(name, values.at(name));
@@ -54,13 +53,15 @@ void check_phases(const Schedule& c, const Config& config) {
     if (!name.ends_with("_steps")) continue;
     phases.push_back(fmt::format("{} {}", value, name));
     if (value == "0" && std::ranges::count(c.kind->required, name) > 0) {
-      config.refuse(fmt::format("optim.sched.{}", name), fmt::format("is 0, and {} needs more", c.kind->name));
+      config.refuse(fmt::format("optim.sched.{}", name),
+                    fmt::format("is 0, and {} needs more", c.kind->name));
     }
   }
   if (c.warmup_steps + c.hold_steps + c.constant_steps + c.decay_steps > c.max_steps) {
-    config.refuse("optim.sched",
-                  fmt::format("has {}, but is only {} steps long; shorten them, as in optim.sched.warmup_steps={}",
-                              fmt::join(phases, " and "), c.max_steps, c.max_steps / 10));
+    config.refuse(
+        "optim.sched",
+        fmt::format("has {}, but is only {} steps long; shorten them, as in optim.sched.warmup_steps={}",
+                    fmt::join(phases, " and "), c.max_steps, c.max_steps / 10));
   }
   if (c.kind->name == "CosineAnnealing" && c.constant_steps > 0 && c.floor >= c.peak) {
     config.refuse("optim.sched.min_lr", "must be below optim.lr, or constant_steps would follow no decay");
@@ -110,9 +111,10 @@ Schedule resolve_schedule(const Config& config, int64_t run_steps) {
 
   check_phases(c, config);
   if (c.cycle_momentum && !has_momentum(config)) {
-    config.refuse("optim.sched.cycle_momentum",
-                  fmt::format("is on, but {} has no momentum as it is set up; give it one, or set this to false",
-                              config.optim.name));
+    config.refuse(
+        "optim.sched.cycle_momentum",
+        fmt::format("is on, but {} has no momentum as it is set up; give it one, or set this to false",
+                    config.optim.name));
   }
   return c;
 }
@@ -125,7 +127,8 @@ std::string describe(const Schedule& schedule) {
   } else if (schedule.kind->takes("min_lr")) {
     arguments.push_back(fmt::format("max_steps={}", schedule.max_steps));
   }
-  for (const auto& [name, value] : arguments_of(schedule)) arguments.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : arguments_of(schedule))
+    arguments.push_back(fmt::format("{}={}", name, value));
   return fmt::format("{}({})", schedule.kind->name, fmt::join(arguments, ", "));
 }
 

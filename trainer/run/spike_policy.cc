@@ -126,8 +126,8 @@ void SpikePolicy::roll_back(const std::string& reason) {
 void SpikePolicy::accept() {
   SpikeState& state = progress_.spikes;
   if (!state.losses.empty()) {
-    parts_.reporter.remark(
-        fmt::format("{} outliers in a row; taking this level for the normal one from here on", state.outliers));
+    parts_.reporter.remark(fmt::format(
+        "{} outliers in a row; taking this level for the normal one from here on", state.outliers));
   }
   state.losses.clear();
   state.norms.clear();

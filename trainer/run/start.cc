@@ -29,7 +29,8 @@ Start::Start(Job& job, const Config& config, bool fresh) {
   }
   experiment = resolve_experiment(config, origin, progress);
   if (folder && unsaved_attempt) check_same_run(experiment, *unsaved_attempt, nullptr);
-  if (folder && saved) (branches ? check_branch : check_same_run)(experiment, *saved, &checkpoint->manifest());
+  if (folder && saved)
+    (branches ? check_branch : check_same_run)(experiment, *saved, &checkpoint->manifest());
   job.barrier();
   if (branches && experiment.length.steps_left(progress.step, progress.samples) == 0) {
     config.refuse("checkpoint.from",
@@ -40,7 +41,8 @@ Start::Start(Job& job, const Config& config, bool fresh) {
 }
 
 bool Start::is_complete() const {
-  return experiment.length.steps_left(progress.step, progress.samples) == 0 && experiment.is_validated(progress);
+  return experiment.length.steps_left(progress.step, progress.samples) == 0 &&
+         experiment.is_validated(progress);
 }
 
 }  // namespace trainer

@@ -5,7 +5,6 @@
 #include "trainer/report/console.h"
 #include "trainer/run/attempt.h"
 #include "trainer/run/fail_job.h"
-#include "trainer/run/stop_signals.h"
 #include "trainer/run/verdict.h"
 
 namespace trainer {
@@ -30,7 +29,6 @@ bool finished_unsaved(Job& job, const Start& start) {
 }  // namespace
 
 ExitStatus train(Job& job, const Config& config, bool fresh) {
-  catch_stop_signals();
   ExitStatus status = ExitStatus::kFinished;
   Start start(job, config, fresh);
   if (start.is_complete()) {

@@ -6,7 +6,8 @@
 
 namespace trainer {
 
-// Returns kStopped, or kFinished for a run that meets its expectations. With `fresh`, a saved run is moved aside.
+// Returns kStopped, or kFinished for a run that meets its expectations. With `fresh`, a saved run is moved
+// aside.
 ExitStatus train(Job& job, const Config& config, bool fresh);
 
 }  // namespace trainer

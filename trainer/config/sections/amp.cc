@@ -18,7 +18,9 @@ ValueType<std::variant<std::string, double>> policy_or_scale() {
             if (auto policy = one_of({"dynamic", "additive"}).read(node)) return std::move(*policy);
             return positive().read(node);
           },
-          [](const Value& value) { return std::visit([](const auto& plain) { return write_scalar(plain); }, value); }};
+          [](const Value& value) {
+            return std::visit([](const auto& plain) { return write_scalar(plain); }, value);
+          }};
 }
 
 }  // namespace
@@ -29,11 +31,14 @@ void declare(KeyTable& t, AmpSection& c) {
   t.key("amp.fp32_grad_reduce", c.fp32_grad_reduce, boolean(),
         "false sends the gradients between ranks in the training precision, which saves bandwidth.");
   t.key("amp.loss_scale", c.loss_scale, policy_or_scale(), "For fp16 only, like the next seven.");
-  t.key("amp.initial_scale", c.initial_scale, positive(), "Where the scale starts; for additive, by default 4096.");
+  t.key("amp.initial_scale", c.initial_scale, positive(),
+        "Where the scale starts; for additive, by default 4096.");
   t.key("amp.loss_scale_window", c.loss_scale_window, integer(1),
         "Clean steps after which the scale doubles; for additive, by default 2000.");
-  t.key("amp.hysteresis", c.hysteresis, integer(1), "Overflows that it takes to start halving a dynamic scale.");
-  t.key("amp.consecutive_hysteresis", c.consecutive_hysteresis, boolean(), "Whether those must come in a row.");
+  t.key("amp.hysteresis", c.hysteresis, integer(1),
+        "Overflows that it takes to start halving a dynamic scale.");
+  t.key("amp.consecutive_hysteresis", c.consecutive_hysteresis, boolean(),
+        "Whether those must come in a row.");
   t.key("amp.min_loss_scale", c.min_loss_scale, positive(), "The scale is not halved below this.");
   t.key("amp.max_loss_scale", c.max_loss_scale, maybe(positive()),
         "Nor raised above this; for additive, by default 32000, or initial_scale if that is more.");
@@ -46,7 +51,8 @@ void declare(KeyTable& t, AmpSection& c) {
 void settle(AmpSection& c, Config& config) {
   if (std::holds_alternative<double>(c.loss_scale)) {
     if (c.on_overflow == "retry") {
-      config.refuse("amp.on_overflow", "retry needs a scale that can fall; set amp.loss_scale to dynamic or additive");
+      config.refuse("amp.on_overflow",
+                    "retry needs a scale that can fall; set amp.loss_scale to dynamic or additive");
     }
     return;
   }

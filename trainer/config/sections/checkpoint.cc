@@ -72,7 +72,8 @@ void settle(CheckpointSection& c, Config& config) {
                                   {"checkpoint.reset_meters", c.reset_meters},
                                   {"checkpoint.reset_dataloader", c.reset_dataloader},
                                   {"checkpoint.optimizer_overrides", !c.optimizer_overrides.items.empty()}}) {
-    if (used && !c.from) config.refuse(key, "needs checkpoint.from; it never applies to a run's own checkpoints");
+    if (used && !c.from)
+      config.refuse(key, "needs checkpoint.from; it never applies to a run's own checkpoints");
   }
   const std::vector<Key> keys = keys_of(config);
   for (const std::string& name : c.allow_changes) {

@@ -56,7 +56,8 @@ void check_arguments(const ScheduleKind& kind, const Config& config) {
 }  // namespace
 
 void declare(KeyTable& t, ScheduleSection& c) {
-  t.key("optim.sched.name", c.name, maybe(one_of(schedule_names())), "Without a schedule the rate is constant.");
+  t.key("optim.sched.name", c.name, maybe(one_of(schedule_names())),
+        "Without a schedule the rate is constant.");
   t.key("optim.sched.max_steps", c.max_steps, maybe(integer(1)),
         "The schedule's length where trainer.max_steps is not set; by default that of max_epochs.");
   t.key("optim.sched.warmup_steps", c.warmup_steps, maybe(integer(0)),
@@ -100,10 +101,12 @@ void declare(KeyTable& t, ScheduleSection& c) {
   t.key("optim.sched.max_momentum", c.max_momentum, maybe(below_one()), "At base_lr; by default 0.9.");
   t.key("optim.sched.monitor", c.monitor, maybe(text("loss or val_loss")),
         "What ReduceLROnPlateau looks at after each epoch; by default loss, that epoch's mean.");
-  t.key("optim.sched.factor", c.factor, maybe(below_one()), "Multiplies the rate on a plateau; by default 0.1.");
+  t.key("optim.sched.factor", c.factor, maybe(below_one()),
+        "Multiplies the rate on a plateau; by default 0.1.");
   t.key("optim.sched.patience", c.patience, maybe(integer(0)),
         "Epochs without improvement that are not yet a plateau; by default 10.");
-  t.key("optim.sched.threshold", c.threshold, maybe(non_negative()), "The least improvement; by default 1e-4.");
+  t.key("optim.sched.threshold", c.threshold, maybe(non_negative()),
+        "The least improvement; by default 1e-4.");
   t.key("optim.sched.threshold_mode", c.threshold_mode, maybe(one_of({"rel", "abs"})), "By default rel.");
   t.key("optim.sched.cooldown", c.cooldown, maybe(integer(0)),
         "Epochs that do not count after a plateau; by default 0.");
@@ -134,8 +137,9 @@ void settle(ScheduleSection& c, Config& config) {
   }
   const bool on_plateau = kind.takes("patience");
   if (c.mode && (c.mode == "min" || c.mode == "max") != on_plateau) {
-    config.refuse("optim.sched.mode", fmt::format("of {} must be {}", kind.name,
-                                                  on_plateau ? "min or max" : "triangular, triangular2 or exp_range"));
+    config.refuse("optim.sched.mode",
+                  fmt::format("of {} must be {}", kind.name,
+                              on_plateau ? "min or max" : "triangular, triangular2 or exp_range"));
   }
   if (on_plateau && c.monitor && c.monitor != "loss" && c.monitor != "val_loss") {
     config.refuse("optim.sched.monitor", fmt::format("must be loss or val_loss, not \"{}\"", *c.monitor));

@@ -21,9 +21,11 @@ ValueType<std::vector<Range>> ranges() {
                                  return Range(ends->front(), ends->back());
                                },
                                [](const Range& value) {
-                                 return write_list<int64_t>({value.first, value.second}, write_scalar<int64_t>);
+                                 return write_list<int64_t>({value.first, value.second},
+                                                            write_scalar<int64_t>);
                                }};
-  return {"a list of ranges, as in [[first, last]]", [range](const Node& node) { return read_list(node, range); },
+  return {"a list of ranges, as in [[first, last]]",
+          [range](const Node& node) { return read_list(node, range); },
           [range](const std::vector<Range>& values) { return write_list(values, range.write); }};
 }
 

@@ -54,7 +54,8 @@ std::optional<double> seconds_in(std::string_view text) {
   const auto separators = std::ranges::count_if(text, [](char c) { return c == ':' || c == '-'; });
   if (separators == 1 || separators > 3) return std::nullopt;
   double seconds = 0;
-  for (size_t unit = separators == 2 ? 1 : 0; !text.empty() || (separators > 0 && unit < kUnits.size()); ++unit) {
+  for (size_t unit = separators == 2 ? 1 : 0; !text.empty() || (separators > 0 && unit < kUnits.size());
+       ++unit) {
     const std::optional<double> count = take_number(text);
     const char next = text.empty() ? '\0' : text.front();
     if (separators == 0) unit = kUnits.find(next, unit);
