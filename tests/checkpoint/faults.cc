@@ -21,6 +21,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <tuple>
 
 namespace {
 
@@ -47,7 +48,7 @@ std::string count_point(const char* call, const std::string& path) {
   const std::scoped_lock lock(mutex);
   point += " " + std::to_string(++counts[point]);
   if (const int log = ::open(setting("FAULT_LOG").c_str(), O_WRONLY | O_APPEND | O_CREAT, 0666); log >= 0) {
-    REAL(write)(log, (point + "\n").c_str(), point.size() + 1);
+    std::ignore = REAL(write)(log, (point + "\n").c_str(), point.size() + 1);
     REAL(close)(log);
   }
   return point;
@@ -85,7 +86,7 @@ bool fails(const char* call, const std::string& path) {
 extern "C" {
 
 ssize_t write(int descriptor, const void* data, size_t size) {
-  const auto tear = [&] { REAL(write)(descriptor, data, size / 2); };
+  const auto tear = [&] { std::ignore = REAL(write)(descriptor, data, size / 2); };
   return fails("write", path_of(descriptor), tear) ? -1 : REAL(write)(descriptor, data, size);
 }
 
@@ -93,8 +94,7 @@ int fsync(int descriptor) {
   const std::string path = path_of(descriptor);
   if (!fails("sync", path)) return 0;  // The tests' files need not outlast the machine.
   const int error = errno;
-  [[maybe_unused]] const int emptied =
-      ::ftruncate(descriptor, 0);  // The kernel may drop what it failed to sync.
+  std::ignore = ::ftruncate(descriptor, 0);  // The kernel may drop what it failed to sync.
   errno = error;
   return -1;
 }

@@ -31,8 +31,10 @@ struct Dice {
   size_t below(size_t count) { return engine() % count; }
 
   std::string text(size_t pieces) {
-    static constexpr std::array kPieces = {"a", "b", "ab", " ", "  ", "\n", "7", "\u00e9", "e\u0301", "\u0323", "\u1112",
-                                           "\u1161", "\u11ab", "\u212b", "\u0344", "\u4e16", "\U0001f600", "\u2028", "<s>"};
+    static constexpr std::array kPieces = {"a",      "b",          "ab",     " ",       "  ",
+                                           "\n",     "7",          "\u00e9", "e\u0301", "\u0323",
+                                           "\u1112", "\u1161",     "\u11ab", "\u212b",  "\u0344",
+                                           "\u4e16", "\U0001f600", "\u2028", "<s>"};
     std::string result;
     for (size_t i = 0; i < pieces; ++i) result += kPieces.at(below(kPieces.size()));
     return result;
@@ -90,7 +92,9 @@ std::string byte_fallback_json() {
          bytes + R"("a":256,"b":257,"▁":258,"ab":259,"b▁":260},"merges":["b ▁","a b"]}})";
 }
 
-Tokenizer tokenizer_of(const std::string& json) { return Tokenizer::open("tokenizer.json", {{"tokenizer.json", json}}, "model"); }
+Tokenizer tokenizer_of(const std::string& json) {
+  return Tokenizer::open("tokenizer.json", {{"tokenizer.json", json}}, "model");
+}
 
 TEST_CASE("a damaged tokenizer.json is refused, or gives ids within its vocabulary") {
   const std::string text = Dice().text(60);
@@ -117,7 +121,8 @@ TEST_CASE("streamed decoding gives whole characters, and the text back") {
     for (const int32_t id : ids) streamed += decoder.push(id);
     REQUIRE(streamed == text);
   }
-  CHECK(Tokenizer::bytes().decode(Ids{0x61, 0xe4, 0xb8, 0x62, 0xff, 999, 0xf0, 0x9f}) == "a\ufffdb\ufffd\ufffd");
+  CHECK(Tokenizer::bytes().decode(Ids{0x61, 0xe4, 0xb8, 0x62, 0xff, 999, 0xf0, 0x9f}) ==
+        "a\ufffdb\ufffd\ufffd");
 }
 
 TEST_CASE("checking UTF-8 and composing in runs agree with utf8proc on the whole text") {
@@ -155,10 +160,13 @@ TEST_CASE("a damaged chat template is refused, or marks tokens of its own text")
 }
 
 TEST_CASE("a template is refused past its limits") {
-  const auto repeated = [](const std::string& part, int count) { return fmt::format("{}", fmt::join(std::vector(count, part), "")); };
+  const auto repeated = [](const std::string& part, int count) {
+    return fmt::format("{}", fmt::join(std::vector(count, part), ""));
+  };
   for (const std::string& source :
        {"{{" + repeated("(", 400) + "1" + repeated(")", 400) + "}}", "{{" + repeated("not ", 9000) + "1}}",
-        repeated("{% if 1 %}", 99) + repeated("{% endif %}", 99), repeated(" ", 70000), std::string("{{ range(999999999) | length }}")}) {
+        repeated("{% if 1 %}", 99) + repeated("{% endif %}", 99), repeated(" ", 70000),
+        std::string("{{ range(999999999) | length }}")}) {
     CHECK_THROWS_AS(jinja::compile(source)({}), InputError);
   }
 }
@@ -195,12 +203,13 @@ TEST_CASE("J3: each line of damaged JSONL is taken or skipped, and harms no othe
 TEST_CASE("a damaged conversation is refused, or appended whole") {
   const RecordOptions options{.chat = ChatFormat(Tokenizer::bytes(), {}, "", "llama3")};
   Encoder encoder(Tokenizer::bytes());
-  check_damaged(R"({"messages":[{"role":"user","content":"a\u00e9 b c d"},{"role":"assistant","content":" e f g h\n"}]})", 3000,
-                [&](const std::string& line) {
-                  ScoredIds out;
-                  REQUIRE(encode_record(line, options, encoder, out) == RecordKind::kSupervised);
-                  REQUIRE(out.scored.size() == out.ids.size());
-                });
+  check_damaged(
+      R"({"messages":[{"role":"user","content":"a\u00e9 b c d"},{"role":"assistant","content":" e f g h\n"}]})",
+      3000, [&](const std::string& line) {
+        ScoredIds out;
+        REQUIRE(encode_record(line, options, encoder, out) == RecordKind::kSupervised);
+        REQUIRE(out.scored.size() == out.ids.size());
+      });
 }
 
 TEST_CASE("a zstd file that is cut anywhere is refused") {
@@ -212,7 +221,8 @@ TEST_CASE("a zstd file that is cut anywhere is refused") {
   }
   CHECK(read == text);
   for (size_t size = 4; size < packed.size(); ++size) {
-    REQUIRE_THROWS_AS(ByteStream(write_file("cut.zst", packed.substr(0, size))).append_to(read, 9999), InputError);
+    REQUIRE_THROWS_AS(ByteStream(write_file("cut.zst", packed.substr(0, size))).append_to(read, 9999),
+                      InputError);
   }
 }
 

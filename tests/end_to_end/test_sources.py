@@ -325,7 +325,9 @@ def test_j6_any_step_is_shown_with_the_run_s_skips(workspace):
 
 def test_j6_steps_to_come_are_shown_past_the_ranges_to_skip(workspace):
     common = ["spikes.skip_positions=[[0, 1], [10, 19], [15, 22]]", "data.shuffle=true"]
-    foreseen = [[row["position"] for row in samples(workspace, *common, f"--step={step}")] for step in (1, 2, 3, 4)]
+    foreseen = [
+        [row["position"] for row in samples(workspace, *common, f"--step={step}")] for step in (1, 2, 3, 4)
+    ]
     run = workspace.train(*common)
     assert [positions[0] for positions in foreseen] == run.column("position") == [2, 8, 23, 29]
     assert np.cumsum([16 * len(positions) for positions in foreseen]).tolist() == run.column("tokens")
@@ -347,8 +349,15 @@ def test_a_tokenizer_may_be_a_model_in_the_hub_s_cache(workspace):
     for folder in ("snapshots", "refs"):
         (model / folder).mkdir(parents=True)
     install(workspace, "gpt2", name=model / "snapshots/abc")
-    for name, text in [("refs/main", "abc"), ("snapshots/abc/config.json", ""), ("snapshots/abc/model.safetensors", "")]:
+    for name, text in [
+        ("refs/main", "abc"),
+        ("snapshots/abc/config.json", ""),
+        ("snapshots/abc/model.safetensors", ""),
+    ]:
         (model / name).write_text(text)
     hub = {"HF_HUB_CACHE": str(model.parent)}
-    assert "<|endoftext|>" in workspace.call("tokenize", "--tokenizer=some/one", "--out=ids", "input.txt", env=hub)[0]
+    assert (
+        "<|endoftext|>"
+        in workspace.call("tokenize", "--tokenizer=some/one", "--out=ids", "input.txt", env=hub)[0]
+    )
     assert "some/two: no such file; a tokenizer is" in workspace.refusal("data.tokenizer=some/two", env=hub)

@@ -53,7 +53,8 @@ Packed pack(const Dataset& dataset, const std::vector<int64_t>& samples, int64_t
       cpu::open_device(1)->allocate(dataset.payload_bytes(micro_size), MemoryKind::kPinnedHost);
   dataset.pack(samples, micro_size, payload.bytes());
   const auto batch = lay_out<TextBatch>(payload.bytes(), micro_size, length);
-  return {values_of(batch.tokens), values_of(batch.targets), values_of(batch.rows_by_token), values_of(batch.document_starts)};
+  return {values_of(batch.tokens), values_of(batch.targets), values_of(batch.rows_by_token),
+          values_of(batch.document_starts)};
 }
 
 TEST_CASE("samples share their end tokens, stay within one file, and are followed by unscored rows") {

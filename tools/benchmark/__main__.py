@@ -43,7 +43,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--trainer", type=Path, metavar="PATH", help="time this binary, and skip the build")
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
     add("--tokenize", type=Path, metavar="TEXT", help="instead, time tokenizing this text beside tokenizers")
-    add("--tokenizer", default="openai-community/gpt2", help="for --tokenize: a tokenizer.json, its folder or a hub name")
+    add(
+        "--tokenizer",
+        default="openai-community/gpt2",
+        help="for --tokenize: a tokenizer.json, its folder or a hub name",
+    )
     add("--copies", type=positive, default=1, help="for --tokenize: repeat the text this many times")
     arguments = parser.parse_args()
     if arguments.tokenize and not arguments.tokenize.is_file():
@@ -67,7 +71,14 @@ def main() -> int:
     if arguments.tokenize:
         from benchmark.tokenizing import compare  # Only this needs the tokenizers library.
 
-        return compare(program, arguments.tokenizer, arguments.tokenize, arguments.copies, arguments.threads, arguments.json)
+        return compare(
+            program,
+            arguments.tokenizer,
+            arguments.tokenize,
+            arguments.copies,
+            arguments.threads,
+            arguments.json,
+        )
     report = Report(arguments.device, arguments.threads, arguments.set, arguments.json)
     for name in arguments.shapes or DEFAULT_SHAPES[arguments.device]:
         shape = dataclasses.replace(SHAPES[name], steps=arguments.steps or SHAPES[name].steps)

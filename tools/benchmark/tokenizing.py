@@ -37,7 +37,9 @@ def best_seconds(work: Callable[[], object]) -> float:
     return min(once() for _ in range(REPEATS))
 
 
-def compare(program: Path, tokenizer: str, text: Path, copies: int, threads: int, json_file: Path | None) -> int:
+def compare(
+    program: Path, tokenizer: str, text: Path, copies: int, threads: int, json_file: Path | None
+) -> int:
     """The trainer's time is its whole process, files included; the library's is only the encoding."""
     os.environ["RAYON_NUM_THREADS"] = str(threads)
     os.environ["TOKENIZERS_PARALLELISM"] = "true"
@@ -85,7 +87,9 @@ def compare(program: Path, tokenizer: str, text: Path, copies: int, threads: int
     print(f"\n{tokenizer}: {mebibytes:.1f} MiB in {len(documents):,} documents; best of {REPEATS}")
     for contender, seconds in [("trainer", ours), ("tokenizers", theirs)]:
         print(f"  {contender:17}{mebibytes / seconds:10.1f} MiB/s {len(ids) / seconds:14,.0f} tokens/s")
-    print(f"  trainer runs at {theirs / ours:.2f}x the speed of tokenizers; the ids {'agree' if agree else 'DIFFER'}")
+    print(
+        f"  trainer runs at {theirs / ours:.2f}x the speed of tokenizers; the ids {'agree' if agree else 'DIFFER'}"
+    )
     if json_file:
         json_file.write_text(json.dumps(figures, indent=2) + "\n")
     return 0 if agree else 1

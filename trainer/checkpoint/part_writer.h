@@ -51,6 +51,7 @@ class PartWriter {
   };
 
   void plan(const std::string& prefix, const std::vector<StatePart>& parts, int64_t file_elements);
+  float* values_of(const File& file) const { return static_cast<float*>(buffer_.bytes().data) + file.offset; }
 
   LogicalState& state_;
   std::function<void()> on_advance_;

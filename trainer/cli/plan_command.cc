@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <map>
 
+#include "comm/launcher.h"
 #include "trainer/cli/commands.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"

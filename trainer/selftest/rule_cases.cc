@@ -57,8 +57,9 @@ class InputsCase {
                   .seed = 5,
                   .number = 3},
         totals_(trial.input(totals_of(variant), DType::kF64)),
-        tensors_(records<UpdateTensor>(trial, {{rows, kAllColumns, 5, kColumns, 0, 11, 1, 0.2F},
-                                               {rows, kAllColumns, 13, kColumns, lines / 2, 12, 0.5F, 0}})),
+        tensor_list_{{rows, kAllColumns, 5, kColumns, 0, 11, 1, 0.2F},
+                     {rows, kAllColumns, 13, kColumns, lines / 2, 12, 0.5F, 0}},
+        tensors_(records(trial, tensor_list_)),
         sums_(trial.input(trial.random(2 * kMostMeasures, kTermsPerMeasure, 10, 100), DType::kF64)),
         scalars_(trial.updated("scalars", DType::kF32, trial.random(2, kTensorScalars, 0.2, 1), accuracy)),
         factors_(trial.updated("factors", DType::kF32, trial.random(lines, 1, 0.2, 1), accuracy)) {}
@@ -81,6 +82,7 @@ class InputsCase {
 
   UpdateSettings settings_;
   const Tensor& totals_;
+  std::vector<UpdateTensor> tensor_list_;
   const Tensor& tensors_;
   const Tensor& sums_;
   const Tensor& scalars_;
@@ -144,7 +146,8 @@ void norm(Trial& trial, int64_t count, Variant variant) {
   if (variant.has("infinity")) values[kGradientShift] = -std::numeric_limits<double>::infinity();
   if (variant.has("nan")) values[kGradientShift] = kNan;
   const Tensor& tiles = records(trial, tile_list);
-  const Tensor& ranges = records<IndexRange>(trial, {{0, tile_count}, {0, 0}, {tile_count - 1, 1}});
+  const std::vector<IndexRange> range_list = {{0, tile_count}, {0, 0}, {tile_count - 1, 1}};
+  const Tensor& ranges = records(trial, range_list);
   const Tensor& gradients = trial.input(values, gradient_type(trial, variant));
   const Tensor& pairs = trial.input(trial.random(tile_count, 2, 1, 3), DType::kF64);
   const Tensor& partials = trial.output("partials", DType::kF64, tile_count, 1);

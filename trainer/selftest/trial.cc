@@ -41,6 +41,12 @@ const Tensor& Trial::output(std::string name, DType dtype, int64_t rows, int64_t
   return declare({std::move(name), view, Bytes(view.bytes(), kPoison), accuracy});
 }
 
+const Tensor& Trial::scratch(DType dtype, int64_t rows, int64_t cols) {
+  const Tensor& tensor = output("scratch", dtype, rows, cols);
+  arguments_.back().judged = false;
+  return tensor;
+}
+
 const Tensor& Trial::updated(std::string name, DType dtype, const Matrix& start, Accuracy accuracy) {
   return declare(
       {std::move(name), {nullptr, nullptr, dtype, start.rows, start.cols}, encode(start, dtype), accuracy});
@@ -95,8 +101,8 @@ Comparison Trial::judge(const Run& actual, const Run& expected) const {
   if (!actual.damage.empty()) return {false, actual.damage};
   Comparison all{true, ""};
   for (size_t i = 0; i < arguments_.size(); ++i) {
-    const auto& [name, view, start, accuracy] = arguments_[i];
-    if (name.empty()) continue;
+    const auto& [name, view, start, accuracy, judged] = arguments_[i];
+    if (name.empty() || !judged) continue;
     all.include(name, compare(decode(actual.results[i], view), decode(expected.results[i], view),
                               {accuracy, view.dtype, precision()}));
   }

@@ -36,6 +36,8 @@ class Trial {
   // Starts as NaN.
   const Tensor& output(std::string name, DType dtype, int64_t rows, int64_t cols,
                        Accuracy accuracy = Accuracy::kRoundedOnce);
+  // An output that is not compared.
+  const Tensor& scratch(DType dtype, int64_t rows, int64_t cols);
   // Is read as well as written.
   const Tensor& updated(std::string name, DType dtype, const Matrix& start,
                         Accuracy accuracy = Accuracy::kRoundedOnce);
@@ -52,6 +54,7 @@ class Trial {
     Tensor view;
     Bytes start;
     Accuracy accuracy = Accuracy::kExact;
+    bool judged = true;
   };
 
   struct Placement {
