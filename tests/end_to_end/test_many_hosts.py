@@ -43,6 +43,9 @@ class Host:
     def ip(self, arguments, check=True):
         return subprocess.run([*self.enter, "ip", *arguments.split()], check=check).returncode
 
+    def is_linked(self):
+        return Path(f"/proc/{self.pid}/root/sys/class/net/cable/operstate").read_text() == "up\n"
+
 
 @pytest.fixture
 def hosts():
@@ -55,6 +58,11 @@ def hosts():
         for host, address in zip(pair, ADDRESSES, strict=True):
             host.ip(f"address add {address}/24 dev cable")
             host.ip("link set cable up")
+        # The kernel takes up to a second to see a carrier, and UCX passes over a device without one.
+        deadline = time.monotonic() + 30
+        while not all(host.is_linked() for host in pair):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         yield pair
 
 
