@@ -30,7 +30,7 @@ struct UpdateContext {
   // Sums over the ranks that hold different pieces of this stage's hidden matrices.
   std::function<void(const Tensor&)> sum_over_pieces = [](const Tensor&) {};
   // Blocks the host until the stream's work so far is done.
-  std::function<void()> wait = [this] { stream.synchronize(); };
+  std::function<void()> wait;
 
   template <typename Record>
   void upload(const std::vector<Record>& records, const Tensor& table) const {

@@ -1,7 +1,6 @@
 #include "optim/optimizer.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace trainer {
@@ -17,8 +16,34 @@ OptimizerArguments with_momentum(OptimizerArguments arguments, const std::option
   return arguments;
 }
 
-// bf16 values at the start of `host`, which is fp32.
-Tensor narrow_view(const Tensor& host) { return {nullptr, host.data, DType::kBF16, host.size()}; }
+// These two pass through a small buffer, so that no value is overwritten before it is read.
+constexpr int64_t kAtOnce = 1024;
+
+// Leaves the values at the start of `host`, which is fp32.
+Tensor narrow_in_place(const Tensor& host, DType dtype) {
+  const Tensor narrow{nullptr, host.data, dtype, host.size()};
+  std::array<float, kAtOnce> values{};
+  for (int64_t at = 0; dtype != DType::kF32 && at < host.size(); at += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, host.size() - at);
+    std::copy_n(host.as<float>() + at, count, values.begin());
+    convert(values.data(), DType::kF32, narrow.slice(at, count).data, dtype, count);
+  }
+  return narrow;
+}
+
+void widen_in_place(const Tensor& narrow, const Tensor& host) {
+  std::array<float, kAtOnce> values{};
+  for (int64_t end = host.size(); narrow.dtype != DType::kF32 && end > 0; end -= kAtOnce) {
+    const int64_t count = std::min(kAtOnce, end);
+    convert(narrow.slice(end - count, count).data, narrow.dtype, values.data(), DType::kF32, count);
+    std::copy_n(values.begin(), count, host.as<float>() + end - count);
+  }
+}
+
+DType stored_type(const StatePiece& piece, DType state_precision) {
+  if (!piece.on_device.empty()) return piece.on_device.dtype;
+  return piece.kind == kWeights ? DType::kF32 : state_precision;
+}
 
 }  // namespace
 
@@ -171,36 +196,23 @@ std::vector<StatePiece> Optimizer::state() const {
 }
 
 void Optimizer::read(const StatePiece& piece, int64_t first, const Tensor& host) {
-  const StateAddress address{piece.address.sub_group, piece.address.slot, piece.address.offset + first};
-  if (!piece.on_device.empty()) {
-    context_->stream.copy(piece.on_device.slice(first, host.size()), host);
-    context_->wait();
-  } else if (address.slot == StateAddress::kMasterWeights || options_.state_precision == DType::kF32) {
-    store_->read(address, host);
+  const Tensor values{nullptr, host.data, stored_type(piece, options_.state_precision), host.size()};
+  if (piece.on_device.empty()) {
+    store_->read({piece.address.sub_group, piece.address.slot, piece.address.offset + first}, values);
   } else {
-    store_->read(address, narrow_view(host));
-    for (int64_t i = host.size();
-         i-- > 0;) {  // Backwards, so that no value is overwritten before it is widened.
-      BFloat16 value{};
-      std::memcpy(&value, static_cast<const char*>(host.data) + i * sizeof(value), sizeof(value));
-      host.as<float>()[i] = to_float(value);
-    }
+    context_->stream.copy(piece.on_device.slice(first, host.size()), values);
+    context_->wait();
   }
+  widen_in_place(values, host);
 }
 
 void Optimizer::write(const StatePiece& piece, int64_t first, const Tensor& host) {
-  const StateAddress address{piece.address.sub_group, piece.address.slot, piece.address.offset + first};
-  if (!piece.on_device.empty()) {
-    context_->stream.copy(host, piece.on_device.slice(first, host.size()));
-    context_->wait();
-  } else if (address.slot == StateAddress::kMasterWeights || options_.state_precision == DType::kF32) {
-    store_->write(address, host);
+  const Tensor values = narrow_in_place(host, stored_type(piece, options_.state_precision));
+  if (piece.on_device.empty()) {
+    store_->write({piece.address.sub_group, piece.address.slot, piece.address.offset + first}, values);
   } else {
-    for (int64_t i = 0; i < host.size(); ++i) {
-      const auto value = from_float<BFloat16>(host.as<float>()[i]);
-      std::memcpy(static_cast<char*>(host.data) + i * sizeof(value), &value, sizeof(value));
-    }
-    store_->write(address, narrow_view(host));
+    context_->stream.copy(values, piece.on_device.slice(first, host.size()));
+    context_->wait();
   }
 }
 

@@ -37,8 +37,8 @@ UpdatePlan::UpdatePlan(const OptimizerOptions& options, std::vector<LogicalTenso
                        const std::vector<Piece>& pieces, DType precision)
     : tensors_(std::move(tensors)),
       state_precision_(options.state_precision),
-      has_masters_(precision != DType::kF32 || options.offload != Offload::kNone ||
-                   options.separate_masters) {
+      has_masters_(!options.name.empty() && (precision != DType::kF32 || options.offload != Offload::kNone ||
+                                             options.separate_masters)) {
   // Every rank finds the same families, whichever tensors it holds.
   for (const LogicalTensor& tensor : tensors_) {
     Family wanted;

@@ -28,6 +28,8 @@ cc_library(
 cuda_kernels(
     name = "real",
     srcs = glob(["*.cu"]),
+    # Copies of a weight must stay bit-equal, whether a rank updates one in a pack or by itself.
+    flags = ["--fmad=false"],
     simulated = "simulated",
     deps = [":headers"],
 )

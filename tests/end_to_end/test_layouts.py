@@ -107,8 +107,9 @@ SHORT_NAMES = {
 
 def layout(optimizer="adamw", **settings):
     overrides = [f"optim.name={optimizer}", *OPTIMIZERS[optimizer]] if optimizer != "adamw" else []
+    settings = {"precision": "fp32", **settings}
     if settings.get("zero") == 3:
-        settings = {"keep": 600, **settings}  # The position embedding and the final norm.
+        settings = {"keep": 600, **settings}  # The position embedding, the norms and the biases.
     if settings.get("offload") == "nvme":
         overrides.append("parallel.offload_dir=swap")
     return (*overrides, *(f"{SHORT_NAMES[name]}={value}" for name, value in settings.items()))

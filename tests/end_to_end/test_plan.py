@@ -21,12 +21,12 @@ def plan(workspace, *arguments, config="tiny.yaml", status=0, **options):
     [
         row("tied"),
         row("tied", ranks=3, micro=1, precision="bf16", reduce32=False),
-        row("frozen", ranks=2, zero=1, offload="cpu", group=3000),
+        row("tied", ranks=2, zero=1, offload="cpu", group=3000),
         row("deep", ranks=3, zero=3, micro=1, offload="nvme", precision="fp16", optimizer="muon"),
         row(
             "deep", ranks=8, tensor=2, pipeline=2, virtual=2, zero=2, micro=1, sequence=True, recompute="full"
         ),
-        row("qwen3", ranks=2, tensor=2, head=20, recompute="full", optimizer="adafactor"),
+        row("qwen3", ranks=2, tensor=2, head=20, recompute="full", optimizer="lamb"),
         row("tied", device="cuda", ranks=2, zero=3, offload="cpu", precision="bf16"),
     ],
 )
@@ -62,6 +62,22 @@ def test_each_zero_stage_holds_the_textbooks_bytes(workspace, stage, per_paramet
     )
 
 
+def test_stage_3_keeps_small_tensors_gathered_and_frozen_ones_tip_the_balance(workspace):
+    def planned(*overrides):
+        return plan(workspace, *GPT2[1:], "--ranks", 4, "parallel.zero_stage=3", *overrides, config=GPT2[0])
+
+    vectors = 12 * 13 * 768 + 2 * 768
+    kept = device_bytes(planned(), "weights") - device_bytes(
+        planned("parallel.persistence_threshold=0"), "weights"
+    )
+    assert kept == pytest.approx(2 * vectors * 3 / 4, rel=0.1)
+    # The first quarter of each layer is all attention.
+    assert (
+        planned("optim.groups=[{match: ['*query*', '*key*', '*value*'], freeze: true}]")["stages"][0]["rank"]
+        > 0
+    )
+
+
 def test_gather_buffers_and_pipeline_activations_do_not_grow(workspace):
     def planned(*overrides):
         return plan(
@@ -91,7 +107,7 @@ def test_what_does_not_fit_gets_the_cheapest_settings_that_do(workspace):
     arguments = ("--ranks", 8, "parallel.zero_stage=0", "model.recompute=none", "data.seq_length=1024")
     config = ROOT / "configs/llama3-8b.yaml"
     suggestions = {}
-    for size in ("80GB", "40GB", "8GB"):
+    for size in ("80GB", "40GB", "14GB"):
         result = plan(workspace, *arguments, "--gpu-memory", size, config=config, status=2)
         assert "does not fit" in result["problems"][0]
         suggestions[size] = result["suggestion"]
@@ -99,7 +115,7 @@ def test_what_does_not_fit_gets_the_cheapest_settings_that_do(workspace):
         assert plan(workspace, *arguments[:2], *unique.values(), "--gpu-memory", size, config=config)["fits"]
     assert suggestions["80GB"] == ["parallel.zero_stage=1"]
     assert "parallel.offload=cpu" not in suggestions["40GB"]
-    assert "parallel.offload=cpu" in suggestions["8GB"]
+    assert "parallel.offload=cpu" in suggestions["14GB"]
     assert "No layout fits" in workspace.call("plan", config, "--gpu-memory", "2GB", status=2)[1]
 
 
@@ -159,7 +175,7 @@ def test_k2_a_run_that_cannot_fit_is_refused_with_both_numbers(workspace):
         "model.num_layers=4096",
         "parallel.offload=cpu",
     )
-    assert "rank 0 needs" in error
+    assert "each rank needs" in error
     assert error.count("iB") == 2
 
 

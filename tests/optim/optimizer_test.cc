@@ -136,7 +136,12 @@ class Bench {
   std::unique_ptr<Stream> stream_ = device_->create_stream(StreamRole::kCompute);
   std::unique_ptr<Kernels> products_ = device_->create_kernels(*stream_, workspace_.bytes(), kLimits);
   CountingKernels kernels_{device_->create_update_kernels(*stream_)};
-  UpdateContext context_{*device_, *host_, *stream_, kernels_, *products_};
+  UpdateContext context_{.device = *device_,
+                         .host = *host_,
+                         .stream = *stream_,
+                         .kernels = kernels_,
+                         .products = *products_,
+                         .wait = [this] { stream_->synchronize(); }};
   Tensor gradients_;
   Tensor totals_;
   std::optional<Optimizer> optimizer_;

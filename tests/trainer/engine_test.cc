@@ -175,15 +175,15 @@ TEST_CASE("C3: an overflow in one shard of one stage makes every rank skip, and 
 
 TEST_CASE("B4: after 100 steps all copies of a tensor are bit-equal, and one that is not is named") {
   const RaggedDataset dataset(std::vector<int64_t>(800, kLength));
-  std::vector<std::map<std::string, uint64_t>> trained(8);
-  std::vector<std::map<std::string, uint64_t>> spoilt(8);
-  run_ranks({.ranks = 8, .micro_size = 4, .pipeline = 2, .tensor = 2}, [&](const Rig& rig) {
+  std::vector<std::map<std::string, uint64_t>> trained(12);
+  std::vector<std::map<std::string, uint64_t>> spoilt(12);
+  run_ranks({.ranks = 12, .micro_size = 3, .pipeline = 2, .tensor = 2}, [&](const Rig& rig) {
     for (int64_t step = 0; step < 100; ++step) rig.step(dataset, step + 1, 8 * step);
     trained[rig.rank] = rig.engine.state().replica_digests();
     rig.engine.state().load(kWeights,
                             [&](const Parameter& parameter, int64_t first, std::span<float> values) {
                               std::ranges::fill(values, 1.0F);
-                              if (rig.rank == 5 && parameter.name == "final_norm.bias" && first == 0)
+                              if (rig.rank == 7 && parameter.name == "final_norm.bias" && first == 0)
                                 values[3] = std::nextafter(1.0F, 2.0F);
                             });
     spoilt[rig.rank] = rig.engine.state().replica_digests();
@@ -199,7 +199,7 @@ TEST_CASE("B4: after 100 steps all copies of a tensor are bit-equal, and one tha
     return names;
   };
   CHECK(trained[0].contains("token_embedding.weight (tensor rank 0)"));
-  CHECK(trained[4].contains("token_embedding.weight (tensor rank 0)"));
+  CHECK(trained[6].contains("token_embedding.weight (tensor rank 0)"));
   CHECK(disagreements(trained).empty());
   CHECK(disagreements(spoilt) == std::set<std::string>{"final_norm.bias"});
 }

@@ -12,8 +12,9 @@
 namespace trainer::test {
 
 struct Meeting {
-  explicit Meeting(int size) : barrier(size), buffers(size) {}
+  Meeting(int size, int group) : color(group), barrier(size), buffers(size) {}
 
+  int color;
   std::barrier<> barrier;
   std::vector<Tensor> buffers;
   std::mutex mutex;
@@ -23,16 +24,20 @@ struct Meeting {
 
 namespace {
 
+// As around a ring, the order of the terms depends on the element and on the group.
 template <typename T>
-void sum(const std::vector<Tensor>& buffers) {
+void sum(const Meeting& meeting) {
+  const std::vector<Tensor>& buffers = meeting.buffers;
   for (int64_t i = 0; i < buffers[0].size(); ++i) {
     T total = 0;
-    for (const Tensor& buffer : buffers) total += buffer.as<T>()[i];
+    for (size_t term = 0; term < buffers.size(); ++term)
+      total += buffers[(term + i + meeting.color) % buffers.size()].as<T>()[i];
     for (const Tensor& buffer : buffers) buffer.as<T>()[i] = total;
   }
 }
 
-void gather(const std::vector<Tensor>& buffers) {
+void gather(const Meeting& meeting) {
+  const std::vector<Tensor>& buffers = meeting.buffers;
   const int64_t bytes = buffers[0].bytes() / std::ssize(buffers);
   for (int64_t from = 0; from < std::ssize(buffers); ++from) {
     for (const Tensor& to : buffers) {
@@ -75,12 +80,12 @@ class ThreadCommunicator final : public Communicator {
   }
 
  private:
-  void meet(const Tensor& buffer, Stream& stream, void (*combine)(const std::vector<Tensor>&)) {
+  void meet(const Tensor& buffer, Stream& stream, void (*combine)(const Meeting&)) {
     cpu::enqueue(stream, [this, buffer, combine] {
       before_();
       meeting_.buffers[rank_] = buffer;
       meeting_.barrier.arrive_and_wait();
-      if (rank_ == 0) combine(meeting_.buffers);
+      if (rank_ == 0) combine(meeting_);
       meeting_.barrier.arrive_and_wait();
     });
   }
@@ -104,7 +109,7 @@ std::shared_ptr<Communicator> Meetings::join(Mesh mesh, std::optional<Axis> axis
   }
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Meeting>& meeting = meetings_[{axis, color}];
-  if (!meeting) meeting = std::make_shared<Meeting>(size);
+  if (!meeting) meeting = std::make_shared<Meeting>(size, color);
   return std::make_shared<ThreadCommunicator>(*meeting, rank, std::move(before));
 }
 

@@ -32,6 +32,7 @@ def _nvcc_objects_impl(ctx):
         "-Werror=all-warnings",
         "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers",
     ]
+    flags += ctx.attr.flags
     if all([arch in _TUNED_ARCHITECTURES for arch in architectures]):
         flags.append("-Xptxas=--warn-on-spills")
     for folder in context.system_includes.to_list():
@@ -56,6 +57,7 @@ nvcc_objects = rule(
     implementation = _nvcc_objects_impl,
     attrs = {
         "deps": attr.label_list(providers = [CcInfo]),
+        "flags": attr.string_list(),
         "srcs": attr.label_list(allow_files = [".cu"]),
         "_architectures": attr.label(default = "//tools/rules:cuda_archs"),
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
@@ -63,7 +65,7 @@ nvcc_objects = rule(
     toolchains = use_cpp_toolchain(),
 )
 
-def cuda_kernels(name, simulated, srcs, deps):
+def cuda_kernels(name, simulated, srcs, deps, flags = []):
     """Two libraries of the same kernels: one through nvcc, and one as host C++ for the simulator.
 
     Args:
@@ -71,8 +73,9 @@ def cuda_kernels(name, simulated, srcs, deps):
       simulated: the second.
       srcs: the .cu files.
       deps: their headers.
+      flags: for nvcc.
     """
-    nvcc_objects(name = name + "_objects", srcs = srcs, tags = NEEDS_CUDA, deps = deps)
+    nvcc_objects(name = name + "_objects", srcs = srcs, flags = flags, tags = NEEDS_CUDA, deps = deps)
     native.cc_library(name = name, srcs = [name + "_objects"], linkstatic = True, tags = NEEDS_CUDA, alwayslink = True)
     native.cc_library(
         name = simulated,

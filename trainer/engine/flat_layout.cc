@@ -5,8 +5,8 @@
 
 namespace trainer {
 
-FlatLayout::FlatLayout(const Stage& stage, int64_t whole_up_to)
-    : stage_(stage), whole_up_to_(whole_up_to), offsets_(stage.segments.size()) {
+FlatLayout::FlatLayout(const Stage& stage, Sharded sharded)
+    : stage_(stage), sharded_(sharded), offsets_(stage.segments.size()) {
   for (const size_t segment : std::views::reverse(stage.use_order)) {
     offsets_[segment] = size_;
     size_ += stage.segments[segment].size / (is_whole(segment) ? 1 : stage.shards);

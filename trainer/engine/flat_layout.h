@@ -12,11 +12,16 @@ namespace trainer {
 // Segments lie in reverse order of first use, so the backward pass completes them from offset 0 upwards.
 class FlatLayout {
  public:
-  // Segments of more than `whole_up_to` elements are sharded. The stage must outlive the layout.
-  FlatLayout(const Stage& stage, int64_t whole_up_to);
+  enum class Sharded : uint8_t { kNone, kAllButSmall, kAll };
+
+  // The stage must outlive the layout.
+  FlatLayout(const Stage& stage, Sharded sharded);
 
   int64_t size() const { return size_; }
-  bool is_whole(size_t segment) const { return stage_.segments[segment].size <= whole_up_to_; }
+  bool is_whole(size_t segment) const {
+    return sharded_ == Sharded::kNone ||
+           (sharded_ == Sharded::kAllButSmall && stage_.segments[segment].small);
+  }
   int64_t offset(size_t segment) const { return offsets_[segment]; }
   // Views of the segments that are whole.
   SegmentViews views(const Tensor& flat) const;
@@ -31,7 +36,7 @@ class FlatLayout {
 
  private:
   const Stage& stage_;
-  int64_t whole_up_to_;
+  Sharded sharded_;
   std::vector<int64_t> offsets_;
   int64_t size_ = 0;
   std::vector<int64_t> complete_after_;

@@ -1,7 +1,6 @@
 #include "trainer/engine/gradients.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 namespace trainer {
@@ -11,7 +10,7 @@ Gradients::Gradients(Ledger& ledger, const Model& model, const Stage& stage, con
       overlap_(options.reduction.overlap),
       scatters_(options.zero_stage >= 2 && stage.shards > 1),
       reduces_(!scatters_ && options.mesh.data > 1 && !options.local),
-      layout_(stage, scatters_ ? 0 : std::numeric_limits<int64_t>::max()),
+      layout_(stage, scatters_ ? FlatLayout::Sharded::kAll : FlatLayout::Sharded::kNone),
       flat_(ledger.take("gradients",
                         options.reduction.fp32_accumulation ? DType::kF32 : model.limits.precision,
                         options.trains() ? layout_.size() : 0)),

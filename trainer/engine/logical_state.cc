@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "core/hash.h"
+#include "trainer/engine/pieces.h"
 
 namespace trainer {
 namespace {
@@ -137,17 +138,17 @@ void LogicalState::read(const StatePart& part, int64_t first, const Tensor& host
 
 std::map<std::string, uint64_t> LogicalState::replica_digests() {
   const Mesh& mesh = placement_.options().mesh;
-  const bool replicas_differ = placement_.options().local || placement_.stage().shards > 1;
   std::map<std::string, uint64_t> digests;
   for (const StatePiece& piece : pieces_) {
     const Parameter& parameter = table_.parameters()[piece.tensor];
-    const bool split = parameter.split != Split::kReplicated;
-    const bool has_copies = (!replicas_differ && mesh.data > 1) || (!split && mesh.tensor > 1) ||
-                            placement_.stage().segments[parameter.storage.segment].tied;
-    if (piece.kind != kWeights || !has_copies) continue;
+    const auto copied = [&](Axis axis) {
+      return is_copied_along(axis, parameter, placement_.stage(), placement_.options());
+    };
+    if (piece.kind != kWeights || std::ranges::none_of(kAxes, copied)) continue;
     std::string name = parameter.name;
-    if (split && mesh.tensor > 1) name += fmt::format(" (tensor rank {})", mesh.tensor_rank());
-    if (replicas_differ) name += fmt::format(" (data rank {})", mesh.data_rank());
+    if (mesh.tensor > 1 && !copied(Axis::kTensor))
+      name += fmt::format(" (tensor rank {})", mesh.tensor_rank());
+    if (mesh.data > 1 && !copied(Axis::kData)) name += fmt::format(" (data rank {})", mesh.data_rank());
     // Ranks cut their pieces in different places, so this is a sum, of each value times an odd number for its
     // place.
     uint64_t& digest = digests[name];

@@ -31,7 +31,6 @@ struct EngineOptions {
   std::vector<int64_t> layers_per_chunk;  // If empty, chosen to balance the work.
 
   int zero_stage = 0;
-  int64_t persistence_threshold = 0;  // Stage 3 keeps segments of up to so many elements gathered.
   ReductionOptions reduction;
   bool local = false;  // Each replica steps on its own gradients.
   int64_t local_sync_every = 0;

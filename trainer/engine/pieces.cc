@@ -6,6 +6,14 @@
 
 namespace trainer {
 
+bool is_copied_along(Axis axis, const Parameter& parameter, const Stage& stage,
+                     const EngineOptions& options) {
+  if (options.mesh.size(axis) == 1) return false;
+  if (axis == Axis::kData) return stage.shards == 1 && !options.local;
+  if (axis == Axis::kTensor) return parameter.split == Split::kReplicated;
+  return axis == Axis::kTied && stage.segments[parameter.storage.segment].tied;
+}
+
 std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage,
                                            const EngineOptions& options) {
   std::vector<LogicalTensor> tensors;
@@ -13,7 +21,7 @@ std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const St
     const auto settings =
         options.parameters.empty() ? ParameterSettings{} : options.parameters.at(tensors.size());
     tensors.push_back({.shape = parameter.shape,
-                       .hidden = parameter.shape.size() == 2 && parameter.name.starts_with("layers."),
+                       .hidden = parameter.hidden,
                        .rate_multiplier = settings.rate_multiplier,
                        .weight_decay = settings.weight_decay,
                        .frozen = settings.frozen,
@@ -35,8 +43,9 @@ std::vector<Piece> pieces_of(const ParameterTable& table, const Stage& stage, co
   for (size_t index = 0; index < table.parameters().size(); ++index) {
     const Parameter& parameter = table.parameters()[index];
     const size_t segment = parameter.storage.segment;
-    const bool first_holder = (parameter.split != Split::kReplicated || mesh.tensor_rank() == 0) &&
-                              (!stage.segments[segment].tied || mesh.stage() == 0);
+    const bool first_holder =
+        (!is_copied_along(Axis::kTensor, parameter, stage, options) || mesh.tensor_rank() == 0) &&
+        (!is_copied_along(Axis::kTied, parameter, stage, options) || mesh.stage() == 0);
     for (const Bucket& bucket : stage.segments[segment].buckets) {
       const int64_t shard_size = bucket.size / stage.shards;
       // Where this rank's shard starts, counted from the start of the parameter.

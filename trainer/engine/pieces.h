@@ -7,6 +7,10 @@
 
 namespace trainer {
 
+// Whether the other ranks along the data, tensor or tied axis update the same elements of it, to the same
+// bits.
+bool is_copied_along(Axis axis, const Parameter& parameter, const Stage& stage, const EngineOptions& options);
+
 std::vector<LogicalTensor> logical_tensors(const ParameterTable& table, const Stage& stage,
                                            const EngineOptions& options);
 

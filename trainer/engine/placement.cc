@@ -31,33 +31,38 @@ std::vector<size_t> Placement::blocks_of(const std::vector<Action>& actions, boo
   return blocks;
 }
 
-std::vector<Tensor> Placement::shared_gradients(Axis axis) const {
-  std::vector<Tensor> shared;
+std::vector<Placement::Shared> Placement::shared_along(Axis axis) const {
+  std::vector<Shared> shared;
   if (options_.mesh.size(axis) == 1) return shared;
   if (axis == Axis::kTied) {
     // By bucket, since the two stages cut their pieces in different places.
     for (const size_t segment : stage_.use_order) {
       for (const Bucket& bucket : stage_.segments[segment].buckets) {
         if (stage_.segments[segment].tied)
-          shared.push_back(gradients_.layout().shard(gradients_.summed(), segment, bucket));
+          shared.push_back({gradients_.layout().shard(gradients_.summed(), segment, bucket), true});
       }
     }
     return shared;
   }
   for (const Piece& piece : pieces_) {
-    if (model_.table.parameters()[piece.tensor].partial_gradient) {
-      shared.push_back(gradients_.summed().slice(piece.gradient, piece.region.count));
+    const Parameter& parameter = model_.table.parameters()[piece.tensor];
+    if (is_copied_along(axis, parameter, stage_, options_)) {
+      shared.push_back(
+          {gradients_.summed().slice(piece.gradient, piece.region.count), parameter.partial_gradient});
     }
   }
   return shared;
 }
 
 void Placement::plan_traffic(const std::vector<Action>& actions, ByAxis<Traffic>& traffic) const {
+  const bool averages = options_.local_sync_every > 0;
   weights_.plan_traffic(blocks_of(actions, /*only_backward=*/false), traffic[Axis::kData]);
   gradients_.plan_traffic(blocks_of(actions, /*only_backward=*/true), traffic[Axis::kData]);
   for (const Axis axis : {Axis::kTied, Axis::kTensor}) {
-    for (const Tensor& shared : shared_gradients(axis)) traffic[axis].all_reduce(shared.bytes());
+    for (const Shared& shared : shared_along(axis))
+      traffic[axis].all_reduce((averages ? 2 : 1) * shared.values.bytes());
   }
+  if (averages) traffic[Axis::kData].all_reduce(gradients_.summed().bytes());
   const int64_t orthogonalized = optimizer_.orthogonalized_elements() * size_of(model_.limits.precision);
   traffic[Axis::kTensor].all_reduce(orthogonalized);
   if (stage_.shards > 1) traffic[Axis::kData].all_reduce(orthogonalized);
@@ -97,10 +102,18 @@ bool Placement::is_passive(const Action& action) const {
 
 void Placement::finish_gradients() {
   gradients_.finish();
+  reconcile(/*has_terms=*/true);
+}
+
+void Placement::reconcile(bool has_terms) {
   for (const Axis axis : {Axis::kTied, Axis::kTensor}) {
-    const std::vector<Tensor> shared = shared_gradients(axis);
-    for (const Tensor& part : shared) (*lanes_)[axis].all_reduce(part);
-    if (!shared.empty()) (*lanes_)[axis].join();
+    Lane& lane = (*lanes_)[axis];
+    const std::vector<Shared> shared = shared_along(axis);
+    for (const auto& [values, is_term] : shared) {
+      if (lane.rank() > 0 && !(has_terms && is_term)) context_->stream.zero(values);
+      lane.all_reduce(values);
+    }
+    if (!shared.empty()) lane.join();
   }
 }
 
@@ -141,6 +154,7 @@ void Placement::sum_master_weights(const std::optional<UpdateSettings>& settings
   optimizer_.run(OfferRule{.share = 1.0F / static_cast<float>(lane.size())}, settings);
   lane.all_reduce(gradients_.summed());
   lane.join();
+  reconcile(/*has_terms=*/false);
 }
 
 }  // namespace trainer

@@ -25,7 +25,7 @@ class Placement : public Immovable {
   const EngineOptions& options() const { return options_; }
   Optimizer& optimizer() { return optimizer_; }
   const Optimizer& optimizer() const { return optimizer_; }
-  // Adds what a step of these actions sends for weights, gradients and the update.
+  // Adds what a step of these actions sends for weights, gradients and the update, as if it also averaged.
   void plan_traffic(const std::vector<Action>& actions, ByAxis<Traffic>& traffic) const;
 
   // Comes before all calls below; a placement that is only planned never gets it.
@@ -56,8 +56,15 @@ class Placement : public Immovable {
 
  private:
   std::vector<size_t> blocks_of(const std::vector<Action>& actions, bool only_backward) const;
-  // The gradients that another stage has a share of, or the other ranks of the tensor group.
-  std::vector<Tensor> shared_gradients(Axis axis) const;
+  // What this rank has in the gradients' buffer for a tensor that other ranks along an axis hold too.
+  struct Shared {
+    Tensor values;
+    bool is_term = false;  // Of a sum; if not, all have worked out the same, up to the order of their sums.
+  };
+
+  std::vector<Shared> shared_along(Axis axis) const;
+  // Leaves the same bits on all of them: the sum of terms, and otherwise the first rank's values.
+  void reconcile(bool has_terms);
   void sum_master_weights(const std::optional<UpdateSettings>& settings);
 
   const Model& model_;

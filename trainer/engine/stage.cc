@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 namespace trainer {
 namespace {
@@ -9,13 +10,22 @@ namespace {
 // Keeps every shard aligned for the narrowest type.
 constexpr int64_t kShardUnit = Arena::kAlignment / size_of(DType::kBF16);
 
+std::set<size_t> segments_used_by(const Model& model, size_t block) {
+  std::set<size_t> segments;
+  for (const size_t segment : model.blocks[block]->needs().segments) {
+    if (model.table.segment_sizes()[segment] > 0) segments.insert(segment);
+    if (const auto small = model.table.small_part_of(segment)) segments.insert(*small);
+  }
+  return segments;
+}
+
 // Entry i is the work of the blocks before block i. A block's work is about its weights; the first only looks
 // rows up.
 std::vector<double> work_before(const Model& model) {
   std::vector<double> work = {0, 1};
   for (size_t block = 1; block < model.blocks.size(); ++block) {
     work.push_back(work.back());
-    for (const size_t segment : model.blocks[block]->needs().segments) {
+    for (const size_t segment : segments_used_by(model, block)) {
       work.back() += static_cast<double>(model.table.segment_sizes()[segment]);
     }
   }
@@ -82,7 +92,7 @@ Stage::Stage(const Model& model, const EngineOptions& options)
     const bool own = static_cast<int>(chunk) % options.mesh.pipeline == options.mesh.stage();
     if (own) chunks.push_back(all[chunk]);
     for (size_t block = all[chunk].first; block < all[chunk].end; ++block) {
-      for (const size_t segment : model.blocks[block]->needs().segments) {
+      for (const size_t segment : segments_used_by(model, block)) {
         if (own) segments_of[block].push_back(segment);
         if (own && std::ranges::count(use_order, segment) == 0) use_order.push_back(segment);
         if (!own) elsewhere[segment] = true;
@@ -92,7 +102,7 @@ Stage::Stage(const Model& model, const EngineOptions& options)
   for (const size_t index : use_order) {
     const int64_t size = round_up(model.table.segment_sizes()[index], shards * kShardUnit);
     segments[index] = {
-        size, elsewhere[index],
+        size, model.table.is_small(index), elsewhere[index],
         cut_into_buckets(size, shards * kShardUnit, shards > 1 ? options.reduction.chunk_bytes : 0)};
   }
 }

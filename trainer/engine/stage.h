@@ -24,7 +24,8 @@ struct Bucket {
 };
 
 struct Segment {
-  int64_t size = 0;   // With padding; 0 if the stage does not hold it.
+  int64_t size = 0;  // With padding; 0 if the stage does not hold it.
+  bool small = false;
   bool tied = false;  // Another stage holds it too.
   std::vector<Bucket> buckets;
 };

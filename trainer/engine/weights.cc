@@ -1,7 +1,6 @@
 #include "trainer/engine/weights.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 namespace trainer {
@@ -24,8 +23,8 @@ void Weights::Tenants::prefetch(const Window& window, size_t block, const Gather
 Weights::Weights(Ledger& ledger, const Stage& stage, DType precision, const EngineOptions& options)
     : stage_(stage),
       overlap_(options.reduction.overlap),
-      layout_(stage, options.zero_stage == 3 && stage.shards > 1 ? options.persistence_threshold
-                                                                 : std::numeric_limits<int64_t>::max()),
+      layout_(stage, options.zero_stage == 3 && stage.shards > 1 ? FlatLayout::Sharded::kAllButSmall
+                                                                 : FlatLayout::Sharded::kNone),
       window_(stage, [&](size_t segment) { return !layout_.is_whole(segment); }),
       flat_(ledger.take("weights", precision, layout_.size())),
       passing_(ledger.take("gathered weights", precision, window_.size())),

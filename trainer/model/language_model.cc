@@ -10,7 +10,7 @@
 namespace trainer {
 
 Model build_language_model(const ModelSpec& spec, const ModelOptions& options) {
-  Model model{ParameterTable(options.share)};
+  Model model{ParameterTable(options)};
   auto input = std::make_unique<TextInput>(model.table, spec, options);
   const Storage token_table = input->token_table();
   model.blocks.push_back(std::move(input));

@@ -21,7 +21,8 @@ Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) : 
                        .shape = {outputs, spec.inputs},
                        .initial_deviation = spec.deviation,
                        .decay = true,
-                       .split = spec.split});
+                       .split = spec.split,
+                       .hidden = spec.split != Split::kReplicated});
     biases.push_back({.name = name + ".bias",
                       .shape = {outputs},
                       .split = spec.split == Split::kRows ? Split::kRows : Split::kReplicated,

@@ -13,6 +13,11 @@ size_t ParameterTable::add_segment() {
 }
 
 Storage ParameterTable::add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple) {
+  if (std::ranges::all_of(fused,
+                          [&](const Parameter& parameter) { return parameter.size() <= small_up_to_; })) {
+    if (!small_parts_.contains(segment)) small_parts_[segment] = add_segment();
+    segment = small_parts_[segment];
+  }
   int64_t& segment_size = segment_sizes_.at(segment);
   const Split split = fused.front().split;
   Storage whole{segment, segment_size, 0,
@@ -32,6 +37,14 @@ Storage ParameterTable::add(size_t segment, std::vector<Parameter> fused, int64_
   // Offsets are the same in every flat buffer, so they are aligned for the narrowest type.
   segment_size += round_up(whole.rows * whole.cols, Arena::kAlignment / size_of(DType::kBF16));
   return whole;
+}
+
+std::optional<size_t> ParameterTable::small_part_of(size_t segment) const {
+  return small_parts_.contains(segment) ? std::optional(small_parts_.at(segment)) : std::nullopt;
+}
+
+bool ParameterTable::is_small(size_t segment) const {
+  return std::ranges::any_of(small_parts_, [&](const auto& entry) { return entry.second == segment; });
 }
 
 int64_t ParameterTable::parameter_count() const {

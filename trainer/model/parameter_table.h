@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +31,7 @@ struct Parameter {
   float initial_deviation = 0;
   bool decay = false;
   Split split = Split::kReplicated;
+  bool hidden = false;  // A matrix of a layer.
   bool partial_gradient =
       false;        // It is replicated, but each rank of a tensor group sees only some of its uses.
   Storage storage;  // Assigned by the table, like the next.
@@ -40,13 +43,18 @@ struct Parameter {
 
 class ParameterTable {
  public:
-  explicit ParameterTable(const TensorShare& share = {}) : share_(share) {}
+  explicit ParameterTable(const ModelOptions& options = {})
+      : share_(options.share), small_up_to_(options.small_up_to) {}
 
   // A segment holds one block's tensors, or one tensor that blocks share. Add them in order of first use.
   size_t add_segment();
   // Stores this rank's shares of `fused` one above the other, followed by zero rows up to a multiple of
   // `row_multiple`. A tied tensor is added once, and its storage handed to each user.
   Storage add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple = 1);
+
+  // The segment that holds the small tensors which were added to `segment`, if there were any.
+  std::optional<size_t> small_part_of(size_t segment) const;
+  bool is_small(size_t segment) const;
 
   const TensorShare& share() const { return share_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
@@ -57,6 +65,8 @@ class ParameterTable {
 
  private:
   TensorShare share_;
+  int64_t small_up_to_;
+  std::map<size_t, size_t> small_parts_;
   std::vector<Parameter> parameters_;
   std::vector<int64_t> segment_sizes_;
 };

@@ -88,6 +88,7 @@ struct ModelOptions {
   bool isolate_documents = false;
   bool zero_init_outputs = false;  // The projections into the residual stream start as zeros.
   TensorShare share;
+  int64_t small_up_to = 0;  // Tensors of up to so many elements lie apart from the rest of their block.
 
   int64_t rows() const { return micro_batch_size * seq_length; }
   // Of the residual stream, on this rank.

@@ -75,16 +75,18 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
   if (std::string problem = memory_problem(plan.config, task, hardware, size); !problem.empty()) {
     plan.problems.push_back("the run does not fit: " + problem);
   }
-  for (int rank = 0; rank < hardware.ranks; rank += plan.mesh.data * plan.mesh.tensor) {
-    const Layout layout = layout_of(plan.config, task, hardware, rank, size);
+  for (int index = 0; index < plan.config.parallel.pipeline; ++index) {
+    const Layout layout = heaviest_layout(plan.config, task, hardware, index, size);
     plan.mesh = layout.engine.mesh;
     plan.batch = layout.engine.geometry;
-    StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = rank, .engine = layout.plan});
+    StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = plan.mesh.rank, .engine = layout.plan});
     for (const BlockRange chunk : Stage(layout.model, layout.engine).chunks) {
       stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) -
                                            std::max<size_t>(chunk.first, 1));
     }
   }
+  plan.device.reserved_memory += reserve_for_groups(hardware, plan.mesh);
+  plan.device_bytes -= reserve_for_groups(hardware, plan.mesh);
 }
 
 }  // namespace
@@ -118,6 +120,11 @@ Plan make_plan(const PlanRequest& request) {
   const Hardware hardware{*device, plan.precision, static_cast<int>(ranks), plan.device_bytes, host_bytes};
 
   plan.problems = layout_problems(config, task.model, hardware.ranks);
+  if (const std::string problem = weights_problem(task, hardware); !problem.empty()) {
+    plan.problems.push_back("the run does not fit: " + problem);
+    plan.suggestion.emplace();
+    return plan;
+  }
   if (plan.problems.empty()) plan_stages(plan, task, hardware);
   if (!plan.problems.empty()) plan.suggestion = cheapest_fit(request.config, task, hardware);
   return plan;

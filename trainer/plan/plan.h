@@ -20,7 +20,7 @@ struct PlanRequest {
   std::optional<int64_t> host_bytes;
 };
 
-// Of a stage's first rank; its others take no more.
+// Of the stage's rank that takes the most memory.
 struct StagePlan {
   int rank = 0;
   int64_t layers = 0;

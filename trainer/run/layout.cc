@@ -74,7 +74,6 @@ EngineOptions engine_options(const Config& config, const Task& task, const Mesh&
                         .virtual_stages = mesh.pipeline > 1 ? static_cast<int>(parallel.virtual_stages) : 1,
                         .layers_per_chunk = parallel.stage_layers.value_or(std::vector<int64_t>{}),
                         .zero_stage = static_cast<int>(parallel.zero_stage),
-                        .persistence_threshold = parallel.persistence_threshold,
                         .reduction = {.overlap = parallel.async_grad_allreduce,
                                       .chunk_bytes = parallel.grad_allreduce_chunk_size_mb * kMebibyte,
                                       .fp32_accumulation = config.amp.fp32_grad_accum,
@@ -111,6 +110,8 @@ Layout layout_of(const Config& config, const Task& task, const Hardware& hardwar
   options.precision = hardware.precision;
   options.micro_batch_size = micro_batch_size;
   options.share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1};
+  if (config.parallel.zero_stage == 3 && mesh.data > 1)
+    options.small_up_to = config.parallel.persistence_threshold;
   options.head_chunk_tokens =
       config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
 
@@ -125,19 +126,54 @@ Layout layout_of(const Config& config, const Task& task, const Hardware& hardwar
   return layout;
 }
 
+// Only frozen tensors make the shards of a stage differ, since they hold no moments.
+Layout heaviest_layout(const Config& config, const Task& task, const Hardware& hardware, int stage,
+                       int64_t micro_batch_size) {
+  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, 0);
+  const auto of_replica = [&](int replica) {
+    return layout_of(config, task, hardware, (stage * mesh.data + replica) * mesh.tensor, micro_batch_size);
+  };
+  const auto weight = [](const Layout& layout) {
+    return layout.plan.memory.total.device + layout.plan.memory.total.host;
+  };
+  Layout heaviest = of_replica(0);
+  if (std::ranges::none_of(heaviest.engine.parameters, &ParameterSettings::frozen)) return heaviest;
+  for (int replica = 1; replica < heaviest.engine.shards(); ++replica) {
+    if (Layout other = of_replica(replica); weight(other) > weight(heaviest)) heaviest = std::move(other);
+  }
+  return heaviest;
+}
+
+int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh) {
+  constexpr int64_t kBytesPerGroup = 512 * kMebibyte;
+  if (hardware.on_cpu() || mesh.data == mesh.ranks()) return 0;
+  return kBytesPerGroup *
+         std::ranges::count_if(kAxes, [&](Axis axis) { return axis != Axis::kWorld && mesh.size(axis) > 1; });
+}
+
+std::string weights_problem(const Task& task, const Hardware& hardware) {
+  const int64_t least =
+      task.build_model(task.model, {}).table.parameter_count() / hardware.ranks * size_of(hardware.precision);
+  if (least <= hardware.device_bytes) return "";
+  return fmt::format("each rank needs {} for its share of the weights alone, and {} has {} for it",
+                     byte_size(least), hardware.device.info().name,
+                     byte_size(std::max<int64_t>(hardware.device_bytes, 0)));
+}
+
 std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
                            int64_t micro_batch_size) {
-  // The first rank of a stage holds as much as any other.
-  for (int rank = 0; rank < hardware.ranks;
-       rank += hardware.ranks / static_cast<int>(config.parallel.pipeline)) {
-    const MemoryUse need = layout_of(config, task, hardware, rank, micro_batch_size).plan.memory.total;
+  if (std::string problem = weights_problem(task, hardware); !problem.empty()) return problem;
+  for (int stage = 0; stage < config.parallel.pipeline; ++stage) {
+    const Layout layout = heaviest_layout(config, task, hardware, stage, micro_batch_size);
+    const MemoryUse& need = layout.plan.memory.total;
+    const int rank = layout.engine.mesh.rank;
+    const int64_t device_bytes = hardware.device_bytes - reserve_for_groups(hardware, layout.engine.mesh);
     const auto shortage = [&](int64_t bytes, const std::string& where, int64_t available) {
       return fmt::format("at micro-batch size {}, rank {} needs {}, and {} has {} for it", micro_batch_size,
                          rank, byte_size(bytes), where, byte_size(std::max<int64_t>(available, 0)));
     };
     const int64_t on_device = need.device + (hardware.on_cpu() ? need.host : 0);
-    if (on_device > hardware.device_bytes)
-      return shortage(on_device, hardware.device.info().name, hardware.device_bytes);
+    if (on_device > device_bytes) return shortage(on_device, hardware.device.info().name, device_bytes);
     if (need.host > hardware.host_bytes) return shortage(need.host, "the host's memory", hardware.host_bytes);
   }
   return "";

@@ -39,9 +39,17 @@ struct Layout {
 // Every reason why the model cannot be spread over so many ranks as the config says, each with a way out.
 std::vector<std::string> layout_problems(const Config& config, const ModelSpec& model, int ranks);
 
-// These three need a config without such problems.
+// Why no layout at all could fit, or "". It spares working out the layout of an absurdly large model.
+std::string weights_problem(const Task& task, const Hardware& hardware);
+// An estimate of what the communicators beyond the first take on the device.
+int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh);
+
+// The rest need a config without such problems.
 Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
                  int64_t micro_batch_size);
+// That of the rank of a pipeline stage which takes the most memory.
+Layout heaviest_layout(const Config& config, const Task& task, const Hardware& hardware, int stage,
+                       int64_t micro_batch_size);
 // Why some rank would run out of memory, with both numbers; or "".
 std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
                            int64_t micro_batch_size);

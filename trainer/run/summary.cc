@@ -31,6 +31,8 @@ std::string describe_ranks(const Launch& launch, const Config& config, const Eng
                                          : "");
   }
   if (options.zero_stage > 0) text += fmt::format("; ZeRO stage {}", options.zero_stage);
+  if (!options.reduction.fp32_accumulation && options.zero_stage < 2)
+    text += "; gradients sent in the precision that they are kept in";
   const double chunk = config.parallel.grad_allreduce_chunk_size_mb;
   const char* unit = options.zero_stage > 0 ? "block by block" : "tensor by tensor";
   return fmt::format("{}; gradients reduced {}, {} the backward pass", text,

@@ -39,7 +39,7 @@ void declare(KeyTable& t, ParallelSection& c) {
         "Data-parallel ranks shard: 1 master weights and optimizer state, 2 also gradients, 3 also weights.")
       .may_change();
   t.key("parallel.persistence_threshold", c.persistence_threshold, integer(0),
-        "At stage 3, a block or an embedding of up to so many elements stays gathered.")
+        "At stage 3, a tensor of up to so many elements stays gathered.")
       .may_change();
   t.key("parallel.sub_group_size", c.sub_group_size, maybe(integer(1), "auto"),
         "Elements updated at once; auto is all, or 4,194,304 with offload.")
