@@ -9,6 +9,7 @@
 #include "cuda/attention_check.h"
 #include "cuda/fused_attention.h"
 #include "cuda/kernels/operations.h"
+#include "cuda/kernels/speech.h"
 #include "cuda/products.h"
 #include "cuda/stream.h"
 
@@ -40,6 +41,8 @@ class CudaKernels final : public Kernels {
     return fmt::format("products: cuBLASLt {}.{}; attention: {}", version / 10000, version / 100 % 100,
                        fused_ ? fused_->describe() : own_attention);
   }
+
+  SpeechKernels& speech() override { return speech_; }
 
   void embedding_forward(const EmbeddingForward& args) override { cuda::embedding_forward(queue_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cuda::embedding_backward(queue_, args); }
@@ -103,21 +106,9 @@ class CudaKernels final : public Kernels {
   void cross_entropy(const CrossEntropy& args) override { cuda::cross_entropy(queue_, args); }
   void add_sum(const Tensor& values, const Tensor& total) override { cuda::add_sum(queue_, values, total); }
 
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
-    cuda::add_sum_of_squares(queue_, values, total);
-  }
-
-  void adam_update(const AdamUpdate& args) override { cuda::adam_update(queue_, args); }
-
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override {
-    cuda::fill_normal(queue_, output, mean, deviation, key, subject);
-  }
-
-  void cast(const Tensor& input, const Tensor& output) override { cuda::cast(queue_, input, output); }
-
  private:
   Queue queue_;
+  Speech speech_{queue_};
   Products products_;
   bool suits_mma_;
   std::string fallback_reason_;

@@ -9,11 +9,16 @@ cc_library(
         "//trainer/config:__pkg__",
         "//trainer/engine:__pkg__",
         "//trainer/model:__pkg__",
+        "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
     ],
     deps = [
         "//core",
         "//core:hash",
+        "//trainer/tokenizer",
         "@libs//:fmt",
+        "@libs//:json",
+        "@libs//:zlib",
+        "@libs//:zstd",
     ],
 )

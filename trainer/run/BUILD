@@ -5,9 +5,11 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
+        "//trainer/plan:__pkg__",
     ],
     deps = [
         "//comm",
+        "//comm:transport",
         "//comm/nccl:api",
         "//comm/ucc",
         "//core",
@@ -22,5 +24,6 @@ cc_library(
         "//trainer/report",
         "//trainer/tokenizer",
         "@libs//:fmt",
+        "@libs//:json",
     ],
 )
