@@ -4,8 +4,11 @@
 #include <utf8proc.h>
 #include <zstd.h>
 
+#include <algorithm>
+#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <fstream>
+#include <map>
 #include <random>
 
 #include "trainer/data/byte_stream.h"

@@ -67,7 +67,7 @@ def test_a_long_text_is_one_document_however_threads_cut_it(workspace, family):
     text = mixed_text(170_000, seed=1)
     assert len(text.encode()) > 2 * 256 * 1024
     (workspace.path / "long.txt").write_bytes(text.encode("utf-8-sig"))
-    assert tokenize(workspace, "long.txt", "--threads", 3) == [
+    assert tokenize(workspace, "long.txt", "--format=text", "--threads", 3) == [
         [*library.encode(text).ids, end_token(library)]
     ]
 

@@ -51,14 +51,18 @@ struct TokenizeCommand final : Command {
     return files;
   }
 
+  Tokenizer open_tokenizer() const {
+    if (tokenizer == "bytes") return Tokenizer::bytes();
+    const std::filesystem::path path = find_tokenizer(tokenizer);
+    return Tokenizer::open("tokenizer.json", read_tokenizer_files(path), path);
+  }
+
   int run(const Arguments& /*arguments*/) override {
     if (!std::filesystem::path(prefix).has_filename()) {
       throw InputError(fmt::format("--out must be the start of a file's name, as in {}tokens", prefix));
     }
     const std::vector<InputFile> files = inputs();
-    const Tokenizer opened =
-        tokenizer == "bytes" ? Tokenizer::bytes()
-                             : Tokenizer::open("tokenizer.json", read_tokenizer_files(tokenizer), tokenizer);
+    const Tokenizer opened = open_tokenizer();
     Tokenizing tokenizing(opened, records, tokenizing_threads(threads), tell_progress);
     const ExportedTokens written = export_tokens(files, tokenizing, prefix);
     const std::optional<int32_t> end = opened.end_token();

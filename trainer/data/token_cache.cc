@@ -158,9 +158,7 @@ OpenFile open_cached(const InputFile& file, Tokenizing& tokenizing, const fs::pa
     }
   };
   try {
-    make_once(entry, fill, [&] {
-      tokenizing.tell()(fmt::format("waiting for another process to tokenize {}", file.path));
-    });
+    make_once(entry, fill, tokenizing.waiting("waiting for another process to tokenize " + file.path));
   } catch (const InputError& error) {
     if (began) throw;
     throw InputError(

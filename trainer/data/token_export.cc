@@ -13,8 +13,7 @@ ExportedTokens export_tokens(std::span<const InputFile> files, Tokenizing& token
     if (std::filesystem::is_directory(path))
       throw InputError(fmt::format("{} is a folder; choose another --out", path));
   }
-  const Workshop workshop(
-      prefix, [&] { tokenizing.tell()(fmt::format("waiting for another process that writes {}", prefix)); });
+  const Workshop workshop(prefix, tokenizing.waiting("waiting for another process that writes " + prefix));
   MegatronWriter writer(workshop.folder(), tokenizing.tokenizer().size());
   const int64_t bad_records = tokenizing.run(files, [&](const Passage& passage) {
     if (passage.kind == RecordKind::kSupervised) {

@@ -57,6 +57,7 @@ class Collector {
     first_line_ += encoded.lines;
     done_bytes_ += encoded.chunk.stored_bytes;
     tokens_ += std::ssize(encoded.tokens.ids);
+    tokenizing_.tell()("");
     if (Clock::now() - last_told_ >= kProgressInterval) tell_progress(file);
   }
 

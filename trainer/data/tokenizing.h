@@ -6,13 +6,15 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "trainer/data/input_file.h"
 #include "trainer/data/records.h"
 
 namespace trainer {
 
-// Shows people a line on work that takes a while.
+// Shows people a line on work that takes a while. An empty one only shows that the work goes on, and may be
+// answered by an error that ends it.
 using Tell = std::function<void(const std::string&)>;
 
 // A record, or a part of a text file.
@@ -33,6 +35,10 @@ class Tokenizing {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const RecordOptions& options() const { return options_; }
   const Tell& tell() const { return tell_; }
+  // For a Workshop: tells the line once.
+  std::function<void()> waiting(std::string line) const {
+    return [this, line = std::move(line)]() mutable { tell_(std::exchange(line, {})); };
+  }
 
   // Returns how many bad records it skipped. A file's records must all be of the kind of its first.
   int64_t run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take);

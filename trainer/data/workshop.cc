@@ -54,7 +54,7 @@ Workshop::Workshop(const fs::path& target, const std::function<void()>& on_wait)
 
 // False where the file system has no locks; processes then each do the work.
 bool Workshop::take_lock(const std::function<void()>& on_wait) {
-  for (bool told = false;;) {
+  while (true) {
     lock_ = FileDescriptor(::open(lock_path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     if (!lock_.valid())
       throw InputError(
@@ -67,7 +67,7 @@ bool Workshop::take_lock(const std::function<void()>& on_wait) {
           held.st_ino == named.st_ino)
         return true;
     } else if (errno == EWOULDBLOCK) {
-      if (!std::exchange(told, true)) on_wait();
+      on_wait();
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     } else if (errno != EINTR && errno != ESTALE) {
       return false;

@@ -13,7 +13,8 @@ namespace trainer {
 // left is cleared away, and so is this folder at the end.
 class Workshop : public Immovable {
  public:
-  // Calls `on_wait` once if another process has the lock. A place that cannot be written is an InputError.
+  // Calls `on_wait` again and again while another process has the lock. A place that cannot be written is an
+  // InputError.
   Workshop(const std::filesystem::path& target, const std::function<void()>& on_wait);
   ~Workshop() override;
 

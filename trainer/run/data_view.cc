@@ -43,7 +43,11 @@ DataView::DataView(Config config) : config_(std::move(config)) {
   if (config_.model.from && !origin) origin = open_model(*config_.model.from);
   task_ = open_text_task(config_, origin);
   length_ = RunLength(config_, task_.train->size());
-  // SKIPS
+  auto ranges = config_.spikes.skip_positions;
+  if (!saved_.empty())
+    std::ranges::copy(saved_.front().progress.spikes.skip_positions, std::back_inserter(ranges));
+  skipped_.reserve(ranges.size());
+  for (const auto& [first, last] : ranges) skipped_.push_back({first, last + 1});
   std::ranges::sort(skipped_, {}, &Span::first);
 }
 

@@ -41,7 +41,7 @@ void evaluate(Job& job, const Config& config, Pick pick) {
     worker.open(job, experiment, precision);
     worker.engine->state().load(kWeights, model->weights);
     for (const ValidationSet& set : experiment.task.validation) {
-      const Score result = score(*worker.engine, *worker.loader, *set.samples, config.trainer, {});
+      const Score result = score(*worker.engine, *worker.loader, *set.samples, config.trainer);
       if (!job.is_leader()) continue;
       say(fmt::format(R"({{"event":"val","step":{},"set":{},"loss":{},"tokens":{}}})",
                       model->step.value_or(0), json_string(set.name),

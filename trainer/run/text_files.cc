@@ -7,7 +7,10 @@
 #include <cstdio>
 
 #include "comm/processors.h"
+#include "comm/pulse.h"
 #include "core/hash.h"
+#include "trainer/checkpoint/hugging_face.h"
+#include "trainer/run/stop_signals.h"
 
 namespace trainer {
 namespace {
@@ -55,8 +58,10 @@ class Opener {
  private:
   void take_named_tokenizer(const std::string& name) {
     result_.tokenizer_name = name == "bytes" ? name : "tokenizer.json";
-    if (name != "bytes") result_.companions = read_tokenizer_files(name);
-    place_ = name;
+    if (name != "bytes") {
+      place_ = find_tokenizer(name);
+      result_.companions = read_tokenizer_files(place_);
+    }
     if (!origin_) return;
     // The way of generating belongs to the model, and so does a chat format that it was taught in bytes.
     const bool bytes_again = name == "bytes" && origin_->tokenizer == name;
@@ -141,6 +146,25 @@ int tokenizing_threads(std::optional<int64_t> wanted) {
   return std::max(count, 1);
 }
 
-void tell_progress(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+void tell_progress(const std::string& line) {
+  note_advance();
+  if (!line.empty()) {
+    std::fputs((line + "\n").c_str(), stderr);
+  } else if (stop_signal() != 0) {
+    throw Error("stopped by a signal while tokenizing; run the same command again", ExitStatus::kStopped);
+  }
+}
+
+std::filesystem::path find_tokenizer(const std::string& name) {
+  if (std::filesystem::exists(name)) return name;
+  try {
+    return find_hub_model(name);
+  } catch (const InputError&) {
+    throw InputError(
+        fmt::format("{}: no such file; a tokenizer is bytes, a tokenizer.json, its folder, or the name of a "
+                    "model in the local Hugging Face cache",
+                    name));
+  }
+}
 
 }  // namespace trainer

@@ -1,6 +1,7 @@
 // Opens the files that the `data` keys name: chooses the tokenizer, and tokenizes what is text.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,9 +29,12 @@ struct TextFiles {
 // Writes "bytes" into the config if that is the tokenizer.
 TextFiles open_text_files(Config& config, const std::optional<StoredModel>& origin, Sets sets);
 
+// A path as it is, or else the folder of a hub model in the local cache.
+std::filesystem::path find_tokenizer(const std::string& name);
+
 // As many as this process may use, unless `wanted` says otherwise.
 int tokenizing_threads(std::optional<int64_t> wanted);
-// To standard error, which leaves standard output to a command's result.
+// A Tell. It writes to standard error, which leaves standard output to a command's result.
 void tell_progress(const std::string& line);
 
 }  // namespace trainer

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <utility>
 
 #include "trainer/config/sections/trainer.h"
 #include "trainer/data/batch_loader.h"
@@ -20,13 +19,6 @@ struct Score {
 // Every rank calls it, and gets the same result. `give_up` is asked before each batch, and must give every
 // rank the same answer.
 Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings,
-            const std::function<bool()>& give_up);
-
-// The loss and the tokens of a whole set.
-inline std::pair<double, int64_t> score(Engine& engine, BatchLoader& loader, const Dataset& samples,
-                                        const TrainerSection& settings) {
-  const Score whole = score(engine, loader, samples, settings, {});
-  return {whole.loss, whole.tokens};
-}
+            const std::function<bool()>& give_up = {});
 
 }  // namespace trainer
