@@ -193,6 +193,17 @@ def test_companions_travel_through_a_run_to_its_export(workspace, model):
     assert json.loads(exported["config.json"])["eos_token_id"] == [10, 0]
 
 
+def test_a_model_from_scratch_exports_with_its_tokenizers_end_token(workspace, model):
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    tokenizer["added_tokens"] = [{"id": 256, "content": "<|endoftext|>", "special": True, **flags}]
+    (workspace.path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    run = workspace.train("model.arch=llama", "data={tokenizer: tokenizer.json, cache_dir: cache}")
+    workspace.call("export", run.folder, "out")
+    for name in ("config.json", "generation_config.json"):
+        assert json.loads((workspace.path / "out" / name).read_text())["eos_token_id"] == 256
+
+
 def test_token_ids_survive_without_a_generation_config(workspace, model):
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {"eos_token_id": 7}))

@@ -16,7 +16,12 @@ namespace {
 void add_stop_tokens(StoredModel& model, const std::string& source) {
   constexpr const char* kName = "generation_config.json";
   if (!model.step || !model.tokenizer || model.companions.contains(kName)) return;
-  const Ids stops = Tokenizer::open(*model.tokenizer, model.companions, source).stop_tokens();
+  Ids stops;
+  try {
+    stops = Tokenizer::open(*model.tokenizer, model.companions, source).stop_tokens();
+  } catch (const InputError& error) {
+    warn(fmt::format("the export names no stop token: {}", error.what()));  // transformers may still read it.
+  }
   if (stops.empty()) return;
   const std::string list = fmt::format("{}", fmt::join(stops, ", "));
   model.companions[kName] =
