@@ -7,6 +7,7 @@
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/stream.h"
+#include "cpu/update/operations.h"
 #include "cpu/vectors.h"
 
 namespace trainer::cpu {
@@ -43,6 +44,8 @@ class CpuDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
 
+  int64_t free_memory() const override { return cpu::free_memory(); }
+
   Buffer allocate(int64_t bytes, MemoryKind kind) override {
     return allocate_buffer(kind == MemoryKind::kDevice ? this : nullptr, bytes);
   }
@@ -60,6 +63,10 @@ class CpuDevice final : public Device {
   std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& workspace,
                                           const KernelLimits& limits) override {
     return cpu::create_kernels(threads_, workspace, limits);
+  }
+
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& /*stream*/) override {
+    return cpu::create_update_kernels(threads_);
   }
 
  private:

@@ -36,19 +36,25 @@ class Trial {
   // Starts as NaN.
   const Tensor& output(std::string name, DType dtype, int64_t rows, int64_t cols,
                        Accuracy accuracy = Accuracy::kRoundedOnce);
+  // An output that is not compared.
+  const Tensor& scratch(DType dtype, int64_t rows, int64_t cols);
   // Is read as well as written.
   const Tensor& updated(std::string name, DType dtype, const Matrix& start,
                         Accuracy accuracy = Accuracy::kRoundedOnce);
 
   void check(const Call& call);
+  void check_updates(const std::function<void(UpdateKernels&)>& call);
   const Comparison& verdict() const { return verdict_; }
 
  private:
+  using StationCall = std::function<void(Station&)>;
+
   struct Argument {
     std::string name;  // Empty for an input.
     Tensor view;
     Bytes start;
     Accuracy accuracy = Accuracy::kExact;
+    bool judged = true;
   };
 
   struct Placement {
@@ -64,7 +70,8 @@ class Trial {
 
   const Tensor& declare(Argument argument);
   static std::string label(const Argument& argument);
-  Run run(Station& station, const Call& call, const Placement& placement);
+  void check_on_stations(const StationCall& call);
+  Run run(Station& station, const StationCall& call, const Placement& placement);
   Comparison judge(const Run& actual, const Run& expected) const;
 
   Station& tested_;
