@@ -23,7 +23,8 @@ MODELS = {
 
 def train(workspace, model, *overrides, name=None, **settings):
     program = SIMULATED if settings.get("device") == "cuda" else TRAINER
-    arguments = [*EXPERIMENT, *MODELS[model], *layout(**settings), *overrides]
+    chosen = layout(**{"ranks": 1, "precision": "fp32"} | settings)
+    arguments = [*EXPERIMENT, *MODELS[model], *chosen, *overrides]
     return workspace.train(*arguments, name=name, program=program, env={"CUDA_SIM_DEVICES": "2"})
 
 
