@@ -11,6 +11,7 @@
 #include "trainer/report/console.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/run/hardware.h"
+#include "trainer/run/stop_signals.h"
 
 namespace trainer {
 namespace {
@@ -71,6 +72,7 @@ int OnRanks::run(const Arguments& arguments, const std::function<void(Job&, cons
     LaunchOptions options = flags.resolve(launch);
     own_config = parse_config(load_layers(config, overrides), process_environment, trains);
     if (const int count = processes_to_start(own_config->trainer); count > 1 || needs_launcher) {
+      if (stop_signal() != 0) return static_cast<int>(ExitStatus::kStopped);  // No rank would hear of it.
       obey_fresh_once(options, arguments, own_config->run.dir);
       return launch_ranks(count, arguments, options);
     }

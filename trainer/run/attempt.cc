@@ -2,6 +2,7 @@
 
 #include "trainer/report/console.h"
 #include "trainer/run/amp_settings.h"
+#include "trainer/run/sample.h"
 #include "trainer/run/summary.h"
 #include "trainer/run/training_loop.h"
 #include "trainer/run/verdict.h"
@@ -20,12 +21,20 @@ ExitStatus Attempt::run() {
     print_summary(job_, start_.experiment, worker_);
     say(loaded);
   }
+  ExitStatus status{};
   try {
-    return train();
+    status = train();
   } catch (const std::exception&) {
     rescue_save();
     throw;
   }
+  if (status == ExitStatus::kFinished && job_.is_leader() && config_.model.sample_prompt) {
+    job_.set_phase("sampling");
+    store_.reset();
+    worker_.engine.reset();  // To make room.
+    print_sample(config_, *worker_.device);
+  }
+  return status;
 }
 
 void Attempt::open_hardware() {
