@@ -185,7 +185,6 @@ def test_mpirun_on_two_hosts(workspace, start, hosts, two_ranks):
     shell.chmod(0o755)
     mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(ADDRESSES)]
     mpirun += ["--prtemca", "plm_ssh_agent", shell, "-x", f"MASTER_ADDR={ADDRESSES[0]}"]
-    mpirun += ["env", "-u", "LD_LIBRARY_PATH"]  # It puts its own libraries first on the other host.
     (run,) = finish(workspace, [start(launcher=[*hosts[0].enter, *mpirun], env=OVER_THE_CABLE)])
     assert "started by mpirun" in run.stdout
     assert outcome(run) == two_ranks

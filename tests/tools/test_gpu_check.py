@@ -109,7 +109,7 @@ def test_a_stage_that_hangs_is_ended(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.skipif(not SIMULATED_TRAINER.exists(), reason="the simulator needs a CUDA toolkit")
-@pytest.mark.parametrize("body", [training.parity, training.ranks])
+@pytest.mark.parametrize("body", [training.parity, training.features, training.ranks])
 def test_the_training_stages_pass_in_the_simulator(body, monkeypatch):
     monkeypatch.setenv("CUDA_SIM_DEVICES", "2")
     monkeypatch.setitem(training.CONFIG["model"], "hidden_size", 32)

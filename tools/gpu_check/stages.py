@@ -31,7 +31,7 @@ def last_match(pattern: re.Pattern[str], lines: list[str], status: int) -> re.Ma
 
 
 def device(session: Session) -> str:
-    session.expect(0, session.setup.trainer, *SELFTEST, "--quick", "--filter=cast fp32")
+    session.expect(0, session.setup.trainer, *SELFTEST, "--quick", "--filter=transpose fp32")
     return "the trainer runs a kernel on the GPU"
 
 
@@ -91,10 +91,11 @@ def bench(session: Session) -> str:
 # If this one fails, no other is tried.
 DEVICE = Stage("device", 60, device)
 STAGES = (
-    Stage("selftest", 180, selftest),
+    Stage("selftest", 240, selftest),
     Stage("smoke", 120, training.smoke),
     Stage("parity", 120, training.parity),
-    Stage("ranks", 90, training.ranks),
+    Stage("features", 120, training.features),
+    Stage("ranks", 120, training.ranks),
     Stage("timing", 60, timing),
     Stage("bench", 300, bench),
     *(Stage(tool, 120, partial(sanitize, tool)) for tool in ("memcheck", "racecheck", "synccheck")),

@@ -22,6 +22,24 @@ CONFIG = {
     "amp": {"initial_scale": 1024},
 }
 
+FEATURES = {
+    "llama": ("model.arch=llama", "model.num_key_value_heads=1", "optim.name=muon", "model.recompute=full"),
+    "qwen3": ("model.arch=qwen3", "data.isolate_documents=true", "data.delimiter_id=10", "optim.name=lamb"),
+    "offload": (
+        "model.bias=false",
+        "optim.name=adafactor",
+        "optim.relative_step=false",
+        "parallel.offload=cpu",
+        "parallel.sub_group_size=50000",
+    ),
+    "narrow": ("model.activation=relu2", "model.logit_softcap=5", "amp.fp32_grad_accum=false"),
+}
+SPLITS = {
+    "zero": ("parallel.zero_stage=3", "parallel.persistence_threshold=1000", "trainer.micro_batch_size=1"),
+    "tensor": ("parallel.tensor=2", "parallel.sequence=true"),
+    "pipeline": ("parallel.pipeline=2", "parallel.virtual_stages=2"),
+}
+
 
 @dataclass(frozen=True)
 class Run:
@@ -84,18 +102,34 @@ def parity(session: Session) -> str:
     return "fp32, bf16 and fp16 match the CPU; a repeat without graphs gives the same bits"
 
 
+def features(session: Session) -> str:
+    comparisons = {}
+    for name, overrides in FEATURES.items():
+        baseline = train(session, f"cpu-{name}", "cpu", "fp32", *overrides)
+        for precision, bound in (("fp32", FP32_BOUND), ("bf16", HALF_BOUND)):
+            run = train(session, f"{precision}-{name}", "cuda", precision, *overrides)
+            comparisons[f"{name} in {precision}"] = (run, baseline, bound)
+    require_close(session, comparisons)
+    return f"{', '.join(FEATURES)} match the CPU"
+
+
 def ranks(session: Session) -> str:
     if session.setup.gpus < 2:
         raise NotApplicableError("needs two GPUs")
-    session.expect(
-        0, session.setup.trainer, "selftest", "--device=cuda", "--devices=2", "--filter=all_reduce"
-    )
+    session.expect(0, session.setup.trainer, "selftest", "--device=cuda", "--devices=2", "--filter=reduce")
     one = train(session, "one", "cuda", "fp32")
     two = train(session, "two", "cuda", "fp32", "trainer.devices=2")
     serial = train(
         session, "serial", "cuda", "fp32", "trainer.devices=2", "parallel.async_grad_allreduce=false"
     )
-    require_close(session, {"2 ranks": (two, one, FP32_BOUND)})
+    comparisons = {"2 ranks": (two, one, FP32_BOUND)}
+    for name, overrides in SPLITS.items():
+        comparisons[name] = (
+            train(session, name, "cuda", "fp32", "trainer.devices=2", *overrides),
+            one,
+            FP32_BOUND,
+        )
+    require_close(session, comparisons)
     if serial != two:
         raise CheckError("overlap on and off gave different bits")
-    return "2 ranks match 1; overlap changes no bit"
+    return "2 ranks match 1, also under ZeRO, tensor and pipeline parallelism; overlap changes no bit"
