@@ -210,7 +210,8 @@ TEST_CASE("a damaged conversation is refused, or appended whole") {
       R"({"messages":[{"role":"user","content":"a\u00e9 b c d"},{"role":"assistant","content":" e f g h\n"}]})",
       3000, [&](const std::string& line) {
         ScoredIds out;
-        REQUIRE(encode_record(line, options, encoder, out) == RecordKind::kSupervised);
+        const RecordKind kind = encode_record(line, options, encoder, out);
+        REQUIRE(kind == RecordKind::kSupervised);
         REQUIRE(out.scored.size() == out.ids.size());
       });
 }

@@ -46,6 +46,7 @@ THINKING = """\
 DATED = """\
 {{ bos_token }}
 {%- if not day is defined %}{% set day = "1 May" %}{% endif %}
+{%- if tools is not none %}{% for name, tool in tools | items %}{{ name }}{% endfor %}{% endif %}
 {%- set rules = "" %}
 {%- if messages[0]['role'] == 'system' %}
     {%- set rules = messages[0]['content']|trim %}{% set messages = messages[1:] %}

@@ -153,10 +153,14 @@ class Parser {
 
   Statement loop(Tag& tag) {
     const std::string variable = tag.name();
+    // Llama 3.1 unpacks pairs, but only where it writes tool calls.
+    const bool unpacks = tag.accept(",");
+    if (unpacks) tag.name();
     tag.expect("in");
     const Expression items = tag.alternatives();
     const Block body = statements();
     expect_closer("endfor");
+    if (unpacks) return [](Rendering&) { unsupported("a loop with two variables"); };
     return [=](Rendering& r) { run_loop(variable, *items(r.scopes).items(), body, r); };
   }
 
