@@ -1,6 +1,8 @@
 """Trains a tiny model under each schedule, and draws the rates in its metrics.jsonl."""
 
+import io
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -67,7 +69,11 @@ def main() -> None:
             axes.set_yticks([max(rates)], [f"{max(rates):.2g}"])
             axes.spines[["top", "right"]].set_visible(False)
     out = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "docs/schedules.svg"
-    figure.savefig(out, metadata={"Date": None})
+    drawing = io.StringIO()
+    figure.savefig(drawing, format="svg", metadata={"Date": None})
+    # A tenth of a point is precise enough, and keeps the file small.
+    text = re.sub(r"(\d\.\d)\d{3,}", r"\1", drawing.getvalue())
+    out.write_text(re.sub(r"\s+", " ", text) + "\n")
 
 
 if __name__ == "__main__":

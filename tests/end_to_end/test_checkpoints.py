@@ -28,23 +28,22 @@ def running(workspace, *overrides, **options):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "killed_at"), [(1, 11), (1, 17), (1, 33), pytest.param(2, 17, marks=pytest.mark.long)]
+    ("ranks", "step"), [(1, 3), (1, 7), (1, 16), pytest.param(2, 7, marks=pytest.mark.long)]
 )
-def test_e1_e2_a_run_killed_with_signal_9_goes_on_bit_for_bit(workspace, ranks, killed_at):
-    """The checkpoints lie inside the first epoch, on its end and in the third."""
+def test_e1_e2_a_run_killed_with_signal_9_goes_on_bit_for_bit(workspace, ranks, step):
+    """The checkpoint lies inside the first epoch, on its end or in the third."""
     (workspace.path / "input.txt").write_text((workspace.path / "input.txt").read_text()[:1100])
     settings = [
         f"trainer={{max_steps: 24, precision: fp16, val_check_interval: 5, devices: {ranks}}}",
         "model={dropout: 0.1, attention_dropout: 0.1}",
         "data.val_fraction=0.29",  # Leaves an epoch of 8 batches.
-        "amp={initial_scale: 262144, loss_scale_window: 3, hysteresis: 1}",
+        "amp={initial_scale: 2097152, loss_scale_window: 3, hysteresis: 1}",
         "optim.sched={name: CosineAnnealing, warmup_steps: 9}",
-        "checkpoint.every_n_steps=2",
+        f"checkpoint.every_n_steps={step}",
     ]
     whole = workspace.train(*settings)
-    kill = inject("signal 9", f"write metrics.jsonl {killed_at}")
+    kill = inject("signal 9", "write weights-00000-000.safetensors 3")
     workspace.train(*settings, name="run", env=kill, status=-9 if ranks == 1 else 1)
-    step = Run(workspace.path / "run", "", "").saved_steps()[-1]
     resumed = workspace.train(*settings, name="run")
     assert f"resuming at step {step} " in resumed.stdout
     assert min(whole.column("step", "skip")) <= step < max(whole.column("step", "skip"))

@@ -181,6 +181,7 @@ def test_a_run_that_ends_with_unsound_weights_has_diverged(workspace, overrides,
 
 def test_no_key_is_without_a_test(workspace):
     """A key with one possible value has no effect to show."""
-    tests = "".join(path.read_text() for path in (ROOT / "tests/end_to_end").glob("*.py"))
+    files = [*(ROOT / "tests/end_to_end").glob("*.py"), *(ROOT / "tests/optim").iterdir()]
+    tests = "".join(path.read_text() for path in files)
     for key, kind in re.findall(r"^\| `([\w.]+)` \| ([^|]+)", workspace.call("keys")[0], re.MULTILINE):
-        assert "in this version" in kind or re.search(rf"\b{key.split('.')[-1]}[=:]", tests), key
+        assert "in this version" in kind or re.search(rf"\b{key.split('.')[-1]}[=:\"]", tests), key

@@ -1,5 +1,7 @@
 """J6: outliers are skipped, and a sustained spike is rolled back and stepped over."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -20,21 +22,30 @@ def train(workspace, noisy_batches, *overrides, **options):
     return workspace.train(*settings, "trainer.max_steps=44", *overrides, **options)
 
 
-@pytest.mark.parametrize(
-    ("off", "word"), [("norm_sigmas: off", "loss"), ("loss_sigmas: off", "gradient norm")]
-)
-def test_j6_an_outlier_leaves_no_trace_but_its_record(workspace, off, word):
-    run = train(workspace, [35], f"spikes={{skip: true, window: 12, {off}}}", "trainer.devices=2")
+def limit(window, sigmas):
+    return np.mean(window) + sigmas * np.std(window, ddof=1)
+
+
+def test_j6_an_outlier_leaves_no_trace_but_its_record(workspace):
+    run = train(workspace, [35], "spikes={skip: true, window: 12, norm_sigmas: off}", "trainer.devices=2")
     (skip,) = run.records("skip")
     assert (skip["step"], skip["position"]) == (36, 35 * BATCH)
-    assert skip["reason"].startswith(f"its {word}, ")
-    window = run.column("loss" if word == "loss" else "grad_norm")[35 - 12 : 35]
-    assert float(skip["reason"].split()[-1]) == pytest.approx(
-        np.mean(window) + 6 * np.std(window, ddof=1), rel=1e-3
-    )
-    assert outcome(run) == outcome(
-        train(workspace, [35], "spikes.skip_positions=[[210,215]]", "trainer.devices=2")
-    )
+    assert skip["reason"].startswith("its loss, ")
+    assert float(skip["reason"].split()[-1]) == pytest.approx(limit(run.column("loss")[23:35], 6), rel=1e-3)
+    by_hand = train(workspace, [35], "spikes.skip_positions=[[210,215]]", "trainer.devices=2")
+    assert outcome(run) == outcome(by_hand)
+
+
+def test_j6_norms_are_judged_by_the_window_of_applied_updates(workspace):
+    run = train(workspace, [], "spikes={skip: true, window: 12, loss_sigmas: off, norm_sigmas: 1.5}")
+    norms = run.column("grad_norm")
+    assert all(norms[i] <= limit(norms[i - 12 : i], 1.5) for i in range(12, len(norms)))
+    assert run.records("skip")
+    for skip in run.records("skip"):
+        norm, named = map(
+            float, re.fullmatch(r"its gradient norm, (.*), is .* above (.*)", skip["reason"]).groups()
+        )
+        assert norm >= named == pytest.approx(limit(norms[: skip["step"] - 1][-12:], 1.5), rel=1e-3)
 
 
 def test_a_lasting_change_is_not_skipped_for_ever(workspace):

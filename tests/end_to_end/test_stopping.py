@@ -128,7 +128,7 @@ def test_g6_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
 
 
 def test_a_stop_after_a_skipped_batch_keeps_the_new_position_and_scale(workspace):
-    settings = ["trainer.precision=fp16", "amp={initial_scale: 4194304, hysteresis: 1}"]
+    settings = ["trainer.precision=fp16", "amp={initial_scale: 1e9, hysteresis: 1}"]
     for _ in range(2):
         stopped = workspace.train(
             *settings, name="run", env=inject("signal 15", "write metrics.jsonl 1"), status=75

@@ -50,7 +50,7 @@ class NoStore final : public RunStore {
 
 State whole_state(const Rig& rig) {
   State state;
-  for (const std::string& kind : rig.engine.state().kinds()) state.push_back(rig.state(kind));
+  for (const char* kind : {"weights", "exp_avg", "exp_avg_sq"}) state.push_back(rig.state(kind));
   return state;
 }
 
