@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -244,7 +245,7 @@ def test_packing_keeps_records_whole_and_in_order(workspace):
     pieces = []
     for row in packed:
         edges = [0, *row["document_starts"], len(row["ids"])]
-        pieces += [(row["ids"][a:b], row["mask"][a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+        pieces += [(row["ids"][a:b], row["mask"][a:b]) for a, b in pairwise(edges)]
         assert edges[-1] <= 17
         assert len(pieces) == 30 or edges[-1] + len(single[len(pieces)]["ids"]) > 17
     assert pieces == [(row["ids"], row["mask"]) for row in single]
