@@ -112,6 +112,14 @@ class Workspace:
     def __init__(self, path):
         self.path = path
         self.runs = 0
+        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        self.environment = {
+            "OMP_WAIT_POLICY": "passive",
+            "XDG_CACHE_HOME": str(
+                path.parent / "cache"
+            ),  # For tokens; models stay where they were downloaded.
+            "HF_HOME": os.environ.get("HF_HOME", str(cache / "huggingface")),
+        }
         (path / "tiny.yaml").write_text(CONFIG)
         (path / "input.txt").write_text(sample_text(4000))
 
@@ -119,7 +127,7 @@ class Workspace:
         return subprocess.Popen(
             [*launcher, program, *map(str, arguments)],
             cwd=self.path,
-            env={**os.environ, "OMP_WAIT_POLICY": "passive", **(env or {})},
+            env={**os.environ, **self.environment, **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

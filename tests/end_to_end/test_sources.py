@@ -361,3 +361,13 @@ def test_a_tokenizer_may_be_a_model_in_the_hub_s_cache(workspace):
         in workspace.call("tokenize", "--tokenizer=some/one", "--out=ids", "input.txt", env=hub)[0]
     )
     assert "some/two: no such file; a tokenizer is" in workspace.refusal("data.tokenizer=some/two", env=hub)
+
+
+def test_text_key_names_the_field_that_holds_the_text(workspace):
+    text = (workspace.path / "input.txt").read_text()
+    (workspace.path / "usual.jsonl").write_text(json.dumps({"text": text}))
+    (workspace.path / "other.jsonl").write_text(json.dumps({"text": "unused", "body": text}))
+    usual = workspace.train("data.train=usual.jsonl")
+    assert workspace.train("data.train=other.jsonl", "data.text_key=body").column("loss") == usual.column(
+        "loss"
+    )

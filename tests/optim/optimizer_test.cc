@@ -191,6 +191,15 @@ TEST_CASE("with luc, Novograd moves a tensor of zeros") {
   CHECK_THAT(bench.state(kWeights)[0], WithinAbs(-0.1, 1e-7));
 }
 
+TEST_CASE("luc caps Novograd's rate at luc_trust times the weights' norm over the step's") {
+  Bench bench(
+      section_of({{"name", "novograd"}, {"lr", 1}, {"luc", true}, {"luc_trust", 0.1}, {"luc_eps", 1}}), {},
+      {{1}});
+  bench.set_weights({4});
+  bench.step({2});
+  CHECK_THAT(bench.state(kWeights)[0], WithinAbs(4 - 0.1 * 4 / (1 + 1), 1e-6));
+}
+
 TEST_CASE("bf16 moments follow changes that rounding to nearest would lose, and the seed decides how") {
   const auto second_moments = [](uint64_t seed) {
     Bench bench(section_of({{"lr", 0}}), {.state_precision = DType::kBF16, .seed = seed}, {{1000}});

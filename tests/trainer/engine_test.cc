@@ -159,8 +159,10 @@ TEST_CASE("C3: an overflow in one shard of one stage makes every rank skip, and 
   RigOptions options = GENERATE(RigOptions{.ranks = 3}, RigOptions{.ranks = 3, .zero_stage = 3},
                                 RigOptions{.ranks = 8, .zero_stage = 2, .pipeline = 2, .tensor = 2});
   options.before_backward = [&](int rank, size_t block, const BlockCall& call) {
-    // Segment 3 is the second layer's, and its query matrix follows two vectors.
-    if (rank + 1 == options.ranks && block == 2) call.gradients.segments.at(3).as<float>()[256] = HUGE_VALF;
+    // Segment 3 is the second layer's, and its query matrix follows two vectors. Of ranks 3 and 7, one holds
+    // it.
+    if ((rank + 1 == options.ranks || rank == 3) && block == 2)
+      call.gradients.segments.at(3).as<float>()[256] = HUGE_VALF;
   };
   const RaggedDataset dataset(std::vector<int64_t>(8, kLength));
   std::vector<std::string> verdicts(options.ranks);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <future>
+#include <utility>
 
 #include "cpu/backend.h"
 #include "tests/trainer/thread_communicator.h"
