@@ -1,0 +1,10 @@
+cc_library(
+    name = "profile",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//visibility:public"],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+    ],
+)

@@ -1,0 +1,37 @@
+// Profiles the steps that the `profile` keys name, and brings every rank's spans into one trace.json.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "trainer/report/trace_file.h"
+#include "trainer/run/loop_parts.h"
+
+namespace trainer {
+
+// Every rank makes the same calls.
+class Tracer {
+ public:
+  explicit Tracer(const LoopParts& parts) : parts_(parts) {}
+
+  // Starts or stops tracing.
+  void before_step(int64_t step);
+  // Writes the spans that have ended.
+  void flush();
+  void finish();
+
+ private:
+  void start();
+  Profiler::Clock::time_point agree_on_zero() const;
+  void write(const std::string& lines);
+
+  const LoopParts& parts_;
+  bool started_ = false;
+  std::optional<Profiler> profiler_;
+  std::optional<TraceEncoder> encoder_;
+  std::optional<TraceFile> file_;  // On the leader, once there is something to write.
+  bool failed_ = false;
+};
+
+}  // namespace trainer
