@@ -6,6 +6,7 @@
 
 #include "cpu/operations.h"
 #include "cpu/product.h"
+#include "cpu/speech.h"
 #include "cpu/vectors.h"
 
 namespace trainer::cpu {
@@ -27,6 +28,8 @@ class CpuKernels final : public Kernels {
                        precision_ == DType::kF32 ? "" : " on tiles widened to fp32", instruction_set());
   }
 
+  SpeechKernels& speech() override { return speech_; }
+
   void embedding_forward(const EmbeddingForward& args) override { cpu::embedding_forward(team_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cpu::embedding_backward(team_, args); }
   void norm_forward(const NormForward& args) override { cpu::norm_forward(team_, args); }
@@ -36,15 +39,28 @@ class CpuKernels final : public Kernels {
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cpu::bias_backward(team_, output_grad, bias_grad);
   }
-  void gelu_forward(const Tensor& input, const Tensor& output) override {
-    cpu::gelu_forward(team_, input, output);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    cpu::activation_forward(team_, kind, input, output);
   }
-  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override {
-    cpu::gelu_backward(team_, input, grad, bias_grad);
+  void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                           const Tensor& input_grad, const Tensor& bias_grad) override {
+    cpu::activation_backward(team_, kind, input, output_grad, input_grad, bias_grad);
   }
-  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-               const Tensor& output) override {
-    cpu::dropout(team_, input, dropout, residual, output);
+  void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                             const Tensor& residual, const Tensor& output) override {
+    cpu::add_bias_and_residual(team_, input, bias, dropout, residual, output);
+  }
+  void rotary_forward(const Rotary& args) override { cpu::rotary_forward(team_, args); }
+  void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
+                       const Tensor& key_weight_grad) override {
+    cpu::rotary_backward(team_, args, qkv_grad, query_weight_grad, key_weight_grad);
+  }
+  void cached_attention(const CachedAttention& args) override { cpu::cached_attention(team_, args); }
+  void shard_statistics(const CrossEntropy& args, const Tensor& statistics) override {
+    cpu::shard_statistics(team_, args, statistics);
+  }
+  void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) override {
+    cpu::sharded_cross_entropy(team_, args, all_statistics);
   }
   void attention_forward(const Attention& args) override { cpu::attention_forward(team_, args); }
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
@@ -52,19 +68,11 @@ class CpuKernels final : public Kernels {
   }
   void cross_entropy(const CrossEntropy& args) override { cpu::cross_entropy(team_, args); }
   void add_sum(const Tensor& values, const Tensor& total) override { cpu::add_sum(team_, values, total); }
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
-    cpu::add_sum_of_squares(team_, values, total);
-  }
-  void adam_update(const AdamUpdate& args) override { cpu::adam_update(team_, args); }
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override {
-    cpu::fill_normal(team_, output, mean, deviation, key, subject);
-  }
-  void cast(const Tensor& input, const Tensor& output) override { cpu::cast(team_, input, output); }
 
  private:
   Team team_;
   DType precision_;
+  Speech speech_{team_};
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "cuda/attention_check.h"
 #include "cuda/fused_attention.h"
 #include "cuda/kernels/operations.h"
+#include "cuda/kernels/speech.h"
 #include "cuda/products.h"
 #include "cuda/stream.h"
 
@@ -41,6 +42,8 @@ class CudaKernels final : public Kernels {
                        fused_ ? fused_->describe() : own_attention);
   }
 
+  SpeechKernels& speech() override { return speech_; }
+
   void embedding_forward(const EmbeddingForward& args) override { cuda::embedding_forward(queue_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cuda::embedding_backward(queue_, args); }
   void norm_forward(const NormForward& args) override { cuda::norm_forward(queue_, args); }
@@ -52,17 +55,35 @@ class CudaKernels final : public Kernels {
     cuda::bias_backward(queue_, output_grad, bias_grad);
   }
 
-  void gelu_forward(const Tensor& input, const Tensor& output) override {
-    cuda::gelu_forward(queue_, input, output);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    cuda::activation_forward(queue_, kind, input, output);
   }
 
-  void gelu_backward(const Tensor& input, const Tensor& grad, const Tensor& bias_grad) override {
-    cuda::gelu_backward(queue_, input, grad, bias_grad);
+  void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
+                           const Tensor& input_grad, const Tensor& bias_grad) override {
+    cuda::activation_backward(queue_, kind, input, output_grad, input_grad, bias_grad);
   }
 
-  void dropout(const Tensor& input, const Dropout& dropout, const Tensor& residual,
-               const Tensor& output) override {
-    cuda::dropout(queue_, input, dropout, residual, output);
+  void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
+                             const Tensor& residual, const Tensor& output) override {
+    cuda::add_bias_and_residual(queue_, input, bias, dropout, residual, output);
+  }
+
+  void rotary_forward(const Rotary& args) override { cuda::rotary_forward(queue_, args); }
+
+  void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
+                       const Tensor& key_weight_grad) override {
+    cuda::rotary_backward(queue_, args, qkv_grad, query_weight_grad, key_weight_grad);
+  }
+
+  void cached_attention(const CachedAttention& args) override { cuda::cached_attention(queue_, args); }
+
+  void shard_statistics(const CrossEntropy& args, const Tensor& statistics) override {
+    cuda::shard_statistics(queue_, args, statistics);
+  }
+
+  void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) override {
+    cuda::sharded_cross_entropy(queue_, args, all_statistics);
   }
 
   // Both implementations save the same statistics, so either backward pass can follow either forward pass.
@@ -85,21 +106,9 @@ class CudaKernels final : public Kernels {
   void cross_entropy(const CrossEntropy& args) override { cuda::cross_entropy(queue_, args); }
   void add_sum(const Tensor& values, const Tensor& total) override { cuda::add_sum(queue_, values, total); }
 
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
-    cuda::add_sum_of_squares(queue_, values, total);
-  }
-
-  void adam_update(const AdamUpdate& args) override { cuda::adam_update(queue_, args); }
-
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override {
-    cuda::fill_normal(queue_, output, mean, deviation, key, subject);
-  }
-
-  void cast(const Tensor& input, const Tensor& output) override { cuda::cast(queue_, input, output); }
-
  private:
   Queue queue_;
+  Speech speech_{queue_};
   Products products_;
   bool suits_mma_;
   std::string fallback_reason_;
@@ -111,7 +120,8 @@ class CudaKernels final : public Kernels {
 int64_t kernel_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
   int64_t bytes = std::max({Products::kWorkspaceBytes, embedding_workspace_bytes(limits),
                             norm_workspace_bytes(gpu, limits), column_sum_workspace_bytes(gpu, limits),
-                            attention_workspace_bytes(limits.attention), sum_workspace_bytes(gpu)});
+                            rotary_workspace_bytes(gpu), attention_workspace_bytes(limits.attention),
+                            sum_workspace_bytes(gpu)});
   if (FusedAttention::obstacle(gpu, limits).empty()) {
     bytes = std::max(
         {bytes, FusedAttention::workspace_bytes(gpu, limits), attention_check_workspace_bytes(gpu, limits)});

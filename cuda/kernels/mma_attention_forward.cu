@@ -1,4 +1,4 @@
-// Causal attention on tensor cores, with a running softmax. Exponents are in base 2.
+// Attention on tensor cores, with a running softmax. Exponents are in base 2.
 #include <array>
 
 #include "cuda/kernels/mma_attention.h"
@@ -11,8 +11,8 @@ namespace {
 
 constexpr int kStep = 64;
 // The blocks that a multiprocessor's registers must hold.
-template <int D>
-constexpr int kResidentBlocks = D <= 64 ? 3 : 2;
+template <int D, bool kCausal>
+constexpr int kResidentBlocks = D <= (kCausal ? 64 : 32) ? 3 : 2;
 
 template <typename T, int D>
 using ForwardTiles = MmaTiles<T, D, 1, kStep>;
@@ -43,27 +43,29 @@ struct RunningSoftmax {
   float sum[2] = {};  // This thread's share.
 };
 
-template <typename T, int D>
-__global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D>)
+template <typename T, int D, bool kCausal>
+__global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D, kCausal>)
     mma_attention_kernel(AttentionProblem problem) {
   using Tiles = ForwardTiles<T, D>;
+  if (kCausal) problem.ranges.assume_plainly_causal();
   const TileOwner owner(problem, problem.heads);
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();
   start_fill(Tiles::owned(0), problem, problem.query(problem.qkv, owner.sample, owner.head), first_owned);
-  bool more = start_keys_and_values<Tiles>(problem, owner, 0, 0);
+  int first_key = first_step(problem, owner, kStep);
+  bool more = start_keys_and_values<Tiles>(problem, owner, 0, first_key);
   finish_fills();
 
   const LeftFactor<T, D> queries(Tiles::owned(0));
   RunningSoftmax softmax;
   Strip<D> output;
-  for (int stage = 0, first_key = 0; more; stage ^= 1, first_key += kStep) {
+  for (int stage = 0; more; stage ^= 1, first_key += kStep) {
     more = start_keys_and_values<Tiles>(problem, owner, stage ^ 1, first_key + kStep);
     const ScoreWindow<kStep, Rows::kQueries> window{first_query, first_key};
-    if (window.any_visible()) {
+    if (window.any_visible(problem.ranges, owner.sample)) {
       const Survivors<kStep> survivors(problem, owner.sample, owner.head, window);
       Strip<kStep> scores = queries.times_transposed(Tiles::streamed(stage, 0));
-      window.hide_later_keys(scores);
+      window.hide(problem.ranges, owner.sample, scores);
       softmax.advance(scores, problem.scale * kLog2E, output);
       survivors.zero_the_rest(scores);
       accumulate(scores, Tiles::streamed(stage, 1), output);
@@ -102,9 +104,9 @@ bool mma_attention_accepts(const Gpu& gpu, const Attention& args, const Tensor& 
 
 void mma_attention_forward(const Queue& queue, const Attention& args) {
   const AttentionProblem problem(args);
-  with_mma_head(problem, [&]<typename T, int D>() {
+  with_mma_head(problem, [&]<typename T, int D, bool kCausal>() {
     launch(queue, "apply attention on tensor cores", ForwardTiles<T, D>::grid(problem, problem.heads),
-           mma_attention_kernel<T, D>, problem);
+           mma_attention_kernel<T, D, kCausal>, problem);
   });
 }
 

@@ -81,15 +81,19 @@ TEST_CASE("C2: an infinity or NaN survives the activation, attention and the los
   const Tensor input = arena.take(precision, 1, width);
   const Tensor output = arena.take(precision, 1, width);
   const Tensor statistic = arena.take(DType::kF32, 1);
-  kernels->cast(host_tensor(values.data(), width), input);
+  convert(values.data(), DType::kF32, input.data, precision, width);
   const auto starts_finite = [](const Tensor& tensor) {
     float first = 0;
     convert(tensor.data, tensor.dtype, &first, DType::kF32, 1);
     return std::isfinite(first);
   };
 
-  kernels->gelu_forward(input, output);
-  CHECK_FALSE(starts_finite(output));
+  for (const Activation kind : {Activation::kGelu, Activation::kReluSquared, Activation::kSwiGlu}) {
+    stream->zero(output);
+    kernels->activation_forward(kind, input.reshape(1, 14),
+                                output.reshape(1, kind == Activation::kSwiGlu ? 7 : 14));
+    CHECK_FALSE(starts_finite(output));
+  }
 
   stream->zero(output);
   kernels->attention_forward({kShape, input, {}, output.reshape(1, kShape.head_size), statistic});

@@ -2,6 +2,8 @@
 #include <vector>
 
 #include "core/arena.h"
+#include "core/kernels.h"
+#include "core/update/kernels.h"
 #include "tests/cuda/cases.h"
 
 namespace trainer {
@@ -33,8 +35,9 @@ struct Setup {
                          .qkv = arena.take(DType::kBF16, rows, shape.qkv_width()),
                          .output = arena.take(DType::kBF16, rows, shape.heads * shape.head_size),
                          .log_sum_exp = arena.take(DType::kF32, shape.batch * shape.heads, shape.length)};
-    kernels->fill_normal(normals, 0, 1, {}, 0);
-    kernels->cast(normals, args.qkv);
+    const auto updates = device->create_update_kernels(*stream);
+    updates->fill_normal({.output = normals, .region = {.count = normals.size()}, .deviation = 1});
+    updates->convert({normals, args.qkv});
     kernels->attention_forward(args);
     kernels->attention_backward(args, args.output, arena.take(DType::kBF16, rows, shape.qkv_width()));
     std::vector<uint8_t> bytes(arena.used());
@@ -67,6 +70,8 @@ TEST_CASE("cuDNN takes 16-bit attention, and every fallback gives its reason") {
   limits.attention.head_size = 12;
   CHECK_THAT(describe(limits), ContainsSubstring("multiple of 8 up to 256, not 12"));
   CHECK_THAT(describe(limits), ContainsSubstring("without tensor cores"));
+  limits.plainly_causal = false;
+  CHECK_THAT(describe(limits), ContainsSubstring("only for causal attention over whole samples"));
   limits.attention_dropout = true;
   CHECK_THAT(describe(limits), ContainsSubstring("dropout masks"));
   limits.precision = DType::kF32;

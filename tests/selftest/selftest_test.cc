@@ -1,5 +1,6 @@
 // The selftest passes right kernels and collectives, and fails each kind of wrong one.
 #include "trainer/selftest/selftest.h"
+#include "core/update/kernels.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
@@ -13,14 +14,14 @@
 namespace trainer::selftest {
 namespace {
 
-// Spoils the result of a right `gelu_forward`.
+// Spoils the result of a right `activation_forward`.
 using Fault = std::function<void(const Tensor& input, const Tensor& output)>;
 
 class FaultyKernels final : public ReferenceKernels {
  public:
   explicit FaultyKernels(Fault fault) : fault_(std::move(fault)) {}
-  void gelu_forward(const Tensor& input, const Tensor& output) override {
-    ReferenceKernels::gelu_forward(input, output);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    ReferenceKernels::activation_forward(kind, input, output);
     fault_(input, output);
   }
 
@@ -39,6 +40,9 @@ class FaultyDevice final : public Device {
   std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
                                           const KernelLimits& /*limits*/) override {
     return std::make_unique<FaultyKernels>(fault_);
+  }
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& stream) override {
+    return base_->create_update_kernels(stream);
   }
 
  private:

@@ -47,6 +47,7 @@ cc_library(
         "//trainer/data",
         "//trainer/engine",
         "//trainer/model",
+        "//trainer/plan",
         "//trainer/report",
         "//trainer/run",
         "//trainer/selftest",

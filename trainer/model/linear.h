@@ -1,4 +1,5 @@
-// A matrix product with an optional bias, as part of a block.
+// A matrix product with an optional bias, as part of a block. A tensor group splits one that reads the
+// residual stream by its rows, and one that writes to it by its columns.
 #pragma once
 
 #include <string>
@@ -12,13 +13,22 @@ namespace trainer {
 inline constexpr float kInitialDeviation = 0.02F;
 
 struct LinearSpec {
-  std::vector<std::string> names;  // Several are fused into one product, with their outputs side by side.
-  int64_t outputs = 0;             // Of each name.
+  struct Part {
+    std::string name;
+    int64_t outputs = 0;
+  };
+
+  std::vector<Part> parts;  // Several are fused into one product, with their outputs side by side.
   int64_t inputs = 0;
   bool bias = false;
   Split split = Split::kReplicated;
   float deviation = kInitialDeviation;
 };
+
+// Both products, where the group has split the weight by its rows and `input_grad` is a term of
+// `own_input_grad`. The sum of the terms runs beside the weight's product, which is the first to need the
+// gather of `input`.
+void backward_into_sum(const BlockCall& call, const LinearBackward& args, const Tensor& own_input_grad);
 
 class Linear {
  public:
@@ -35,6 +45,7 @@ class Linear {
                              const Tensor& input_grad) const;
 
  private:
+  Split split_;
   Storage weight_;
   Storage bias_;
 };

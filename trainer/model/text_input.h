@@ -1,4 +1,4 @@
-// The first block of a language model: token and position embeddings.
+// The first block of a language model: token embeddings, and learned positions if it has them.
 #pragma once
 
 #include <string>
@@ -8,9 +8,15 @@
 
 namespace trainer {
 
-// Adds a [vocabulary, C] matrix, padded so that products over it run at full speed.
+// A vocabulary is padded to a multiple of this, so that products over it run at full speed.
+inline constexpr int64_t kVocabularyMultiple = 128;
+
+// Adds a padded [vocabulary, C] matrix.
 Storage add_vocabulary_matrix(ParameterTable& table, size_t segment, const std::string& name,
                               const ModelSpec& spec);
+
+// Those of the micro-batch if documents are isolated, and otherwise left out.
+Tensor document_starts(const BlockCall& call, const ModelOptions& options);
 
 class TextInput final : public Block {
  public:
@@ -19,12 +25,13 @@ class TextInput final : public Block {
   // In a segment of its own, since the head may share it.
   const Storage& token_table() const { return token_table_; }
 
-  BlockNeeds needs() const override { return {{token_table_.segment, position_table_.segment}}; }
+  BlockNeeds needs() const override;
   void forward(const BlockCall& call) const override;
   void backward(const BlockCall& call) const override;
 
  private:
   ModelOptions options_;
+  int64_t first_token_;
   Storage token_table_;
   Storage position_table_;
   DropoutMask mask_;

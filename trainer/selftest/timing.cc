@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/update/kernels.h"
 #include "trainer/selftest/station.h"
 
 namespace trainer::selftest {
@@ -34,8 +35,9 @@ class Timer {
 
   void run() {
     station_.prepare(limits_without_attention(precision_, rows_, kHidden));
-    for (const auto group : {&Timer::copy, &Timer::embedding, &Timer::norm, &Timer::activations, &Timer::loss,
-                             &Timer::update, &Timer::linear_layers, &Timer::attention}) {
+    for (const auto group :
+         {&Timer::copy, &Timer::embedding, &Timer::norm, &Timer::activations, &Timer::rotary, &Timer::loss,
+          &Timer::update, &Timer::linear_layers, &Timer::attention}) {
       (this->*group)();
       buffers_.clear();
     }
@@ -139,24 +141,37 @@ class Timer {
     memory_bound("norm_forward branch", 4 * bytes, run_forward);
     forward.dropout = dropout();
     memory_bound("norm_forward branch dropout", 4 * bytes, run_forward);
-    const NormBackward backward{forward.branch,
-                                forward.sum,
-                                forward.stats,
-                                forward.weight,
-                                forward.input,
-                                forward.output,
-                                random(DType::kF32, kWidth),
-                                random(DType::kF32, kWidth)};
+    NormBackward backward{forward.branch,
+                          forward.sum,
+                          forward.stats,
+                          forward.weight,
+                          forward.input,
+                          forward.output,
+                          random(DType::kF32, kWidth),
+                          random(DType::kF32, kWidth)};
     memory_bound("norm_backward residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
+    forward.dropout = {};
+    forward.bias = backward.bias_grad = {};
+    forward.kind = backward.kind = NormKind::kRms;
+    memory_bound("norm_forward rms branch", 4 * bytes, run_forward);
+    memory_bound("norm_backward rms residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
   }
 
   void activations() {
     const Tensor input = activation(kHidden);
     const Tensor output = activation(kHidden);
     const Tensor bias_grad = random(DType::kF32, kHidden);
-    memory_bound("gelu_forward", 2 * input.bytes(), [&] { kernels().gelu_forward(input, output); });
-    memory_bound("gelu_backward bias", 3 * input.bytes(),
-                 [&] { kernels().gelu_backward(input, output, bias_grad); });
+    const auto both_passes = [&](const std::string& name, Activation kind, int64_t width,
+                                 const Tensor& sums) {
+      const Tensor result = activation(width);
+      memory_bound(name + "_forward", input.bytes() + result.bytes(),
+                   [&] { kernels().activation_forward(kind, input, result); });
+      memory_bound(name + (sums.empty() ? "_backward" : "_backward bias"), 2 * input.bytes() + result.bytes(),
+                   [&] { kernels().activation_backward(kind, input, result, output, sums); });
+    };
+    both_passes("gelu", Activation::kGelu, kHidden, bias_grad);
+    both_passes("relu2", Activation::kReluSquared, kHidden, {});
+    both_passes("swiglu", Activation::kSwiGlu, kHidden / 2, {});
     for (const int64_t width : {kWidth, 3 * kWidth}) {
       const Tensor grad = input.reshape(rows_, width);
       memory_bound(fmt::format("bias_backward C={}", width), grad.bytes(),
@@ -164,8 +179,25 @@ class Timer {
     }
     const Dropout mask = dropout();
     const Tensor narrow = input.reshape(rows_, kWidth);
-    memory_bound("dropout", 2 * narrow.bytes(),
-                 [&] { kernels().dropout(narrow, mask, {}, output.reshape(rows_, kWidth)); });
+    memory_bound("dropout", 2 * narrow.bytes(), [&] {
+      kernels().add_bias_and_residual(narrow, {}, mask, {}, output.reshape(rows_, kWidth));
+    });
+  }
+
+  void rotary() {
+    const AttentionShape shape{batch_, kLength, kHeads, kHeads, kWidth / kHeads};
+    const Matrix frequencies = random_matrix(0, shape.head_size / 2, 1, 0.2, 0.5);
+    Rotary args{shape, frequencies.values, activation(shape.qkv_width())};
+    const int64_t bytes = args.qkv.bytes() / 3 * 2;
+    memory_bound("rotary_forward", 2 * bytes, [&] { kernels().rotary_forward(args); });
+    args.query_weight = args.key_weight = random(precision_, shape.head_size);
+    args.epsilon = 1e-6F;
+    args.unnormalized = activation(2 * kWidth);
+    const Tensor query_grad = random(DType::kF32, shape.head_size);
+    const Tensor key_grad = random(DType::kF32, shape.head_size);
+    memory_bound("rotary_forward norm", 3 * bytes, [&] { kernels().rotary_forward(args); });
+    memory_bound("rotary_backward norm", 3 * bytes,
+                 [&] { kernels().rotary_backward(args, args.qkv, query_grad, key_grad); });
   }
 
   void loss() {
@@ -177,32 +209,46 @@ class Timer {
     memory_bound(fmt::format("cross_entropy N={}", head_rows_), args.logits.bytes(), work);
     args.gradient_scale = filled(Matrix(1, 1, 1), DType::kF32, 1);
     memory_bound(fmt::format("cross_entropy N={} gradient", head_rows_), 2 * args.logits.bytes(), work);
+    const Tensor statistics = random(DType::kF32, head_rows_, kShardStatistics);
+    memory_bound("shard_statistics", args.logits.bytes(),
+                 [&] { kernels().shard_statistics(args, statistics); });
+    memory_bound("sharded_cross_entropy gradient", 2 * args.logits.bytes(),
+                 [&] { kernels().sharded_cross_entropy(args, statistics); });
+    args.softcap = 30;
+    memory_bound(fmt::format("cross_entropy N={} gradient softcap", head_rows_), 2 * args.logits.bytes(),
+                 work);
   }
 
   void update() {
-    const AdamStep step{0.9F, 0.1F, 0.95F, 0.05F, 1e-8F, 1e-3F, 1, 0, 1e-4F, 1, 1};
-    std::vector<UpdateTile> tiles;
-    for (int64_t offset = 0; offset < kParameters; offset += UpdateTile::kMaxCount) {
-      tiles.push_back(
-          {offset, static_cast<int32_t>(std::min<int64_t>(UpdateTile::kMaxCount, kParameters - offset)), 1});
+    std::vector<FlatTile> tiles;
+    for (int64_t offset = 0; offset < kParameters; offset += FlatTile::kMaxCount) {
+      tiles.push_back({offset, offset, offset, offset,
+                       static_cast<int32_t>(std::min<int64_t>(FlatTile::kMaxCount, kParameters - offset)), 0,
+                       1});
     }
-    const AdamUpdate args{records(host_tensor(&step, 1)),
-                          filled(Matrix(1, 1, 1), DType::kF64, 2),
-                          records(host_tensor(tiles.data(), std::ssize(tiles))),
-                          random(DType::kF32, kParameters),
-                          random(DType::kF32, kParameters),
-                          random(DType::kF32, kParameters),
-                          random(DType::kF32, kParameters, 1, 0.5, 1),
-                          precision_ == DType::kF32 ? Tensor{} : random(precision_, kParameters)};
-    const int64_t bytes = args.gradients.bytes();
-    const Tensor total = filled(Matrix(1, 1), DType::kF64, 1);
-    memory_bound("add_sum", bytes, [&] { kernels().add_sum(args.gradients, total); });
-    memory_bound("add_sum_of_squares", bytes, [&] { kernels().add_sum_of_squares(args.gradients, total); });
-    memory_bound("adam_update", 7 * bytes + args.weights.bytes(), [&] { kernels().adam_update(args); });
-    const Tensor table = args.master_weights.reshape(kPaddedVocabSize, kWidth);
-    memory_bound("fill_normal", table.bytes(), [&] { kernels().fill_normal(table, 0, 1, {}, 0); });
-    const Tensor rounded = random(precision_, table.rows, table.cols);
-    memory_bound("cast", table.bytes() + rounded.bytes(), [&] { kernels().cast(table, rounded); });
+    const UpdateTensor tensor{.rows = kParameters, .decay = 0.1F};
+    const Tensor totals = filled(Matrix(1, 1, 1), DType::kF64, 2);
+    const UpdatePass pass{
+        .rule = AdamRule<false>{{}, {Average(0.9), Average(0.95), 1, 1, 1e-8F}},
+        .inputs = {{.rate = 1e-3F, .clip_norm = 1},
+                   totals,
+                   totals.slice(1, 1),
+                   records(host_tensor(&tensor, 1))},
+        .tiles = records(host_tensor(tiles.data(), std::ssize(tiles))),
+        .gradients = random(DType::kF32, kParameters),
+        .weights = random(precision_, kParameters),
+        .master_weights = precision_ == DType::kF32 ? Tensor{} : random(DType::kF32, kParameters),
+        .state = {random(DType::kF32, kParameters), random(DType::kF32, kParameters, 1, 0.5, 1)},
+        .partials = filled(Matrix(1, 1), DType::kF64, std::ssize(tiles))};
+    UpdateKernels& updates = station_.update_kernels();
+    const int64_t bytes = pass.gradients.bytes();
+    memory_bound("add_sum", bytes, [&] { kernels().add_sum(pass.gradients, totals.slice(0, 1)); });
+    memory_bound("sum_squares", bytes,
+                 [&] { updates.sum_squares(pass.tiles, pass.gradients, pass.partials); });
+    memory_bound("update adam", 7 * bytes + (pass.master_weights.empty() ? 0 : pass.weights.bytes()),
+                 [&] { updates.run_pass(pass); });
+    memory_bound("convert", bytes + pass.weights.bytes(),
+                 [&] { updates.convert({pass.gradients, pass.weights}); });
   }
 
   void linear(const char* name, int64_t rows, int64_t in, int64_t out, bool bias) {
@@ -249,6 +295,23 @@ class Timer {
     both_passes("hand-written", true, true);  // Allowing dropout rules cuDNN out.
     args.dropout = dropout();
     both_passes("dropout", true, true);
+
+    // Both rates count the work of causal attention, of which these do a quarter and twice as much.
+    args.dropout = {};
+    Matrix starts(kLength, 1);
+    for (int64_t row = 0; row < kLength; ++row) starts[row] = static_cast<double>(row - row % (kLength / 4));
+    args.document_starts = filled(starts, DType::kI32, rows_);
+    both_passes("four documents", true, true);
+    args.document_starts = {};
+    args.lengths = filled(Matrix(1, 1, kLength), DType::kI32, batch_);
+    both_passes("bidirectional", true, true);
+
+    const CachedAttention next{{1, 1, kHeads, kHeads, shape.head_size},
+                               args.qkv.slice_rows(0, 1),
+                               random(precision_, kLength, 2 * kWidth),
+                               kLength - 1,
+                               args.output.slice_rows(0, 1)};
+    memory_bound("cached_attention", next.cache.bytes(), [&] { kernels().cached_attention(next); });
   }
 
   Station station_;
