@@ -120,5 +120,8 @@ cc_library(
         "lane.h",
         "mesh.h",
     ],
-    deps = [":communicator"],
+    deps = [
+        ":communicator",
+        "//core/profile",
+    ],
 )

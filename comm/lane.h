@@ -6,6 +6,7 @@
 #include <span>
 
 #include "comm/communicator.h"
+#include "core/profile/profiler.h"
 
 namespace trainer {
 
@@ -26,16 +27,18 @@ class Traffic {
 
 class Lane {
  public:
-  Lane(Device& device, Stream& compute, Communicator& communicator);
+  // `name` is a literal, for its row in a trace.
+  Lane(Device& device, Stream& compute, Communicator& communicator, const char* name = "communication");
 
   int rank() const { return communicator_.rank(); }
   int size() const { return communicator_.size(); }
 
-  // Each starts once the compute work queued so far is done. In a group of one they do nothing.
-  void all_reduce(const Tensor& buffer);
+  // Each starts once the compute work queued so far is done. In a group of one they do nothing. A trace
+  // shows the subject of `what`.
+  void all_reduce(const Tensor& buffer, const Label& what = {});
   // In the next two, this rank's slice is copied to or from `own`, if that is given.
-  void reduce_scatter(const Tensor& buffer, const Tensor& own = {});
-  void all_gather(const Tensor& buffer, const Tensor& own = {});
+  void reduce_scatter(const Tensor& buffer, const Tensor& own = {}, const Label& what = {});
+  void all_gather(const Tensor& buffer, const Tensor& own = {}, const Label& what = {});
   void exchange(std::span<const Transfer> transfers);
 
   // Marks the operations queued so far.
@@ -53,9 +56,11 @@ class Lane {
  private:
   // False in a group of one.
   bool follow_compute();
+  Span span(const char* action, Label what, int64_t bytes);
 
   Stream& compute_;
   Communicator& communicator_;
+  const char* name_;
   std::unique_ptr<Event> produced_;
   std::unique_ptr<Event> done_;
   std::unique_ptr<Stream> stream_;  // Null in a group of one.

@@ -123,6 +123,7 @@ cc_library(
         ":card",
         ":cudnn_interface",
         ":runtime",
+        "//core/profile",
         "//cuda/kernels:headers",
         "//cuda/update:host",
     ],

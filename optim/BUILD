@@ -8,6 +8,7 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core/profile",
         "//core/update",
         "@libs//:fmt",
     ],

@@ -5,6 +5,9 @@
 #include <future>
 #include <utility>
 
+#include "core/profile/phase_timer.h"
+#include "core/profile/profiler.h"
+
 namespace trainer {
 namespace {
 
@@ -38,19 +41,26 @@ void HostRecords::walk(IndexRange sub_groups, bool changes,
   const auto in_background = [&](auto transfer, int64_t index) {
     return std::async(std::launch::async, transfer, &*file_, offsets_[index], bytes_of(index));
   };
+  const auto wait_for = [&](std::future<void>& transfer, Phase phase, int64_t index) {
+    if (!transfer.valid()) return;
+    const InPhase waiting(phase);
+    const Span span({phase == Phase::kSwapIn ? "await read of" : "await write of", "sub-group", index,
+                     bytes_of(index).bytes()});
+    transfer.get();
+  };
   std::future<void> reading;
   std::future<void> writing;
   if (file_ && sub_groups.count > 0) reading = in_background(&SwapFile::read, sub_groups.first);
   for (int64_t index = sub_groups.first; index < end; ++index) {
     if (file_) {
-      reading.get();
+      wait_for(reading, Phase::kSwapIn, index);
       if (index + 1 < end) reading = in_background(&SwapFile::read, index + 1);
     }
     visit(index, record_of(index));
-    if (writing.valid()) writing.get();
+    wait_for(writing, Phase::kSwapOut, index - 1);
     if (file_ && changes) writing = in_background(&SwapFile::write, index);
   }
-  if (writing.valid()) writing.get();
+  wait_for(writing, Phase::kSwapOut, end - 1);
 }
 
 void HostRecords::read(const StateAddress& address, const Tensor& host) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "core/profile/phase_timer.h"
+#include "core/profile/profiler.h"
 #include "optim/host_records.h"
 
 namespace trainer {
@@ -61,7 +63,10 @@ class OffloadedStore final : public StateStore {
     UpdatePass on_host = bring_tables(pass);
     if (family.sub_groups.count == 0 || !UpdateView(on_host.inputs).allowed()) return;
     const Writes writes = writes_of(pass);
+    const int64_t bytes_out = (writes.gradients ? size_of(pass.gradients.dtype) : 0) +
+                              (writes.weights ? size_of(pass.weights.dtype) : 0);
     const auto fetch = [&](int64_t index) {
+      const Span span = copy_span("copy in", index, size_of(pass.gradients.dtype));
       for (const PlacedPiece& piece : pieces_of(index)) {
         copies_->copy(pass.gradients.slice(piece.gradient, piece.region.count),
                       dock(index).gradients.slice(piece.state, piece.region.count));
@@ -73,10 +78,19 @@ class OffloadedStore final : public StateStore {
     records_.walk(family.sub_groups, writes.record, [&](int64_t index, const Record& record) {
       if (index + 1 < family.sub_groups.first + family.sub_groups.count) fetch(index + 1);
       // What this dock last sent out was queued before that, so it has left too.
-      dock(index).filled->synchronize();
+      {
+        const InPhase waiting(Phase::kSwapIn);
+        dock(index).filled->synchronize();
+      }
       on_host.gradients = dock(index).gradients;
       on_host.weights = dock(index).weights;
-      host_kernels_->run_pass(narrowed(on_host, plan_.sub_groups()[index], record));
+      {
+        const SubGroup& group = plan_.sub_groups()[index];
+        const Span span({"update", "sub-group", index, plan_.record_bytes(group)});
+        host_kernels_->run_pass(narrowed(on_host, group, record));
+      }
+      if (bytes_out == 0) return;
+      const Span span = copy_span("copy out", index, bytes_out);
       for (const PlacedPiece& piece : pieces_of(index)) {
         const int64_t count = piece.region.count;
         if (writes.gradients)
@@ -87,6 +101,7 @@ class OffloadedStore final : public StateStore {
       }
     });
     if (pass.measure != UpdatePass::kApply) copies_->copy(partials_, pass.partials);
+    const InPhase waiting(Phase::kSwapOut);
     copies_->synchronize();
   }
 
@@ -102,6 +117,12 @@ class OffloadedStore final : public StateStore {
   };
 
   Dock& dock(int64_t sub_group) { return docks_[sub_group % docks_.size()]; }
+
+  Span copy_span(const char* action, int64_t sub_group, int64_t bytes_per_element) const {
+    return {*copies_,
+            "copies",
+            {action, "sub-group", sub_group, plan_.sub_groups()[sub_group].size * bytes_per_element}};
+  }
 
   std::span<const PlacedPiece> pieces_of(int64_t sub_group) const {
     const IndexRange range = plan_.sub_groups()[sub_group].pieces;

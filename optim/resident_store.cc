@@ -1,4 +1,5 @@
 // State that stays on the device.
+#include "core/profile/profiler.h"
 #include "optim/state_store.h"
 
 namespace trainer {
@@ -22,6 +23,8 @@ class ResidentStore final : public StateStore {
 
   void run(const Family& family, const UpdatePass& pass) override {
     for (int64_t i = family.sub_groups.first; i < family.sub_groups.first + family.sub_groups.count; ++i) {
+      const Span span(context_->stream, "compute",
+                      {"update", "sub-group", i, plan_.record_bytes(plan_.sub_groups()[i])});
       context_->kernels.run_pass(narrowed(pass, plan_.sub_groups()[i], records_[i]));
     }
   }

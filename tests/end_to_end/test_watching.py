@@ -21,7 +21,9 @@ from harness import ROOT, SIMULATED, TRAINER, Run, needs_simulator, outcome
 PHASES = ["data_wait", "forward", "loss", "backward", "comm_wait", "optimizer", "swap_in", "swap_out"]
 NVTX_RECORDER = ROOT / "bazel-bin/tests/watch/libnvtx_recorder.so"
 ON_GPU = {"program": SIMULATED, "env": {"CUDA_SIM_DEVICES": "2"}}
-needs_tensorboard = pytest.mark.skipif("TENSORBOARD_ENV" not in os.environ, reason="tools/test installs TensorBoard")
+needs_tensorboard = pytest.mark.skipif(
+    "TENSORBOARD_ENV" not in os.environ, reason="tools/test installs TensorBoard"
+)
 
 
 def on_terminal(workspace, *overrides, term="xterm"):
@@ -29,7 +31,9 @@ def on_terminal(workspace, *overrides, term="xterm"):
     termios.tcsetwinsize(theirs, (24, 70))
     command = [TRAINER, "tiny.yaml", "--fresh", *overrides]
     shown = b""
-    with subprocess.Popen(command, cwd=workspace.path, env=os.environ | {"TERM": term}, stdout=theirs, stderr=theirs):
+    with subprocess.Popen(
+        command, cwd=workspace.path, env=os.environ | {"TERM": term}, stdout=theirs, stderr=theirs
+    ):
         os.close(theirs)
         with contextlib.suppress(OSError):  # How a terminal says that its other end has closed.
             while piece := os.read(ours, 4096):
@@ -60,7 +64,12 @@ def test_a_file_or_a_dumb_terminal_gets_plain_lines(workspace):
     [
         ([], ["comm_wait", "swap_in", "swap_out"], {}),
         (["trainer.devices=2", "parallel={zero_stage: 3, offload: nvme, offload_dir: .}"], [], {}),
-        pytest.param(["trainer.device=cuda", "trainer.devices=1", "trainer.micro_batch_size=2"], ["comm_wait", "swap_in", "swap_out"], ON_GPU, marks=needs_simulator),
+        pytest.param(
+            ["trainer.device=cuda", "trainer.devices=1", "trainer.micro_batch_size=2"],
+            ["comm_wait", "swap_in", "swap_out"],
+            ON_GPU,
+            marks=needs_simulator,
+        ),
     ],
 )
 def test_h3_the_phases_lie_within_the_step(workspace, overrides, idle, options):
@@ -72,7 +81,9 @@ def test_h3_the_phases_lie_within_the_step(workspace, overrides, idle, options):
 
 
 def test_saves_and_validation_are_charged_to_the_next_step(workspace):
-    run = workspace.train("checkpoint.every_n_steps=2", "data.val_fraction=0.1", "trainer.val_check_interval=3")
+    run = workspace.train(
+        "checkpoint.every_n_steps=2", "data.val_fraction=0.1", "trainer.val_check_interval=3"
+    )
     assert [time > 0 for time in run.column("checkpoint_ms")] == [False, False, True, False]
     assert [time > 0 for time in run.column("validation_ms")] == [False, False, False, True]
 
@@ -80,7 +91,9 @@ def test_saves_and_validation_are_charged_to_the_next_step(workspace):
 def test_the_slowest_rank_is_named(workspace):
     """The second stage has all but one of the layers, and the head."""
     uneven = "parallel={pipeline: 2, stage_layers: [1, 15]}"
-    run = workspace.train("trainer={devices: 2, max_steps: 15}", "model.num_layers=16", "data.seq_length=64", uneven)
+    run = workspace.train(
+        "trainer={devices: 2, max_steps: 15}", "model.num_layers=16", "data.seq_length=64", uneven
+    )
     assert Counter(run.column("slowest_rank")).most_common(1)[0][0] == 1
     assert set(run.column("slowest_host")) == {socket.gethostname()}
     assert all(record["slowest_busy_ms"] >= record["median_busy_ms"] > 0 for record in run.records("train"))
@@ -98,7 +111,9 @@ def test_mfu_counts_the_operations_that_pytorch_counts(workspace, model):
     with FlopCounterMode(display=False) as counter:
         twin(torch.zeros(6, 16, dtype=torch.long)).logits.sum().backward()
     # Rotary angles come from a product too, which is no part of the model's work.
-    flops = counter.get_total_flops() - sum(sum(counts.values()) for name, counts in counter.flop_counts.items() if "rotary" in name)
+    flops = counter.get_total_flops() - sum(
+        sum(counts.values()) for name, counts in counter.flop_counts.items() if "rotary" in name
+    )
     for record in run.records("train"):
         assert record["mfu"] == pytest.approx(flops / (record["step_ms"] / 1000) / (2 * 0.5e12), rel=1e-9)
     assert f"{flops // (6 * 16):,} FLOP a token" in run.stdout
@@ -106,8 +121,13 @@ def test_mfu_counts_the_operations_that_pytorch_counts(workspace, model):
 
 
 def assert_tensorboard_agrees(run):
-    reader = [Path(os.environ["TENSORBOARD_ENV"], "bin/python"), Path(__file__).with_name("tensorboard_reader.py")]
-    scalars = json.loads(subprocess.run([*reader, run.folder / "tensorboard"], stdout=subprocess.PIPE, check=True).stdout)
+    reader = [
+        Path(os.environ["TENSORBOARD_ENV"], "bin/python"),
+        Path(__file__).with_name("tensorboard_reader.py"),
+    ]
+    scalars = json.loads(
+        subprocess.run([*reader, run.folder / "tensorboard"], stdout=subprocess.PIPE, check=True).stdout
+    )
 
     def points(records, field):
         return [[record["step"], float(np.float32(record[field]))] for record in records]
@@ -122,7 +142,10 @@ def assert_tensorboard_agrees(run):
 
 @needs_tensorboard
 def test_tensorboard_reads_the_scalars_back_across_resumes(workspace):
-    settings = ["data.val={val: input.txt, other: input.txt}", "trainer={val_check_interval: 1, limit_val_batches: 1}"]
+    settings = [
+        "data.val={val: input.txt, other: input.txt}",
+        "trainer={val_check_interval: 1, limit_val_batches: 1}",
+    ]
     settings += ["checkpoint={every_n_steps: 1, keep_last: 9}"]
     for steps, lost in [(6, 4), (5, 2), (4, 0)]:
         run = workspace.train(*settings, f"trainer.max_steps={steps}", name="run")
@@ -140,17 +163,28 @@ def test_a_run_outlives_the_failure_of_its_events_and_its_trace(workspace):
     (folder / "trace.json").symlink_to("no/such/folder")
     run = workspace.train("trainer.max_steps=6", "profile.start_step=5", name="run")
     assert run.column("step")[-1] == 6
-    assert [run.stderr.count(text) for text in ("without TensorBoard", "without the rest of its trace")] == [1, 1]
+    assert [run.stderr.count(text) for text in ("without TensorBoard", "without the rest of its trace")] == [
+        1,
+        1,
+    ]
 
 
 def read_trace(file):
     """The spans, each with its row's name and its end."""
     events = json.loads(file.read_text())["traceEvents"]
-    rows = {(event["pid"], event["tid"]): event["args"]["name"] for event in events if event["name"] == "thread_name"}
-    spans = [e | {"row": rows[e["pid"], e["tid"]], "end": e["ts"] + e["dur"]} for e in events if e["ph"] == "X"]
+    rows = {
+        (event["pid"], event["tid"]): event["args"]["name"]
+        for event in events
+        if event["name"] == "thread_name"
+    }
+    spans = [
+        e | {"row": rows[e["pid"], e["tid"]], "end": e["ts"] + e["dur"]} for e in events if e["ph"] == "X"
+    ]
     for row in rows:
         open_until = []
-        for span in sorted((s for s in spans if (s["pid"], s["tid"]) == row), key=lambda s: (s["ts"], -s["dur"])):
+        for span in sorted(
+            (s for s in spans if (s["pid"], s["tid"]) == row), key=lambda s: (s["ts"], -s["dur"])
+        ):
             open_until = [end for end in open_until if end > span["ts"] + 1e-4]
             assert span["dur"] >= 0
             assert all(span["end"] <= end + 1e-4 for end in open_until), "the spans of a row must nest"
@@ -164,7 +198,11 @@ def named(spans, pattern, rank=0):
 
 @pytest.mark.parametrize("overlap", [True, False])
 def test_h3_the_trace_shows_gradient_chunks_in_flight_during_backward(workspace, overlap):
-    settings = ["trainer={devices: 2, max_steps: 9}", "model={num_layers: 8, hidden_size: 64}", "data.seq_length=128"]
+    settings = [
+        "trainer={devices: 2, max_steps: 9}",
+        "model={num_layers: 8, hidden_size: 64}",
+        "data.seq_length=128",
+    ]
     settings += [f"parallel={{grad_allreduce_chunk_size_mb: 0.125, async_grad_allreduce: {overlap}}}"]
     run = workspace.train(*settings, "profile={start_step: 2, end_step: 8}")
     spans = read_trace(run.folder / "trace.json")
@@ -178,9 +216,14 @@ def test_h3_the_trace_shows_gradient_chunks_in_flight_during_backward(workspace,
             own = [span for span in spans if step["ts"] <= span["ts"] + span["dur"] / 2 <= step["end"]]
             blocks = ["input", *(f"layer {layer}" for layer in range(8)), "head"]
             passes = named(own, "(for|back)ward .*", rank)
-            assert [span["name"] for span in passes] == [f"forward {b}" for b in blocks] + [f"backward {b}" for b in blocks[::-1]]
+            assert [span["name"] for span in passes] == [f"forward {b}" for b in blocks] + [
+                f"backward {b}" for b in blocks[::-1]
+            ]
             chunks = named(own, r"all-reduce gradient chunk \d+", rank)
-            assert ({span["row"] for span in passes}, {span["row"] for span in chunks}) == ({"compute"}, {"communication"})
+            assert ({span["row"] for span in passes}, {span["row"] for span in chunks}) == (
+                {"compute"},
+                {"communication"},
+            )
             assert weights <= sum(span["args"]["bytes"] for span in chunks) < 1.05 * weights
             assert chunks[0]["args"]["bytes"] == 2**17
             in_flight += sum(chunk["ts"] < passes[-1]["end"] for chunk in chunks)
@@ -191,18 +234,33 @@ def test_h3_the_trace_shows_gradient_chunks_in_flight_during_backward(workspace,
     ("overrides", "expected", "options"),
     [
         (
-            ["trainer.devices=2", "parallel={zero_stage: 3, persistence_threshold: 0, offload: nvme, offload_dir: .}"],
-            {"communication": ["all-gather weights of segment 1", "reduce-scatter gradient chunk 0"], "copies": ["copy in sub-group 0", "copy out sub-group 0"], "host": ["await read of sub-group 0", "update sub-group 0"]},
+            [
+                "trainer.devices=2",
+                "parallel={zero_stage: 3, persistence_threshold: 0, offload: nvme, offload_dir: .}",
+            ],
+            {
+                "communication": ["all-gather weights of segment 1", "reduce-scatter gradient chunk 0"],
+                "copies": ["copy in sub-group 0", "copy out sub-group 0"],
+                "host": ["await read of sub-group 0", "update sub-group 0"],
+            },
             {},
         ),
         (
             ["trainer.devices=4", "parallel={tensor: 2, pipeline: 2}"],
-            {"tensor communication": ["all-reduce"], "pipeline communication": ["exchange"], "tied communication": ["all-reduce shared gradients"], "compute": ["update sub-group 0"]},
+            {
+                "tensor communication": ["all-reduce"],
+                "pipeline communication": ["exchange"],
+                "tied communication": ["all-reduce shared gradients"],
+                "compute": ["update sub-group 0"],
+            },
             {},
         ),
         pytest.param(
             ["trainer={device: cuda, devices: 2, micro_batch_size: 1}", "parallel.zero_stage=1"],
-            {"compute": ["forward layer 1", "backward head"], "communication": ["all-gather weights of segment 1"]},
+            {
+                "compute": ["forward layer 1", "backward head"],
+                "communication": ["all-gather weights of segment 1"],
+            },
             ON_GPU,
             marks=needs_simulator,
         ),
@@ -213,7 +271,9 @@ def test_tracing_shows_sizes_on_every_stream_and_changes_no_bit(workspace, overr
     assert outcome(traced) == outcome(plain)
     assert not (plain.folder / "trace.json").exists()
     spans = read_trace(traced.folder / "trace.json")
-    sized = {(span["row"], span["name"]) for span in spans if span["pid"] == 0 and span["args"].get("bytes", 0) > 0}
+    sized = {
+        (span["row"], span["name"]) for span in spans if span["pid"] == 0 and span["args"].get("bytes", 0) > 0
+    }
     assert {(row, name) for row, names in expected.items() for name in names} <= sized
 
 
@@ -245,4 +305,6 @@ def test_nvtx_ranges_have_the_names_of_the_spans(workspace):
 def test_a_window_that_traces_nothing_is_refused_or_noted(workspace):
     assert "needs profile.start_step" in workspace.refusal("profile.end_step=2")
     assert "before profile.start_step, 3" in workspace.refusal("profile={start_step: 3, end_step: 2}")
-    assert "no effect past the last step: profile.start_step" in workspace.train("profile.start_step=5").stdout
+    assert (
+        "no effect past the last step: profile.start_step" in workspace.train("profile.start_step=5").stdout
+    )

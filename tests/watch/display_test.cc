@@ -35,7 +35,8 @@ TEST_CASE("GPUs are known by whole words of the driver's name") {
   CHECK(peak_tflops("NVIDIA H100 PCIe") == 756);
   CHECK(peak_tflops("NVIDIA A100-SXM4-40GB") == 312);
   CHECK(peak_tflops("NVIDIA A10") == 125);
-  for (const char* unknown : {"NVIDIA RTX A1000", "NVIDIA L40", "NVIDIA A10G", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", ""}) {
+  for (const char* unknown :
+       {"NVIDIA RTX A1000", "NVIDIA L40", "NVIDIA A10G", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", ""}) {
     CHECK_FALSE(peak_tflops(unknown));
   }
 }
@@ -43,7 +44,8 @@ TEST_CASE("GPUs are known by whole words of the driver's name") {
 TEST_CASE("a trace that runs out of room is still JSON, with what it held") {
   const auto path = std::filesystem::path(std::getenv("TEST_TMPDIR")) / "trace.json";
   const Profiler::Clock::time_point zero;
-  const TimedSpan span{"compute", {"forward"}, zero + std::chrono::milliseconds(2), zero + std::chrono::milliseconds(5)};
+  const TimedSpan span{
+      "compute", {"forward"}, zero + std::chrono::milliseconds(2), zero + std::chrono::milliseconds(5)};
   TraceEncoder encoder(1, "a \"host\"", zero);
   TraceFile file(path);
   file.append(encoder.encode({span}));

@@ -51,13 +51,16 @@ struct FakeStream final : Stream {
 struct FakeDevice final : Device {
   const DeviceInfo& info() const override { return about; }
   Buffer allocate(int64_t /*bytes*/, MemoryKind /*kind*/) override { return {}; }
-  std::unique_ptr<Stream> create_stream(StreamRole /*role*/) override { return std::make_unique<FakeStream>(counts); }
+  std::unique_ptr<Stream> create_stream(StreamRole /*role*/) override {
+    return std::make_unique<FakeStream>(counts);
+  }
   std::unique_ptr<Event> create_event() override {
     ++counts.events;
     return std::make_unique<FakeEvent>(counts);
   }
   int64_t workspace_bytes(const KernelLimits& /*limits*/) const override { return 0; }
-  std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/, const KernelLimits& /*limits*/) override {
+  std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
+                                          const KernelLimits& /*limits*/) override {
     return nullptr;
   }
   std::unique_ptr<UpdateKernels> create_update_kernels(Stream& /*stream*/) override { return nullptr; }
@@ -66,7 +69,9 @@ struct FakeDevice final : Device {
   Counts counts;
 };
 
-double milliseconds(Profiler::Clock::duration time) { return std::chrono::duration<double, std::milli>(time).count(); }
+double milliseconds(Profiler::Clock::duration time) {
+  return std::chrono::duration<double, std::milli>(time).count();
+}
 
 TEST_CASE("H3: phases share out a step, without a wait, from events that are used again") {
   FakeDevice device;
@@ -98,7 +103,9 @@ TEST_CASE("H3: phases share out a step, without a wait, from events that are use
 
 TEST_CASE("spans and phases touch no stream while nothing is measuring") {
   FakeDevice device;
-  { const Profiler ended(device); }
+  {
+    const Profiler ended(device);
+  }
   FakeStream stream(device.counts);
   PhaseTimer stopped(device, stream);
   stopped.start();
@@ -128,7 +135,9 @@ TEST_CASE("a span is given out once its stream has passed it") {
   REQUIRE(first.size() == 1);
   CHECK(first[0].label.name() == "backward layer 3");
   CHECK(milliseconds(first[0].end - first[0].start) == 5);
-  { const Span again(compute, "compute", {"update"}); }
+  {
+    const Span again(compute, "compute", {"update"});
+  }
   CHECK(device.counts.events == 4);
   CHECK(device.counts.host_waits == 0);
 

@@ -11,6 +11,7 @@
 #include "trainer/config/sections/model.h"
 #include "trainer/config/sections/optim.h"
 #include "trainer/config/sections/parallel.h"
+#include "trainer/config/sections/profile.h"
 #include "trainer/config/sections/run.h"
 #include "trainer/config/sections/schedule.h"
 #include "trainer/config/sections/spikes.h"
@@ -29,6 +30,7 @@ struct Config {
   SpikesSection spikes;
   ParallelSection parallel;
   CheckpointSection checkpoint;
+  ProfileSection profile;
   ExpectSection expect;
 
   bool trains = true;  // If not, `optim` and the length of the run may be left out.
@@ -44,7 +46,7 @@ struct Config {
   template <typename Visit>
   void for_each_section(const Visit& visit) {
     [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, optim, schedule, amp, spikes,
-                                                     parallel, checkpoint, expect);
+                                                     parallel, checkpoint, profile, expect);
   }
 };
 

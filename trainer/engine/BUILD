@@ -14,6 +14,7 @@ cc_library(
         "//comm:pulse",
         "//core",
         "//core:hash",
+        "//core/profile",
         "//core/update",
         "//optim",
         "//trainer/data",

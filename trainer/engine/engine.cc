@@ -8,10 +8,26 @@
 #include "comm/pulse.h"
 
 namespace trainer {
+namespace {
+
+// `bytes` pass from one block to the next.
+Label label_of(const Action& action, size_t block, size_t blocks, int64_t bytes) {
+  const bool is_layer = block > 0 && block + 1 < blocks;
+  return {.action = action.kind == Action::Kind::kForward ? "forward" : "backward",
+          .subject = is_layer     ? "layer"
+                     : block == 0 ? "input"
+                                  : "head",
+          .index = is_layer ? static_cast<int64_t>(block) - 1 : Label::kNone,
+          .bytes = bytes,
+          .micro_batch = action.micro_batch};
+}
+
+}  // namespace
 
 Engine::Engine(Device& device, Device& host, const Communicators& communicators, const Model& model,
                EngineOptions options)
-    : model_(model),
+    : device_(device),
+      model_(model),
       options_(std::move(options)),
       planned_(plan_engine(device, model, options_).memory.total),
       device_memory_(device.allocate(planned_.device, MemoryKind::kDevice)),
@@ -19,12 +35,11 @@ Engine::Engine(Device& device, Device& host, const Communicators& communicators,
       ledger_{{Arena(device_memory_.bytes()), Arena(host_memory_.bytes())}},
       memory_(ledger_, device, model, options_),
       placement_(memory_.placement),
-      backward_done_(device.create_event()),
-      gradients_summed_(device.create_event()),
       delivered_(memory_.mailboxes.size()),
       compute_(device.create_stream(StreamRole::kCompute)),
       kernels_(device.create_kernels(*compute_, memory_.workspace, model.limits)),
       update_kernels_(device.create_update_kernels(*compute_)),
+      timer_(device, *compute_),
       replayer_(*compute_),
       lanes_(device, *compute_, communicators),
       state_(model.table, memory_, *compute_, *update_kernels_, lanes_[Axis::kWorld]) {
@@ -47,21 +62,21 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   const auto targets = static_cast<double>(batch.scored_targets);
   const double replicas = options_.local ? options_.mesh.data : 1;  // That each have a norm of their own.
   for (const Axis axis : kAxes) lanes_[axis].take_traffic();
+  timer_.start();
   run_blocks(
       batch,
       {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale * replicas / targets)},
       /*training=*/true);
 
-  compute_->record(*backward_done_);
   placement_.finish_gradients();
-  compute_->record(*gradients_summed_);
   const UpdateSettings settings =
-      placement_.update({.number = request.number,
-                         .learning_rate = request.learning_rate,
-                         .momentum = request.momentum,
-                         .loss_scale = request.loss_scale,
-                         .max_loss = request.max_loss * targets,
-                         .max_squares = replicas * std::pow(request.max_grad_norm * request.loss_scale, 2)});
+      update({.number = request.number,
+              .learning_rate = request.learning_rate,
+              .momentum = request.momentum,
+              .loss_scale = request.loss_scale,
+              .max_loss = request.max_loss * targets,
+              .max_squares = replicas * std::pow(request.max_grad_norm * request.loss_scale, 2)});
+  timer_.stop();
 
   const StepValues& values = download_values();
   StepResult result{
@@ -71,11 +86,17 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
       .learning_rate = own_rate(options_.optimizer.arguments, static_cast<double>(request.number))
                            .value_or(request.learning_rate),
       .votes = values.votes,
-      .communication_wait_ms = gradients_summed_->milliseconds_since(*backward_done_)};
+      .times = timer_.read()};
   // The world comes last, since it may be the data lane.
   for (const Axis axis : std::views::reverse(kAxes))
     result.sent_bytes[axis] = lanes_[axis].take_traffic().bytes();
   return result;
+}
+
+UpdateSettings Engine::update(const UpdateRequest& request) {
+  const InPhase phase(Phase::kOptimizer);
+  const Span span(*compute_, "compute", {"optimizer"});
+  return placement_.update(request);
 }
 
 std::string Engine::first_bad_tensor() {
@@ -128,25 +149,38 @@ void Engine::run_chunk(const Batch& batch, const Action& action, bool training) 
   if (forward)
     compute_->copy(options_.geometry.micro_batch_in(batch.bytes, action.micro_batch), slot.micro_batch);
   if (action.inbox != Action::kNone) {
-    compute_->wait(*delivered_[action.inbox]);
+    wait_for_communication(*compute_, *delivered_[action.inbox]);
     compute_->copy(memory_.mailboxes[action.inbox], forward ? slot.boundaries.front() : memory_.grad);
   }
 
+  // The head is timed as the loss, and no event can go inside a graph, so it is a part of its own.
+  const auto [first, end] = memory_.stage.chunks[action.chunk];
+  const size_t head = std::min(end, model_.blocks.size() - 1);
+  if (forward) run_part(action, first, head, training);
+  run_part(action, head, end, training);
+  if (!forward) run_part(action, first, head, training);
+
+  if (action.outbox != Action::kNone) {
+    wait_for_communication(*compute_, *delivered_.at(action.outbox));
+    compute_->copy(forward ? slot.boundaries.back() : memory_.grad, memory_.mailboxes[action.outbox]);
+  }
+}
+
+void Engine::run_part(const Action& action, size_t first, size_t end, bool training) {
+  if (first == end) return;
+  const bool forward = action.kind == Action::Kind::kForward;
+  const bool is_head = end == model_.blocks.size();
+  const InPhase phase(is_head ? Phase::kLoss : forward ? Phase::kForward : Phase::kBackward);
   const auto work = [&] {
-    const auto [first, end] = memory_.stage.chunks[action.chunk];
     for (size_t done = 0; done < end - first; ++done)
       run_block(forward ? first + done : end - 1 - done, action, training);
   };
-  // Blocks that talk to a tensor group use a second stream, which a graph cannot record.
-  if (options_.replay && options_.mesh.tensor == 1 && placement_.is_passive(action)) {
-    replayer_.run(action, training, work);
+  // A graph can record neither the second stream of a tensor group nor the profiler's events.
+  if (options_.replay && options_.mesh.tensor == 1 && !Profiler::is_running() &&
+      placement_.is_passive(action)) {
+    replayer_.run(action, is_head, training, work);
   } else {
     work();
-  }
-
-  if (action.outbox != Action::kNone) {
-    compute_->wait(*delivered_.at(action.outbox));
-    compute_->copy(forward ? slot.boundaries.back() : memory_.grad, memory_.mailboxes[action.outbox]);
   }
 }
 
@@ -169,12 +203,12 @@ void Engine::run_block(size_t block, const Action& action, bool training) {
       .loss_sum = options_.mesh.tensor_rank() == 0 ? memory_.step.loss_sum : memory_.step.repeated_loss,
       .gradient_scale = memory_.step.gradient_scale,
       .group = {lanes_[Axis::kTensor], memory_.all_rows[0], memory_.all_rows[1]}};
-  if (forward) {
-    model_.blocks[block]->forward(call);
-  } else {
-    model_.blocks[block]->backward(call);
-    placement_.gradients_ready(block, action.completes_gradients);
+  {
+    const Span span(*compute_, "compute",
+                    label_of(action, block, model_.blocks.size(), memory_.grad.bytes()));
+    forward ? model_.blocks[block]->forward(call) : model_.blocks[block]->backward(call);
   }
+  if (!forward) placement_.gradients_ready(block, action.completes_gradients);
 }
 
 const StepValues& Engine::download_values() {

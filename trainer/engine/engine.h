@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "core/profile/phase_timer.h"
 #include "trainer/engine/engine_plan.h"
 #include "trainer/engine/logical_state.h"
 #include "trainer/engine/memory.h"
@@ -34,7 +35,7 @@ struct StepResult {
   double grad_norm = 0;  // Unscaled, before clipping.
   double learning_rate = 0;  // The one used, which Adafactor may choose for itself.
   Votes votes{};
-  double communication_wait_ms = 0;
+  PhaseTimes times{};
   ByAxis<int64_t> sent_bytes{};
 };
 
@@ -46,6 +47,8 @@ class Engine : public Immovable {
          EngineOptions options);
   ~Engine() override;
 
+  Device& device() { return device_; }
+  DType precision() const { return model_.limits.precision; }
   LogicalState& state() { return state_; }
   const Kernels& kernels() const { return *kernels_; }
 
@@ -58,12 +61,15 @@ class Engine : public Immovable {
   double evaluate(const Batch& batch);
 
  private:
+  UpdateSettings update(const UpdateRequest& request);
   void run_blocks(const Batch& batch, const StepValues& values, bool training);
   void exchange(const Action& action);
   void run_chunk(const Batch& batch, const Action& action, bool training);
+  void run_part(const Action& action, size_t first, size_t end, bool training);
   void run_block(size_t block, const Action& action, bool training);
   const StepValues& download_values();
 
+  Device& device_;
   const Model& model_;
   EngineOptions options_;
   MemoryUse planned_;
@@ -74,12 +80,11 @@ class Engine : public Immovable {
   Placement& placement_;
   std::map<std::pair<int64_t, bool>, std::vector<Action>> schedules_;
 
-  std::unique_ptr<Event> backward_done_;
-  std::unique_ptr<Event> gradients_summed_;
   std::vector<std::unique_ptr<Event>> delivered_;  // For each mailbox: its latest exchange.
   std::unique_ptr<Stream> compute_;
   std::unique_ptr<Kernels> kernels_;
   std::unique_ptr<UpdateKernels> update_kernels_;
+  PhaseTimer timer_;
   Replayer replayer_;
   Lanes lanes_;
   LogicalState state_;

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "core/profile/phase_timer.h"
+
 namespace trainer {
 
 Gradients::Gradients(Ledger& ledger, const Model& model, const Stage& stage, const EngineOptions& options)
@@ -20,7 +22,8 @@ Gradients::Gradients(Ledger& ledger, const Model& model, const Stage& stage, con
       reducer_(chunk_ends(model, options.reduction.chunk_bytes), overlap_,
                [this](int64_t first, int64_t count) {
                  const Tensor chunk = for_sending(flat_, first, count);
-                 stage_.shards > 1 ? lane_->reduce_scatter(chunk) : lane_->all_reduce(chunk);
+                 stage_.shards > 1 ? lane_->reduce_scatter(chunk, {}, next_chunk())
+                                   : lane_->all_reduce(chunk, next_chunk());
                }) {
   const Tensor& sent = scatters_ ? passing_ : flat_;
   if (!options.reduction.fp32_transfer && (scatters_ || reduces_) && sent.dtype != model.limits.precision) {
@@ -64,7 +67,10 @@ void Gradients::start(Device& device, Stream& compute, UpdateKernels& kernels, L
   for (auto& event : reduced_) event = device.create_event();
 }
 
-void Gradients::clear() { compute_->zero(flat_); }
+void Gradients::clear() {
+  compute_->zero(flat_);
+  chunks_sent_ = 0;
+}
 
 const SegmentViews& Gradients::destinations(size_t block) {
   if (window_.size() == 0) return views_;
@@ -82,7 +88,8 @@ void Gradients::ready(size_t block, bool complete) {
     for (const Window::Place& place : window_.places(block, side_)) {
       for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
         if (scatters_)
-          lane_->reduce_scatter(for_sending(passing_, place.offset + bucket.offset, bucket.size));
+          lane_->reduce_scatter(for_sending(passing_, place.offset + bucket.offset, bucket.size), {},
+                                next_chunk());
       }
     }
     if (scatters_) lane_->record(*reduced_[side_]);
@@ -108,7 +115,7 @@ Tensor Gradients::for_sending(const Tensor& buffer, int64_t first, int64_t count
 void Gradients::add_window_to_flat(int side) {
   const std::optional<size_t> block = std::exchange(waiting_[side], {});
   if (!block) return;
-  if (scatters_) compute_->wait(*reduced_[side]);
+  if (scatters_) wait_for_communication(*compute_, *reduced_[side]);
   for (const Window::Place& place : window_.places(*block, side)) {
     if (!scatters_) {
       kernels_->convert({passing_.slice(place.offset, place.size),

@@ -42,6 +42,7 @@ class Gradients {
   void finish();
 
  private:
+  Label next_chunk() { return {.subject = "gradient chunk", .index = chunks_sent_++}; }
   std::vector<int64_t> chunk_ends(const Model& model, double chunk_bytes) const;
   // The elements in the type that they are sent in.
   Tensor for_sending(const Tensor& buffer, int64_t first, int64_t count) const;
@@ -63,6 +64,7 @@ class Gradients {
   Stream* compute_ = nullptr;
   UpdateKernels* kernels_ = nullptr;
   Lane* lane_ = nullptr;
+  int64_t chunks_sent_ = 0;  // In this step.
   int side_ = 0;
   std::array<std::optional<size_t>, 2> waiting_;  // The block at each end that has not been added yet.
   std::array<std::unique_ptr<Event>, 2> reduced_;

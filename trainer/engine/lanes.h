@@ -24,13 +24,18 @@ class Lanes {
     for (const Axis axis : kAxes) {
       Communicator& communicator = communicators[axis] ? *communicators[axis] : solo_;
       const bool shared = axis != Axis::kWorld && communicators[axis] == communicators[Axis::kWorld];
-      lanes_[axis] = shared ? lanes_[Axis::kWorld] : std::make_shared<Lane>(device, compute, communicator);
+      lanes_[axis] =
+          shared ? lanes_[Axis::kWorld] : std::make_shared<Lane>(device, compute, communicator, kNames[axis]);
     }
   }
 
   Lane& operator[](Axis axis) const { return *lanes_[axis]; }
 
  private:
+  static constexpr ByAxis<const char*> kNames = {{"communication", "data communication",
+                                                  "pipeline communication", "tensor communication",
+                                                  "tied communication"}};
+
   SoloCommunicator solo_;
   ByAxis<std::shared_ptr<Lane>> lanes_;
 };

@@ -99,7 +99,7 @@ void Placement::finish_gradients() {
   gradients_.finish();
   for (const Axis axis : {Axis::kTied, Axis::kTensor}) {
     const std::vector<Tensor> shared = shared_gradients(axis);
-    for (const Tensor& part : shared) (*lanes_)[axis].all_reduce(part);
+    for (const Tensor& part : shared) (*lanes_)[axis].all_reduce(part, {.subject = "shared gradients"});
     if (!shared.empty()) (*lanes_)[axis].join();
   }
 }
@@ -139,7 +139,7 @@ const Tensor& Placement::show_average() {
 void Placement::sum_master_weights(const std::optional<UpdateSettings>& settings) {
   Lane& lane = (*lanes_)[Axis::kData];
   optimizer_.run(OfferRule{.share = 1.0F / static_cast<float>(lane.size())}, settings);
-  lane.all_reduce(gradients_.summed());
+  lane.all_reduce(gradients_.summed(), {.subject = "master weights"});
   lane.join();
 }
 

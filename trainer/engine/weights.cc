@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "core/profile/phase_timer.h"
+
 namespace trainer {
 
 int Weights::Tenants::admit(const Window& window, size_t block, const Gather& gather) {
@@ -72,7 +74,7 @@ bool Weights::is_passive() const { return in_flight_.empty() && window_.size() =
 
 const SegmentViews& Weights::acquire(size_t block) {
   for (const size_t segment : stage_.segments_of[block]) {
-    if (std::erase(in_flight_, segment) > 0) compute_->wait(*gathered_[segment]);
+    if (std::erase(in_flight_, segment) > 0) wait_for_communication(*compute_, *gathered_[segment]);
   }
   if (window_.size() == 0) return views_;
   const size_t position = position_++;
@@ -82,7 +84,7 @@ const SegmentViews& Weights::acquire(size_t block) {
   const Tenants::Gather start_gather = [this](size_t wanted, int side) { gather(wanted, side); };
   const int side = tenants_.admit(window_, block, start_gather);
   if (const auto next = next_use(uses_, position)) tenants_.prefetch(window_, *next, start_gather);
-  compute_->wait(*arrived_[side]);
+  wait_for_communication(*compute_, *arrived_[side]);
   for (const Window::Place& place : window_.places(block, side)) {
     views_.segments[place.segment] = passing_.slice(place.offset, place.size);
   }
@@ -94,7 +96,8 @@ void Weights::gather(size_t block, int side) {
   for (const Window::Place& place : window_.places(block, side)) {
     for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
       lane_->all_gather(passing_.slice(place.offset + bucket.offset, bucket.size),
-                        layout_.shard(flat_, place.segment, bucket));
+                        layout_.shard(flat_, place.segment, bucket),
+                        {.subject = "weights of segment", .index = static_cast<int64_t>(place.segment)});
     }
   }
   lane_->record(*arrived_[side]);
@@ -111,7 +114,8 @@ void Weights::changed() {
   for (const size_t segment : stage_.use_order) {
     if (!layout_.is_whole(segment)) continue;
     for (const Bucket& bucket : stage_.segments[segment].buckets) {
-      lane_->all_gather(views_.segments[segment].slice(bucket.offset, bucket.size));
+      lane_->all_gather(views_.segments[segment].slice(bucket.offset, bucket.size), {},
+                        {.subject = "weights of segment", .index = static_cast<int64_t>(segment)});
     }
     lane_->record(*gathered_[segment]);
     in_flight_.push_back(segment);

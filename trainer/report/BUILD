@@ -10,6 +10,7 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core/profile",
         "@libs//:fmt",
         "@libs//:json",
     ],

@@ -1,18 +1,83 @@
 #include "trainer/report/console.h"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "trainer/report/progress_bar.h"
 
 namespace trainer {
+namespace {
 
-void say(const std::string& line) {
-  std::fputs((line + "\n").c_str(), stdout);
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kRedrawInterval = std::chrono::milliseconds(100);
+
+// The bar fills the terminal's last line, so what a library or another rank prints starts on the next one.
+struct Screen {
+  std::mutex mutex;
+  std::string bar;
+  Clock::time_point next_redraw;
+
+  std::string eraser() const { return bar.empty() ? "" : "\r\033[K"; }
+};
+
+Screen& screen() {
+  static Screen the_screen;
+  return the_screen;
+}
+
+void put(const std::string& text) {
+  std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
 }
 
-void warn(const std::string& message) { std::fputs(("warning: " + message + "\n").c_str(), stderr); }
+bool is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return ::isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+size_t columns() {
+  winsize size{};
+  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+void say(const std::string& line) {
+  const std::scoped_lock lock(screen().mutex);
+  put(screen().eraser() + line + "\n" + screen().bar);
+}
+
+void warn(const std::string& message) {
+  hide_progress();
+  std::fputs(("warning: " + message + "\n").c_str(), stderr);
+}
+
+bool wants_progress() {
+  static const bool kOnTerminal = is_terminal();
+  const std::scoped_lock lock(screen().mutex);
+  return kOnTerminal && (screen().bar.empty() || Clock::now() >= screen().next_redraw);
+}
+
+void show_progress(double share, const std::vector<std::string>& figures) {
+  const std::scoped_lock lock(screen().mutex);
+  screen().bar = progress_bar(share, figures, columns());
+  screen().next_redraw = Clock::now() + kRedrawInterval;
+  put("\r" + screen().bar);
+}
+
+void hide_progress() {
+  const std::scoped_lock lock(screen().mutex);
+  if (!screen().bar.empty()) put(screen().eraser());
+  screen().bar.clear();
+}
 
 std::string duration_text(double seconds) {
   const int64_t whole = std::llround(seconds);

@@ -10,7 +10,8 @@
 
 namespace trainer {
 
-void Pace::add(int64_t tokens, double milliseconds, const std::optional<double>& mfu, const std::optional<SlowestRank>& slowest) {
+void Pace::add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
+               const std::optional<SlowestRank>& slowest) {
   ++steps_;
   tokens_ += tokens;
   milliseconds_ += milliseconds;
@@ -19,21 +20,27 @@ void Pace::add(int64_t tokens, double milliseconds, const std::optional<double>&
 }
 
 std::string Pace::speed() const {
-  return fmt::format("{} tokens/s{}", with_commas(std::llround(1000 * static_cast<double>(tokens_) / milliseconds_)),
-                     milliseconds_at_peak_ > 0 ? fmt::format("  MFU {:.1f}%", 100 * milliseconds_at_peak_ / milliseconds_) : "");
+  return fmt::format(
+      "{} tokens/s{}", with_commas(std::llround(1000 * static_cast<double>(tokens_) / milliseconds_)),
+      milliseconds_at_peak_ > 0 ? fmt::format("  MFU {:.1f}%", 100 * milliseconds_at_peak_ / milliseconds_)
+                                : "");
 }
 
 std::string Pace::time_left(int64_t steps) const {
-  return duration_text(milliseconds_ / 1000 * static_cast<double>(steps) / static_cast<double>(steps_)) + " left";
+  return duration_text(milliseconds_ / 1000 * static_cast<double>(steps) / static_cast<double>(steps_)) +
+         " left";
 }
 
 std::string Pace::straggler() const {
   constexpr double kNotableShare = 0.15;
   constexpr double kNotableMilliseconds = 100;
   const auto worst = std::ranges::max_element(delays_ms_, {}, [](const auto& entry) { return entry.second; });
-  if (worst == delays_ms_.end() || worst->second < std::max(kNotableShare * milliseconds_, kNotableMilliseconds)) return "";
+  if (worst == delays_ms_.end() ||
+      worst->second < std::max(kNotableShare * milliseconds_, kNotableMilliseconds))
+    return "";
   const auto& [rank, host] = worst->first;
-  return fmt::format("  (rank {} on {} cost {:.0f}% of the time)", rank, host, 100 * worst->second / milliseconds_);
+  return fmt::format("  (rank {} on {} cost {:.0f}% of the time)", rank, host,
+                     100 * worst->second / milliseconds_);
 }
 
 }  // namespace trainer

@@ -19,7 +19,8 @@ struct SlowestRank {
 
 class Pace {
  public:
-  void add(int64_t tokens, double milliseconds, const std::optional<double>& mfu, const std::optional<SlowestRank>& slowest);
+  void add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
+           const std::optional<SlowestRank>& slowest);
 
   // These need a step.
   std::string speed() const;

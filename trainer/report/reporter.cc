@@ -17,11 +17,32 @@ std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_
   return fmt::format("; loss scale {} -> {}", old_scale, new_scale);
 }
 
+void add_times(MetricsLog::Fields& fields, const StepReport& report) {
+  fields.insert(fields.end(), {{"data_wait_ms", report.data_wait_ms},
+                               {"forward_ms", report.times[Phase::kForward]},
+                               {"loss_ms", report.times[Phase::kLoss]},
+                               {"backward_ms", report.times[Phase::kBackward]},
+                               {"comm_wait_ms", report.times[Phase::kCommunication]},
+                               {"optimizer_ms", report.times[Phase::kOptimizer]},
+                               {"swap_in_ms", report.times[Phase::kSwapIn]},
+                               {"swap_out_ms", report.times[Phase::kSwapOut]},
+                               {"checkpoint_ms", report.checkpoint_ms},
+                               {"validation_ms", report.validation_ms}});
+  if (report.mfu) fields.emplace_back("mfu", *report.mfu);
+  if (const auto& slowest = report.slowest) {
+    fields.insert(fields.end(), {{"slowest_rank", slowest->rank},
+                                 {"slowest_host", slowest->host},
+                                 {"slowest_busy_ms", slowest->busy_ms},
+                                 {"median_busy_ms", slowest->median_busy_ms}});
+  }
+}
+
 }  // namespace
 
 void Reporter::open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every,
                     bool resumes) {
   metrics_.emplace(metrics_file, resumes ? step : -1);
+  board_.emplace(metrics_file.parent_path() / "tensorboard", resumes ? step : -1);
   step_ = step;
   first_step_ = step + 1;
   log_every_ = log_every;
@@ -38,24 +59,44 @@ void Reporter::trained(const StepReport& report) {
                                {"tokens", report.total_tokens},
                                {"position", report.position},
                                {"step_ms", report.milliseconds},
-                               {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds},
-                               {"comm_wait_ms", report.communication_wait_ms}};
+                               {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds}};
+  add_times(fields, report);
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
-  metrics_->write("train", report.step, fields);
+  write("train", "train", fields);
+  show(report);
+}
 
-  window_ = {window_.steps + 1, window_.tokens + report.step_tokens, window_.seconds + seconds};
+void Reporter::write(const char* event, const std::string& group, const MetricsLog::Fields& fields) {
+  metrics_->write(event, step_, fields);
+  TensorBoardLog::Scalars scalars;
+  for (const auto& [name, value] : fields) {
+    const std::string tag =
+        fmt::format("{}/{}", std::string_view(name).ends_with("_ms") ? "time" : group, name);
+    if (const auto* number = std::get_if<double>(&value)) scalars.emplace_back(tag, *number);
+    if (const auto* count = std::get_if<int64_t>(&value))
+      scalars.emplace_back(tag, static_cast<double>(*count));
+  }
+  board_->write(step_, scalars);
+}
+
+void Reporter::show(const StepReport& report) {
+  pace_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest);
+  const int64_t last = report.step + report.steps_left;
+  if (wants_progress()) {
+    show_progress(static_cast<double>(report.step) / static_cast<double>(last),
+                  {fmt::format("{}/{}", report.step, last), pace_.time_left(report.steps_left),
+                   fmt::format("loss {:.4f}", report.loss), pace_.speed()});
+  }
   if (report.step % log_every_ != 0 && report.step != first_step_ && report.steps_left > 0) return;
-  const double seconds_per_step = window_.seconds / static_cast<double>(window_.steps);
-  say(fmt::format("step {}/{}  loss {:.4f}  norm {:.3f}  lr {:.2e}  {} tokens/s  {} left", report.step,
-                  report.step + report.steps_left, report.loss, report.grad_norm, report.learning_rate,
-                  with_commas(std::llround(static_cast<double>(window_.tokens) / window_.seconds)),
-                  duration_text(seconds_per_step * static_cast<double>(report.steps_left))));
-  window_ = {};
+  say(fmt::format("step {}/{}  loss {:.4f}  norm {:.3f}  lr {:.2e}  {}  {}{}", report.step, last, report.loss,
+                  report.grad_norm, report.learning_rate, pace_.speed(), pace_.time_left(report.steps_left),
+                  pace_.straggler()));
+  pace_ = {};
 }
 
 void Reporter::validated(const std::string& set, double loss, int64_t tokens) {
   if (!metrics_) return;
-  metrics_->write("val", step_, {{"set", set}, {"loss", loss}, {"tokens", tokens}});
+  write("val", set == "val" ? set : "val/" + set, {{"set", set}, {"loss", loss}, {"tokens", tokens}});
   say(fmt::format("step {}  {} loss {:.4f} over {} tokens", step_.load(), set, loss, with_commas(tokens)));
 }
 
@@ -82,6 +123,7 @@ void Reporter::rolled_back(const Rollback& rollback) {
                                {"last_position", rollback.last_position}};
   const std::string change = add_scales(fields, rollback.old_scale, rollback.new_scale);
   metrics_->rewind(rollback.step);
+  board_->rewind(rollback.step);
   metrics_->write("rollback", rollback.step, fields);
   say(fmt::format("step {}  rolled back to step {}: {}; will step over data positions {} to {}{}", from,
                   rollback.step, rollback.reason, rollback.first_position, rollback.last_position, change));
@@ -104,6 +146,7 @@ void Reporter::saved(const SaveReport& report) {
 
 void Reporter::ended(ExitStatus status, const std::string& reason, const MetricsLog::Fields& peaks) {
   if (!metrics_) return;
+  hide_progress();
   std::string name = "failed";
   if (status == ExitStatus::kFinished) name = "finished";
   if (status == ExitStatus::kDiverged) name = "diverged";

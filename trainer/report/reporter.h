@@ -1,4 +1,4 @@
-// Tells what a run does, on the console and in metrics.jsonl.
+// Tells what a run does, on the console, in metrics.jsonl and to TensorBoard.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,10 @@
 #include <string>
 
 #include "core/error.h"
+#include "core/profile/phase_timer.h"
 #include "trainer/report/metrics_log.h"
+#include "trainer/report/pace.h"
+#include "trainer/report/tensorboard.h"
 
 namespace trainer {
 
@@ -23,7 +26,12 @@ struct StepReport {
   int64_t step_tokens = 0;
   int64_t total_tokens = 0;
   double milliseconds = 0;
-  double communication_wait_ms = 0;
+  PhaseTimes times{};
+  double data_wait_ms = 0;
+  double checkpoint_ms = 0;  // This and the next are since the update before, and not part of the step.
+  double validation_ms = 0;
+  std::optional<double> mfu;
+  std::optional<SlowestRank> slowest;
   MetricsLog::Fields sent_bytes;  // By rank 0, along each axis of the mesh.
 };
 
@@ -73,20 +81,17 @@ class Reporter {
   void ended(ExitStatus status, const std::string& reason, const MetricsLog::Fields& peaks = {});
 
  private:
-  // The steps since the last progress line.
-  struct Window {
-    int64_t steps = 0;
-    int64_t tokens = 0;
-    double seconds = 0;
-  };
-
+  // Also copies the numbers to TensorBoard, under `group`.
+  void write(const char* event, const std::string& group, const MetricsLog::Fields& fields);
+  void show(const StepReport& report);
   void set_back(const char* event, const char* action, const Setback& setback);
 
   std::optional<MetricsLog> metrics_;
+  std::optional<TensorBoardLog> board_;
   std::atomic<int64_t> step_ = 0;
   int64_t first_step_ = 0;
   int64_t log_every_ = 1;
-  Window window_;
+  Pace pace_;  // Since the last progress line.
 };
 
 }  // namespace trainer

@@ -46,7 +46,9 @@ std::string varint(uint64_t value) {
 }
 
 std::string field(Tag tag, const std::string& value) { return static_cast<char>(tag) + value; }
-std::string sized_field(Tag tag, const std::string& value) { return field(tag, varint(value.size()) + value); }
+std::string sized_field(Tag tag, const std::string& value) {
+  return field(tag, varint(value.size()) + value);
+}
 
 // CRC-32C, masked as TensorFlow's records have it.
 std::string checksum_of(const std::string& bytes) {
@@ -58,19 +60,25 @@ std::string checksum_of(const std::string& bytes) {
   return bytes_of(std::rotr(~crc, 15) + 0xa282ead8U);
 }
 
-double seconds_now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
-// Readers take files in the order of their names, and a restart may come within a second or on a slower clock.
+// Readers take files in the order of their names, and a restart may come within a second or on a slower
+// clock.
 fs::path next_file_in(const fs::path& folder) {
   auto seconds = static_cast<int64_t>(seconds_now());
   for (const fs::path& file : fs::directory_iterator(folder)) {
     const std::string name = file.filename();
-    if (name.starts_with(kPrefix)) seconds = std::max<int64_t>(seconds, std::strtoll(&name[kPrefix.size()], nullptr, 10) + 1);
+    if (name.starts_with(kPrefix))
+      seconds = std::max<int64_t>(seconds, std::strtoll(&name[kPrefix.size()], nullptr, 10) + 1);
   }
   return folder / fmt::format("{}{:010}.trainer", kPrefix, seconds);
 }
 
-void give_up(const std::exception& error) { warn(fmt::format("{}; the run goes on without TensorBoard events", error.what())); }
+void give_up(const std::exception& error) {
+  warn(fmt::format("{}; the run goes on without TensorBoard events", error.what()));
+}
 
 }  // namespace
 
@@ -92,7 +100,8 @@ void TensorBoardLog::rewind(int64_t step) {
 void TensorBoardLog::write(int64_t step, const Scalars& scalars) {
   std::string values;
   for (const auto& [name, value] : scalars) {
-    values += sized_field(kSummaryValue, sized_field(kValueName, name) + field(kSimpleValue, bytes_of(static_cast<float>(value))));
+    values += sized_field(kSummaryValue, sized_field(kValueName, name) +
+                                             field(kSimpleValue, bytes_of(static_cast<float>(value))));
   }
   append_event(step, sized_field(kSummary, values));
 }

@@ -1,5 +1,5 @@
-// Writes scalars as a TensorBoard event file. Being a copy of metrics.jsonl, it gives up with a warning where it
-// cannot write.
+// Writes scalars as a TensorBoard event file. Being a copy of metrics.jsonl, it gives up with a warning where
+// it cannot write.
 #pragma once
 
 #include <cstdint>

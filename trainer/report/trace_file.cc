@@ -18,21 +18,28 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kOpening = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n";
 // An event of its own, since JSON allows no comma after the last.
-constexpr std::string_view kClosing = R"({"ph":"M","name":"process_sort_index","pid":0,"tid":0,"args":{"sort_index":0}}]})"
-                                      "\n";
+constexpr std::string_view kClosing =
+    R"({"ph":"M","name":"process_sort_index","pid":0,"tid":0,"args":{"sort_index":0}}]})"
+    "\n";
 
-std::string line_of(const Json& event) { return event.dump(-1, ' ', false, Json::error_handler_t::replace) + ",\n"; }
+std::string line_of(const Json& event) {
+  return event.dump(-1, ' ', false, Json::error_handler_t::replace) + ",\n";
+}
 
 std::string name_line(const char* kind, int rank, size_t row, std::string_view name) {
   return line_of({{"ph", "M"}, {"name", kind}, {"pid", rank}, {"tid", row}, {"args", {{"name", name}}}});
 }
 
-double microseconds(Profiler::Clock::duration time) { return std::chrono::duration<double, std::micro>(time).count(); }
+double microseconds(Profiler::Clock::duration time) {
+  return std::chrono::duration<double, std::micro>(time).count();
+}
 
 }  // namespace
 
 TraceEncoder::TraceEncoder(int rank, const std::string& whereabouts, Profiler::Clock::time_point zero)
-    : rank_(rank), zero_(zero), lines_(name_line("process_name", rank, 0, fmt::format("rank {} on {}", rank, whereabouts))) {}
+    : rank_(rank),
+      zero_(zero),
+      lines_(name_line("process_name", rank, 0, fmt::format("rank {} on {}", rank, whereabouts))) {}
 
 std::string TraceEncoder::encode(const std::vector<TimedSpan>& spans) {
   for (const auto& [row, label, start, end] : spans) {
@@ -65,7 +72,8 @@ size_t TraceEncoder::row_number(std::string_view row) {
 TraceFile::TraceFile(std::filesystem::path path) : path_(std::move(path)) {
   if (std::filesystem::exists(path_)) move_aside(path_);
   descriptor_ = FileDescriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-  if (!descriptor_.valid()) throw Error(fmt::format("cannot create {}: {}", path_.string(), system_error_text()));
+  if (!descriptor_.valid())
+    throw Error(fmt::format("cannot create {}: {}", path_.string(), system_error_text()));
   append(std::string(kOpening));
 }
 
@@ -75,8 +83,10 @@ void TraceFile::append(const std::string& lines) {
     return;
   }
   const std::string cause = system_error_text();
-  const bool restored = ::ftruncate(descriptor_.get(), size_ + std::ssize(kClosing)) == 0 && write_at_end(kClosing);
-  throw Error(fmt::format("cannot write {}: {}{}", path_.string(), cause, restored ? "" : "; it is left incomplete"));
+  const bool restored =
+      ::ftruncate(descriptor_.get(), size_ + std::ssize(kClosing)) == 0 && write_at_end(kClosing);
+  throw Error(
+      fmt::format("cannot write {}: {}{}", path_.string(), cause, restored ? "" : "; it is left incomplete"));
 }
 
 bool TraceFile::write_at_end(std::string_view text) const {

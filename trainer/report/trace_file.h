@@ -1,4 +1,5 @@
-// trace.json, in the format of Chrome's and Perfetto's viewers: a process for each rank, and a row for each stream.
+// trace.json, in the format of Chrome's and Perfetto's viewers: a process for each rank, and a row for each
+// stream.
 #pragma once
 
 #include <cstdint>

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "trainer/run/stopwatch.h"
 #include "trainer/run/validation.h"
 
 namespace trainer {
@@ -33,6 +34,7 @@ void Reviewer::validate() {
   };
   for (const ValidationSet& set : parts_.experiment.task.validation) {
     if (progress_.val_losses.contains(set.name)) continue;
+    const Stopwatch stopwatch({"validation"}, milliseconds_);
     const Score result = score(parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
     if (!result.complete) return;
     progress_.val_losses[set.name] = result.loss;

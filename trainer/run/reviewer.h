@@ -2,6 +2,8 @@
 // the progress alone, so what a stop cuts short is made up for on resuming.
 #pragma once
 
+#include <utility>
+
 #include "trainer/run/loop_parts.h"
 #include "trainer/run/requests.h"
 
@@ -17,6 +19,8 @@ class Reviewer {
   // Scores the sets that these weights have no loss for yet, unless the run must stop.
   void validate();
   bool is_validated() const;
+  // Spent on validation since the last call.
+  double take_milliseconds() { return std::exchange(milliseconds_, 0); }
 
  private:
   void close_epoch(int64_t epochs);
@@ -24,6 +28,7 @@ class Reviewer {
   const LoopParts& parts_;
   Progress& progress_;
   Requests& requests_;
+  double milliseconds_ = 0;
 };
 
 }  // namespace trainer

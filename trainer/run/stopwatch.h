@@ -11,7 +11,9 @@ class Stopwatch {
  public:
   // Adds the scope's time to `milliseconds`.
   Stopwatch(const Label& label, double& milliseconds) : span_(label), milliseconds_(milliseconds) {}
-  ~Stopwatch() noexcept(false) { milliseconds_ += std::chrono::duration<double, std::milli>(Profiler::Clock::now() - start_).count(); }
+  ~Stopwatch() noexcept(false) {
+    milliseconds_ += std::chrono::duration<double, std::milli>(Profiler::Clock::now() - start_).count();
+  }
 
  private:
   Span span_;

@@ -13,7 +13,8 @@ std::optional<SlowestRank> find_slowest_rank(Job& job, double busy_ms) {
   const std::vector<std::string> messages = job.gather(fmt::format("{:.6f} {}", busy_ms, host_name()));
   if (messages.empty()) return std::nullopt;
   std::vector<double> times(messages.size());
-  std::ranges::transform(messages, times.begin(), [](const std::string& message) { return std::stod(message); });
+  std::ranges::transform(messages, times.begin(),
+                         [](const std::string& message) { return std::stod(message); });
   const int64_t rank = std::ranges::max_element(times) - times.begin();
   std::ranges::sort(times);
   return SlowestRank{.rank = rank,

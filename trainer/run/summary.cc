@@ -9,6 +9,7 @@
 #include "trainer/run/model_settings.h"
 #include "trainer/run/optim_settings.h"
 #include "trainer/run/schedule_settings.h"
+#include "trainer/run/utilization.h"
 
 namespace trainer {
 namespace {
@@ -88,6 +89,8 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
        fmt::format("on the rank count under {}", launch.launcher));
   note(experiment.task.validation.empty(), {"trainer.val_check_interval", "trainer.limit_val_batches"},
        "without a validation set");
+  note(config.profile.start_step > experiment.last_step, {"profile.start_step", "profile.end_step"},
+       "past the last step");
   note(config.trainer.max_steps.has_value(), {"optim.sched.max_steps"}, "beside trainer.max_steps");
 }
 
@@ -114,6 +117,8 @@ void print_summary(const Job& job, const Experiment& experiment, const Worker& w
                                  geometry.micro_batches(geometry.global_size), geometry.micro_size));
   for (const std::string& line : describe_optimizer(config, layout.model.table)) print_row("optimizer", line);
   print_row("schedule", describe(experiment.schedule));
+  const std::string mfu = Utilization(experiment, device.info(), layout.precision(), job.size()).describe();
+  if (!mfu.empty()) print_row("MFU", mfu);
   note_idle_keys(job.launch(), experiment, layout.precision(), device);
 }
 

@@ -13,7 +13,9 @@ namespace {
 // Well within what the control channel takes at once.
 constexpr size_t kBytesPerMessage = size_t{4} << 20;
 
-std::filesystem::path trace_path(const Config& config) { return std::filesystem::path(config.run.dir) / "trace.json"; }
+std::filesystem::path trace_path(const Config& config) {
+  return std::filesystem::path(config.run.dir) / "trace.json";
+}
 
 }  // namespace
 
@@ -37,7 +39,8 @@ void Tracer::start() {
 Profiler::Clock::time_point Tracer::agree_on_zero() const {
   using Clock = Profiler::Clock;
   const std::vector<std::string> hosts = parts_.job.all_gather(host_name());
-  const std::vector<std::string> times = parts_.job.all_gather(std::to_string(Clock::now().time_since_epoch().count()));
+  const std::vector<std::string> times =
+      parts_.job.all_gather(std::to_string(Clock::now().time_since_epoch().count()));
   const auto first_here = std::ranges::find(hosts, host_name()) - hosts.begin();
   return Clock::time_point(Clock::duration(std::stoll(times[first_here])));
 }
@@ -47,10 +50,12 @@ void Tracer::flush() {
   Job& job = parts_.job;
   const std::string own = encoder_->encode(profiler_->take_ended());
   size_t longest = 0;
-  for (const std::string& size : job.all_gather(std::to_string(own.size()))) longest = std::max<size_t>(longest, std::stoull(size));
+  for (const std::string& size : job.all_gather(std::to_string(own.size())))
+    longest = std::max<size_t>(longest, std::stoull(size));
   std::vector<std::string> by_rank(job.size());
   for (size_t sent = 0; sent < longest; sent += kBytesPerMessage) {
-    const std::vector<std::string> pieces = job.gather(own.substr(std::min(sent, own.size()), kBytesPerMessage));
+    const std::vector<std::string> pieces =
+        job.gather(own.substr(std::min(sent, own.size()), kBytesPerMessage));
     for (size_t rank = 0; rank < pieces.size(); ++rank) by_rank[rank] += pieces[rank];
   }
   for (const std::string& lines : by_rank) {
@@ -74,7 +79,9 @@ void Tracer::finish() {
   profiler_->wait();
   flush();
   profiler_.reset();
-  if (!failed_) parts_.reporter.remark(fmt::format("wrote {}, for Perfetto or chrome://tracing", trace_path(parts_.experiment.config).string()));
+  if (!failed_)
+    parts_.reporter.remark(fmt::format("wrote {}, for Perfetto or chrome://tracing",
+                                       trace_path(parts_.experiment.config).string()));
   file_.reset();
 }
 

@@ -4,6 +4,9 @@
 
 #include <utility>
 
+#include "trainer/run/stopwatch.h"
+#include "trainer/run/stragglers.h"
+
 namespace trainer {
 namespace {
 
@@ -28,6 +31,7 @@ std::optional<std::string> TrainingLoop::run() {
     if (reviewer_.review()) save_due = true;
     if (requests_.stop_reason()) break;
     if (save_due || requests_.wants_save()) save();
+    tracer_.before_step(progress_.step + 1);
     save_due = step() && (due(saving.every_n_steps) || due(saving.keep_every_n_steps));
   }
   // Saved first, so that nothing that happens during validation can lose the weights.
@@ -38,6 +42,7 @@ std::optional<std::string> TrainingLoop::run() {
     if (parts_.store.holds(progress_.step) || requests_.wants_save() || requests_.stop_reason()) save();
     parts_.store.finish();
   }
+  tracer_.finish();
   requests_.on_end();
   return steps_left() == 0 && reviewer_.is_validated() ? std::nullopt : requests_.stop_reason();
 }
@@ -57,7 +62,8 @@ bool TrainingLoop::step() {
   const int64_t position = progress_.samples;
   if (position >= end) return false;
   const BatchRequest wanted{.dataset = parts_.experiment.task.train.get(), .first = position, .end = end};
-  const Batch batch = parts_.loader.load(wanted);
+  StepReport report{.position = position};
+  const Batch batch = timed({"data wait"}, report.data_wait_ms, [&] { return parts_.loader.load(wanted); });
   progress_.samples += parts_.loader.samples_in(wanted);
   if (batch.scored_targets == 0) {
     ++progress_.skips;
@@ -67,18 +73,26 @@ bool TrainingLoop::step() {
   }
 
   StepRequest request = next_request(position);
-  StepResult result = parts_.engine.train(batch, request);
+  StepResult result = train(batch, request);
   while (overflows_.retries(result, position)) {
     request.loss_scale = parts_.scaler.scale();
-    result = parts_.engine.train(batch, request);
+    result = train(batch, request);
   }
   if (result.applied) {
     const std::chrono::duration<double, std::milli> time = Clock::now() - start;
-    count_update(batch, result,
-                 {.position = position, .loss_scale = request.loss_scale, .milliseconds = time.count()});
+    report.loss_scale = request.loss_scale;
+    report.milliseconds = time.count();
+    report.mfu = utilization_.of_step(progress_.samples - position, time.count());
+    count_update(batch, result, report);
   }
+  tracer_.flush();
   requests_.count(result.votes);
   return !handle_trouble(result, position) && result.applied;
+}
+
+StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
+  const Span span({.action = "step", .index = request.number});
+  return parts_.engine.train(batch, request);
 }
 
 StepRequest TrainingLoop::next_request(int64_t position) {
@@ -102,7 +116,10 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.learning_rate = result.learning_rate;
   report.step_tokens = batch.scored_targets;
   report.total_tokens = progress_.tokens;
-  report.communication_wait_ms = result.communication_wait_ms;
+  report.times = result.times;
+  report.checkpoint_ms = std::exchange(checkpoint_ms_, 0);
+  report.validation_ms = reviewer_.take_milliseconds();
+  report.slowest = find_slowest_rank(parts_.job, report.milliseconds - result.times[Phase::kCommunication]);
   for (const auto& [axis, field] : kSentFields) {
     if (result.sent_bytes[axis] > 0) report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);
   }
@@ -139,7 +156,7 @@ bool TrainingLoop::handle_trouble(const StepResult& result, int64_t position) {
 }
 
 void TrainingLoop::save() {
-  parts_.store.save(progress_);
+  timed({"checkpoint"}, checkpoint_ms_, [&] { parts_.store.save(progress_); });
   requests_.on_save();
 }
 

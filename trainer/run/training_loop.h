@@ -8,6 +8,8 @@
 #include "trainer/run/requests.h"
 #include "trainer/run/reviewer.h"
 #include "trainer/run/spike_policy.h"
+#include "trainer/run/tracer.h"
+#include "trainer/run/utilization.h"
 
 namespace trainer {
 
@@ -26,6 +28,7 @@ class TrainingLoop : public Immovable {
   bool due(const std::optional<int64_t>& interval) const;
   // Returns whether an update was applied, and stands.
   bool step();
+  StepResult train(const Batch& batch, const StepRequest& request);
   StepRequest next_request(int64_t position);
   void count_update(const Batch& batch, const StepResult& result, StepReport report);
   // Returns whether it rolled back.
@@ -39,6 +42,10 @@ class TrainingLoop : public Immovable {
   OverflowPolicy overflows_{parts_, progress_};
   SpikePolicy spikes_{parts_, progress_};
   Reviewer reviewer_{parts_, progress_, requests_};
+  Tracer tracer_{parts_};
+  Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
+                           parts_.job.size()};
+  double checkpoint_ms_ = 0;  // Since the last update.
 };
 
 }  // namespace trainer

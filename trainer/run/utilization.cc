@@ -17,20 +17,34 @@ struct Peak {
 };
 
 constexpr auto kPeaks = std::to_array<Peak>({
-    {"GB200", 2500}, {"B200", 2250}, {"GH200", 989}, {"H200 NVL", 835}, {"H200", 989}, {"H100 NVL", 835},
-    {"H100 PCIe", 756}, {"H100", 989}, {"A100", 312}, {"A800", 312}, {"A40", 149.7}, {"A30", 165}, {"A10", 125},
-    {"L40S", 362}, {"L4", 121}, {"T4", 65},
+    {"GB200", 2500},
+    {"B200", 2250},
+    {"GH200", 989},
+    {"H200 NVL", 835},
+    {"H200", 989},
+    {"H100 NVL", 835},
+    {"H100 PCIe", 756},
+    {"H100", 989},
+    {"A100", 312},
+    {"A800", 312},
+    {"A40", 149.7},
+    {"A30", 165},
+    {"A10", 125},
+    {"L40S", 362},
+    {"L4", 121},
+    {"T4", 65},
 });
 
-// As in the PaLM paper: 2 operations forward and 4 backward for each weight of a product, and likewise for the two
-// products of attention.
+// As in the PaLM paper: 2 operations forward and 4 backward for each weight of a product, and likewise for
+// the two products of attention.
 double flops_per_token(const ModelSpec& spec, int64_t seq_length) {
   const int64_t queries = spec.num_attention_heads * spec.head_size();
   const int64_t keys = spec.kv_heads() * spec.head_size();
   const int64_t feed_forward = (spec.activation == Activation::kSwiGlu ? 3 : 2) * spec.ffn_hidden_size;
   const auto layers = static_cast<double>(spec.num_layers);
   const double weights = static_cast<double>(spec.hidden_size) *
-                         (layers * static_cast<double>(2 * queries + 2 * keys + feed_forward) + static_cast<double>(spec.vocab_size));
+                         (layers * static_cast<double>(2 * queries + 2 * keys + feed_forward) +
+                          static_cast<double>(spec.vocab_size));
   return 6 * weights + 12 * layers * static_cast<double>(queries * seq_length);
 }
 
@@ -46,11 +60,13 @@ std::optional<double> peak_tflops(const std::string& gpu_name) {
   return std::nullopt;
 }
 
-Utilization::Utilization(const Experiment& experiment, const DeviceInfo& device, DType precision, int ranks) : ranks_(ranks) {
+Utilization::Utilization(const Experiment& experiment, const DeviceInfo& device, DType precision, int ranks)
+    : ranks_(ranks) {
   const Config& config = experiment.config;
   const ModelSpec& spec = experiment.task.model;
   peak_tflops_ = config.profile.peak_tflops;
-  if (!peak_tflops_ && device.kind == "cuda" && precision != DType::kF32) peak_tflops_ = peak_tflops(device.name);
+  if (!peak_tflops_ && device.kind == "cuda" && precision != DType::kF32)
+    peak_tflops_ = peak_tflops(device.name);
   if (spec.arch == "speech") peak_tflops_.reset();
   if (!peak_tflops_) return;
   tokens_per_sample_ = static_cast<double>(config.data.seq_length);
@@ -65,8 +81,8 @@ std::optional<double> Utilization::of_step(int64_t samples, double milliseconds)
 
 std::string Utilization::describe() const {
   if (!peak_tflops_) return "";
-  return fmt::format("tokens/s x {} FLOP a token (6 N + 12 L H Q T), over {} x {} TFLOP/s", with_commas(std::llround(flops_per_token_)),
-                     ranks_, *peak_tflops_);
+  return fmt::format("tokens/s x {} FLOP a token (6 N + 12 L H Q T), over {} x {} TFLOP/s",
+                     with_commas(std::llround(flops_per_token_)), ranks_, *peak_tflops_);
 }
 
 }  // namespace trainer

@@ -9,7 +9,8 @@
 
 namespace trainer {
 
-// Of dense 16-bit products with fp32 sums, as the maker states it; nothing for a GPU that is not in the table.
+// Of dense 16-bit products with fp32 sums, as the maker states it; nothing for a GPU that is not in the
+// table.
 std::optional<double> peak_tflops(const std::string& gpu_name);
 
 class Utilization {
