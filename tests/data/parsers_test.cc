@@ -4,8 +4,11 @@
 #include <utf8proc.h>
 #include <zstd.h>
 
+#include <algorithm>
+#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <fstream>
+#include <map>
 #include <random>
 
 #include "trainer/data/byte_stream.h"
@@ -207,7 +210,8 @@ TEST_CASE("a damaged conversation is refused, or appended whole") {
       R"({"messages":[{"role":"user","content":"a\u00e9 b c d"},{"role":"assistant","content":" e f g h\n"}]})",
       3000, [&](const std::string& line) {
         ScoredIds out;
-        REQUIRE(encode_record(line, options, encoder, out) == RecordKind::kSupervised);
+        const RecordKind kind = encode_record(line, options, encoder, out);
+        REQUIRE(kind == RecordKind::kSupervised);
         REQUIRE(out.scored.size() == out.ids.size());
       });
 }
