@@ -5,11 +5,13 @@ _LIBRARIES = {
     "boost_context": (["boost"], ["boost_context"]),
     "catch2": (["catch2"], ["Catch2Main", "Catch2"]),
     "cli11": (["CLI"], []),
+    "eigen": (["eigen3"], []),
     "fmt": (["fmt"], ["fmt"]),
     "highway": (["hwy"], ["hwy"]),
     "json": (["nlohmann"], []),
     "onednn": (["oneapi"], ["dnnl"]),
     "pcre2": (["pcre2.h"], ["pcre2-8"]),
+    "sndfile": (["sndfile.h"], ["sndfile"]),
     "ucc": (["ucc"], []),  # Loaded at run time.
     "utf8proc": (["utf8proc.h"], ["utf8proc"]),
     "xxhash": (["xxhash.h"], ["xxhash"]),

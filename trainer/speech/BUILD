@@ -1,0 +1,21 @@
+cc_library(
+    name = "speech",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer/cli:__pkg__",
+        "//trainer/run:__pkg__",
+    ],
+    deps = [
+        "//core",
+        "//core:hash",
+        "//trainer/data",
+        "//trainer/model",
+        "//trainer/tokenizer",
+        "@libs//:eigen",
+        "@libs//:fmt",
+        "@libs//:json",
+        "@libs//:sndfile",
+    ],
+)

@@ -1,0 +1,44 @@
+#include "trainer/speech/feature_store.h"
+
+#include <fmt/format.h>
+
+#include "core/error.h"
+#include "trainer/speech/audio.h"
+#include "trainer/speech/workers.h"
+
+namespace trainer {
+
+// Every epoch reads everything once, so nothing would be gained by evicting.
+std::vector<FeatureStore::Features> FeatureStore::get(std::span<const Utterance* const> utterances) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Features> features(utterances.size());
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < utterances.size(); ++i) {
+    if (const auto found = kept_.find(utterances[i]->audio); found != kept_.end()) {
+      features[i] = found->second;
+    } else {
+      missing.push_back(i);
+    }
+  }
+  share_among(threads_, std::ssize(missing),
+              [&](int64_t job) { features[missing[job]] = compute(*utterances[missing[job]]); });
+  for (const size_t i : missing) {
+    const auto bytes = static_cast<int64_t>(features[i]->size() * sizeof(float));
+    if (bytes <= room_ && kept_.emplace(utterances[i]->audio, features[i]).second) room_ -= bytes;
+  }
+  return features;
+}
+
+FeatureStore::Features FeatureStore::compute(const Utterance& utterance) const {
+  try {
+    const std::vector<float> audio = read_audio(utterance.audio, options_.sample_rate);
+    if (std::ssize(audio) != utterance.audio_samples) {
+      throw InputError(fmt::format("{} has changed since the start; put it back", utterance.audio));
+    }
+    return std::make_shared<const std::vector<float>>(featurizer_.features_of(audio));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", utterance.name(), error.what()));
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,37 @@
+// Gives the features of utterances, and keeps as many as its budget allows. Any thread may call it.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "trainer/speech/log_mel.h"
+#include "trainer/speech/sample_list.h"
+
+namespace trainer {
+
+class FeatureStore {
+ public:
+  using Features = std::shared_ptr<const std::vector<float>>;
+
+  FeatureStore(const FeatureOptions& options, int64_t threads, int64_t budget_bytes)
+      : options_(options), featurizer_(options), threads_(threads), room_(budget_bytes) {}
+
+  // Those that it lacks are worked out side by side.
+  std::vector<Features> get(std::span<const Utterance* const> utterances);
+
+ private:
+  Features compute(const Utterance& utterance) const;
+
+  FeatureOptions options_;
+  Featurizer featurizer_;
+  int64_t threads_;
+  std::mutex mutex_;  // Guards the next two.
+  int64_t room_;
+  std::unordered_map<std::string, Features> kept_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,42 @@
+#include "trainer/speech/field_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "trainer/tokenizer/unicode.h"
+
+namespace trainer {
+
+void for_each_line(const std::filesystem::path& path, const std::function<void(int64_t line, Fields)>& visit) {
+  constexpr std::string_view kBlanks = " \t\r\f\v";
+  const std::string text = read_file(path);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    throw InputError(fmt::format("{}: this text is UTF-16; save it as UTF-8", path.string()));
+  }
+  if (text.find('\0') != std::string::npos) {
+    throw InputError(fmt::format("{}: this is not text; expected a list, a tokens file or a lexicon", path.string()));
+  }
+  const char ending = text.find('\n') == std::string::npos ? '\r' : '\n';
+  std::vector<std::string_view> fields;
+  std::string_view rest = text;
+  for (int64_t number = 1; !rest.empty(); ++number) {
+    std::string_view line = rest.substr(0, rest.find(ending));
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    // Files that were joined have one in the middle.
+    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    fields.clear();
+    for (size_t start = line.find_first_not_of(kBlanks); start != std::string_view::npos;) {
+      const size_t end = line.find_first_of(kBlanks, start);
+      fields.push_back(line.substr(start, end - start));
+      start = line.find_first_not_of(kBlanks, end);
+    }
+    if (!fields.empty()) visit(number, fields);
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,22 @@
+// An order in which each global batch holds samples of nearly one length: a pure function of the position.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace trainer {
+
+struct LengthOrder {
+  int64_t size = 0;  // Samples in an epoch.
+  int64_t batch_size = 1;
+  std::optional<uint64_t> seed;  // Without one, every epoch goes from the longest to the shortest.
+
+  // Which sample stands at a position, counting from the longest. Each epoch has every sample once, and its
+  // own batches in its own order. A batch that spans two epochs takes short samples from both.
+  int64_t rank_at(int64_t position) const;
+};
+
+// Rounds a batch's length up by at most an eighth, or three rows, so that a run meets few shapes.
+int64_t bucket_length(int64_t rows);
+
+}  // namespace trainer

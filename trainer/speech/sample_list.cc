@@ -1,0 +1,49 @@
+#include "trainer/speech/sample_list.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "trainer/speech/field_file.h"
+#include "trainer/tokenizer/unicode.h"
+
+namespace trainer {
+namespace {
+
+// Returns the fault, if any.
+std::string read_fields(Fields fields, const std::filesystem::path& folder, Utterance& utterance) {
+  constexpr std::string_view kForm = "a line is an id, an audio path, a duration in ms and the words";
+  if (fields.size() < 3) return fmt::format("has only {} of 3 fields; {}", fields.size(), kForm);
+  utterance.audio = (folder / fields[1]).string();
+  const char* end = fields[2].data() + fields[2].size();
+  const auto parsed = std::from_chars(fields[2].data(), end, utterance.listed_ms);
+  if (parsed.ec != std::errc{} || parsed.ptr != end || !std::isfinite(utterance.listed_ms) ||
+      utterance.listed_ms < 0) {
+    return fmt::format("{} is not a duration; {}", excerpt(fields[2]), kForm);
+  }
+  utterance.transcript = fmt::format("{}", fmt::join(fields.subspan(3), " "));
+  if (find_invalid_utf8(utterance.transcript) != std::string_view::npos) {
+    return "the transcript is not valid UTF-8; save the list as UTF-8";
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string Utterance::name() const { return list ? fmt::format("{}:{}: sample {}", *list, line, id) : id; }
+
+std::vector<Utterance> read_list(const std::string& path) {
+  const auto list = std::make_shared<const std::string>(path);
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  std::vector<Utterance> utterances;
+  for_each_line(path, [&](int64_t line, Fields fields) {
+    std::string id(fields[0]);
+    utterances.push_back({.list = list, .line = line, .id = take_text(id, /*to_the_end=*/true)});
+    utterances.back().fault = read_fields(fields, folder, utterances.back());
+  });
+  return utterances;
+}
+
+}  // namespace trainer
