@@ -136,6 +136,7 @@ def test_a_fault_that_headers_hide_names_its_sample_when_it_is_met(speech):
         ("data.val=empty.txt", "gives set val no sample"),
         ("data.train=[{path: corpus/train.lst, weight: 1}]", "has weights"),
         ("data.seq_length=16", "data.seq_length has no meaning for speech"),
+        ("parallel.sequence=true", "parallel.sequence is not supported for speech"),
         ("model.vocab_size=9", "the tokens and the blank are 6"),
         ("speech.conv_kernel=4", "must be odd"),
         ("speech.high_hz=4001", "above half"),

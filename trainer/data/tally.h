@@ -2,19 +2,18 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 namespace trainer {
 
+// An amount as a percentage of a basis or, if that has no name, per second. The names are literals.
 struct Figure {
-  std::string name;
-  // With a name for the basis, the figure is the amount as a percentage of that; without, the amount per second.
-  std::string basis_name;
+  const char* name = "";
+  const char* basis_name = nullptr;
   double amount = 0;
   double basis = 0;
 
-  bool is_rate() const { return basis_name.empty(); }
+  bool is_rate() const { return basis_name == nullptr; }
   double percent() const { return 100 * amount / basis; }
 };
 

@@ -36,6 +36,7 @@ void refuse_text_keys(const Config& config) {
                                   {"model.sample_prompt", model.sample_prompt.has_value()}}) {
     if (used) config.refuse(key, "has no meaning for speech; remove it");
   }
+  if (config.parallel.sequence) config.refuse("parallel.sequence", "is not supported for speech; set it to false");
   if (std::ranges::any_of(data.train, has_weight)) {
     config.refuse("data.train", "has weights, which speech does not take; to stress a list, name it twice");
   }
@@ -132,6 +133,7 @@ SpeechSettings resolve_speech(Config& config, const std::optional<StoredModel>& 
   settings.augment = settle_augment(config);
   settings.workers =
       keys.workers.value_or(std::min(tokenizing_threads(config.trainer.threads), kMostDefaultWorkers));
+  if (!config.is_set("checkpoint.on_best")) config.checkpoint.on_best = config.data.val || config.data.val_fraction > 0;
   fill(keys.train_eval_percent, 100);
   fill(keys.check_audio, "decode");
 

@@ -11,7 +11,8 @@ namespace trainer {
 
 Model build_speech_model(const ModelSpec& spec, const ModelOptions& options, const SpeechBounds& bounds,
                          const SpecAugment& augment) {
-  Model model;
+  ensure(!options.share.sequence, "speech has no sequence parallelism");
+  Model model{ParameterTable(options.share)};
   model.blocks.push_back(std::make_unique<SpeechInput>(model.table, spec, options, bounds, augment));
   for (int64_t index = 0; index < spec.num_layers; ++index) {
     model.blocks.push_back(std::make_unique<Layer>(model.table, spec, options, static_cast<uint16_t>(index)));

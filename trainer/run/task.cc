@@ -1,0 +1,22 @@
+#include "trainer/run/task.h"
+
+#include "trainer/run/speech_settings.h"
+
+namespace trainer {
+
+bool is_speech(const Config& config, const std::optional<StoredModel>& origin) {
+  return config.model.arch ? config.model.arch == "speech" : origin && origin->spec.is_speech();
+}
+
+Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+  if (is_speech(config, origin)) return open_speech_task(config, origin, sets);
+  check_text_keys(config);
+  return open_text_task(config, origin, sets);
+}
+
+void check_text_keys(const Config& config) {
+  refuse_speech_keys(config);
+  if (config.data.seq_length == 0) config.refuse("data.seq_length", "is required for text: the tokens in a sample");
+}
+
+}  // namespace trainer
