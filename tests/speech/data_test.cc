@@ -114,14 +114,14 @@ TEST_CASE("a tally names only the samples whose own loss is not finite") {
                               {.format = {.alphabet = {{"x"}, "|"}}}, 4, std::nullopt);
   std::vector<uint8_t> payload(dataset.payload_bytes(4));
   std::vector<uint8_t> results(layout_bytes<SpeechResults>(4, 2));
-  const Outcome outcome{host_tensor(payload.data(), std::ssize(payload)),
+  const MicroResult micro{host_tensor(payload.data(), std::ssize(payload)),
                         host_tensor(results.data(), std::ssize(results)), 4, 2};
   std::ranges::copy(std::vector<int64_t>{2, 1, 0, SpeechBatch::kFiller},
-                    lay_out<SpeechBatch>(outcome.payload, 4, SpeechBounds{}).samples.as<int64_t>());
+                    lay_out<SpeechBatch>(micro.payload, 4, SpeechBounds{}).samples.as<int64_t>());
   std::ranges::copy(std::vector<float>{NAN, 3, INFINITY, NAN},
-                    lay_out<SpeechResults>(outcome.results, 4, 2).losses.as<float>());
+                    lay_out<SpeechResults>(micro.results, 4, 2).losses.as<float>());
   Tally tally = dataset.blank_tally();
-  dataset.count(outcome, tally);
+  dataset.count(micro, tally);
   CHECK(tally.bad_samples == std::vector<int64_t>{2, 0});
 }
 

@@ -9,7 +9,7 @@
 namespace trainer {
 
 void count_batch(const Engine& engine, const Batch& batch, const Dataset& dataset, Tally& tally) {
-  for (const Outcome& outcome : engine.outcomes(batch)) dataset.count(outcome, tally);
+  for (const MicroResult& micro : engine.results(batch)) dataset.count(micro, tally);
 }
 
 void sum_over_ranks(Job& job, Tally& tally) {

@@ -48,7 +48,7 @@ void Transcriber::run(Device& device, DType precision, const std::function<void(
                               "checkpoint",
                               files_->name_of(file), name_of(precision)));
     }
-    const std::vector<int32_t> heard = files_->recognized(engine.outcomes(batch).front(), 0);
+    const std::vector<int32_t> heard = files_->recognized(engine.results(batch).front(), 0);
     show(fmt::format("{}", fmt::join(setup.format.alphabet.words(heard), " ")));
   }
 }

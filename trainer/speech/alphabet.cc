@@ -22,7 +22,7 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
   return parts;
 }
 
-void check_encoding(const std::string& path, int64_t line, Fields fields) {
+void check_encoding(const std::string& path, int64_t line, LineFields fields) {
   for (const std::string_view field : fields) {
     if (find_invalid_utf8(field) == std::string_view::npos) continue;
     throw InputError(fmt::format("{}:{}: this is not valid UTF-8; save the file as UTF-8", path, line));
@@ -32,7 +32,7 @@ void check_encoding(const std::string& path, int64_t line, Fields fields) {
 }  // namespace
 
 void Lexicon::read(const std::string& path) {
-  for_each_line(path, [&](int64_t line, Fields fields) {
+  for_each_line(path, [&](int64_t line, LineFields fields) {
     check_encoding(path, line, fields);
     if (fields.size() < 2) {
       throw InputError(fmt::format("{}:{}: {} has no spelling; a line is a word and then its tokens", path, line,
@@ -61,7 +61,7 @@ std::vector<std::string_view> Lexicon::spell(std::string_view transcript) const 
 std::vector<std::string> read_tokens(const std::string& path) {
   std::vector<std::string> tokens;
   std::unordered_map<std::string, int64_t> lines;
-  for_each_line(path, [&](int64_t line, Fields fields) {
+  for_each_line(path, [&](int64_t line, LineFields fields) {
     check_encoding(path, line, fields);
     if (fields.size() > 1) {
       throw InputError(

@@ -12,7 +12,7 @@
 
 namespace trainer {
 
-void for_each_line(const std::filesystem::path& path, const std::function<void(int64_t line, Fields)>& visit) {
+void for_each_line(const std::filesystem::path& path, const std::function<void(int64_t line, LineFields)>& visit) {
   constexpr std::string_view kBlanks = " \t\r\f\v";
   const std::string text = read_file(path);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {

@@ -13,7 +13,7 @@ namespace trainer {
 namespace {
 
 // Returns the fault, if any.
-std::string read_fields(Fields fields, const std::filesystem::path& folder, Utterance& utterance) {
+std::string read_fields(LineFields fields, const std::filesystem::path& folder, Utterance& utterance) {
   constexpr std::string_view kForm = "a line is an id, an audio path, a duration in ms and the words";
   if (fields.size() < 3) return fmt::format("has only {} of 3 fields; {}", fields.size(), kForm);
   utterance.audio = (folder / fields[1]).string();
@@ -38,7 +38,7 @@ std::vector<Utterance> read_list(const std::string& path) {
   const auto list = std::make_shared<const std::string>(path);
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
   std::vector<Utterance> utterances;
-  for_each_line(path, [&](int64_t line, Fields fields) {
+  for_each_line(path, [&](int64_t line, LineFields fields) {
     std::string id(fields[0]);
     utterances.push_back({.list = list, .line = line, .id = take_text(id, /*to_the_end=*/true)});
     utterances.back().fault = read_fields(fields, folder, utterances.back());

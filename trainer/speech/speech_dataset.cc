@@ -92,21 +92,21 @@ Tally SpeechDataset::blank_tally() const {
   return {{{"wer", "reference_words"}, {"ter", "reference_tokens"}, {"audio_seconds_per_second"}}};
 }
 
-std::vector<int32_t> SpeechDataset::recognized(const Outcome& outcome, int64_t row) const {
-  const Tensor path = lay_out<SpeechResults>(outcome.results, outcome.size, outcome.length).path.slice_rows(row, 1);
+std::vector<int32_t> SpeechDataset::recognized(const MicroResult& micro, int64_t row) const {
+  const Tensor path = lay_out<SpeechResults>(micro.results, micro.size, micro.length).path.slice_rows(row, 1);
   return setup_.format.alphabet.collapse({path.as<const int32_t>(), static_cast<size_t>(path.size())});
 }
 
-void SpeechDataset::count(const Outcome& outcome, Tally& tally) const {
-  const auto* samples = lay_out<SpeechBatch>(outcome.payload, outcome.size, setup_.bounds).samples.as<int64_t>();
-  const auto* losses = lay_out<SpeechResults>(outcome.results, outcome.size, outcome.length).losses.as<float>();
+void SpeechDataset::count(const MicroResult& micro, Tally& tally) const {
+  const auto* samples = lay_out<SpeechBatch>(micro.payload, micro.size, setup_.bounds).samples.as<int64_t>();
+  const auto* losses = lay_out<SpeechResults>(micro.results, micro.size, micro.length).losses.as<float>();
   const Alphabet& alphabet = setup_.format.alphabet;
-  for (int64_t row = 0; row < outcome.size && samples[row] != SpeechBatch::kFiller; ++row) {
+  for (int64_t row = 0; row < micro.size && samples[row] != SpeechBatch::kFiller; ++row) {
     const Utterance& said = utterances_.at(samples[row]);
     if (!std::isfinite(losses[row])) tally.bad_samples.push_back(samples[row]);
     tally.figures[kAudioSeconds].amount += setup_.format.features.seconds_in(said.audio_samples);
     if (!is_metered(said.id, metered_percent_)) continue;
-    const std::vector<int32_t> heard = recognized(outcome, row);
+    const std::vector<int32_t> heard = recognized(micro, row);
     count_errors(alphabet.words(heard), alphabet.words(said.target), tally.figures[kWordErrors]);
     count_errors(alphabet.trim(heard), alphabet.trim(said.target), tally.figures[kTokenErrors]);
   }

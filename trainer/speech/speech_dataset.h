@@ -51,13 +51,13 @@ class SpeechDataset final : public Dataset {
   int64_t payload_bytes(int64_t micro_batch_size) const override;
   void pack(std::span<const int64_t> samples, int64_t micro_batch_size, const Tensor& payload) const override;
   Tally blank_tally() const override;
-  void count(const Outcome& outcome, Tally& tally) const override;
+  void count(const MicroResult& micro, Tally& tally) const override;
 
   const SpeechSetup& setup() const { return setup_; }
   const Utterance& utterance(int64_t sample) const { return utterances_.at(sample); }
   int64_t frames_of(int64_t sample) const;
   // The greedy transcript of one sample of a micro-batch.
-  std::vector<int32_t> recognized(const Outcome& outcome, int64_t row) const;
+  std::vector<int32_t> recognized(const MicroResult& micro, int64_t row) const;
 
  private:
   float weight(int64_t rows, int64_t labels) const;
