@@ -132,7 +132,8 @@ class CtcLattice {
     if (id == classes_ - 1) {
       for (int state = 0; state < states(); state += 2) sum += cells[state];
     }
-    for (int place = links_[id]; place < labels_; place = links_[classes_ + place]) sum += cells[2 * place + 1];
+    for (int place = links_[id]; place < labels_; place = links_[classes_ + place])
+      sum += cells[2 * place + 1];
     return static_cast<float>(sum);
   }
 

@@ -22,7 +22,8 @@ void total_rows(const Team& team, const Ctc& args, const CtcProblem<T>& problem)
       const float* values = logits.read({row, 0, 1, classes}).data;
       const float* best = std::max_element(values, values + classes);
       problem.path[row] = static_cast<int32_t>(best - values);
-      problem.row_totals[row] = double{*best} + std::log(exponentiate(values, *best, 1, exponentials, classes));
+      problem.row_totals[row] =
+          double{*best} + std::log(exponentiate(values, *best, 1, exponentials, classes));
     }
   });
 }

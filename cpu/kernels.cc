@@ -6,6 +6,7 @@
 
 #include "cpu/operations.h"
 #include "cpu/product.h"
+#include "cpu/speech.h"
 #include "cpu/vectors.h"
 
 namespace trainer::cpu {
@@ -26,6 +27,8 @@ class CpuKernels final : public Kernels {
     return fmt::format("{} products{}, tiled attention, {} vectors", product_library(),
                        precision_ == DType::kF32 ? "" : " on tiles widened to fp32", instruction_set());
   }
+
+  SpeechKernels& speech() override { return speech_; }
 
   void embedding_forward(const EmbeddingForward& args) override { cpu::embedding_forward(team_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cpu::embedding_backward(team_, args); }
@@ -65,19 +68,11 @@ class CpuKernels final : public Kernels {
   }
   void cross_entropy(const CrossEntropy& args) override { cpu::cross_entropy(team_, args); }
   void add_sum(const Tensor& values, const Tensor& total) override { cpu::add_sum(team_, values, total); }
-  void add_sum_of_squares(const Tensor& values, const Tensor& total) override {
-    cpu::add_sum_of_squares(team_, values, total);
-  }
-  void adam_update(const AdamUpdate& args) override { cpu::adam_update(team_, args); }
-  void fill_normal(const Tensor& output, float mean, float deviation, const RandomKey& key,
-                   uint64_t subject) override {
-    cpu::fill_normal(team_, output, mean, deviation, key, subject);
-  }
-  void cast(const Tensor& input, const Tensor& output) override { cpu::cast(team_, input, output); }
 
  private:
   Team team_;
   DType precision_;
+  Speech speech_{team_};
 };
 
 }  // namespace

@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kMostLatticeThreads) align_kernel(CtcProblem<T
   const int sample = block_index();
   const CtcLattice<T> lattice(problem, sample);
   for (int frame = 0; frame < lattice.frames(); ++frame) {
-    for (int state = thread_x(); state < lattice.states(); state += threads_x()) lattice.forward(frame, state);
+    for (int state = thread_x(); state < lattice.states(); state += threads_x())
+      lattice.forward(frame, state);
     __syncthreads();
   }
   const double total = lattice.total();
@@ -71,7 +72,8 @@ __global__ void gradient_kernel(CtcProblem<T> problem) {
     const int64_t sample = row / problem.length;
     const float probability =
         expf(static_cast<float>(to_float(load(problem.logits + item)) - load(problem.row_totals + row)));
-    const float occupancy = CtcLattice<T>(problem, sample).occupancy(static_cast<int>(row % problem.length), id);
+    const float occupancy =
+        CtcLattice<T>(problem, sample).occupancy(static_cast<int>(row % problem.length), id);
     gradient = load(problem.gradient_scale) * load(problem.weights + sample) * (probability - occupancy);
   }
   store(problem.logits + item, from_float<T>(gradient));
@@ -83,9 +85,10 @@ void Speech::ctc(const Ctc& args) {
   dispatch_precision(args.logits.dtype, [&]<typename T>(T) {
     const CtcProblem<T> problem(args);
     launch(queue_, "total CTC's rows", warp_per_row(problem.rows), total_rows_kernel<T>, problem);
-    launch(queue_, "align CTC's targets",
-           {.blocks = args.lengths.size(), .threads_x = threads_for(problem.lattice_width, kMostLatticeThreads)},
-           align_kernel<T>, problem);
+    launch(
+        queue_, "align CTC's targets",
+        {.blocks = args.lengths.size(), .threads_x = threads_for(problem.lattice_width, kMostLatticeThreads)},
+        align_kernel<T>, problem);
     if (problem.gradient_scale == nullptr) return;
     launch(queue_, "take CTC's gradient", thread_per_item(args.logits.size()), gradient_kernel<T>, problem);
   });

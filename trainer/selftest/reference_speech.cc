@@ -44,8 +44,8 @@ double align(Matrix& values, const std::vector<int32_t>& states) {
   for (int64_t frame = 0; frame < frames; ++frame) {
     const int64_t back = frames - 1 - frame;
     for (int64_t state = 0; state < count; ++state) {
-      values(frame, states[state]) -=
-          std::exp(before(frame, state) + after(back, count - 1 - state) - reversed(back, states[state]) - total);
+      values(frame, states[state]) -= std::exp(before(frame, state) + after(back, count - 1 - state) -
+                                               reversed(back, states[state]) - total);
     }
   }
   return -total;

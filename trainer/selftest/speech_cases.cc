@@ -62,17 +62,20 @@ void unfold(Trial& trial, const UnfoldShape& shape, Variant variant) {
   const Tensor& frame_starts = trial.input(starts, DType::kI32);
   const Tensor& samples =
       masked ? trial.input(random_ids(trial, shape.batch, 1, int64_t{1} << 40), DType::kI64) : kAbsent;
-  const Tensor& update = masked ? trial.input(Matrix(1, 1, variant.has("later") ? 4 : 5), DType::kI64) : kAbsent;
+  const Tensor& update =
+      masked ? trial.input(Matrix(1, 1, variant.has("later") ? 4 : 5), DType::kI64) : kAbsent;
   const Tensor& output =
       trial.output("output", trial.precision(), shape.batch * shape.length, shape.kernel * shape.bins);
   trial.check([&](Kernels& kernels) {
-    kernels.speech().unfold({features, frame_starts, shape.kernel, shape.stride, augment, samples, update, output});
+    kernels.speech().unfold(
+        {features, frame_starts, shape.kernel, shape.stride, augment, samples, update, output});
   });
 }
 
 void ctc(Trial& trial, const CtcShape& shape, Variant variant) {
   const int64_t rows = shape.batch * shape.length;
-  Matrix values = trial.random(rows, shape.padded, variant.has("sharp") ? 20 : 2, variant.has("large") ? 90 : 0);
+  Matrix values =
+      trial.random(rows, shape.padded, variant.has("sharp") ? 20 : 2, variant.has("large") ? 90 : 0);
   Matrix frame_counts(shape.batch, 1);
   Matrix label_counts(shape.batch, 1);
   for (int64_t sample = 0; sample < shape.batch; ++sample) {
@@ -89,7 +92,8 @@ void ctc(Trial& trial, const CtcShape& shape, Variant variant) {
   const bool gradient = variant.has("gradient");
   const Tensor& logits = gradient ? trial.updated("logits", trial.precision(), values) : trial.input(values);
   const Tensor& lengths = trial.input(frame_counts, DType::kI32);
-  const Tensor& targets = trial.input(random_ids(trial, shape.batch, shape.labels, shape.classes - 1), DType::kI32);
+  const Tensor& targets =
+      trial.input(random_ids(trial, shape.batch, shape.labels, shape.classes - 1), DType::kI32);
   const Tensor& target_lengths = trial.input(label_counts, DType::kI32);
   const Tensor& weights = trial.input(trial.random(shape.batch, 1, 0.2, 1), DType::kF32);
   const Tensor& scale = gradient ? trial.input(Matrix(1, 1, 3.5), DType::kF32) : kAbsent;
@@ -99,8 +103,8 @@ void ctc(Trial& trial, const CtcShape& shape, Variant variant) {
   const Tensor& lattice = trial.scratch(DType::kF64, rows + 2 * shape.batch, 2 * shape.labels + 1);
   const Tensor& links = trial.scratch(DType::kI32, shape.batch, shape.classes + shape.labels);
   trial.check([&](Kernels& kernels) {
-    kernels.speech().ctc({logits, shape.classes, lengths, targets, target_lengths, weights, scale, losses, path,
-                          row_totals, lattice, links});
+    kernels.speech().ctc({logits, shape.classes, lengths, targets, target_lengths, weights, scale, losses,
+                          path, row_totals, lattice, links});
   });
 }
 
@@ -110,15 +114,18 @@ void add_speech_cases(std::vector<Case>& table, DType precision) {
   for (const UnfoldShape& shape : kUnfoldShapes) {
     const CaseGroup group{
         table,
-        fmt::format("B={} T={} F={} K={} S={}", shape.batch, shape.length, shape.bins, shape.kernel, shape.stride),
-        limits_without_attention(precision, shape.batch * shape.length, shape.kernel * shape.bins), shape.tier};
+        fmt::format("B={} T={} F={} K={} S={}", shape.batch, shape.length, shape.bins, shape.kernel,
+                    shape.stride),
+        limits_without_attention(precision, shape.batch * shape.length, shape.kernel * shape.bins),
+        shape.tier};
     group.add("unfold", {"masked", "masked later", ""}, at_shape(unfold, shape));
   }
   for (const CtcShape& shape : kCtcShapes) {
-    const CaseGroup group{
-        table,
-        fmt::format("B={} T={} L={} V={}/{}", shape.batch, shape.length, shape.labels, shape.classes, shape.padded),
-        limits_without_attention(precision, shape.batch * shape.length, shape.padded), shape.tier};
+    const CaseGroup group{table,
+                          fmt::format("B={} T={} L={} V={}/{}", shape.batch, shape.length, shape.labels,
+                                      shape.classes, shape.padded),
+                          limits_without_attention(precision, shape.batch * shape.length, shape.padded),
+                          shape.tier};
     group.add("ctc", {"gradient", "gradient large", "gradient sharp", ""}, at_shape(ctc, shape));
   }
 }

@@ -41,6 +41,12 @@ const Tensor& Trial::output(std::string name, DType dtype, int64_t rows, int64_t
   return declare({std::move(name), view, Bytes(view.bytes(), kPoison), accuracy});
 }
 
+const Tensor& Trial::scratch(DType dtype, int64_t rows, int64_t cols) {
+  const Tensor& tensor = output("scratch", dtype, rows, cols);
+  arguments_.back().judged = false;
+  return tensor;
+}
+
 const Tensor& Trial::updated(std::string name, DType dtype, const Matrix& start, Accuracy accuracy) {
   return declare(
       {std::move(name), {nullptr, nullptr, dtype, start.rows, start.cols}, encode(start, dtype), accuracy});
@@ -52,7 +58,7 @@ std::string Trial::label(const Argument& argument) {
                      argument.view.cols);
 }
 
-Trial::Run Trial::run(Station& station, const Call& call, const Placement& placement) {
+Trial::Run Trial::run(Station& station, const StationCall& call, const Placement& placement) {
   struct Placed {
     Bytes image;  // The tensor between its guards.
     int64_t offset;
@@ -71,7 +77,7 @@ Trial::Run Trial::run(Station& station, const Call& call, const Placement& place
     placed.push_back({std::move(image), offset, std::move(buffer)});
   }
 
-  call(station.kernels());
+  call(station);
 
   Run run;
   for (size_t i = 0; i < placed.size(); ++i) {
@@ -95,17 +101,25 @@ Comparison Trial::judge(const Run& actual, const Run& expected) const {
   if (!actual.damage.empty()) return {false, actual.damage};
   Comparison all{true, ""};
   for (size_t i = 0; i < arguments_.size(); ++i) {
-    const auto& [name, view, start, accuracy] = arguments_[i];
-    if (name.empty()) continue;
+    const auto& [name, view, start, accuracy, judged] = arguments_[i];
+    if (name.empty() || !judged) continue;
     all.include(name, compare(decode(actual.results[i], view), decode(expected.results[i], view),
                               {accuracy, view.dtype, precision()}));
   }
   return all;
 }
 
+void Trial::check_updates(const std::function<void(UpdateKernels&)>& call) {
+  check_on_stations([&](Station& station) { call(station.update_kernels()); });
+}
+
 void Trial::check(const Call& call) {
   oracle_.prepare(limits_);
   tested_.prepare(limits_);
+  check_on_stations([&](Station& station) { call(station.kernels()); });
+}
+
+void Trial::check_on_stations(const StationCall& call) {
   const Run expected = run(oracle_, call, {});
   const Run first = run(tested_, call, {});
   verdict_ = judge(first, expected);
