@@ -1,4 +1,4 @@
-"""A small corpus in which each letter is a tone, and writers of audio files that share nothing with the reader."""
+"""A small corpus in which each letter is a tone, and audio writers of our own."""
 
 import wave
 

@@ -23,7 +23,8 @@ def log_mel(samples, rate, bins, frame_ms=25, hop_ms=10, low=0, high=None):
 class Recognizer:
     def __init__(self, state, tokens, heads, stride):
         self.weights = {
-            name: torch.tensor(value, dtype=torch.float64, requires_grad=True) for name, value in state.items()
+            name: torch.tensor(value, dtype=torch.float64, requires_grad=True)
+            for name, value in state.items()
         }
         self.tokens, self.heads, self.stride = tokens, heads, stride
 
@@ -56,7 +57,9 @@ class Recognizer:
         taps = weight.unflatten(1, (-1, features.shape[1])).transpose(1, 2)
         x = functional.conv1d(torch.tensor(features.T), taps, bias, self.stride, taps.shape[2] // 2).T
         x = functional.gelu(x, approximate="tanh")
-        for layer in sorted({name[: name.index(".", 7)] for name in self.weights if name.startswith("layers.")}):
+        for layer in sorted(
+            {name[: name.index(".", 7)] for name in self.weights if name.startswith("layers.")}
+        ):
             x = x + self.attend(layer, self.norm(f"{layer}.attention_norm", x))
             expanded = self.linear(f"{layer}.up", self.norm(f"{layer}.ffn_norm", x))
             x = x + self.linear(f"{layer}.down", functional.gelu(expanded, approximate="tanh"))

@@ -78,7 +78,9 @@ def add_bad_samples(workspace):
     write_wav(audio / "rate.wav", speak("ab"), 16000)
     write_wav(audio / "brief.wav", np.zeros(199))
     write_wav(audio / "four.wav", speak("ab")[:1080])  # 12 frames, and 4 after the stride.
-    header = struct.pack("<4sI4s4sIHHIIHH4sI", b"RIFF", 4036, b"WAVE", b"fmt ", 16, 3, 1, 8000, 32000, 4, 32, b"data", 4000)
+    header = struct.pack(
+        "<4sI4s4sIHHIIHH4sI", b"RIFF", 4036, b"WAVE", b"fmt ", 16, 3, 1, 8000, 32000, 4, 32, b"data", 4000
+    )
     (audio / "nan.wav").write_bytes(header + np.full(1000, np.nan, "<f4").tobytes())
     faults = {
         "gone audio/gone.wav 1 ab": "gone.wav cannot be read: No such file",
@@ -115,7 +117,11 @@ def test_skipping_is_counted_and_leaves_the_sound_samples(speech):
 
 
 def test_an_unknown_letter_and_a_wrong_encoding_are_named(speech):
-    append(speech, "odd audio/test-0.wav 1 aßa\n".encode() + "old audio/test-0.wav 1 é\n".encode("latin-1"), "test")
+    append(
+        speech,
+        "odd audio/test-0.wav 1 aßa\n".encode() + "old audio/test-0.wav 1 é\n".encode("latin-1"),
+        "test",
+    )
     error = speech.refusal()
     assert 'corpus/test.lst:8: sample odd: "ß" is not one of the model\'s 5 tokens' in error
     assert "corpus/test.lst:9: sample old: the transcript is not valid UTF-8" in error
@@ -177,7 +183,9 @@ def test_a_tokens_file_gives_the_ids_and_a_lexicon_the_spellings(speech):
     (speech.path / "lexicon.txt").write_text("abba\ta bb a _\nabba a b b a _\n")
     sample = shown(speech, "speech={tokens: tokens.txt, lexicon: lexicon.txt, word_separator: _}")["train-0"]
     assert (sample["ids"], sample["text"]) == ([4, 5, 4, 0, 2, 1, 2, 0], "abba céc")
-    assert "train.lst:1: sample train-0" in speech.call("data", "tiny.yaml", "trainer.global_batch_size=23")[0]
+    assert (
+        "train.lst:1: sample train-0" in speech.call("data", "tiny.yaml", "trainer.global_batch_size=23")[0]
+    )
 
 
 def test_val_fraction_holds_out_the_tail_of_each_list(speech):
@@ -189,14 +197,17 @@ def test_val_fraction_holds_out_the_tail_of_each_list(speech):
 def test_padding_changes_no_loss(speech, plain):
     """Alone, an utterance has little padding; beside the longest, most have much."""
     scoring = ("eval", "tiny.yaml", f"run.dir={plain.folder}")
-    alone, together = (json.loads(speech.call(*scoring, f"trainer.global_batch_size={size}")[0]) for size in (1, 7))
+    alone, together = (
+        json.loads(speech.call(*scoring, f"trainer.global_batch_size={size}")[0]) for size in (1, 7)
+    )
     assert alone == pytest.approx(together, rel=1e-6)
 
 
 def test_spec_augment_starts_at_its_update_and_never_in_validation(speech):
     frozen = ("optim.lr=0", "trainer.max_steps=5")
     clean, masked = (
-        speech.train(*frozen, f"speech.spec_augment={{start_step: {start}, freq_width: 4}}") for start in ("null", 3)
+        speech.train(*frozen, f"speech.spec_augment={{start_step: {start}, freq_width: 4}}")
+        for start in ("null", 3)
     )
     same = [a == b for a, b in zip(clean.column("loss"), masked.column("loss"), strict=True)]
     assert same == [True, True, False, False, False]
@@ -240,7 +251,12 @@ def test_the_checkpoint_with_the_lowest_word_error_rate_is_kept(speech):
 
 
 def test_a_loss_that_is_not_finite_names_its_samples(speech):
-    run = speech.train("trainer={precision: fp16, devices: 2}", "optim.lr=1e4", "amp={loss_scale: 1, max_consecutive_skips: 2}", status=3)
+    run = speech.train(
+        "trainer={precision: fp16, devices: 2}",
+        "optim.lr=1e4",
+        "amp={loss_scale: 1, max_consecutive_skips: 2}",
+        status=3,
+    )
     skip = run.records("skip")[0]
     stdout, _ = speech.call("data", "tiny.yaml", "--position", skip["position"], "--json")
     for sample in map(json.loads, stdout.splitlines()):
@@ -257,12 +273,16 @@ def test_a_changed_transcript_is_another_run(speech):
 
 def test_the_digits_config_starts(speech):
     lists = "data={train: corpus/train.lst, val: corpus/test.lst}"
-    run = speech.train(lists, "trainer={device: cpu, max_steps: 2}", "optim.sched=null", config=ROOT / "configs/digits.yaml")
+    run = speech.train(
+        lists, "trainer={device: cpu, max_steps: 2}", "optim.sched=null", config=ROOT / "configs/digits.yaml"
+    )
     assert run.column("step", "val") == [2]
 
 
 @pytest.mark.long
-@pytest.mark.skipif("SPOKEN_DIGITS" not in os.environ, reason="set SPOKEN_DIGITS to the folder of the two lists")
+@pytest.mark.skipif(
+    "SPOKEN_DIGITS" not in os.environ, reason="set SPOKEN_DIGITS to the folder of the two lists"
+)
 def test_digits_reach_their_word_error_rate(workspace):
     folder = Path(os.environ["SPOKEN_DIGITS"]).resolve()
     lists = (f"data.train={folder}/train.lst", f"data.val={folder}/test.lst")

@@ -47,7 +47,9 @@ def test_features_match_numpy(workspace, rate, keys):
         "data", "tiny.yaml", "data={train: own.lst, val: null}", f"speech={settings}", "--json"
     )
     shown = {sample["id"]: sample["features"] for sample in map(json.loads, stdout.splitlines())}
-    options = [keys.get(key, default) for key, default in [("mel_bins", 80), ("frame_ms", 25), ("hop_ms", 10)]]
+    options = [
+        keys.get(key, default) for key, default in [("mel_bins", 80), ("frame_ms", 25), ("hop_ms", 10)]
+    ]
     for number, samples in enumerate(sounds):
         expected = log_mel(samples, rate, *options, keys.get("low_hz", 0), keys.get("high_hz"))
         np.testing.assert_allclose(shown[str(number)], expected, atol=1e-5)
@@ -65,11 +67,12 @@ def test_features_match_numpy(workspace, rate, keys):
     ],
 )
 def test_the_ctc_loss_and_every_gradient_match_pytorch(speech, half_trained, device, norm, root):
-    """One padded batch of repeats, an empty target and mixed lengths. With a beta of 0 the moment is the gradient."""
+    """One batch has repeats, an empty target and mixed lengths. With beta 0 the moment is the gradient."""
     run = speech.train(
         "model.from=half",
         "data={train: corpus/test.lst, val: null}",
-        f"trainer={{device: {device}, precision: fp32, max_steps: 1, global_batch_size: 7, gradient_clip_val: 0}}",
+        f"trainer.device={device}",
+        "trainer={precision: fp32, max_steps: 1, global_batch_size: 7, gradient_clip_val: 0}",
         f"speech={{ctc_norm: {norm}, ctc_norm_sqrt: {root}}}",
         "optim={lr: 0, betas: [0, 0.9]}",
         program=SIMULATED if device == "cuda" else TRAINER,

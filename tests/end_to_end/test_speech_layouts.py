@@ -22,7 +22,12 @@ EXPERIMENT = (
 def train(workspace, *overrides, name=None, **settings):
     program = SIMULATED if settings.get("device") == "cuda" else TRAINER
     return workspace.train(
-        *EXPERIMENT, *layout(**settings), *overrides, program=program, env={"CUDA_SIM_DEVICES": "4"}, name=name
+        *EXPERIMENT,
+        *layout(**settings),
+        *overrides,
+        program=program,
+        env={"CUDA_SIM_DEVICES": "4"},
+        name=name,
     )
 
 
@@ -43,7 +48,9 @@ def reference(speech):
 
 def row(long=False, **settings):
     marks = [needs_simulator] * (settings.get("device") == "cuda") + [pytest.mark.long] * long
-    return pytest.param(settings, marks=marks, id="-".join(f"{key}={value}" for key, value in settings.items()))
+    return pytest.param(
+        settings, marks=marks, id="-".join(f"{key}={value}" for key, value in settings.items())
+    )
 
 
 @pytest.mark.parametrize(

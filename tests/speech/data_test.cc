@@ -115,7 +115,7 @@ TEST_CASE("a tally names only the samples whose own loss is not finite") {
   std::vector<uint8_t> payload(dataset.payload_bytes(4));
   std::vector<uint8_t> results(layout_bytes<SpeechResults>(4, 2));
   const MicroResult micro{host_tensor(payload.data(), std::ssize(payload)),
-                        host_tensor(results.data(), std::ssize(results)), 4, 2};
+                          host_tensor(results.data(), std::ssize(results)), 4, 2};
   std::ranges::copy(std::vector<int64_t>{2, 1, 0, SpeechBatch::kFiller},
                     lay_out<SpeechBatch>(micro.payload, 4, SpeechBounds{}).samples.as<int64_t>());
   std::ranges::copy(std::vector<float>{NAN, 3, INFINITY, NAN},

@@ -98,7 +98,8 @@ class Bench {
   int64_t update_ = 1;
   selftest::ReferenceKernels kernels_;
   std::deque<Matrix> memory_;
-  BatchGeometry geometry_{.micro_size = kSamples, .payload_bytes = layout_bytes<SpeechBatch>(kSamples, kBounds)};
+  BatchGeometry geometry_{.micro_size = kSamples,
+                          .payload_bytes = layout_bytes<SpeechBatch>(kSamples, kBounds)};
   MicroBatch batch_ = lay_out<MicroBatch>(bytes(geometry_.micro_batch_bytes()), geometry_);
 };
 
@@ -107,8 +108,10 @@ constexpr SpecAugment kMasks{9, 1, 1, 2, 1, 3, 1};
 // Losses are stored in fp32, which bounds the accuracy.
 TEST_CASE("the gradient of every tensor of a speech model matches finite differences") {
   constexpr double kStep = 1e-3;
-  Bench bench(8, {.dropout = 0.2, .attention_dropout = 0.2, .recompute = GENERATE(Recompute::kNone, Recompute::kFull)},
-              kMasks);
+  Bench bench(
+      8,
+      {.dropout = 0.2, .attention_dropout = 0.2, .recompute = GENERATE(Recompute::kNone, Recompute::kFull)},
+      kMasks);
   bench.losses(/*with_gradients=*/true);
   uint64_t seed = 0;
   for (const Parameter& parameter : bench.model.table.parameters()) {
@@ -123,7 +126,8 @@ TEST_CASE("the gradient of every tensor of a speech model matches finite differe
     const double measured = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
     store(start, weight);
     double slope = 0;
-    for (int64_t i = 0; i < start.size(); ++i) slope += direction[i] * bench.gradients[parameter.storage].as<double>()[i];
+    for (int64_t i = 0; i < start.size(); ++i)
+      slope += direction[i] * bench.gradients[parameter.storage].as<double>()[i];
     CAPTURE(parameter.name, slope, measured);
     CHECK(std::abs(measured - slope) < 5e-4 + 1e-3 * std::abs(slope));
   }

@@ -80,9 +80,10 @@ Progress read_progress(const Json& json) {
     progress.val_losses[set] = unless_null<double>(loss).value_or(std::numeric_limits<double>::quiet_NaN());
   }
   if (json.at("version") == 1) {
-    progress.score = progress.mean_val_loss();
+    progress.score = mean_over_sets(progress.val_losses);
     return progress;
   }
+  progress.val_scores = json.value("val_scores", progress.val_scores);
   progress.score = unless_null<double>(json.at("score"));
   progress.best_score = unless_null<double>(json.at("best_score"));
   progress.origin_step = json.at("origin_step");
@@ -136,6 +137,7 @@ std::string to_text(const Manifest& manifest) {
                {"hopeless_skips", progress.hopeless_skips},
                {"first_loss", or_null(progress.first_loss)},
                {"val_losses", progress.val_losses},
+               {"val_scores", progress.val_scores},
                {"score", or_null(progress.score)},
                {"best_score", or_null(progress.best_score)},
                {"origin_step", progress.origin_step},

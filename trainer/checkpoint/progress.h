@@ -31,6 +31,7 @@ struct Progress {
   int64_t hopeless_skips = 0;  // In a row, with no lower loss scale to try.
   std::optional<double> first_loss;
   std::map<std::string, double> val_losses;  // Of this step's weights, if they were validated.
+  std::map<std::string, double> val_scores;  // Where a task ranks by something else than the loss.
   std::optional<double> score;               // The one number of those by which checkpoints are ranked.
   std::optional<double> best_score;
   // Where a branch that reset one of the two counts began. A length in epochs is measured from there.
@@ -44,16 +45,17 @@ struct Progress {
     tokens += scored_targets;
     if (!first_loss) first_loss = loss;
     val_losses.clear();
+    val_scores.clear();
     score.reset();
     plateau.loss_sum += loss;
     ++plateau.updates;
   }
-
-  std::optional<double> mean_val_loss() const {
-    double sum = 0;
-    for (const auto& [set, loss] : val_losses) sum += loss;
-    return val_losses.empty() ? std::nullopt : std::optional(sum / static_cast<double>(val_losses.size()));
-  }
 };
+
+inline std::optional<double> mean_over_sets(const std::map<std::string, double>& values) {
+  double sum = 0;
+  for (const auto& [set, value] : values) sum += value;
+  return values.empty() ? std::nullopt : std::optional(sum / static_cast<double>(values.size()));
+}
 
 }  // namespace trainer

@@ -50,6 +50,9 @@ void to_json(Json& json, const ModelSpec& spec) {
   if (spec.num_key_value_heads) json["num_key_value_heads"] = *spec.num_key_value_heads;
   if (spec.head_dim) json["head_dim"] = *spec.head_dim;
   if (spec.attention_bias) json["attention_bias"] = *spec.attention_bias;
+  if (const FrontEnd& front = spec.front_end; spec.is_speech()) {
+    json["front_end"] = {{"mel_bins", front.mel_bins}, {"kernel", front.kernel}, {"stride", front.stride}};
+  }
 }
 
 void from_json(const Json& json, ModelSpec& spec) {
@@ -61,6 +64,10 @@ void from_json(const Json& json, ModelSpec& spec) {
     spec.num_key_value_heads = json.at("num_key_value_heads").get<int64_t>();
   if (json.contains("head_dim")) spec.head_dim = json.at("head_dim").get<int64_t>();
   if (json.contains("attention_bias")) spec.attention_bias = json.at("attention_bias").get<bool>();
+  if (spec.is_speech()) {
+    const Json& front = json.at("front_end");
+    spec.front_end = {front.at("mel_bins"), front.at("kernel"), front.at("stride")};
+  }
 }
 
 }  // namespace trainer

@@ -51,6 +51,7 @@ cc_library(
         "//trainer/report",
         "//trainer/run",
         "//trainer/selftest",
+        "//trainer/speech",
         "//trainer/tokenizer",
         "@libs//:cli11",
         "@libs//:fmt",

@@ -78,6 +78,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(eval_command());
   commands.push_back(export_command());
   commands.push_back(generate_command());
+  commands.push_back(transcribe_command());
   commands.push_back(tokenize_command());
   commands.push_back(data_command());
   commands.push_back(report_command());

@@ -13,6 +13,7 @@ std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> transcribe_command();
 std::unique_ptr<Command> tokenize_command();
 std::unique_ptr<Command> data_command();
 std::unique_ptr<Command> selftest_command();

@@ -5,6 +5,7 @@
 
 #include "comm/launcher.h"
 #include "trainer/cli/commands.h"
+#include "trainer/cli/speech_view.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/data/text_dataset.h"
@@ -88,16 +89,18 @@ struct DataCommand final : Command {
   void show(const Dataset& train, int64_t place, const std::optional<Tokenizer>& tokenizer) const {
     const int64_t number = train.sample_at(place);
     const auto* text = dynamic_cast<const TextDataset*>(&train);
+    const auto* speech = dynamic_cast<const SpeechDataset*>(&train);
     TextSample sample;
     if (text != nullptr) text->read(number, sample);
     if (json) {
-      say(fmt::format(R"({{"position":{},"source":{},"scored":{}{}}})", place,
-                      json_string(train.name_of(number)), train.scored_targets(number),
-                      text != nullptr ? json_fields(sample, tokenizer) : ""));
+      say(fmt::format(
+          R"({{"position":{},"source":{},"scored":{}{}}})", place, json_string(train.name_of(number)),
+          train.scored_targets(number),
+          speech != nullptr ? utterance_json_fields(*speech, number) : json_fields(sample, tokenizer)));
     } else {
       say(fmt::format("\nposition {}: {}; {} scored", place, train.name_of(number),
                       train.scored_targets(number)));
-      show_text(sample, tokenizer);
+      speech != nullptr ? say(utterance_lines(*speech, number)) : show_text(sample, tokenizer);
     }
   }
 };

@@ -53,6 +53,11 @@ struct ExportCommand final : Command {
           fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
     }
     StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    if (model.spec.is_speech())
+      throw InputError(
+          fmt::format("{}: transformers has no counterpart of this speech model; keep the checkpoint, whose "
+                      "weights are safetensors",
+                      source));
     add_stop_tokens(model, source);
     const DType stored = dtype.value_or(model.precision);
     export_hugging_face(model, folder, stored);

@@ -96,6 +96,8 @@ struct GenerateCommand final : Command {
     }
     request.sampling.seed = static_cast<uint64_t>(seed);
     StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    if (model.spec.is_speech())
+      throw InputError(fmt::format("{}: this is a speech model; use `trainer transcribe`", source));
     choose_tokenizer(model);
     const std::string& folder = tokenizer_name.empty() ? source : tokenizer_name;
     const Tokenizer tokenizer = Tokenizer::open(*model.tokenizer, model.companions, folder);

@@ -37,7 +37,8 @@ struct TranscribeCommand final : Command {
     const DeviceInfo& info = opened->info();
     // Standard output holds the transcripts alone.
     fmt::print(stderr, "step {} of {} on {}: {}\n", model.step.value_or(0), source, info.kind, info.name);
-    transcriber.run(*opened, precision.value_or(info.preferred_precision), [](const std::string& line) { say(line); });
+    transcriber.run(*opened, precision.value_or(info.preferred_precision),
+                    [](const std::string& line) { say(line); });
     job.finish();
     return 0;
   }

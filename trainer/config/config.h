@@ -13,6 +13,7 @@
 #include "trainer/config/sections/parallel.h"
 #include "trainer/config/sections/run.h"
 #include "trainer/config/sections/schedule.h"
+#include "trainer/config/sections/speech.h"
 #include "trainer/config/sections/spikes.h"
 #include "trainer/config/sections/trainer.h"
 
@@ -23,6 +24,7 @@ struct Config {
   TrainerSection trainer;
   ModelSection model;
   DataSection data;
+  SpeechSection speech;
   OptimSection optim;
   ScheduleSection schedule;
   AmpSection amp;
@@ -43,8 +45,8 @@ struct Config {
 
   template <typename Visit>
   void for_each_section(const Visit& visit) {
-    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, optim, schedule, amp, spikes,
-                                                     parallel, checkpoint, expect);
+    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, speech, optim, schedule, amp,
+                                                     spikes, parallel, checkpoint, expect);
   }
 };
 

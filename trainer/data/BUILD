@@ -1,7 +1,10 @@
 cc_library(
     name = "data",
     srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["tally.h"],
+    ),
     visibility = [
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
@@ -11,8 +14,10 @@ cc_library(
         "//trainer/model:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
+        "//trainer/speech:__pkg__",
     ],
     deps = [
+        ":tally",
         "//core",
         "//core:hash",
         "//trainer/tokenizer",
@@ -21,4 +26,10 @@ cc_library(
         "@libs//:zlib",
         "@libs//:zstd",
     ],
+)
+
+cc_library(
+    name = "tally",
+    hdrs = ["tally.h"],
+    visibility = ["//trainer/report:__pkg__"],
 )

@@ -43,6 +43,15 @@ struct Batch {
   Tensor bytes;  // Pinned host memory.
   int64_t micro_batches = 0;
   int64_t scored_targets = 0;  // Over all ranks.
+  int64_t length = 0;          // Rows for each sample, on every rank; 0 is all that the model was built for.
+};
+
+// A micro-batch that has been through the model, in host memory.
+struct MicroResult {
+  Tensor payload;
+  Tensor results;  // Bytes, as the last block wrote them.
+  int64_t size = 0;
+  int64_t length = 0;
 };
 
 }  // namespace trainer

@@ -47,6 +47,7 @@ Batch BatchLoader::pack(const BatchRequest& request, const Tensor& bytes) const 
     samples[i] = request.dataset->sample_at(request.first + i);
     batch.scored_targets += request.dataset->scored_targets(samples[i]);
   }
+  batch.length = request.dataset->batch_length(samples);
 
   int64_t next = count * geometry_.rank / geometry_.ranks;
   const int64_t end = count * (geometry_.rank + 1) / geometry_.ranks;

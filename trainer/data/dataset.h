@@ -7,7 +7,8 @@
 #include <string>
 
 #include "core/immovable.h"
-#include "core/tensor.h"
+#include "trainer/data/batch.h"
+#include "trainer/data/tally.h"
 
 namespace trainer {
 
@@ -30,10 +31,16 @@ class Dataset : public Immovable {
   // How many of the sample's targets enter the loss.
   virtual int64_t scored_targets(int64_t sample) const = 0;
 
+  // `Batch::length` for a global batch of these.
+  virtual int64_t batch_length(std::span<const int64_t> /*samples*/) const { return 0; }
   virtual int64_t payload_bytes(int64_t micro_batch_size) const = 0;
   // Packs the samples into host memory, and fills the rest of the micro-batch with unscored rows.
   virtual void pack(std::span<const int64_t> samples, int64_t micro_batch_size,
                     const Tensor& payload) const = 0;
+
+  // For a task that measures more than the loss: its figures at zero, and what a micro-batch adds to them.
+  virtual Tally blank_tally() const { return {}; }
+  virtual void count(const MicroResult& /*micro*/, Tally& /*tally*/) const {}
 };
 
 }  // namespace trainer

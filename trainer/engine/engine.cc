@@ -47,10 +47,11 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   const auto targets = static_cast<double>(batch.scored_targets);
   const double replicas = options_.local ? options_.mesh.data : 1;  // That each have a norm of their own.
   for (const Axis axis : kAxes) lanes_[axis].take_traffic();
-  run_blocks(
-      batch,
-      {.votes = request.votes, .gradient_scale = static_cast<float>(request.loss_scale * replicas / targets)},
-      /*training=*/true);
+  run_blocks(batch,
+             {.votes = request.votes,
+              .update = request.number,
+              .gradient_scale = static_cast<float>(request.loss_scale * replicas / targets)},
+             /*training=*/true);
 
   compute_->record(*backward_done_);
   placement_.finish_gradients();
@@ -95,7 +96,30 @@ double Engine::evaluate(const Batch& batch) {
   return download_values().totals.loss;
 }
 
+std::vector<MicroResult> Engine::results(const Batch& batch) const {
+  std::vector<MicroResult> all(
+      memory_.results.empty() || options_.mesh.tensor_rank() > 0 ? 0 : batch.micro_batches);
+  for (int64_t index = 0; index < std::ssize(all); ++index) {
+    all[index] = {MicroBatch::at(batch.bytes, index, options_.geometry).payload,
+                  memory_.host_results.slice_rows(index, 1), options_.geometry.micro_size,
+                  present_->limits.attention.length};
+  }
+  return all;
+}
+
+const Model& Engine::model_for(int64_t length) {
+  if (length == 0) return model_;
+  ensure(length <= model_.limits.attention.length, "a batch is longer than planned");
+  if (!shortened_.contains(length)) shortened_.emplace(length, model_.shortened(length));
+  return shortened_.at(length);
+}
+
+Tensor Engine::in_use(const Tensor& rows) const {
+  return rows.rows > present_->limits.max_rows ? rows.slice_rows(0, present_->limits.max_rows) : rows;
+}
+
 void Engine::run_blocks(const Batch& batch, const StepValues& values, bool training) {
+  present_ = &model_for(batch.length);
   *memory_.host_step.as<StepValues>() = values;
   compute_->copy(memory_.host_step, memory_.step.all);
 
@@ -116,7 +140,7 @@ void Engine::exchange(const Action& action) {
   transfers.reserve(action.parcels.size());
   for (const Parcel& parcel : action.parcels) {
     transfers.push_back({parcel.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, parcel.peer,
-                         memory_.mailboxes.at(parcel.mailbox)});
+                         in_use(memory_.mailboxes.at(parcel.mailbox))});
   }
   lanes_[Axis::kPipeline].exchange(transfers);
   for (const Parcel& parcel : action.parcels) lanes_[Axis::kPipeline].record(*delivered_[parcel.mailbox]);
@@ -129,7 +153,8 @@ void Engine::run_chunk(const Batch& batch, const Action& action, bool training) 
     compute_->copy(options_.geometry.micro_batch_in(batch.bytes, action.micro_batch), slot.micro_batch);
   if (action.inbox != Action::kNone) {
     compute_->wait(*delivered_[action.inbox]);
-    compute_->copy(memory_.mailboxes[action.inbox], forward ? slot.boundaries.front() : memory_.grad);
+    compute_->copy(in_use(memory_.mailboxes[action.inbox]),
+                   in_use(forward ? slot.boundaries.front() : memory_.grad));
   }
 
   const auto work = [&] {
@@ -139,14 +164,17 @@ void Engine::run_chunk(const Batch& batch, const Action& action, bool training) 
   };
   // Blocks that talk to a tensor group use a second stream, which a graph cannot record.
   if (options_.replay && options_.mesh.tensor == 1 && placement_.is_passive(action)) {
-    replayer_.run(action, training, work);
+    replayer_.run(action, training, batch.length, work);
   } else {
     work();
   }
 
   if (action.outbox != Action::kNone) {
     compute_->wait(*delivered_.at(action.outbox));
-    compute_->copy(forward ? slot.boundaries.back() : memory_.grad, memory_.mailboxes[action.outbox]);
+    compute_->copy(in_use(forward ? slot.boundaries.back() : memory_.grad),
+                   in_use(memory_.mailboxes[action.outbox]));
+  } else if (forward && !memory_.results.empty()) {
+    compute_->copy(memory_.results, memory_.host_results.slice_rows(action.micro_batch, 1));
   }
 }
 
@@ -161,18 +189,20 @@ void Engine::run_block(size_t block, const Action& action, bool training) {
       .batch = lay_out<MicroBatch>(slot.micro_batch, options_.geometry),
       .weights = placement_.acquire_weights(block),
       .gradients = forward ? no_gradients : placement_.gradients(block),
-      .input = slot.boundaries[index],
-      .output = slot.boundaries[index + 1],
+      .input = in_use(slot.boundaries[index]),
+      .output = in_use(slot.boundaries[index + 1]),
       .saved = slot.saved[index],
       .scratch = memory_.scratch,
-      .grad = memory_.grad,
+      .grad = in_use(memory_.grad),
       .loss_sum = options_.mesh.tensor_rank() == 0 ? memory_.step.loss_sum : memory_.step.repeated_loss,
       .gradient_scale = memory_.step.gradient_scale,
+      .update = memory_.step.update,
+      .results = memory_.results,
       .group = {lanes_[Axis::kTensor], memory_.all_rows[0], memory_.all_rows[1]}};
   if (forward) {
-    model_.blocks[block]->forward(call);
+    present_->blocks[block]->forward(call);
   } else {
-    model_.blocks[block]->backward(call);
+    present_->blocks[block]->backward(call);
     placement_.gradients_ready(block, action.completes_gradients);
   }
 }

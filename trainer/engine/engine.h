@@ -56,15 +56,22 @@ class Engine : public Immovable {
   std::string first_bad_tensor();
   // The sum of the losses of the batch's scored targets, over all ranks.
   double evaluate(const Batch& batch);
+  // The micro-batches of the batch that was run last, with their results. Each is given by only one rank.
+  std::vector<MicroResult> results(const Batch& batch) const;
 
  private:
   void run_blocks(const Batch& batch, const StepValues& values, bool training);
+  const Model& model_for(int64_t length);
+  // The leading rows of an [N, C] buffer, as many as the present batch has.
+  Tensor in_use(const Tensor& rows) const;
   void exchange(const Action& action);
   void run_chunk(const Batch& batch, const Action& action, bool training);
   void run_block(size_t block, const Action& action, bool training);
   const StepValues& download_values();
 
   const Model& model_;
+  std::map<int64_t, Model> shortened_;
+  const Model* present_ = &model_;  // One of the above.
   EngineOptions options_;
   MemoryUse planned_;
   Buffer device_memory_;

@@ -61,6 +61,11 @@ EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& mo
       rows = ledger.device.take(model.limits.precision, model.limits.max_rows, model.width);
   }
   scratch = ledger.device.take_bytes(scratch_bytes);
+  if (model.result_bytes > 0 && stage.chunks.back().end == model.blocks.size()) {
+    results = ledger.device.take_bytes(model.result_bytes);
+    host_results =
+        ledger.host.take(DType::kU8, geometry.micro_batches(geometry.global_size), model.result_bytes);
+  }
   ledger.charge("activations");
 
   const int64_t staged = std::min(kStagingElements, model.table.parameter_count());

@@ -32,6 +32,8 @@ struct EngineMemory {
   Tensor grad;                                  // [N, C]
   std::array<Tensor, 2> all_rows;               // For a tensor group that splits the rows of the above.
   Tensor scratch;
+  Tensor results;       // Bytes; only the last stage has them.
+  Tensor host_results;  // A row of those for each micro-batch.
   Tensor workspace;
   Tensor host_step;
   Tensor device_staging;  // fp32, like the next: state passes through them on its way in and out.

@@ -2,9 +2,9 @@
 
 namespace trainer {
 
-void Replayer::run(const Action& action, bool training, const std::function<void()>& work) {
+void Replayer::run(const Action& action, bool training, int64_t length, const std::function<void()>& work) {
   // The first run is a plain one, in which the libraries choose and load their kernels.
-  const auto [entry, first] = graphs_.try_emplace({action.kind, action.chunk, action.slot, training});
+  const auto [entry, first] = graphs_.try_emplace({action.kind, action.chunk, action.slot, training, length});
   std::unique_ptr<Graph>& graph = entry->second;
   if (!first && !graph) graph = stream_.capture(work);
   if (graph) {

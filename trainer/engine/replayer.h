@@ -16,10 +16,10 @@ class Replayer {
   explicit Replayer(Stream& stream) : stream_(stream) {}
 
   // For actions that differ only in their micro-batch, `work` must queue the same work, on this stream alone.
-  void run(const Action& action, bool training, const std::function<void()>& work);
+  void run(const Action& action, bool training, int64_t length, const std::function<void()>& work);
 
  private:
-  using Key = std::tuple<Action::Kind, int, int, bool>;
+  using Key = std::tuple<Action::Kind, int, int, bool, int64_t>;
 
   Stream& stream_;
   std::map<Key, std::unique_ptr<Graph>> graphs_;  // Null until the action's second run.

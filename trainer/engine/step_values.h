@@ -18,6 +18,7 @@ struct StepValues {
   Votes votes{};
   double own_squares = 0;    // Of this replica's gradients, in local mode.
   double repeated_loss = 0;  // Where the ranks of a tensor group, all but its first, add the same losses.
+  int64_t update = 0;
   float gradient_scale = 0;
 };
 
@@ -37,6 +38,7 @@ struct StepTensors {
   Tensor gradient_squares = summed.slice(1, 1);
   Tensor own_squares = field(offsetof(StepValues, own_squares));
   Tensor repeated_loss = field(offsetof(StepValues, repeated_loss));
+  Tensor update = field(offsetof(StepValues, update), DType::kI64);
   Tensor gradient_scale = field(offsetof(StepValues, gradient_scale), DType::kF32);
 };
 

@@ -9,6 +9,7 @@ cc_library(
         "//trainer/engine:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
+        "//trainer/speech:__pkg__",
     ],
     deps = [
         "//comm:lanes",

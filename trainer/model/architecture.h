@@ -18,6 +18,7 @@ struct Architecture {
   bool rotary = true;     // Or else learned positions.
   bool qkv_bias = false;  // Even where nothing else has a bias.
   bool qk_norm = false;
+  bool causal = true;  // Or else every row sees all of its sample, and the payload is a PaddedBatch.
 
   // What a model from scratch has unless told otherwise.
   Activation activation = Activation::kSwiGlu;
@@ -37,6 +38,12 @@ inline constexpr auto kArchitectures = std::to_array<Architecture>({
     {.name = "llama"},
     {.name = "qwen2", .qkv_bias = true},
     {.name = "qwen3", .qk_norm = true},
+    {.name = "speech",
+     .norm = NormKind::kLayer,
+     .causal = false,
+     .activation = Activation::kGelu,
+     .bias = true,
+     .norm_epsilon = 1e-5},
 });
 
 // An unknown name is an InputError.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct BlockCall {
 
   Tensor loss_sum;        // fp64 [1]: the last block adds the loss of each scored target.
   Tensor gradient_scale;  // fp32 [1]: the loss scale over the step's count of scored targets.
+  Tensor update;          // int64 [1]: the number of the update that is being attempted.
+  Tensor results;         // `Model::result_bytes`: what the last block's forward pass hands to the host.
 
   TensorGroup group;  // With sequence parallelism, the N of the three tensors above is this rank's share.
 
@@ -65,6 +68,9 @@ struct Model {
   std::vector<std::unique_ptr<Block>> blocks;  // The input, the layers, the head.
   int64_t width = 0;                           // Of what passes between blocks.
   KernelLimits limits;
+  int64_t result_bytes = 0;  // For each micro-batch.
+  // For batches that vary in length: the same model for fewer rows a sample, which fits this one's memory.
+  std::function<Model(int64_t length)> shortened;
 };
 
 }  // namespace trainer

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "trainer/data/padded_batch.h"
 #include "trainer/model/text_input.h"
 
 namespace trainer {
@@ -124,6 +125,9 @@ Attention Layer::attention(const BlockCall& call, const LayerActivations& values
           .output = values.attended,
           .log_sum_exp = values.log_sum_exp,
           .document_starts = document_starts(call, options_),
+          .lengths = architecture_.causal
+                         ? Tensor{}
+                         : lay_out<PaddedBatch>(call.batch.payload, shape_.attention.batch).lengths,
           .first_head = options_.share.rank * shape_.attention.heads};
 }
 

@@ -23,6 +23,16 @@ struct RopeScaling {
   bool operator==(const RopeScaling&) const = default;
 };
 
+// The convolution that a speech model begins with; all zeros in a language model.
+struct FrontEnd {
+  int64_t mel_bins = 0;
+  int64_t kernel = 0;
+  int64_t stride = 0;
+
+  int64_t inputs() const { return kernel * mel_bins; }
+  bool operator==(const FrontEnd&) const = default;
+};
+
 // Everything that gives the weights their meaning; checkpoints and exports carry it.
 struct ModelSpec {
   std::string arch = "gpt2";  // One of model/architecture.h.
@@ -43,7 +53,9 @@ struct ModelSpec {
   double logit_softcap = 0;  // 0 is off.
   double rope_theta = 10000;
   RopeScaling rope_scaling;
+  FrontEnd front_end;
 
+  bool is_speech() const { return arch == "speech"; }
   int64_t kv_heads() const { return num_key_value_heads.value_or(num_attention_heads); }
   int64_t head_size() const { return head_dim.value_or(hidden_size / num_attention_heads); }
   bool has_attention_bias() const { return attention_bias.value_or(bias); }

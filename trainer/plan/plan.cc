@@ -54,12 +54,13 @@ Task open_task(Plan& plan) {
   const auto missing = std::ranges::find_if_not(config.data.train, is_here);
   const bool shape_is_known =
       origin || config.model.vocab_size || config.data.tokenizer.value_or("bytes") == "bytes";
-  if (missing == config.data.train.end() || !shape_is_known || config.model.arch == "speech") {
+  if (missing == config.data.train.end() || !shape_is_known || is_speech(config, origin)) {
     Experiment experiment = resolve_experiment(config, origin);
     plan.steps = experiment.length.steps_left(0, 0);
     config = std::move(experiment.config);
     return std::move(experiment.task);
   }
+  check_text_keys(config);
   plan.notes.push_back(
       fmt::format("{} is not on this machine, so the data has not been checked", missing->path));
   if (!config.trainer.max_epochs) plan.steps = config.trainer.max_steps;

@@ -10,6 +10,7 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//trainer/data:tally",
         "@libs//:fmt",
         "@libs//:json",
     ],

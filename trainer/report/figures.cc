@@ -20,7 +20,8 @@ void add_figures(MetricsLog::Fields& fields, std::span<const Figure> figures, st
 std::string describe(std::span<const Figure> figures, std::optional<double> seconds) {
   std::string text;
   for (const Figure& figure : figures) {
-    if (figure.is_rate() && seconds) text += fmt::format("  {:.0f} {}", figure.amount / *seconds, figure.name);
+    if (figure.is_rate() && seconds)
+      text += fmt::format("  {:.0f} {}", figure.amount / *seconds, figure.name);
     if (figure.basis > 0) text += fmt::format("  {} {:.2f}%", figure.name, figure.percent());
   }
   std::ranges::replace(text, '_', ' ');

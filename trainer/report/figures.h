@@ -10,9 +10,10 @@
 
 namespace trainer {
 
-// With the `seconds` that they took, figures are those of training: it has rates, and leaves out a percentage of
-// nothing.
-void add_figures(MetricsLog::Fields& fields, std::span<const Figure> figures, std::optional<double> seconds = {});
+// With the `seconds` that they took, figures are those of training: it has rates, and leaves out a percentage
+// of nothing.
+void add_figures(MetricsLog::Fields& fields, std::span<const Figure> figures,
+                 std::optional<double> seconds = {});
 // Each has two spaces before it.
 std::string describe(std::span<const Figure> figures, std::optional<double> seconds = {});
 

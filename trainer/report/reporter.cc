@@ -41,22 +41,34 @@ void Reporter::trained(const StepReport& report) {
                                {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds},
                                {"comm_wait_ms", report.communication_wait_ms}};
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
+  add_figures(fields, report.figures, seconds);
   metrics_->write("train", report.step, fields);
 
-  window_ = {window_.steps + 1, window_.tokens + report.step_tokens, window_.seconds + seconds};
+  ++window_.steps;
+  window_.tokens += report.step_tokens;
+  window_.seconds += seconds;
+  add_to(window_.figures, report.figures);
   if (report.step % log_every_ != 0 && report.step != first_step_ && report.steps_left > 0) return;
   const double seconds_per_step = window_.seconds / static_cast<double>(window_.steps);
-  say(fmt::format("step {}/{}  loss {:.4f}  norm {:.3f}  lr {:.2e}  {} tokens/s  {} left", report.step,
-                  report.step + report.steps_left, report.loss, report.grad_norm, report.learning_rate,
-                  with_commas(std::llround(static_cast<double>(window_.tokens) / window_.seconds)),
+  const std::string speed =
+      window_.figures.empty()
+          ? fmt::format("  {} tokens/s",
+                        with_commas(std::llround(static_cast<double>(window_.tokens) / window_.seconds)))
+          : describe(window_.figures, window_.seconds);
+  say(fmt::format("step {}/{}  loss {:.4f}  norm {:.3f}  lr {:.2e}{}  {} left", report.step,
+                  report.step + report.steps_left, report.loss, report.grad_norm, report.learning_rate, speed,
                   duration_text(seconds_per_step * static_cast<double>(report.steps_left))));
   window_ = {};
 }
 
-void Reporter::validated(const std::string& set, double loss, int64_t tokens) {
+void Reporter::validated(const std::string& set, double loss, int64_t tokens,
+                         std::span<const Figure> figures) {
   if (!metrics_) return;
-  metrics_->write("val", step_, {{"set", set}, {"loss", loss}, {"tokens", tokens}});
-  say(fmt::format("step {}  {} loss {:.4f} over {} tokens", step_.load(), set, loss, with_commas(tokens)));
+  MetricsLog::Fields fields = {{"set", set}, {"loss", loss}, {"tokens", tokens}};
+  add_figures(fields, figures);
+  metrics_->write("val", step_, fields);
+  say(fmt::format("step {}  {} loss {:.4f}{}", step_.load(), set, loss,
+                  figures.empty() ? fmt::format(" over {} tokens", with_commas(tokens)) : describe(figures)));
 }
 
 void Reporter::set_back(const char* event, const char* action, const Setback& setback) {

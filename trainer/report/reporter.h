@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "trainer/report/figures.h"
 #include "trainer/report/metrics_log.h"
 
 namespace trainer {
@@ -23,6 +24,7 @@ struct StepReport {
   int64_t step_tokens = 0;
   int64_t total_tokens = 0;
   double milliseconds = 0;
+  std::vector<Figure> figures;
   double communication_wait_ms = 0;
   MetricsLog::Fields sent_bytes;  // By rank 0, along each axis of the mesh.
 };
@@ -59,7 +61,7 @@ class Reporter {
   void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);
-  void validated(const std::string& set, double loss, int64_t tokens);
+  void validated(const std::string& set, double loss, int64_t tokens, std::span<const Figure> figures = {});
   void skipped(const Setback& setback) { set_back("skip", "skipped a batch", setback); }
   void retried(const Setback& setback) { set_back("retry", "repeating a batch", setback); }
   void stepped_over(int64_t first_position, int64_t last_position);
@@ -78,6 +80,7 @@ class Reporter {
     int64_t steps = 0;
     int64_t tokens = 0;
     double seconds = 0;
+    std::vector<Figure> figures;
   };
 
   void set_back(const char* event, const char* action, const Setback& setback);

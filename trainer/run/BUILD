@@ -22,6 +22,7 @@ cc_library(
         "//trainer/engine",
         "//trainer/model",
         "//trainer/report",
+        "//trainer/speech",
         "//trainer/tokenizer",
         "@libs//:fmt",
         "@libs//:json",

@@ -41,7 +41,7 @@ DataView::DataView(Config config) : config_(std::move(config)) {
     }
   }
   if (config_.model.from && !origin) origin = open_model(*config_.model.from);
-  task_ = open_text_task(config_, origin);
+  task_ = open_task(config_, origin);
   length_ = RunLength(config_, task_.train->size());
   // SKIPS
   std::ranges::sort(skipped_, {}, &Span::first);

@@ -8,11 +8,17 @@
 #include "trainer/report/console.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/run/json_line.h"
+#include "trainer/run/meters.h"
 #include "trainer/run/text_files.h"
 #include "trainer/run/validation.h"
 #include "trainer/run/worker.h"
 
 namespace trainer {
+namespace {
+
+std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
+
+}  // namespace
 
 void evaluate(Job& job, const Config& config, Pick pick) {
   if (!config.data.val && config.data.val_fraction == 0) {
@@ -26,7 +32,7 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   const std::optional<StoredModel> model =
       checkpoint ? checkpoint->model() : open_model(*config.model.from, pick, &job);
   Experiment experiment{.config = config};
-  experiment.task = open_text_task(experiment.config, model, Sets::kValidation);
+  experiment.task = open_task(experiment.config, model, Sets::kValidation);
   if (job.is_leader()) {
     tell_progress(fmt::format("scoring {}{}", model->step ? fmt::format("step {} of ", *model->step) : "",
                               checkpoint ? config.run.dir : *config.model.from));
@@ -41,11 +47,20 @@ void evaluate(Job& job, const Config& config, Pick pick) {
     worker.open(job, experiment, precision);
     worker.engine->state().load(kWeights, model->weights);
     for (const ValidationSet& set : experiment.task.validation) {
-      const Score result = score(*worker.engine, *worker.loader, *set.samples, config.trainer, {});
+      Score result = score(*worker.engine, *worker.loader, *set.samples, config.trainer, {});
+      sum_over_ranks(job, result.tally);
       if (!job.is_leader()) continue;
-      say(fmt::format(R"({{"event":"val","step":{},"set":{},"loss":{},"tokens":{}}})",
-                      model->step.value_or(0), json_string(set.name),
-                      std::isfinite(result.loss) ? fmt::format("{}", result.loss) : "null", result.tokens));
+      std::string figures;
+      for (const Figure& figure : result.tally.figures) {
+        if (figure.is_rate()) continue;
+        figures += fmt::format(R"(,"{}":{},"{}":{:.0f})", figure.name, json_number(figure.percent()),
+                               figure.basis_name, figure.basis);
+      }
+      if (!result.tally.bad_samples.empty())
+        warn("the loss is not finite for " + name_samples(*set.samples, result.tally.bad_samples));
+      say(fmt::format(R"({{"event":"val","step":{},"set":{},"loss":{},"tokens":{}{}}})",
+                      model->step.value_or(0), json_string(set.name), json_number(result.loss), result.tokens,
+                      figures));
     }
     job.barrier();
   });

@@ -55,7 +55,7 @@ bool Experiment::is_validated(const Progress& progress) const {
 
 Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin,
                               const Progress& progress) {
-  Experiment experiment{.task = open_text_task(config, origin)};
+  Experiment experiment{.task = open_task(config, origin)};
   experiment.length = RunLength(config, experiment.task.train->size());
   experiment.last_step =
       progress.origin_step + experiment.length.steps_left(progress.origin_step, progress.origin_samples);

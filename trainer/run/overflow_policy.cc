@@ -1,31 +1,23 @@
 #include "trainer/run/overflow_policy.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cmath>
 #include <vector>
+
+#include "trainer/run/meters.h"
 
 namespace trainer {
 namespace {
 
-constexpr int64_t kSamplesNamed = 8;
-
 // A lower scale can cure an overflow in the backward pass, but not a bad forward pass.
 bool is_overflow(const StepResult& result) { return std::isfinite(result.loss) && !is_finite(result); }
 
-const char* reason_of(const StepResult& result) {
-  return is_overflow(result) ? "a gradient is not finite" : "the loss is not finite";
-}
-
-std::string name_samples(const Dataset& dataset, int64_t first, int64_t end) {
-  std::vector<std::string> names;
-  for (int64_t position = first; position < std::min(end, first + kSamplesNamed); ++position) {
-    names.push_back(dataset.name_of(dataset.sample_at(position)));
-  }
-  if (end - first > kSamplesNamed) names.push_back(fmt::format("and {} more", end - first - kSamplesNamed));
-  return fmt::format("data positions {} to {} ({})", first, end - 1, fmt::join(names, "; "));
+std::string name_batch(const Dataset& dataset, int64_t first, int64_t end) {
+  std::vector<int64_t> samples(end - first);
+  for (int64_t position = first; position < end; ++position)
+    samples[position - first] = dataset.sample_at(position);
+  return fmt::format("data positions {} to {} ({})", first, end - 1, name_samples(dataset, samples));
 }
 
 }  // namespace
@@ -38,6 +30,12 @@ OverflowPolicy::OverflowPolicy(const LoopParts& parts, Progress& progress)
     : parts_(parts),
       progress_(progress),
       retry_(parts.experiment.config.amp.on_overflow == "retry" && !parts.scaler.is_fixed()) {}
+
+std::string OverflowPolicy::reason_of(const StepResult& result) const {
+  if (is_overflow(result)) return "a gradient is not finite";
+  if (culprits_.empty()) return "the loss is not finite";
+  return fmt::format("the loss is not finite ({})", name_samples(*parts_.experiment.task.train, culprits_));
+}
 
 void OverflowPolicy::on_update() {
   progress_.hopeless_skips = 0;
@@ -80,7 +78,7 @@ std::string OverflowPolicy::diagnosis(const StepResult& result, int64_t position
   if (const std::string tensor = parts_.engine.first_bad_tensor(); !tensor.empty()) {
     text += fmt::format("; the first bad gradient is that of {}", tensor);
   }
-  text += "; the batch is at " + name_samples(*parts_.experiment.task.train, position, progress_.samples);
+  text += "; the batch is at " + name_batch(*parts_.experiment.task.train, position, progress_.samples);
   if (progress_.hopeless_skips > 1)
     text += fmt::format(", the last of {} such in a row", progress_.hopeless_skips);
   return text;

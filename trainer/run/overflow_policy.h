@@ -2,6 +2,8 @@
 #pragma once
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "trainer/run/loop_parts.h"
 
@@ -15,6 +17,8 @@ class OverflowPolicy {
   OverflowPolicy(const LoopParts& parts, Progress& progress);
 
   void on_update();
+  // Those of the present batch whose own loss is not finite, where the task can tell.
+  void blame(std::vector<int64_t> samples) { culprits_ = std::move(samples); }
   // Whether the batch is to be run again; the scale has then been lowered.
   bool retries(const StepResult& result, int64_t position);
   // Returns whether no lower scale could have helped.
@@ -26,9 +30,12 @@ class OverflowPolicy {
   std::string diagnosis(const StepResult& result, int64_t position) const;
 
  private:
+  std::string reason_of(const StepResult& result) const;
+
   const LoopParts& parts_;
   Progress& progress_;
   bool retry_;
+  std::vector<int64_t> culprits_;
 };
 
 }  // namespace trainer

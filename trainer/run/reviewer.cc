@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "trainer/run/meters.h"
 #include "trainer/run/validation.h"
 
 namespace trainer {
@@ -20,8 +21,9 @@ bool Reviewer::review() {
   if (validates) validate();
   if (validates && !is_validated()) return false;
   if (epoch_due) close_epoch(epochs);
-  return validates && (parts_.store.holds(progress_.step) ||
-                       (experiment.config.checkpoint.on_best && progress_.score == progress_.best_score));
+  return validates &&
+         (parts_.store.holds(progress_.step) || (experiment.config.checkpoint.on_best && progress_.score &&
+                                                 progress_.score == progress_.best_score));
 }
 
 void Reviewer::validate() {
@@ -33,16 +35,31 @@ void Reviewer::validate() {
   };
   for (const ValidationSet& set : parts_.experiment.task.validation) {
     if (progress_.val_losses.contains(set.name)) continue;
-    const Score result = score(parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
+    Score result = score(parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
     if (!result.complete) return;
     progress_.val_losses[set.name] = result.loss;
-    parts_.reporter.validated(set.name, result.loss, result.tokens);
+    sum_over_ranks(parts_.job, result.tally);
+    const auto& [figures, bad_samples] = result.tally;
+    progress_.val_scores.erase(set.name);
+    if (!figures.empty() && figures.front().basis > 0 && bad_samples.empty()) {
+      progress_.val_scores[set.name] = figures.front().percent();
+    }
+    parts_.reporter.validated(set.name, result.loss, result.tokens, figures);
+    if (!bad_samples.empty())
+      parts_.reporter.remark("the loss is not finite for " + name_samples(*set.samples, bad_samples));
   }
-  const auto& best_set = config.checkpoint.best_set;
-  progress_.score = best_set ? progress_.val_losses.at(*best_set) : progress_.mean_val_loss();
+  const bool by_loss = parts_.experiment.task.train->blank_tally().figures.empty();
+  progress_.score = watched(by_loss ? progress_.val_losses : progress_.val_scores);
   if (progress_.score && std::isfinite(*progress_.score)) {
     progress_.best_score = std::min(*progress_.score, progress_.best_score.value_or(*progress_.score));
   }
+}
+
+std::optional<double> Reviewer::watched(const std::map<std::string, double>& by_set) const {
+  if (const auto& set = parts_.experiment.config.checkpoint.best_set) {
+    return by_set.contains(*set) ? std::optional(by_set.at(*set)) : std::nullopt;
+  }
+  return mean_over_sets(by_set);
 }
 
 bool Reviewer::is_validated() const { return parts_.experiment.is_validated(progress_); }
@@ -53,7 +70,7 @@ void Reviewer::close_epoch(int64_t epochs) {
   const double old_rate = schedule.rate({.plateaus = state.plateaus});
   if (state.updates > 0) {
     state.report(schedule, schedule.monitor == "val_loss"
-                               ? progress_.score.value_or(NAN)
+                               ? watched(progress_.val_losses).value_or(NAN)
                                : state.loss_sum / static_cast<double>(state.updates));
   }
   state.epochs = epochs;

@@ -19,6 +19,8 @@ class Reviewer {
   bool is_validated() const;
 
  private:
+  // That of checkpoint.best_set, or else the mean.
+  std::optional<double> watched(const std::map<std::string, double>& by_set) const;
   void close_epoch(int64_t epochs);
 
   const LoopParts& parts_;

@@ -23,20 +23,22 @@ void refuse_text_keys(const Config& config) {
   const DataSection& data = config.data;
   const ModelSection& model = config.model;
   const auto has_weight = [](const Source& source) { return source.weight.has_value(); };
-  for (const auto& [key, used] : {std::pair{"data.seq_length", data.seq_length > 0},
-                                  {"data.tokenizer", data.tokenizer.has_value()},
-                                  {"data.text_key", data.text_key != DataSection{}.text_key},
-                                  {"data.chat_format", data.chat_format.has_value()},
-                                  {"data.pack", data.pack},
-                                  {"data.isolate_documents", data.isolate_documents},
-                                  {"data.delimiter_id", data.delimiter_id.has_value()},
-                                  {"model.max_position_embeddings", model.max_position_embeddings.has_value()},
-                                  {"model.tie_embeddings", model.tie_embeddings.value_or(false)},
-                                  {"model.logit_softcap", model.logit_softcap.value_or(0) > 0},
-                                  {"model.sample_prompt", model.sample_prompt.has_value()}}) {
+  for (const auto& [key, used] :
+       {std::pair{"data.seq_length", data.seq_length > 0},
+        {"data.tokenizer", data.tokenizer.has_value()},
+        {"data.text_key", data.text_key != DataSection{}.text_key},
+        {"data.chat_format", data.chat_format.has_value()},
+        {"data.pack", data.pack},
+        {"data.isolate_documents", data.isolate_documents},
+        {"data.delimiter_id", data.delimiter_id.has_value()},
+        {"model.max_position_embeddings", model.max_position_embeddings.has_value()},
+        {"model.tie_embeddings", model.tie_embeddings.value_or(false)},
+        {"model.logit_softcap", model.logit_softcap.value_or(0) > 0},
+        {"model.sample_prompt", model.sample_prompt.has_value()}}) {
     if (used) config.refuse(key, "has no meaning for speech; remove it");
   }
-  if (config.parallel.sequence) config.refuse("parallel.sequence", "is not supported for speech; set it to false");
+  if (config.parallel.sequence)
+    config.refuse("parallel.sequence", "is not supported for speech; set it to false");
   if (std::ranges::any_of(data.train, has_weight)) {
     config.refuse("data.train", "has weights, which speech does not take; to stress a list, name it twice");
   }
@@ -53,12 +55,13 @@ void check_shape(const Config& config, const FeatureOptions& features, const Fro
                                                 features.high_hz, features.sample_rate));
   }
   if (features.low_hz + 1 > features.high_hz) {
-    config.refuse("speech.low_hz",
-                  fmt::format("is {}, but must be below speech.high_hz, {}", features.low_hz, features.high_hz));
+    config.refuse("speech.low_hz", fmt::format("is {}, but must be below speech.high_hz, {}", features.low_hz,
+                                               features.high_hz));
   }
   if (front_end.kernel % 2 == 0 || front_end.kernel < front_end.stride) {
-    config.refuse("speech.conv_kernel", fmt::format("is {}, but must be odd, and at least speech.conv_stride, {}",
-                                                    front_end.kernel, front_end.stride));
+    config.refuse("speech.conv_kernel",
+                  fmt::format("is {}, but must be odd, and at least speech.conv_stride, {}", front_end.kernel,
+                              front_end.stride));
   }
 }
 
@@ -77,7 +80,8 @@ void settle_model(Config& config, const std::optional<StoredModel>& origin, Spee
   }
   const auto settle = [&]<typename T>(const char* key, std::optional<T>& setting, T& field) {
     if (origin && setting && *setting != field) {
-      config.refuse(key, fmt::format("is {}, but the model of {} has {}; leave it out", *setting, source, field));
+      config.refuse(key,
+                    fmt::format("is {}, but the model of {} has {}; leave it out", *setting, source, field));
     }
     field = fill(setting, field);
   };
@@ -101,7 +105,8 @@ void settle_model(Config& config, const std::optional<StoredModel>& origin, Spee
 
   std::vector<std::string> tokens = keys.tokens ? read_tokens(*keys.tokens) : format.alphabet.tokens();
   if (origin && tokens != format.alphabet.tokens()) {
-    config.refuse("speech.tokens", fmt::format("lists other tokens than the model of {} has; leave it out", source));
+    config.refuse("speech.tokens",
+                  fmt::format("lists other tokens than the model of {} has; leave it out", source));
   }
   format.alphabet = Alphabet(std::move(tokens), separator);
 }
@@ -117,8 +122,9 @@ SpecAugment settle_augment(Config& config) {
                             .time_width = static_cast<int>(fill(keys.time_width, 100)),
                             .time_share = fill(keys.time_share, 1)};
   if (augment.frequency_masks > 0 && augment.frequency_width > *config.speech.mel_bins) {
-    config.refuse("speech.spec_augment.freq_width", fmt::format("is {}, more than speech.mel_bins, {}; lower it",
-                                                                augment.frequency_width, *config.speech.mel_bins));
+    config.refuse("speech.spec_augment.freq_width",
+                  fmt::format("is {}, more than speech.mel_bins, {}; lower it", augment.frequency_width,
+                              *config.speech.mel_bins));
   }
   return augment;
 }
@@ -133,16 +139,18 @@ SpeechSettings resolve_speech(Config& config, const std::optional<StoredModel>& 
   settings.augment = settle_augment(config);
   settings.workers =
       keys.workers.value_or(std::min(tokenizing_threads(config.trainer.threads), kMostDefaultWorkers));
-  if (!config.is_set("checkpoint.on_best")) config.checkpoint.on_best = config.data.val || config.data.val_fraction > 0;
+  if (!config.is_set("checkpoint.on_best"))
+    config.checkpoint.on_best = config.data.val || config.data.val_fraction > 0;
   fill(keys.train_eval_percent, 100);
   fill(keys.check_audio, "decode");
 
   SpeechSetup& setup = settings.setup;
   setup.conv_stride = settings.front_end.stride;
-  if (fill(keys.ctc_norm, "none") != "none") setup.norm = keys.ctc_norm == "input" ? CtcNorm::kInput : CtcNorm::kTarget;
+  if (fill(keys.ctc_norm, "none") != "none")
+    setup.norm = keys.ctc_norm == "input" ? CtcNorm::kInput : CtcNorm::kTarget;
   setup.norm_root = fill(keys.ctc_norm_sqrt, false);
-  setup.store =
-      std::make_shared<FeatureStore>(setup.format.features, settings.workers, fill(keys.cache_mb, 256) * kMebibyte);
+  setup.store = std::make_shared<FeatureStore>(setup.format.features, settings.workers,
+                                               fill(keys.cache_mb, 256) * kMebibyte);
   return settings;
 }
 

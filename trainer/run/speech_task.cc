@@ -35,7 +35,8 @@ void read_lists(const std::vector<Source>& sources, double tail_share, Set& set,
     for (const InputFile& file : find_files({source.path, TokenFormat::kText})) {
       std::vector<Utterance> list = read_list(file.path);
       // The margin keeps 0.1 * 30 from counting as more than 3.
-      const auto tail = static_cast<int64_t>(std::ceil(tail_share * static_cast<double>(list.size()) * (1 - 1e-12)));
+      const auto tail =
+          static_cast<int64_t>(std::ceil(tail_share * static_cast<double>(list.size()) * (1 - 1e-12)));
       std::move(list.begin(), list.end() - tail, std::back_inserter(set.utterances));
       std::move(list.end() - tail, list.end(), std::back_inserter(held_out.utterances));
     }
@@ -46,7 +47,8 @@ void read_lists(const std::vector<Source>& sources, double tail_share, Set& set,
 std::vector<Set> read_sets(const DataSection& data, Sets wanted) {
   std::vector<Set> sets = {{"train", "data.train"}};
   Set held_out{"val", "data.val_fraction"};
-  if (wanted == Sets::kAll || data.val_fraction > 0) read_lists(data.train, data.val_fraction, sets[0], held_out);
+  if (wanted == Sets::kAll || data.val_fraction > 0)
+    read_lists(data.train, data.val_fraction, sets[0], held_out);
   if (wanted != Sets::kAll) sets[0].utterances.clear();
   for (const NamedSources& named : data.val.value_or(std::vector<NamedSources>{})) {
     sets.push_back({named.name, "data.val"});
@@ -80,22 +82,24 @@ std::string describe(const Set& set, int64_t skipped, const FeatureOptions& feat
     seconds += own;
     if (std::abs(1000 * own - utterance.listed_ms) > kSlackMs) ++mislabelled;
   }
-  std::string line = fmt::format(
-      "set {}: {} utterances, {:.1f} minutes of audio, the longest {:.2f} s", set.name,
-      with_commas(std::ssize(set.utterances)), seconds / 60, features.seconds_in(set.utterances.front().audio_samples));
+  std::string line = fmt::format("set {}: {} utterances, {:.1f} minutes of audio, the longest {:.2f} s",
+                                 set.name, with_commas(std::ssize(set.utterances)), seconds / 60,
+                                 features.seconds_in(set.utterances.front().audio_samples));
   if (mislabelled > 0) line += fmt::format("; {} not of their listed duration", with_commas(mislabelled));
   if (skipped > 0) line += fmt::format("; {} bad samples skipped", with_commas(skipped));
   return line;
 }
 
 // Leaves each set with its sound utterances, sorted. Returns lines for the console.
-std::vector<std::string> drop_faults(const Config& config, std::vector<Set>& sets, const FeatureOptions& features) {
+std::vector<std::string> drop_faults(const Config& config, std::vector<Set>& sets,
+                                     const FeatureOptions& features) {
   const auto [count, faults] = list_faults(sets);
   std::string listing;
   for (const std::string& fault : faults) listing += "\n  " + fault;
   if (count > 0 && !config.data.skip_bad_records) {
-    throw InputError(fmt::format("{} bad sample{}:{}\nTo go on without them, set data.skip_bad_records: true.",
-                                 with_commas(count), count > 1 ? "s" : "", listing));
+    throw InputError(
+        fmt::format("{} bad sample{}:{}\nTo go on without them, set data.skip_bad_records: true.",
+                    with_commas(count), count > 1 ? "s" : "", listing));
   }
   std::vector<std::string> lines;
   for (Set& set : sets) {
@@ -103,7 +107,8 @@ std::vector<std::string> drop_faults(const Config& config, std::vector<Set>& set
         std::erase_if(set.utterances, [](const Utterance& utterance) { return !utterance.fault.empty(); }));
     if (set.utterances.empty()) {
       config.refuse(set.key, fmt::format("gives set {} no {}", set.name,
-                                         skipped > 0 ? "sound sample:" + listing : "sample; name a list that has some"));
+                                         skipped > 0 ? "sound sample:" + listing
+                                                     : "sample; name a list that has some"));
     }
     sort_by_length(set.utterances);
     lines.push_back(describe(set, skipped, features));
@@ -135,7 +140,8 @@ Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, 
   Lexicon lexicon(*keys.word_separator);
   if (keys.lexicon) lexicon.read(*keys.lexicon);
   std::vector<Set> sets = read_sets(config.data, wanted);
-  if (!origin && !keys.tokens) format.alphabet = {tokens_in(sets[0].utterances, lexicon), *keys.word_separator};
+  if (!origin && !keys.tokens)
+    format.alphabet = {tokens_in(sets[0].utterances, lexicon), *keys.word_separator};
   Task task{.model = resolve_speech_model(config, origin, settings)};
 
   const CorpusCheck check{format,           lexicon,         setup.conv_stride, keys.check_audio == "decode",
@@ -147,9 +153,10 @@ Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, 
                         hash_text(hash_of(fmt::format("{}", fmt::join(format.alphabet.tokens(), " "))))}};
   if (wanted != Sets::kAll) sets.erase(sets.begin());
   task.summary = drop_faults(config, sets, format.features);
-  task.summary.insert(task.summary.begin(),
-                      fmt::format("speech at {} Hz, {} mel bins, {} tokens and the blank", format.features.sample_rate,
-                                  format.features.mel_bins, format.alphabet.blank()));
+  task.summary.insert(
+      task.summary.begin(),
+      fmt::format("speech at {} Hz, {} mel bins, {} tokens and the blank", format.features.sample_rate,
+                  format.features.mel_bins, format.alphabet.blank()));
   for (const Set& set : sets) setup.cover(set.utterances);
 
   task.sample_length = setup.length();
@@ -160,10 +167,11 @@ Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, 
   const int64_t batch_size = config.trainer.global_batch_size;
   task.train = std::make_unique<SpeechDataset>(
       wanted == Sets::kAll ? std::move(sets[0].utterances) : std::vector<Utterance>{}, setup, batch_size,
-      config.data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt, *keys.train_eval_percent);
+      config.data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt,
+      *keys.train_eval_percent);
   for (Set& set : std::span(sets).subspan(wanted == Sets::kAll ? 1 : 0)) {
-    task.validation.push_back(
-        {set.name, std::make_unique<SpeechDataset>(std::move(set.utterances), setup, batch_size, kValidationSeed)});
+    task.validation.push_back({set.name, std::make_unique<SpeechDataset>(std::move(set.utterances), setup,
+                                                                         batch_size, kValidationSeed)});
   }
   return task;
 }

@@ -16,7 +16,8 @@ Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets se
 
 void check_text_keys(const Config& config) {
   refuse_speech_keys(config);
-  if (config.data.seq_length == 0) config.refuse("data.seq_length", "is required for text: the tokens in a sample");
+  if (config.data.seq_length == 0)
+    config.refuse("data.seq_length", "is required for text: the tokens in a sample");
 }
 
 }  // namespace trainer

@@ -34,8 +34,17 @@ struct Task {
 
 enum class Sets : uint8_t { kAll, kValidation };
 
+bool is_speech(const Config& config, const std::optional<StoredModel>& origin);
+
+// One of the two below, by the architecture.
+Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets sets = Sets::kAll);
+// Refuses a config of text that lacks a key of text, or has one of speech.
+void check_text_keys(const Config& config);
+
 // Language modelling. Fills in the model's shape and the tokenizer; `origin` is what model.from names.
 // With Sets::kValidation the training set is empty, and its files are read only if their tails are held out.
 Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Sets sets = Sets::kAll);
+// Speech recognition, likewise.
+Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, Sets wanted);
 
 }  // namespace trainer

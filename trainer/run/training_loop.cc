@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "trainer/run/meters.h"
+
 namespace trainer {
 namespace {
 
@@ -72,10 +74,17 @@ bool TrainingLoop::step() {
     request.loss_scale = parts_.scaler.scale();
     result = parts_.engine.train(batch, request);
   }
+  Tally tally = wanted.dataset->blank_tally();
+  count_batch(parts_.engine, batch, *wanted.dataset, tally);
+  sum_over_ranks(parts_.job, tally);
+  overflows_.blame(std::move(tally.bad_samples));
   if (result.applied) {
     const std::chrono::duration<double, std::milli> time = Clock::now() - start;
     count_update(batch, result,
-                 {.position = position, .loss_scale = request.loss_scale, .milliseconds = time.count()});
+                 {.position = position,
+                  .loss_scale = request.loss_scale,
+                  .milliseconds = time.count(),
+                  .figures = std::move(tally.figures)});
   }
   requests_.count(result.votes);
   return !handle_trouble(result, position) && result.applied;

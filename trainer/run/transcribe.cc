@@ -13,7 +13,8 @@
 
 namespace trainer {
 
-Transcriber::Transcriber(const StoredModel& model, const std::string& source, const std::vector<std::string>& files)
+Transcriber::Transcriber(const StoredModel& model, const std::string& source,
+                         const std::vector<std::string>& files)
     : model_(model) {
   SpeechSetup setup{.format = SpeechFormat::of(model.spec, model.companions, source),
                     .conv_stride = model.spec.front_end.stride};
@@ -32,7 +33,8 @@ Transcriber::Transcriber(const StoredModel& model, const std::string& source, co
   files_ = std::make_unique<SpeechDataset>(std::move(utterances), std::move(setup), 1, std::nullopt);
 }
 
-void Transcriber::run(Device& device, DType precision, const std::function<void(const std::string&)>& show) const {
+void Transcriber::run(Device& device, DType precision,
+                      const std::function<void(const std::string&)>& show) const {
   const SpeechSetup& setup = files_->setup();
   const Model model =
       build_speech_model(model_.spec, {.precision = precision, .seq_length = setup.length()}, setup.bounds);
@@ -44,9 +46,10 @@ void Transcriber::run(Device& device, DType precision, const std::function<void(
   for (int64_t file = 0; file < files_->size(); ++file) {
     const Batch batch = loader.load({files_.get(), file, files_->size()});
     if (!std::isfinite(engine.evaluate(batch))) {
-      throw Error(fmt::format("{}: the model's outputs are not finite in {}; try --precision fp32, or an earlier "
-                              "checkpoint",
-                              files_->name_of(file), name_of(precision)));
+      throw Error(
+          fmt::format("{}: the model's outputs are not finite in {}; try --precision fp32, or an earlier "
+                      "checkpoint",
+                      files_->name_of(file), name_of(precision)));
     }
     const std::vector<int32_t> heard = files_->recognized(engine.results(batch).front(), 0);
     show(fmt::format("{}", fmt::join(setup.format.alphabet.words(heard), " ")));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "trainer/run/meters.h"
+
 namespace trainer {
 
 Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings,
@@ -10,7 +12,7 @@ Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const T
   if (const auto limit = settings.limit_val_batches) {
     wanted.end = std::min(wanted.end, *limit * settings.global_batch_size);
   }
-  Score total;
+  Score total{.tally = samples.blank_tally()};
   for (; wanted.first < wanted.end; wanted.first += loader.samples_in(wanted)) {
     if (give_up && give_up()) {
       total.complete = false;
@@ -19,6 +21,7 @@ Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const T
     const Batch batch = loader.load(wanted);
     total.loss += engine.evaluate(batch);
     total.tokens += batch.scored_targets;
+    count_batch(engine, batch, samples, total.tally);
   }
   total.loss /= static_cast<double>(total.tokens);
   return total;

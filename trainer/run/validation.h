@@ -15,9 +15,10 @@ struct Score {
   double loss = 0;  // Mean per scored target.
   int64_t tokens = 0;
   bool complete = true;
+  Tally tally;  // This rank's part, until `sum_over_ranks`.
 };
 
-// Every rank calls it, and gets the same result. `give_up` is asked before each batch, and must give every
+// Every rank calls it, and gets the same loss. `give_up` is asked before each batch, and must give every
 // rank the same answer.
 Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings,
             const std::function<bool()>& give_up);

@@ -35,8 +35,8 @@ void Lexicon::read(const std::string& path) {
   for_each_line(path, [&](int64_t line, LineFields fields) {
     check_encoding(path, line, fields);
     if (fields.size() < 2) {
-      throw InputError(fmt::format("{}:{}: {} has no spelling; a line is a word and then its tokens", path, line,
-                                   excerpt(fields[0])));
+      throw InputError(fmt::format("{}:{}: {} has no spelling; a line is a word and then its tokens", path,
+                                   line, excerpt(fields[0])));
     }
     spellings_.try_emplace(std::string(fields[0]), fields.begin() + 1, fields.end());
   });
@@ -64,8 +64,8 @@ std::vector<std::string> read_tokens(const std::string& path) {
   for_each_line(path, [&](int64_t line, LineFields fields) {
     check_encoding(path, line, fields);
     if (fields.size() > 1) {
-      throw InputError(
-          fmt::format("{}:{}: this line has {} fields; write one token on each line", path, line, fields.size()));
+      throw InputError(fmt::format("{}:{}: this line has {} fields; write one token on each line", path, line,
+                                   fields.size()));
     }
     if (const auto [first, is_new] = lines.emplace(fields[0], line); !is_new) {
       throw InputError(fmt::format("{}:{}: the token {} is already on line {}; remove one", path, line,
@@ -89,9 +89,10 @@ std::vector<int32_t> Alphabet::encode(std::span<const std::string_view> spelling
     if (const auto found = ids_.find(std::string(token)); found != ids_.end()) {
       ids.push_back(found->second);
     } else if (token != separator_ || ids.size() + 1 < spelling.size()) {
-      throw InputError(fmt::format("{}{} is not one of the model's {} tokens; correct the transcript, or list it in "
-                                   "speech.tokens",
-                                   token == separator_ ? "the word separator " : "", excerpt(token), blank()));
+      throw InputError(
+          fmt::format("{}{} is not one of the model's {} tokens; correct the transcript, or list it in "
+                      "speech.tokens",
+                      token == separator_ ? "the word separator " : "", excerpt(token), blank()));
     }
   }
   return ids;

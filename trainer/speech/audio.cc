@@ -25,8 +25,8 @@ class AudioFile {
     if (bytes == 0) fail("is empty; replace it");
     open();
     if (info_.samplerate != sample_rate) {
-      fail(fmt::format("has a sample rate of {} Hz, but speech.sample_rate is {}; resample it", info_.samplerate,
-                       sample_rate));
+      fail(fmt::format("has a sample rate of {} Hz, but speech.sample_rate is {}; resample it",
+                       info_.samplerate, sample_rate));
     }
     if (info_.frames == 0) fail("holds no audio; replace it");
   }
@@ -50,8 +50,8 @@ class AudioFile {
       }
     }
     if (states_length() && std::ssize(samples) != length()) {
-      fail_to_decode(
-          fmt::format("it ends after {} of {} samples", with_commas(std::ssize(samples)), with_commas(length())));
+      fail_to_decode(fmt::format("it ends after {} of {} samples", with_commas(std::ssize(samples)),
+                                 with_commas(length())));
     }
     return samples;
   }

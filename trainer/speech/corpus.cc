@@ -28,17 +28,18 @@ void check_one(const CorpusCheck& check, Utterance& utterance) {
   const double seconds = features.seconds_in(utterance.audio_samples);
   const int64_t rows = ceil_div(features.frames_in(utterance.audio_samples), check.conv_stride);
   if (rows == 0) {
-    throw InputError(fmt::format("{} is {:.3g} ms long, less than one frame of {} ms; replace it", utterance.audio,
-                                 1000 * seconds, features.frame_ms));
+    throw InputError(fmt::format("{} is {:.3g} ms long, less than one frame of {} ms; replace it",
+                                 utterance.audio, 1000 * seconds, features.frame_ms));
   }
   if (check.max_seconds && seconds > *check.max_seconds) {
     throw InputError(fmt::format("{} is {:.4g} s long, over speech.max_seconds, {}; cut it into parts",
                                  utterance.audio, seconds, *check.max_seconds));
   }
   if (const int64_t needed = rows_needed(utterance.target); needed > rows) {
-    throw InputError(fmt::format("the transcript is too long for its audio: its {} tokens need {} frames, and {:.4g} s "
-                                 "give {}; correct it, or lower speech.conv_stride",
-                                 utterance.target.size(), needed, seconds, rows));
+    throw InputError(
+        fmt::format("the transcript is too long for its audio: its {} tokens need {} frames, and {:.4g} s "
+                    "give {}; correct it, or lower speech.conv_stride",
+                    utterance.target.size(), needed, seconds, rows));
   }
 }
 

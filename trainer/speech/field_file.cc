@@ -12,14 +12,16 @@
 
 namespace trainer {
 
-void for_each_line(const std::filesystem::path& path, const std::function<void(int64_t line, LineFields)>& visit) {
+void for_each_line(const std::filesystem::path& path,
+                   const std::function<void(int64_t line, LineFields)>& visit) {
   constexpr std::string_view kBlanks = " \t\r\f\v";
   const std::string text = read_file(path);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     throw InputError(fmt::format("{}: this text is UTF-16; save it as UTF-8", path.string()));
   }
   if (text.find('\0') != std::string::npos) {
-    throw InputError(fmt::format("{}: this is not text; expected a list, a tokens file or a lexicon", path.string()));
+    throw InputError(
+        fmt::format("{}: this is not text; expected a list, a tokens file or a lexicon", path.string()));
   }
   const char ending = text.find('\n') == std::string::npos ? '\r' : '\n';
   std::vector<std::string_view> fields;

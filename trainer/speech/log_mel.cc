@@ -36,7 +36,8 @@ Featurizer::Featurizer(const FeatureOptions& options)
       window_(options.frame_samples()),
       filters_(options.mel_bins) {
   for (size_t i = 0; i < window_.size(); ++i) {
-    const double angle = 2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(window_.size() - 1);
+    const double angle =
+        2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(window_.size() - 1);
     window_[i] = kFullScale * (0.54 - 0.46 * std::cos(angle));
   }
   const auto corner = [&](int64_t index) {
@@ -77,8 +78,8 @@ std::vector<float> Featurizer::features_of(std::span<const float> audio) const {
       return std::sqrt(bin.real() * bin.real() + bin.imag() * bin.imag());
     });
     for (const Filter& filter : filters_) {
-      const double sum =
-          std::inner_product(filter.weights.begin(), filter.weights.end(), magnitudes.begin() + filter.first_bin, 0.0);
+      const double sum = std::inner_product(filter.weights.begin(), filter.weights.end(),
+                                            magnitudes.begin() + filter.first_bin, 0.0);
       values.push_back(std::log(std::max(sum, 1.0)));
     }
   }

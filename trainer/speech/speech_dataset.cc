@@ -59,11 +59,13 @@ int64_t SpeechDataset::payload_bytes(int64_t micro_batch_size) const {
 
 float SpeechDataset::weight(int64_t rows, int64_t labels) const {
   if (setup_.norm == CtcNorm::kNone) return 1;
-  const auto divisor = static_cast<float>(std::max<int64_t>(setup_.norm == CtcNorm::kInput ? rows : labels, 1));
+  const auto divisor =
+      static_cast<float>(std::max<int64_t>(setup_.norm == CtcNorm::kInput ? rows : labels, 1));
   return 1 / (setup_.norm_root ? std::sqrt(divisor) : divisor);
 }
 
-void SpeechDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_size, const Tensor& payload) const {
+void SpeechDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_size,
+                         const Tensor& payload) const {
   std::vector<const Utterance*> chosen(samples.size());
   std::ranges::transform(samples, chosen.begin(), [&](int64_t sample) { return &utterances_.at(sample); });
   const std::vector<FeatureStore::Features> features = setup_.store->get(chosen);

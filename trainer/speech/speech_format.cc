@@ -10,7 +10,8 @@ namespace trainer {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureOptions, sample_rate, frame_ms, hop_ms, mel_bins, low_hz, high_hz)
 
-SpeechFormat SpeechFormat::of(const ModelSpec& spec, const Companions& companions, const std::string& source) {
+SpeechFormat SpeechFormat::of(const ModelSpec& spec, const Companions& companions,
+                              const std::string& source) {
   if (!spec.is_speech()) {
     throw InputError(fmt::format("{}: this is a {} model; name one that was trained with model.arch: speech",
                                  source, spec.arch));
@@ -21,8 +22,9 @@ SpeechFormat SpeechFormat::of(const ModelSpec& spec, const Companions& companion
   }
   try {
     const auto json = nlohmann::json::parse(file->second);
-    return {json.at("features").get<FeatureOptions>(),
-            {json.at("tokens").get<std::vector<std::string>>(), json.at("word_separator").get<std::string>()}};
+    return {
+        json.at("features").get<FeatureOptions>(),
+        {json.at("tokens").get<std::vector<std::string>>(), json.at("word_separator").get<std::string>()}};
   } catch (const nlohmann::json::exception& error) {
     throw InputError(
         fmt::format("{}: {} cannot be read: {}; name another checkpoint", source, kFileName, error.what()));

@@ -47,7 +47,8 @@ SpeechHead::SpeechHead(ParameterTable& table, const ModelSpec& spec, const Model
                           .initial_deviation = kInitialDeviation,
                           .decay = true}},
                         kClassMultiple)) {
-  if (spec.bias) bias_ = table.add(segment_, {{.name = "head.bias", .shape = {spec.vocab_size}}}, kClassMultiple);
+  if (spec.bias)
+    bias_ = table.add(segment_, {{.name = "head.bias", .shape = {spec.vocab_size}}}, kClassMultiple);
 }
 
 BlockNeeds SpeechHead::needs() const {
@@ -83,7 +84,8 @@ void SpeechHead::forward(const BlockCall& call) const {
 
 void SpeechHead::backward(const BlockCall& call) const {
   const auto saved = lay_out<Saved>(call.saved, options_, weight_);
-  if (const Tensor bias = call.gradients[bias_]; !bias.empty()) call.kernels.bias_backward(saved.logits, bias);
+  if (const Tensor bias = call.gradients[bias_]; !bias.empty())
+    call.kernels.bias_backward(saved.logits, bias);
   call.kernels.linear_backward({.output_grad = saved.logits,
                                 .input = saved.hidden.values,
                                 .weight = call.weights[weight_],

@@ -10,7 +10,8 @@ namespace trainer {
 
 class SpeechHead final : public Block {
  public:
-  SpeechHead(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options, const SpeechBounds& bounds);
+  SpeechHead(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options,
+             const SpeechBounds& bounds);
 
   int64_t padded_classes() const { return weight_.rows; }
 

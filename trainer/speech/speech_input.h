@@ -11,8 +11,8 @@ namespace trainer {
 
 class SpeechInput final : public Block {
  public:
-  SpeechInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options, const SpeechBounds& bounds,
-              const SpecAugment& augment);
+  SpeechInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options,
+              const SpeechBounds& bounds, const SpecAugment& augment);
 
   BlockNeeds needs() const override;
   void forward(const BlockCall& call) const override;

@@ -7,6 +7,7 @@ cc_library(
         "//trainer/cli:__pkg__",
         "//trainer/data:__pkg__",
         "//trainer/run:__pkg__",
+        "//trainer/speech:__pkg__",
     ],
     deps = [
         "//core",

@@ -30,7 +30,8 @@ void declare(KeyTable& t, CheckpointSection& c) {
       .may_change();
   t.key("checkpoint.every_minutes", c.every_minutes, non_negative(), "Time between checkpoints; 0 is off.")
       .may_change();
-  t.key("checkpoint.on_best", c.on_best, boolean(), "Also saves after a validation that is the best so far.")
+  t.key("checkpoint.on_best", c.on_best, boolean(),
+        "Also saves after a validation that is the best so far; on by default for speech.")
       .may_change();
   t.key("checkpoint.at_end", c.at_end, boolean(), "false leaves out the final checkpoint, for benchmarks.")
       .may_change();
@@ -40,7 +41,8 @@ void declare(KeyTable& t, CheckpointSection& c) {
   t.key("checkpoint.keep_every_n_steps", c.keep_every_n_steps, maybe(integer(1)),
         "Steps that are a multiple of this are saved, and kept for good.")
       .may_change();
-  t.key("checkpoint.keep_best", c.keep_best, integer(0), "Keeps so many with the lowest validation loss.")
+  t.key("checkpoint.keep_best", c.keep_best, integer(0),
+        "Keeps so many with the lowest validation loss, or for speech word error rate.")
       .may_change();
   t.key("checkpoint.best_set", c.best_set, maybe(text("a validation set's name")),
         "Whose loss counts as the validation loss; null is the mean of all.")

@@ -18,6 +18,13 @@ ValueType<TokenFormat> token_format() {
                                                                     {"uint32", TokenFormat::kUint32}});
 }
 
+// 0 stands for null.
+ValueType<int64_t> length() {
+  ValueType<int64_t> type = integer(1, kLargestSize);
+  type.write = [](int64_t value) { return value > 0 ? write_scalar(value) : Node{}; };
+  return type;
+}
+
 std::optional<Source> read_source(const Node& node) {
   if (!node.is_map()) return node.text.empty() ? std::nullopt : std::optional(Source{node.text});
   Source source;
@@ -93,21 +100,21 @@ ValueType<std::vector<NamedSources>> named_sources() {
 
 void declare(KeyTable& t, DataSection& c) {
   t.key("data.train", c.train, sources(),
-        "Text, JSONL or token files; format is text, jsonl, uint16 or uint32.")
+        "Text, JSONL or token files, or speech lists; format is text, jsonl, uint16 or uint32.")
       .required();
   t.key("data.val", c.val, maybe(named_sources()), "Validation sets.").may_change();
   t.key("data.val_fraction", c.val_fraction, below_one(),
         "Holds out the tail of each training file as set val.");
   t.key("data.tokenizer", c.tokenizer, maybe(text("bytes, a tokenizer.json or its folder")),
         "For text; by default that of model.from, or bytes from scratch.");
-  t.key("data.seq_length", c.seq_length, integer(1, kLargestSize), "Tokens per sample.").required();
+  t.key("data.seq_length", c.seq_length, length(), "Tokens per sample; required for text.");
   t.key("data.shuffle", c.shuffle, boolean(), "Gives each epoch its own order.");
   t.key("data.text_key", c.text_key, text("a field's name"),
         "The field of a JSONL record that holds its text.");
   t.key("data.chat_format", c.chat_format, maybe(one_of({"chatml", "llama3"})),
         "The form of conversations, for a tokenizer whose own chat template is missing or unknown.");
   t.key("data.skip_bad_records", c.skip_bad_records, boolean(),
-        "Skips and counts bad JSONL lines, instead of refusing the file.");
+        "Skips and counts bad JSONL lines or utterances, instead of refusing the file.");
   t.key("data.pack", c.pack, boolean(), "Puts as many fine-tuning records in a sample as fit.");
   t.key("data.isolate_documents", c.isolate_documents, boolean(),
         "Keeps the documents in a sample from seeing each other.");

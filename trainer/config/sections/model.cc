@@ -7,7 +7,7 @@ namespace trainer {
 using namespace types;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
 void declare(KeyTable& t, ModelSection& c) {
-  t.key("model.arch", c.arch, maybe(one_of({"gpt2", "llama", "qwen2", "qwen3"})),
+  t.key("model.arch", c.arch, maybe(one_of({"gpt2", "llama", "qwen2", "qwen3", "speech"})),
         "By default gpt2, or that of model.from.");
   t.key("model.from", c.from, maybe(text("a path")),
         "A Hugging Face folder or cached hub name, a run or a checkpoint: gives the shape and the initial "

@@ -14,7 +14,8 @@ void declare(KeyTable& t, SpeechSection& c) {
   t.key("speech.lexicon", c.lexicon, maybe(text("a path")),
         "A word and its tokens on each line. Other words are their letters and the separator.");
   t.key("speech.word_separator", c.word_separator, maybe(text("a token")), "By default a vertical bar.");
-  t.key("speech.sample_rate", c.sample_rate, maybe(integer(1, 768000)), "Of every file, in Hz; by default 16000.");
+  t.key("speech.sample_rate", c.sample_rate, maybe(integer(1, 768000)),
+        "Of every file, in Hz; by default 16000.");
   t.key("speech.frame_ms", c.frame_ms, milliseconds, "The length of a frame; by default 25.");
   t.key("speech.hop_ms", c.hop_ms, milliseconds, "From one frame to the next; by default 10.");
   t.key("speech.mel_bins", c.mel_bins, maybe(integer(1, 1024)), "Features in a frame; by default 80.");
@@ -26,7 +27,8 @@ void declare(KeyTable& t, SpeechSection& c) {
         "Frames for each of the model's outputs; by default 2.");
   t.key("speech.ctc_norm", c.ctc_norm, maybe(one_of({"none", "input", "target"})),
         "Divides each utterance's loss by its outputs or its tokens; by default none.");
-  t.key("speech.ctc_norm_sqrt", c.ctc_norm_sqrt, maybe(boolean()), "By the square root of that; by default false.");
+  t.key("speech.ctc_norm_sqrt", c.ctc_norm_sqrt, maybe(boolean()),
+        "By the square root of that; by default false.");
   SpecAugmentSection& masks = c.spec_augment;
   t.key("speech.spec_augment.start_step", masks.start_step, maybe(integer(0)),
         "The first update with SpecAugment; null is off.");
@@ -34,7 +36,8 @@ void declare(KeyTable& t, SpeechSection& c) {
   t.key("speech.spec_augment.freq_width", masks.freq_width, maybe(integer(1, 1024)),
         "The most bins in one; by default 27.");
   t.key("speech.spec_augment.time_masks", masks.time_masks, maybe(integer(0, 64)), "By default 2.");
-  t.key("speech.spec_augment.time_width", masks.time_width, size(), "The most frames in one; by default 100.");
+  t.key("speech.spec_augment.time_width", masks.time_width, size(),
+        "The most frames in one; by default 100.");
   t.key("speech.spec_augment.time_share", masks.time_share, maybe(share()),
         "And the largest share of the utterance; by default 1.");
   t.key("speech.train_eval_percent", c.train_eval_percent,
