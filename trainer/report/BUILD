@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//core",
         "//core/profile",
+        "//trainer/data:tally",
         "@libs//:fmt",
         "@libs//:json",
     ],

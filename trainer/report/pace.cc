@@ -11,15 +11,17 @@
 namespace trainer {
 
 void Pace::add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
-               const std::optional<SlowestRank>& slowest) {
+               const std::optional<SlowestRank>& slowest, std::span<const Figure> figures) {
   ++steps_;
   tokens_ += tokens;
+  add_to(figures_, figures);
   milliseconds_ += milliseconds;
   milliseconds_at_peak_ += mfu.value_or(0) * milliseconds;
   if (slowest) delays_ms_[{slowest->rank, slowest->host}] += slowest->busy_ms - slowest->median_busy_ms;
 }
 
 std::string Pace::speed() const {
+  if (!figures_.empty()) return describe(figures_, milliseconds_ / 1000).erase(0, 2);
   return fmt::format(
       "{} tokens/s{}", with_commas(std::llround(1000 * static_cast<double>(tokens_) / milliseconds_)),
       milliseconds_at_peak_ > 0 ? fmt::format("  MFU {:.1f}%", 100 * milliseconds_at_peak_ / milliseconds_)

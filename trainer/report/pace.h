@@ -6,6 +6,9 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
+
+#include "trainer/report/figures.h"
 
 namespace trainer {
 
@@ -20,7 +23,7 @@ struct SlowestRank {
 class Pace {
  public:
   void add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
-           const std::optional<SlowestRank>& slowest);
+           const std::optional<SlowestRank>& slowest, std::span<const Figure> figures = {});
 
   // These need a step.
   std::string speed() const;
@@ -32,7 +35,8 @@ class Pace {
   int64_t steps_ = 0;
   int64_t tokens_ = 0;
   double milliseconds_ = 0;
-  double milliseconds_at_peak_ = 0;                              // That the steps would take at an MFU of 1.
+  std::vector<Figure> figures_;      // A task's own, which stand in for tokens a second.
+  double milliseconds_at_peak_ = 0;  // That the steps would take at an MFU of 1.
   std::map<std::pair<int64_t, std::string>, double> delays_ms_;  // By rank and host.
 };
 

@@ -62,6 +62,7 @@ void Reporter::trained(const StepReport& report) {
                                {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds}};
   add_times(fields, report);
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
+  add_figures(fields, report.figures, seconds);
   write("train", "train", fields);
   show(report);
 }
@@ -80,7 +81,7 @@ void Reporter::write(const char* event, const std::string& group, const MetricsL
 }
 
 void Reporter::show(const StepReport& report) {
-  pace_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest);
+  pace_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest, report.figures);
   const int64_t last = report.step + report.steps_left;
   if (wants_progress()) {
     show_progress(static_cast<double>(report.step) / static_cast<double>(last),
@@ -94,10 +95,14 @@ void Reporter::show(const StepReport& report) {
   pace_ = {};
 }
 
-void Reporter::validated(const std::string& set, double loss, int64_t tokens) {
+void Reporter::validated(const std::string& set, double loss, int64_t tokens,
+                         std::span<const Figure> figures) {
   if (!metrics_) return;
-  write("val", set == "val" ? set : "val/" + set, {{"set", set}, {"loss", loss}, {"tokens", tokens}});
-  say(fmt::format("step {}  {} loss {:.4f} over {} tokens", step_.load(), set, loss, with_commas(tokens)));
+  MetricsLog::Fields fields = {{"set", set}, {"loss", loss}, {"tokens", tokens}};
+  add_figures(fields, figures);
+  write("val", set == "val" ? set : "val/" + set, fields);
+  say(fmt::format("step {}  {} loss {:.4f}{}", step_.load(), set, loss,
+                  figures.empty() ? fmt::format(" over {} tokens", with_commas(tokens)) : describe(figures)));
 }
 
 void Reporter::set_back(const char* event, const char* action, const Setback& setback) {

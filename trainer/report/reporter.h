@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/profile/phase_timer.h"
+#include "trainer/report/figures.h"
 #include "trainer/report/metrics_log.h"
 #include "trainer/report/pace.h"
 #include "trainer/report/tensorboard.h"
@@ -26,6 +27,7 @@ struct StepReport {
   int64_t step_tokens = 0;
   int64_t total_tokens = 0;
   double milliseconds = 0;
+  std::vector<Figure> figures;
   PhaseTimes times{};
   double data_wait_ms = 0;
   double checkpoint_ms = 0;  // This and the next are since the update before, and not part of the step.
@@ -67,7 +69,7 @@ class Reporter {
   void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);
-  void validated(const std::string& set, double loss, int64_t tokens);
+  void validated(const std::string& set, double loss, int64_t tokens, std::span<const Figure> figures = {});
   void skipped(const Setback& setback) { set_back("skip", "skipped a batch", setback); }
   void retried(const Setback& setback) { set_back("retry", "repeating a batch", setback); }
   void stepped_over(int64_t first_position, int64_t last_position);

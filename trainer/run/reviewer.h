@@ -23,6 +23,8 @@ class Reviewer {
   double take_milliseconds() { return std::exchange(milliseconds_, 0); }
 
  private:
+  // That of checkpoint.best_set, or else the mean.
+  std::optional<double> watched(const std::map<std::string, double>& by_set) const;
   void close_epoch(int64_t epochs);
 
   const LoopParts& parts_;

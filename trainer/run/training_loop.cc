@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "trainer/run/meters.h"
 #include "trainer/run/stopwatch.h"
 #include "trainer/run/stragglers.h"
 
@@ -78,12 +79,17 @@ bool TrainingLoop::step() {
     request.loss_scale = parts_.scaler.scale();
     result = train(batch, request);
   }
+  Tally tally = wanted.dataset->blank_tally();
+  count_batch(parts_.engine, batch, *wanted.dataset, tally);
+  sum_over_ranks(parts_.job, tally);
+  overflows_.blame(std::move(tally.bad_samples));
   if (result.applied) {
     const std::chrono::duration<double, std::milli> time = Clock::now() - start;
     report.loss_scale = request.loss_scale;
     report.milliseconds = time.count();
+    report.figures = std::move(tally.figures);
     report.mfu = utilization_.of_step(progress_.samples - position, time.count());
-    count_update(batch, result, report);
+    count_update(batch, result, std::move(report));
   }
   tracer_.flush();
   requests_.count(result.votes);
