@@ -1,4 +1,4 @@
-"""Plans and then runs GPT-2 124M in several layouts, and compares memory and traffic. It takes about 10 GiB."""
+"""Plans and runs GPT-2 124M in several layouts, and compares memory and traffic. It takes 10 GiB."""
 
 import argparse
 import json
@@ -67,7 +67,8 @@ def mib(count: float) -> str:
 def zero_stages(bench: Bench) -> None:
     print("Rank 0 of 4, fp32, in MiB. The plan is the arenas and the estimated reserve.")
     print(
-        f"{'ZeRO stage':<22}{'persistent':>11}{'of stage 0':>11}{'passing':>9}{'plan':>7}{'resident':>9}{'ratio':>7}"
+        f"{'ZeRO stage':<22}{'persistent':>11}{'of stage 0':>11}"
+        f"{'passing':>9}{'plan':>7}{'resident':>9}{'ratio':>7}"
     )
     whole = 0
     for stage, layers in [(0, 12), (1, 12), (2, 12), (3, 12), (3, 24)]:
@@ -78,7 +79,8 @@ def zero_stages(bench: Bench) -> None:
         resident = outcome.end["peak_resident_bytes"]
         share = f"{persistent / whole:.1%}" if layers == 12 else ""
         print(
-            f"{f'{stage}, {layers} layers':<22}{mib(persistent):>11}{share:>11}{mib(outcome.planned(*PASSING)):>9}"
+            f"{f'{stage}, {layers} layers':<22}{mib(persistent):>11}{share:>11}"
+            f"{mib(outcome.planned(*PASSING)):>9}"
             f"{mib(planned):>7}{mib(resident):>9}{planned / resident:>7.2f}"
         )
 
@@ -108,7 +110,8 @@ def pipeline(bench: Bench) -> None:
         outcome = bench.run("trainer.devices=2", "parallel.pipeline=2", f"trainer.global_batch_size={count}")
         print(
             f"{count:>3} micro-batches: activations {outcome.planned('activations') / MIB:.1f}, "
-            f"device peak {mib(outcome.end['peak_device_bytes'])}, resident {mib(outcome.end['peak_resident_bytes'])}"
+            f"device peak {mib(outcome.end['peak_device_bytes'])}, "
+            f"resident {mib(outcome.end['peak_resident_bytes'])}"
         )
 
 

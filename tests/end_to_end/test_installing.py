@@ -72,7 +72,7 @@ def test_the_cpu_archive_trains_on_two_ranks_and_exports_by_itself(tmp_path, wit
     assert run.column("step") == [1, 2, 3]
     workspace.call("export", "run", "exported", **alone)
     with safe_open(home / "exported/model.safetensors", "numpy") as file:
-        assert sum(file.get_tensor(key).size for key in file.keys()) == sum(
+        assert sum(file.get_tensor(key).size for key in file.offset_keys()) == sum(
             tensor.size for tensor in run.state().values()
         )
 

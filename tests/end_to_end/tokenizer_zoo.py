@@ -1,4 +1,4 @@
-"""Small tokenizers with each family's real pipeline, trained by the tokenizers library; and Megatron files."""
+"""Small tokenizers with each family's pipeline, trained by the tokenizers library; and Megatron files."""
 
 # ruff: noqa: RUF001
 

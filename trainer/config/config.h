@@ -11,8 +11,10 @@
 #include "trainer/config/sections/model.h"
 #include "trainer/config/sections/optim.h"
 #include "trainer/config/sections/parallel.h"
+#include "trainer/config/sections/profile.h"
 #include "trainer/config/sections/run.h"
 #include "trainer/config/sections/schedule.h"
+#include "trainer/config/sections/speech.h"
 #include "trainer/config/sections/spikes.h"
 #include "trainer/config/sections/trainer.h"
 
@@ -23,12 +25,14 @@ struct Config {
   TrainerSection trainer;
   ModelSection model;
   DataSection data;
+  SpeechSection speech;
   OptimSection optim;
   ScheduleSection schedule;
   AmpSection amp;
   SpikesSection spikes;
   ParallelSection parallel;
   CheckpointSection checkpoint;
+  ProfileSection profile;
   ExpectSection expect;
 
   bool trains = true;  // If not, `optim` and the length of the run may be left out.
@@ -43,8 +47,8 @@ struct Config {
 
   template <typename Visit>
   void for_each_section(const Visit& visit) {
-    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, optim, schedule, amp, spikes,
-                                                     parallel, checkpoint, expect);
+    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, speech, optim, schedule, amp,
+                                                     spikes, parallel, checkpoint, profile, expect);
   }
 };
 

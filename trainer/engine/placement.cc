@@ -111,7 +111,7 @@ void Placement::reconcile(bool has_terms) {
     const std::vector<Shared> shared = shared_along(axis);
     for (const auto& [values, is_term] : shared) {
       if (lane.rank() > 0 && !(has_terms && is_term)) context_->stream.zero(values);
-      lane.all_reduce(values);
+      lane.all_reduce(values, {.subject = "shared gradients"});
     }
     if (!shared.empty()) lane.join();
   }
@@ -152,7 +152,7 @@ const Tensor& Placement::show_average() {
 void Placement::sum_master_weights(const std::optional<UpdateSettings>& settings) {
   Lane& lane = (*lanes_)[Axis::kData];
   optimizer_.run(OfferRule{.share = 1.0F / static_cast<float>(lane.size())}, settings);
-  lane.all_reduce(gradients_.summed());
+  lane.all_reduce(gradients_.summed(), {.subject = "master weights"});
   lane.join();
   reconcile(/*has_terms=*/false);
 }

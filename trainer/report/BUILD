@@ -10,6 +10,8 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core/profile",
+        "//trainer/data:tally",
         "@libs//:fmt",
         "@libs//:json",
     ],

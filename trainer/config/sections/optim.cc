@@ -72,7 +72,7 @@ std::optional<ParameterGroup> read_group(const Node& node) {
       if (!value)
         throw InputError(fmt::format("{}: a group's {} must be {}, not {}", item.origin, item.key,
                                      type.description, to_inline_yaml(item)));
-      field = *value;
+      field = *value;  // NOLINT(bugprone-optional-value-conversion): not every field is an optional.
     };
     if (item.is_null()) continue;
     if (item.key == "match") {
