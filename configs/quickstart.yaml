@@ -10,7 +10,7 @@ model:
   num_attention_heads: 4
   sample_prompt: "// The "
 data:
-  train: ["*.md", "docs/*.md", "core/*", "trainer/*/*.cc", "trainer/*/*.h"]
+  train: ["*.md", "docs/*.md", "core/*.h", "core/*.cc", "trainer/*/*.cc", "trainer/*/*.h"]
   val_fraction: 0.1
   seq_length: 64
 optim:

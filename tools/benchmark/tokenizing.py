@@ -88,7 +88,8 @@ def compare(
     for contender, seconds in [("trainer", ours), ("tokenizers", theirs)]:
         print(f"  {contender:17}{mebibytes / seconds:10.1f} MiB/s {len(ids) / seconds:14,.0f} tokens/s")
     print(
-        f"  trainer runs at {theirs / ours:.2f}x the speed of tokenizers; the ids {'agree' if agree else 'DIFFER'}"
+        f"  trainer runs at {theirs / ours:.2f}x the speed of tokenizers; "
+        f"the ids {'agree' if agree else 'DIFFER'}"
     )
     if json_file:
         json_file.write_text(json.dumps(figures, indent=2) + "\n")
