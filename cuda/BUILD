@@ -117,6 +117,7 @@ cc_library(
         ],
     ),
     hdrs = ["fused_attention.h"],
+    linkopts = ["-ldl"],  # NVTX looks for a profiler.
     tags = NEEDS_CUDA,
     deps = [
         ":api",

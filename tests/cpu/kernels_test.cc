@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/arena.h"
+#include "core/kernels.h"
 #include "cpu/backend.h"
 #include "trainer/selftest/reference.h"
 #include "trainer/selftest/selftest.h"

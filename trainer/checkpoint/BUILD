@@ -2,6 +2,7 @@ cc_library(
     name = "checkpoint",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    linkopts = ["-pthread"],
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",

@@ -5,6 +5,7 @@ cc_library(
         ["*.h"],
         exclude = ["tally.h"],
     ),
+    linkopts = ["-pthread"],
     visibility = [
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
