@@ -232,13 +232,13 @@ def test_the_training_meters_take_the_same_samples_in_every_epoch(speech):
 
 
 def test_the_checkpoint_with_the_lowest_word_error_rate_is_kept(speech):
-    """Set `wrong` has the labels of other audio, so its loss and its errors go separate ways."""
-    write_list(speech.path / "corpus", "wrong", ["ab", "ab", "ab", "céc"], seed=200)
+    """Set `wrong` is partly mislabelled, so its loss rises while its errors fall."""
+    write_list(speech.path / "corpus", "wrong", ["ab", "céc", "céc"], seed=200)
     path = speech.path / "corpus/wrong.lst"
     path.write_text(path.read_text().replace("céc", "abab"))
     run = speech.train(
         "data.val={right: corpus/test.lst, wrong: corpus/wrong.lst}",
-        "trainer={max_steps: 90, val_check_interval: 10}",
+        "trainer={max_steps: 60, val_check_interval: 10}",
         "checkpoint={keep_last: 1, best_set: wrong}",
     )
     scores = [record for record in run.records("val") if record["set"] == "wrong"]

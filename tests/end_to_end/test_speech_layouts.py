@@ -67,7 +67,7 @@ def row(long=False, **settings):
         row(ranks=4, pipeline=2, tensor=2, recompute="selective"),
         row(ranks=2, precision="bf16"),
         row(ranks=2, pipeline=2, precision="fp16"),
-        row(device="cuda", micro=3),
+        row(device="cuda", micro=3, precision="fp32"),
         row(device="cuda", ranks=2, pipeline=2, micro=4, precision="bf16"),
         row(long=True, device="cuda", ranks=4, tensor=2, zero=3, precision="fp16"),
         row(long=True, ranks=8, pipeline=2, tensor=2, zero=1, offload="cpu"),
