@@ -23,14 +23,14 @@ TEST_CASE("hand-written kernels agree with the reference on the large shapes", "
   const std::string filter =
       GENERATE("embedding_backward bf16", "norm_forward bf16", "norm_backward bf16", "gelu_backward bf16",
                "swiglu_backward bf16", "rotary_backward bf16", "cross_entropy bf16", "sum", "update adam",
-               "attention fp32 B=3 T=333", "attention bf16 B=5 T=130");
+               "attention fp32 B=3 T=333", "attention bf16 B=5 T=130", "ctc fp32 B=3 T=1500");
   CHECK_THAT(failures({.filter = filter}, {.seed = 3}), Equals(""));
 }
 
 TEST_CASE("a kernel fails without any one of its barriers") {
   const std::string filter = GENERATE("norm_forward fp32 B=1 T=3 C=1600", "norm_backward fp32 B=3 T=47 C=8",
                                       "embedding_backward fp32 B=1 T=5 C=768", "attention fp32 B=1 T=131",
-                                      "attention bf16 B=1 T=131 H=1/1 D=8 dropout");
+                                      "attention bf16 B=1 T=131 H=1/1 D=8 dropout", "ctc fp32 B=3 T=42");
   int64_t barrier = 1;
   for (;; ++barrier) {
     const std::string failed = failures({.filter = filter, .quick = true}, {.ignored_barrier = barrier});

@@ -271,6 +271,11 @@ def test_a_changed_transcript_is_another_run(speech):
     assert "data.train" in speech.train("trainer.max_steps=5", name="run", status=2).stderr
 
 
+def test_plan_counts_the_parameters_that_a_run_saves(speech, plain):
+    count = sum(tensor.size for tensor in plain.state().values())
+    assert f"speech, {count:,} parameters" in speech.call("plan", "tiny.yaml")[0]
+
+
 def test_the_digits_config_starts(speech):
     lists = "data={train: corpus/train.lst, val: corpus/test.lst}"
     run = speech.train(
