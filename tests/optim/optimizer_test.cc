@@ -136,7 +136,12 @@ class Bench {
   std::unique_ptr<Stream> stream_ = device_->create_stream(StreamRole::kCompute);
   std::unique_ptr<Kernels> products_ = device_->create_kernels(*stream_, workspace_.bytes(), kLimits);
   CountingKernels kernels_{device_->create_update_kernels(*stream_)};
-  UpdateContext context_{*device_, *host_, *stream_, kernels_, *products_};
+  UpdateContext context_{.device = *device_,
+                         .host = *host_,
+                         .stream = *stream_,
+                         .kernels = kernels_,
+                         .products = *products_,
+                         .wait = [this] { stream_->synchronize(); }};
   Tensor gradients_;
   Tensor totals_;
   std::optional<Optimizer> optimizer_;
@@ -184,6 +189,15 @@ TEST_CASE("with luc, Novograd moves a tensor of zeros") {
   bench.set_weights({0});
   bench.step({2});
   CHECK_THAT(bench.state(kWeights)[0], WithinAbs(-0.1, 1e-7));
+}
+
+TEST_CASE("luc caps Novograd's rate at luc_trust times the weights' norm over the step's") {
+  Bench bench(
+      section_of({{"name", "novograd"}, {"lr", 1}, {"luc", true}, {"luc_trust", 0.1}, {"luc_eps", 1}}), {},
+      {{1}});
+  bench.set_weights({4});
+  bench.step({2});
+  CHECK_THAT(bench.state(kWeights)[0], WithinAbs(4 - 0.1 * 4 / (1 + 1), 1e-6));
 }
 
 TEST_CASE("bf16 moments follow changes that rounding to nearest would lose, and the seed decides how") {

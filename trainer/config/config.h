@@ -11,6 +11,7 @@
 #include "trainer/config/sections/model.h"
 #include "trainer/config/sections/optim.h"
 #include "trainer/config/sections/parallel.h"
+#include "trainer/config/sections/profile.h"
 #include "trainer/config/sections/run.h"
 #include "trainer/config/sections/schedule.h"
 #include "trainer/config/sections/speech.h"
@@ -31,6 +32,7 @@ struct Config {
   SpikesSection spikes;
   ParallelSection parallel;
   CheckpointSection checkpoint;
+  ProfileSection profile;
   ExpectSection expect;
 
   bool trains = true;  // If not, `optim` and the length of the run may be left out.
@@ -46,7 +48,7 @@ struct Config {
   template <typename Visit>
   void for_each_section(const Visit& visit) {
     [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, speech, optim, schedule, amp,
-                                                     spikes, parallel, checkpoint, expect);
+                                                     spikes, parallel, checkpoint, profile, expect);
   }
 };
 

@@ -47,7 +47,7 @@ void evaluate(Job& job, const Config& config, Pick pick) {
     worker.open(job, experiment, precision);
     worker.engine->state().load(kWeights, model->weights);
     for (const ValidationSet& set : experiment.task.validation) {
-      Score result = score(*worker.engine, *worker.loader, *set.samples, config.trainer, {});
+      Score result = score(*worker.engine, *worker.loader, *set.samples, config.trainer);
       sum_over_ranks(job, result.tally);
       if (!job.is_leader()) continue;
       std::string figures;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "trainer/run/meters.h"
+#include "trainer/run/stopwatch.h"
 #include "trainer/run/validation.h"
 
 namespace trainer {
@@ -35,6 +36,7 @@ void Reviewer::validate() {
   };
   for (const ValidationSet& set : parts_.experiment.task.validation) {
     if (progress_.val_losses.contains(set.name)) continue;
+    const Stopwatch stopwatch({"validation"}, milliseconds_);
     Score result = score(parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
     if (!result.complete) return;
     progress_.val_losses[set.name] = result.loss;
