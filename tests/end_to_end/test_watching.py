@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import test_spikes
 from harness import ROOT, SIMULATED, TRAINER, Run, needs_simulator, outcome
 
 PHASES = ["data_wait", "forward", "loss", "backward", "comm_wait", "optimizer", "swap_in", "swap_out"]
@@ -146,13 +147,20 @@ def test_tensorboard_reads_the_scalars_back_across_resumes(workspace):
         "data.val={val: input.txt, other: input.txt}",
         "trainer={val_check_interval: 1, limit_val_batches: 1}",
     ]
-    settings += ["checkpoint={every_n_steps: 1, keep_last: 9}"]
+    settings += ["checkpoint={every_n_steps: 1, keep_last: 9, allow_changes: [trainer.max_steps]}"]
     for steps, lost in [(6, 4), (5, 2), (4, 0)]:
         run = workspace.train(*settings, f"trainer.max_steps={steps}", name="run")
         for folder in run.checkpoints()[len(run.checkpoints()) - lost :]:
             shutil.rmtree(folder)
     assert run.column("step") == [1, 2, 3, 4]
     assert len(list(run.folder.glob("tensorboard/events.out.tfevents.*"))) == 3
+    assert_tensorboard_agrees(run)
+
+
+@needs_tensorboard
+def test_tensorboard_forgets_the_steps_of_a_rollback(workspace):
+    run = test_spikes.train(workspace, [35, 36, 37], *test_spikes.ROLLBACK)
+    assert run.column("step", "rollback") == [30]
     assert_tensorboard_agrees(run)
 
 
@@ -287,7 +295,7 @@ def test_a_crash_keeps_what_was_traced_and_so_does_the_restart(workspace):
         process.kill()
     kept = (run.folder / "trace.json").read_text()
     assert len(named(read_trace(run.folder / "trace.json"), "step [2-5]")) == 4
-    workspace.train("profile.start_step=1", name="run")
+    workspace.train("profile.start_step=1", "checkpoint.allow_changes=[trainer.max_steps]", name="run")
     assert (run.folder / "trace.json.old-1").read_text() == kept
 
 
