@@ -91,6 +91,7 @@ class Lane {
         for (int64_t index = 0; index < check.count; ++index) {
           const int value = check.expected(index);
           const auto encoded = encode(value);
+          // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what must agree.
           if (value == kUndefined || std::memcmp(&encoded, actual + index, sizeof(encoded)) == 0) continue;
           throw Error(fmt::format("element {} of {} is wrong after a {} {} on {} ranks", index, check.count,
                                   name_of(check.dtype), check.name, group_->size()));

@@ -58,7 +58,7 @@ struct Dice {
     return bytes;
   }
 
-  std::mt19937_64 engine{20240607};
+  std::mt19937_64 engine{20240607};  // NOLINT(bugprone-random-generator-seed): failures must repeat.
 };
 
 // Any other exception fails the test. Both outcomes must occur, or the damage tests too little.

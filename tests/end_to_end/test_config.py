@@ -64,7 +64,7 @@ def test_i2_a_bad_file_is_refused_with_its_line(workspace, old, new, message):
         (["optim.betas=[0.9]"], "two numbers"),
         (["optim.betas=[0.9"], "not valid YAML"),
         (["model.dropout=1"], "from 0 to below 1"),
-        (["parallel.zero_stage=2"], "must be 0 in this version"),
+        (["parallel.zero_stage=4"], "must be a whole number from 0 to 3"),
         (["data.train={path: a, wieght: 1}"], 'unknown key "wieght"'),
         (["trainer.micro_batch_size=7"], "more than trainer.global_batch_size"),
         (["trainer.devices=[0,1]"], "trainer.device is cpu"),

@@ -115,7 +115,7 @@ def test_layout_keys_show_in_the_summary(workspace):
 
 def test_the_console_shows_the_optimizer_and_progress(workspace):
     run = workspace.train("trainer={max_steps: 7, log_every_n_steps: 3}")
-    assert "adamw(lr=0.01, betas=[0.9, 0.999], eps=1e-08, weight_decay=0.01)" in run.stdout
+    assert "adamw(lr=0.01, betas=[0.9, 0.999], eps=1e-08, weight_decay=0.01, amsgrad=false)" in run.stdout
     line = r"^step (\d)/7  loss [\d.]+  norm [\d.]+  lr 1.00e-02  [\d,]+ tokens/s  \d+s left$"
     assert re.findall(line, run.stdout, re.MULTILINE) == ["1", "3", "6", "7"]
     assert run.column("step") == list(range(1, 8))
@@ -180,8 +180,7 @@ def test_a_run_that_ends_with_unsound_weights_has_diverged(workspace, overrides,
 
 
 def test_no_key_is_without_a_test(workspace):
-    """A key with one possible value has no effect to show."""
     files = [*(ROOT / "tests/end_to_end").glob("*.py"), *(ROOT / "tests/optim").iterdir()]
     tests = "".join(path.read_text() for path in files)
-    for key, kind in re.findall(r"^\| `([\w.]+)` \| ([^|]+)", workspace.call("keys")[0], re.MULTILINE):
-        assert "in this version" in kind or re.search(rf"\b{key.split('.')[-1]}[=:\"]", tests), key
+    for key in re.findall(r"^\| `([\w.]+)` ", workspace.call("keys")[0], re.MULTILINE):
+        assert re.search(rf"\b{key.split('.')[-1]}[=:\"]", tests), key

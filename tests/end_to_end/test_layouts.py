@@ -361,3 +361,12 @@ def test_h1_a_run_without_one_of_its_stream_waits_is_noticed(workspace, referenc
         return run.column("grad_norm") != pytest.approx(reference("tied").column("grad_norm"), rel=1e-4)
 
     assert any(map(is_wrong, range(8)))
+
+
+@pytest.mark.parametrize("samples", [2, 4, 13])
+def test_g2_an_epoch_of_any_size_ends_with_each_sample_counted_once(workspace, samples):
+    source = workspace.write_tokens("few.bin", [n * n % 61 for n in range(16 * samples + 1)])
+    epochs = ("trainer.max_steps=null", "trainer.max_epochs=1", f"data.train={source}", "model.vocab_size=61")
+    run = workspace.train(*epochs, "trainer.devices=3", "trainer.micro_batch_size=1", "parallel.zero_stage=2")
+    assert run.column("tokens")[-1] == 16 * samples
+    assert_close(run, workspace.train(*epochs))

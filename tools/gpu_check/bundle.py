@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import struct
 import subprocess
 import tarfile
 import tempfile
@@ -64,10 +65,25 @@ def place_stripped(source: Path, destination: Path) -> None:
     subprocess.run(["strip", "--strip-unneeded", "-o", destination, source], check=True)
 
 
+def yield_to_library_path(binary: Path) -> None:
+    """Turns the program's RPATH, which names the build environment, into a RUNPATH, which comes later."""
+    dynamic, rpath, runpath = 2, 15, 29
+    image = bytearray(binary.read_bytes())
+    table, _, _, _, entry_size, entries = struct.unpack_from("<QQIHHH", image, 32)
+    for header in range(table, table + entries * entry_size, entry_size):
+        kind, _, start, _, _, size = struct.unpack_from("<IIQQQQ", image, header)
+        for entry in range(start, start + size, 16) if kind == dynamic else ():
+            if struct.unpack_from("<Q", image, entry) == (rpath,):
+                struct.pack_into("<Q", image, entry, runpath)
+    binary.chmod(0o755)
+    binary.write_bytes(image)
+
+
 def write_bundle(trainer: Path, archive: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
         place_stripped(trainer, staged / PROGRAM)
+        yield_to_library_path(staged / PROGRAM)
         place(ROOT / "tools/gpu_check/launcher.sh", staged / LAUNCHER)
         for name, path in environment_libraries(trainer).items():
             place_stripped(path, staged / LIBRARIES / name)

@@ -27,21 +27,6 @@ class KeyTable {
     return *this;
   }
 
-  // A key that has one possible value in this version.
-  template <typename T>
-  KeyTable& fixed(const char* name, const T& value, const ValueType<T>& type, const char* help) {
-    keys.push_back({.name = name,
-                    .type = type.write(value).text + " in this version",
-                    .help = help,
-                    .read = [value, read = type.read](const Node& node) { return read(node) == value; },
-                    .write = [node = type.write(value)] { return node; }});
-    return *this;
-  }
-
-  KeyTable& fixed(const char* name, const char* word, const char* help) {
-    return fixed(name, std::string(word), types::one_of({word}), help);
-  }
-
   void required() { keys.back().required = true; }
   void may_change(Change change = Change::kFree) { keys.back().change = change; }
 

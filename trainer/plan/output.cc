@@ -33,7 +33,7 @@ std::string table_row(const Plan& plan, const std::string& label,
 }
 
 std::string tables(const Plan& plan) {
-  std::string text = fmt::format("\n{:<32}", "bytes on each rank");
+  std::string text = fmt::format("\n{:<{}}", "bytes on each rank", plan.stages.size() > 1 ? 32 : 0);
   for (size_t stage = 0; plan.stages.size() > 1 && stage < plan.stages.size(); ++stage)
     text += fmt::format("{:>12}", fmt::format("stage {}", stage));
   text += "\n";

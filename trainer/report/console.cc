@@ -39,6 +39,8 @@ void put(const std::string& text) {
 }
 
 bool is_terminal() {
+  // Open MPI gives each rank a pseudo-terminal, wherever its own output goes.
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return false;
   const char* kind = std::getenv("TERM");
   return ::isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
 }

@@ -1,7 +1,8 @@
 #include "trainer/run/memory_watch.h"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
+
+#include <fstream>
 
 #include "core/text.h"
 #include "trainer/report/console.h"
@@ -12,6 +13,16 @@ namespace {
 constexpr std::chrono::seconds kInterval(10);
 // Low is under a fiftieth of the total, and also under this.
 constexpr int64_t kLowBytes = 2048 * kMebibyte;
+
+// getrusage would count the peak of the process that started this one too.
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return 1024 * kibibytes;
+}
 
 }  // namespace
 
@@ -37,9 +48,7 @@ void MemoryWatch::check() {
 }
 
 MetricsLog::Fields report_peaks(Job& job, const MeteredDevice& device) {
-  rusage usage{};
-  ensure(::getrusage(RUSAGE_SELF, &usage) == 0, "getrusage failed");
-  const int64_t resident = int64_t{usage.ru_maxrss} * 1024;
+  const int64_t resident = peak_resident_bytes();
   const int64_t on_device = device.peak_bytes(MemoryKind::kDevice);
   const int64_t on_host = device.peak_bytes(MemoryKind::kPinnedHost);
   const std::vector<std::string> lines = job.all_gather(

@@ -5,6 +5,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <memory>
 
 #include "trainer/speech/field_file.h"
 #include "trainer/tokenizer/unicode.h"
@@ -18,7 +19,7 @@ std::string read_fields(LineFields fields, const std::filesystem::path& folder, 
   if (fields.size() < 3) return fmt::format("has only {} of 3 fields; {}", fields.size(), kForm);
   utterance.audio = (folder / fields[1]).string();
   const char* end = fields[2].data() + fields[2].size();
-  const auto parsed = std::from_chars(fields[2].data(), end, utterance.listed_ms);
+  const auto parsed = std::from_chars(std::to_address(fields[2].begin()), end, utterance.listed_ms);
   if (parsed.ec != std::errc{} || parsed.ptr != end || !std::isfinite(utterance.listed_ms) ||
       utterance.listed_ms < 0) {
     return fmt::format("{} is not a duration; {}", excerpt(fields[2]), kForm);

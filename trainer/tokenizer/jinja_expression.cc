@@ -32,11 +32,12 @@ std::string take_string(std::string_view& text) {
       text.remove_prefix(at + 1);
       return value;
     }
-    if (text[at] == '\\' && ++at < text.size()) {
+    if (text[at] == '\\' && at + 1 < text.size()) {
+      ++at;
       const size_t kind = kEscapes.find(text[at]);
       if (kind == std::string_view::npos) unsupported("the escape " + excerpt(text.substr(at - 1, 2)));
       value += "\n\r\t\\'\""[kind];
-    } else if (at < text.size()) {
+    } else {
       value += text[at];
     }
   }

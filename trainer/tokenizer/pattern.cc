@@ -25,7 +25,8 @@ std::string translate(std::string_view source) {
   std::string result;
   for (size_t i = 0; i < source.size(); ++i) {
     result += source[i];
-    if (source[i] != '\\' || ++i == source.size()) continue;
+    if (source[i] != '\\' || i + 1 == source.size()) continue;
+    ++i;
     if (source[i] == 's' || source[i] == 'S') {
       result += source[i] == 's' ? "p{White_Space}" : "P{White_Space}";
     } else {

@@ -42,7 +42,8 @@ bool read_normalizer(const std::string& type, const Json& step, Pipeline& pipeli
     normalizer = {Normalizer::Kind::kPrepend, "", text_field(step, "prepend")};
   } else if (type == "Replace") {
     const Json& from = field(field(step, "pattern"), "String");
-    if (!from.is_string() || from == "") unsupported("normalizer \"Replace\" of anything but a plain string");
+    if (!from.is_string() || from.get<std::string>().empty())
+      unsupported("normalizer \"Replace\" of anything but a plain string");
     normalizer = {Normalizer::Kind::kReplace, from.get<std::string>(), text_field(step, "content")};
   } else if (type != "NFC") {
     return false;
@@ -141,7 +142,9 @@ void check_model(const Json& model) {
                                                  : "model \"WordPiece\" or \"WordLevel\"");
   }
   for (const char* name : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!field(model, name).is_null() && field(model, name) != "") unsupported(fmt::format("model.{}", name));
+    if (const auto& value = field(model, name);
+        !value.is_null() && !(value.is_string() && value.get<std::string>().empty()))
+      unsupported(fmt::format("model.{}", name));
   }
   if (!field(model, "dropout").is_null() && field(model, "dropout") != 0) unsupported("model.dropout");
 }
