@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "cpu/matmul.h"
 #include "cpu/operations.h"
-#include "cpu/product.h"
 #include "cpu/speech.h"
 #include "cpu/vectors.h"
 
@@ -24,8 +24,9 @@ class CpuKernels final : public Kernels {
   CpuKernels(const Team& team, DType precision) : team_(team), precision_(precision) {}
 
   std::string describe() const override {
+    const bool widens = precision_ != DType::kF32 && !has_narrow_products(precision_);
     return fmt::format("{} products{}, tiled attention, {} vectors", product_library(),
-                       precision_ == DType::kF32 ? "" : " on tiles widened to fp32", instruction_set());
+                       widens ? " on tiles widened to fp32" : "", instruction_set());
   }
 
   SpeechKernels& speech() override { return speech_; }

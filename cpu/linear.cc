@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "cpu/matmul.h"
 #include "cpu/operations.h"
-#include "cpu/product.h"
 #include "cpu/vectors.h"
 #include "cpu/window.h"
 
@@ -11,21 +11,6 @@ namespace {
 // The side of a widened tile: large enough that widening costs a few percent of multiplying.
 constexpr int64_t kTile = 256;
 constexpr int64_t kTileSize = kTile * kTile;
-
-// output = or += left * right + bias + residual, where a factor may be stored as its transpose.
-struct Product {
-  Tensor left;
-  bool left_transposed = false;
-  Tensor right;
-  bool right_transposed = false;
-  Tensor bias;
-  Tensor residual;
-  Tensor output;
-  Write write = Write::kReplace;  // kAdd takes no bias or residual.
-
-  int64_t depth() const { return left_transposed ? left.rows : left.cols; }
-  bool has_offsets() const { return !bias.empty() || !residual.empty(); }
-};
 
 // One thread's windows on a product.
 class Tiles {
@@ -104,7 +89,7 @@ void compute_in_tiles(const Team& team, const Product& product) {
 }
 
 void compute(const Team& team, const Product& product) {
-  if (product.output.empty()) return;
+  if (product.output.empty() || try_matmul(team, product)) return;
   if (product.left.dtype == DType::kF32) {
     compute_whole(team, product);
   } else {
@@ -115,7 +100,9 @@ void compute(const Team& team, const Product& product) {
 }  // namespace
 
 int64_t linear_scratch_bytes(const KernelLimits& limits) {
-  return limits.precision == DType::kF32 ? 0 : buffer_bytes(3, kTileSize) + buffer_bytes(2, kTile);
+  const int64_t tiles =
+      limits.precision == DType::kF32 ? 0 : buffer_bytes(3, kTileSize) + buffer_bytes(2, kTile);
+  return std::max(tiles, matmul_scratch_bytes(limits.precision));
 }
 
 void linear_forward(const Team& team, const LinearForward& args) {
@@ -128,6 +115,7 @@ void linear_forward(const Team& team, const LinearForward& args) {
 }
 
 void linear_backward(const Team& team, const LinearBackward& args) {
+  if (!args.bias_grad.empty()) bias_backward(team, args.output_grad, args.bias_grad);
   compute(team, {.left = args.output_grad,
                  .left_transposed = true,
                  .right = args.input,

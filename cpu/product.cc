@@ -5,8 +5,7 @@
 
 namespace trainer::cpu {
 
-// On AVX2, sgemm matches the matmul primitive on forward products and beats it by a third on backward ones.
-// It also needs no plan per shape, and its low cost per call suits attention's small tiles.
+// sgemm needs no plan per shape, and its low cost per call suits attention's small tiles.
 void multiply(const Factor& left, const Factor& right, const Matrix& output, Write write, float scale) {
   const int64_t depth = left.transposed ? left.matrix.rows : left.matrix.cols;
   const dnnl_status_t status =

@@ -21,6 +21,8 @@ class Team {
   Team(Arena& workspace, const Size& size);
 
   int threads() const { return threads_; }
+  // Every thread's scratch memory, for a library that divides the work itself.
+  Tensor all_scratch() const { return scratch_.as_bytes(); }
 
   // Shares out `count` items of about `item_size` elements each. Too little work stays on fewer threads.
   void split(int64_t count, int64_t item_size, const Body& body) const;

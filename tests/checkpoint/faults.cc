@@ -118,9 +118,9 @@ int statvfs(const char* path, struct statvfs* status) noexcept {
   return result;
 }
 
-// There is no use in waiting for a fault that lasts.
+// There is no use in waiting for a fault that lasts. Longer sleeps are those of a rank that waits for rank 0.
 int nanosleep(const timespec* time, timespec* left) {
-  return lasting_error != 0 ? 0 : REAL(nanosleep)(time, left);
+  return lasting_error != 0 && time->tv_sec <= 3 ? 0 : REAL(nanosleep)(time, left);
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

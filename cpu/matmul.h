@@ -1,0 +1,33 @@
+// A linear layer's whole product as one of oneDNN's matmul primitives, on processors where that is fastest.
+#pragma once
+
+#include "cpu/product.h"
+#include "cpu/team.h"
+
+namespace trainer::cpu {
+
+// output = or += left * right + bias + residual, where a factor may be stored as its transpose.
+struct Product {
+  Tensor left;
+  bool left_transposed = false;
+  Tensor right;
+  bool right_transposed = false;
+  Tensor bias;
+  Tensor residual;
+  Tensor output;
+  Write write = Write::kReplace;  // kAdd takes no bias or residual.
+
+  int64_t depth() const { return left_transposed ? left.rows : left.cols; }
+  bool has_offsets() const { return !bias.empty() || !residual.empty(); }
+};
+
+// Whether the processor multiplies this 16-bit precision without widening it.
+bool has_narrow_products(DType precision);
+
+// For each thread; the same on every processor, so that a memory plan is too.
+int64_t matmul_scratch_bytes(DType precision);
+
+// Returns false, having written nothing, if `multiply` would be faster or the scratch memory is too small.
+bool try_matmul(const Team& team, const Product& product);
+
+}  // namespace trainer::cpu
