@@ -1,4 +1,4 @@
-"""Times whole training steps on random tokens: the trainer, then the same GPT-2 in PyTorch."""
+"""Times whole training steps on random tokens: the trainer, then the same model in PyTorch."""
 
 import argparse
 import dataclasses
@@ -6,11 +6,22 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from benchmark.contenders import COMPILED, EAGER, TRAINER, time_pytorch, time_trainer
+from benchmark.contenders import (
+    COMPILED,
+    EAGER,
+    TRAINER,
+    Result,
+    pooled,
+    product_tflops,
+    time_pytorch,
+    time_trainer,
+)
 from benchmark.report import Report
-from benchmark.workload import DEFAULT_SHAPES, SHAPES, Workload
+from benchmark.workload import DEFAULT_SHAPES, PRECISIONS, SHAPES, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -32,14 +43,18 @@ def shape_names(text: str) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("--device", choices=DEFAULT_SHAPES, default="cpu", help="cpu runs fp32, and cuda bf16")
+    add("--device", choices=DEFAULT_SHAPES, default="cpu")
+    add("--precision", choices=["fp32", "bf16"], help="default: fp32 on cpu, and bf16 on cuda")
     add("--shapes", type=shape_names, metavar="A,B", help=f"of {', '.join(SHAPES)}; default: the device's")
     add("--steps", type=positive, help="steps to time, after the warm-up; default: the shape's")
-    add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: every usable core")
+    add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="over all ranks")
+    add("--ranks", type=positive, default=1, help="each takes the shape's batch; also times one rank alone")
+    add("--rounds", type=positive, default=1, help="the contenders take turns this many times")
     baseline = parser.add_mutually_exclusive_group()
-    baseline.add_argument("--compile", action="store_true", help="also torch.compile; the faster one counts")
+    baseline.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     baseline.add_argument("--no-torch", action="store_true", help="time only the trainer")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="an override for the trainer alone")
+    add("--also", action="append", default=[], metavar="KEY=VALUE", help="also time it with this override")
     add("--trainer", type=Path, metavar="PATH", help="time this binary, and skip the build")
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
     add("--tokenize", type=Path, metavar="TEXT", help="instead, time tokenizing this text beside tokenizers")
@@ -65,6 +80,41 @@ def build_trainer() -> Path:
     return ROOT / "bazel-bin/trainer/trainer"
 
 
+def contenders(
+    arguments: argparse.Namespace, program: Path, workload: Workload
+) -> dict[str, Callable[[], Result]]:
+    runs: dict[str, Callable[[], Result]] = {TRAINER: partial(time_trainer, workload, program, arguments.set)}
+    for override in arguments.also:
+        runs[override] = partial(time_trainer, workload, program, [*arguments.set, override])
+    if workload.ranks > 1:
+        runs["one rank"] = partial(
+            time_trainer, dataclasses.replace(workload, ranks=1), program, arguments.set
+        )
+    if not arguments.no_torch:
+        runs[EAGER] = partial(time_pytorch, workload, compiled=False)
+    if not arguments.no_torch and not arguments.no_compile:
+        runs[COMPILED] = partial(time_pytorch, workload, compiled=True)
+    return runs
+
+
+def compare_on_shape(
+    arguments: argparse.Namespace, program: Path, name: str, folder: Path, report: Report
+) -> None:
+    shape = dataclasses.replace(SHAPES[name], steps=arguments.steps or SHAPES[name].steps)
+    precision = arguments.precision or PRECISIONS[arguments.device]
+    threads = max(arguments.threads // arguments.ranks, 1)
+    workload = Workload(shape, arguments.device, precision, arguments.ranks, threads, folder)
+    workload.write_tokens()
+    comparison = report.begin_shape(name, workload, arguments.rounds)
+    for _ in range(arguments.rounds):
+        if rate := product_tflops(workload, program):
+            comparison.product_tflops = max(rate, comparison.product_tflops or 0)
+        for contender, run in contenders(arguments, program, workload).items():
+            comparison.results[contender] = pooled(comparison.results.get(contender), run())
+            report.save()
+    print(*(f"  {line}" for line in comparison.lines()), sep="\n", flush=True)
+
+
 def main() -> int:
     arguments = parse_arguments()
     program = arguments.trainer or build_trainer()
@@ -79,19 +129,10 @@ def main() -> int:
             arguments.threads,
             arguments.json,
         )
-    report = Report(arguments.device, arguments.threads, arguments.set, arguments.json)
+    report = Report(arguments.set, arguments.json)
     for name in arguments.shapes or DEFAULT_SHAPES[arguments.device]:
-        shape = dataclasses.replace(SHAPES[name], steps=arguments.steps or SHAPES[name].steps)
-        report.begin_shape(name, shape)
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-            workload = Workload(shape, arguments.device, arguments.threads, Path(folder))
-            workload.write_tokens()
-            report.add(name, TRAINER, time_trainer(workload, program, arguments.set))
-            if not arguments.no_torch:
-                report.add(name, EAGER, time_pytorch(workload, compiled=False))
-            if arguments.compile:
-                report.add(name, COMPILED, time_pytorch(workload, compiled=True))
-        report.end_shape(name)
+            compare_on_shape(arguments, program, name, Path(folder), report)
     return 1 if report.failed else 0
 
 

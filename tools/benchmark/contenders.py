@@ -3,10 +3,12 @@
 import json
 import os
 import pickle
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,15 +17,24 @@ from benchmark.workload import BETAS, CLIP_NORM, LEARNING_RATE, WEIGHT_DECAY, Wo
 TRAINER = "trainer"
 EAGER = "pytorch"
 COMPILED = "pytorch-compiled"
+POLL_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
 class Measurement:
-    step_ms: float  # The median.
-    tokens_per_second: float
-    peak_host_mib: float
-    last_loss: float | None
+    tokens_per_step: int
     timed_steps_ms: list[float]
+    first_step_seconds: list[float]  # From the start of the process to the end of that step.
+    peak_mib: float  # Of the largest rank: resident memory on the CPU, and tensors on a GPU.
+    last_loss: float | None
+
+    @property
+    def step_ms(self) -> float:
+        return statistics.median(self.timed_steps_ms)
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens_per_step / self.step_ms * 1000
 
 
 @dataclass(frozen=True)
@@ -34,67 +45,112 @@ class Failure:
 Result = Measurement | Failure
 
 
+def pooled(earlier: Result | None, later: Result) -> Result:
+    if earlier is None or isinstance(later, Failure):
+        return later
+    if isinstance(earlier, Failure):
+        return earlier
+    return Measurement(
+        later.tokens_per_step,
+        earlier.timed_steps_ms + later.timed_steps_ms,
+        earlier.first_step_seconds + later.first_step_seconds,
+        max(earlier.peak_mib, later.peak_mib),
+        later.last_loss,
+    )
+
+
+def wait_for_first_step(pid: int, metrics_file: Path) -> None:
+    """Or until the process ends, which it leaves to be collected."""
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        if metrics_file.exists() and '"step_ms"' in metrics_file.read_text():
+            return
+        time.sleep(POLL_SECONDS)
+
+
 def measure(workload: Workload, command: list[str], metrics_file: Path, stdin: bytes = b"") -> Result:
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile("w+", errors="replace") as log:
         source.write(stdin)
         source.seek(0)
+        start = time.perf_counter()
         try:
             process = subprocess.Popen(command, stdin=source, stdout=log, stderr=log)
         except OSError as error:
             return Failure(f"cannot run {command[0]}: {error.strerror}")
-        # Unlike Popen.wait, this gives the peak memory of that one child.
+        wait_for_first_step(process.pid, metrics_file)
+        first_step = time.perf_counter() - start
+        # Unlike Popen.wait, this gives the peak memory of that child, or of the largest of its own.
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != 0:
             log.seek(0)
             return Failure(f"exit status {process.returncode}\n" + "".join(log.readlines()[-12:]).rstrip())
 
-    lines = metrics_file.read_text().splitlines() if metrics_file.exists() else []
-    steps = [record for record in map(json.loads, lines) if record["event"] == "train"]
+    records = [json.loads(line) for line in metrics_file.read_text().splitlines()]
+    steps = [record for record in records if record["event"] == "train"]
     times = [step["step_ms"] for step in steps[workload.shape.warm_up :]]
     if not times:
         return Failure(f"{len(steps)} steps were logged, and the first {workload.shape.warm_up} are warm-up")
-    median = statistics.median(times)
-    rate = workload.shape.tokens_per_step / median * 1000
-    return Measurement(median, rate, usage.ru_maxrss / 1024, steps[-1]["loss"], times)
+    peak = usage.ru_maxrss * 1024 if workload.device == "cpu" else records[-1]["peak_device_bytes"]
+    return Measurement(workload.tokens_per_step, times, [first_step], peak / 2**20, steps[-1]["loss"])
 
 
 def time_trainer(workload: Workload, program: Path, overrides: list[str]) -> Result:
     shape = workload.shape
-    run_folder = workload.folder / "run"
+    folder = Path(tempfile.mkdtemp(dir=workload.folder))
     config = {
-        "run": {"dir": str(run_folder)},
+        "run": {"dir": str(folder / "run")},
         "trainer": {
             "device": workload.device,
-            "devices": 1,
+            "devices": workload.ranks,
             "threads": workload.threads,
             "precision": workload.precision,
             "max_steps": workload.total_steps,
-            "global_batch_size": shape.batch,
+            "global_batch_size": workload.ranks * shape.batch,
             "micro_batch_size": shape.micro_batch,
             "gradient_clip_val": CLIP_NORM,
         },
         "model": {
-            "arch": "gpt2",
+            "arch": shape.arch,
             "num_layers": shape.layers,
             "hidden_size": shape.width,
+            "ffn_hidden_size": shape.ffn_width,
             "num_attention_heads": shape.heads,
+            "num_key_value_heads": shape.kv_heads,
             "vocab_size": shape.vocabulary,
+            "tie_embeddings": True,
         },
         "data": {
-            "train": [{"path": str(workload.token_file), "format": "uint16"}],
+            "train": [{"path": str(workload.token_file), "format": "uint32"}],
             "seq_length": shape.length,
         },
         "optim": {"name": "adamw", "lr": LEARNING_RATE, "betas": BETAS, "weight_decay": WEIGHT_DECAY},
         "checkpoint": {"at_end": False},
     }
-    config_file = workload.folder / "bench.yaml"
-    config_file.write_text(json.dumps(config, indent=2))  # JSON is YAML.
-    command = [str(program.absolute()), "train", str(config_file), *overrides]
-    return measure(workload, command, run_folder / "metrics.jsonl")
+    (folder / "bench.yaml").write_text(json.dumps(config, indent=2))  # JSON is YAML.
+    command = [str(program.absolute()), "train", str(folder / "bench.yaml"), *overrides]
+    return measure(workload, command, folder / "run/metrics.jsonl")
 
 
 def time_pytorch(workload: Workload, compiled: bool) -> Result:
-    metrics_file = workload.folder / f"{COMPILED if compiled else EAGER}.jsonl"
-    command = [sys.executable, "-B", "-m", "benchmark.torch_gpt2"]
+    metrics_file = Path(tempfile.mkdtemp(dir=workload.folder)) / "metrics.jsonl"
+    command = [sys.executable, "-B", "-m", "benchmark.torch_training"]
     return measure(workload, command, metrics_file, pickle.dumps((workload, compiled, metrics_file)))
+
+
+def product_tflops(workload: Workload, program: Path) -> float | None:
+    """Of one large product of the library's on all the ranks' hardware, in the device's usual precision."""
+    command = [
+        str(program.absolute()),
+        "selftest",
+        "--timing",
+        "--filter=peak",
+        f"--device={workload.device}",
+    ]
+    cores = sorted(os.sched_getaffinity(0))[: workload.ranks * workload.threads]
+    try:
+        pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+        output = subprocess.run(pinned, capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return None
+    found = re.search(rf"peak product {workload.precision} .* (\S+) TFLOP/s", output)
+    return float(found[1]) * (workload.ranks if workload.device == "cuda" else 1) if found else None

@@ -3,13 +3,15 @@
 import importlib.metadata
 import json
 import re
+import statistics
 import subprocess
 import textwrap
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from benchmark.contenders import TRAINER, Failure, Measurement, Result
-from benchmark.workload import PRECISIONS, Shape
+from benchmark.contenders import COMPILED, EAGER, TRAINER, Failure, Measurement, Result
+from benchmark.workload import Workload
 
 
 def processor_name() -> str:
@@ -33,65 +35,109 @@ def pytorch_version() -> str | None:
         return None
 
 
-def speed_ratio(results: dict[str, Result]) -> float | None:
-    """How many times faster the trainer is than the faster PyTorch, if both sides have a figure."""
-    times = {name: result.step_ms for name, result in results.items() if isinstance(result, Measurement)}
-    ours = times.pop(TRAINER, None)
-    return min(times.values()) / ours if ours and times else None
+@dataclass
+class Comparison:
+    """All that was measured on one shape."""
 
+    workload: Workload
+    results: dict[str, Result] = field(default_factory=dict)
+    product_tflops: float | None = None  # The highest that was seen.
 
-def describe(result: Result) -> str:
-    if isinstance(result, Failure):
-        return "failed: " + textwrap.indent(result.error, "    ").lstrip()
-    return (
-        f"{result.step_ms:10.2f} ms a step {result.tokens_per_second:12,.0f} tokens/s"
-        f" {result.peak_host_mib:8,.0f} MiB of host memory"
-    )
+    def speed(self, *contenders: str) -> float | None:
+        """Tokens a second of the fastest of those that have a figure."""
+        results = (self.results.get(name) for name in contenders)
+        return max((r.tokens_per_second for r in results if isinstance(r, Measurement)), default=None)
+
+    def ratio(self, contender: str, *baselines: str) -> float | None:
+        ours, theirs = self.speed(contender), self.speed(*baselines)
+        return ours / theirs if ours and theirs else None
+
+    def product_share(self, result: Measurement) -> float | None:
+        tflops = result.tokens_per_second * self.workload.shape.operations_per_token / 1e12
+        return tflops / self.product_tflops if self.product_tflops else None
+
+    def describe(self, result: Result) -> str:
+        if isinstance(result, Failure):
+            return "failed: " + textwrap.indent(result.error, "    ").lstrip()
+        share = self.product_share(result)
+        return (
+            f"{result.step_ms:10.2f} {result.tokens_per_second:11,.0f} {result.peak_mib:9,.0f}"
+            f" {statistics.median(result.first_step_seconds):13.2f} {f'{share:.0%}' if share else '-':>13}"
+        )
+
+    def lines(self) -> Iterator[str]:
+        width = max(map(len, self.results))
+        yield f"{'':{width}}    ms/step    tokens/s  peak MiB  first step, s  product rate"
+        for name, result in self.results.items():
+            yield f"{name:{width}} {self.describe(result)}"
+        if self.product_tflops:
+            yield f"one large product runs at {self.product_tflops:.4g} TFLOP/s"
+        if ratio := self.ratio(TRAINER, EAGER, COMPILED):
+            yield f"trainer runs at {ratio:.2f}x the speed of PyTorch"
+        for name in self.results:
+            if name not in (TRAINER, EAGER, COMPILED) and (ratio := self.ratio(name, TRAINER)):
+                yield f"{name} runs at {ratio:.3f}x the speed of trainer"
+
+    def record(self) -> dict[str, object]:
+        figures = {name: asdict(result) for name, result in self.results.items()}
+        for name, result in self.results.items():
+            if isinstance(result, Measurement):
+                figures[name] |= {
+                    "step_ms": result.step_ms,
+                    "tokens_per_second": result.tokens_per_second,
+                    "product_share": self.product_share(result),
+                }
+        return {
+            "shape": asdict(self.workload.shape),
+            "results": figures,
+            "product_tflops": self.product_tflops,
+            "ratio": self.ratio(TRAINER, EAGER, COMPILED),
+        }
 
 
 class Report:
-    """Prints and saves each figure as it comes, so that a run that is cut short keeps what it had."""
+    """Saves each figure as it comes, so that a run that is cut short keeps what it had."""
 
-    def __init__(self, device: str, threads: int, overrides: list[str], json_file: Path | None) -> None:
+    def __init__(self, overrides: list[str], json_file: Path | None) -> None:
+        self._overrides = overrides
         self._json_file = json_file
-        self._shapes: dict[str, Shape] = {}
-        self._results: dict[str, dict[str, Result]] = {}
-        hardware = processor_name() if device == "cpu" else f"{gpu_name()} with {processor_name()}"
-        self._setting = {
-            "device": device,
-            "hardware": hardware,
-            "threads": threads,
-            "precision": PRECISIONS[device],
-            "pytorch": pytorch_version(),
-            "trainer_overrides": overrides,
-        }
-        print(f"{hardware}, {threads} threads, {PRECISIONS[device]}, PyTorch {pytorch_version() or 'absent'}")
+        self._comparisons: dict[str, Comparison] = {}
+        self._setting: dict[str, object] = {}
 
     @property
     def failed(self) -> bool:
-        return any(isinstance(result, Failure) for row in self._results.values() for result in row.values())
+        rows = self._comparisons.values()
+        return any(isinstance(result, Failure) for row in rows for result in row.results.values())
 
-    def begin_shape(self, name: str, shape: Shape) -> None:
-        self._shapes[name] = shape
-        self._results[name] = {}
+    def begin_shape(self, name: str, workload: Workload, rounds: int) -> Comparison:
+        if not self._setting:
+            self._introduce(workload)
+        shape = workload.shape
         print(
-            f"\n{name}: {shape.layers} layers of width {shape.width}, vocabulary {shape.vocabulary},"
-            f" {shape.batch} x {shape.length} tokens a step; median of {shape.steps} steps",
+            f"\n{name}: {shape.arch}, {shape.layers} layers of width {shape.width},"
+            f" vocabulary {shape.vocabulary}, {workload.ranks * shape.batch} x {shape.length} tokens a step;"
+            f" median of {rounds * shape.steps} steps",
             flush=True,
         )
+        return self._comparisons.setdefault(name, Comparison(workload))
 
-    def add(self, name: str, contender: str, result: Result) -> None:
-        self._results[name][contender] = result
-        print(f"  {contender:17}{describe(result)}", flush=True)
+    def save(self) -> None:
         if self._json_file:
-            shapes = {shape_name: self._shape_record(shape_name) for shape_name in self._shapes}
+            shapes = {name: comparison.record() for name, comparison in self._comparisons.items()}
             self._json_file.write_text(json.dumps({**self._setting, "shapes": shapes}, indent=2) + "\n")
 
-    def end_shape(self, name: str) -> None:
-        if ratio := speed_ratio(self._results[name]):
-            print(f"  trainer runs at {ratio:.2f}x the speed of PyTorch", flush=True)
-
-    def _shape_record(self, name: str) -> dict[str, object]:
-        results = self._results[name]
-        figures = {contender: asdict(result) for contender, result in results.items()}
-        return {"shape": asdict(self._shapes[name]), **figures, "ratio": speed_ratio(results)}
+    def _introduce(self, workload: Workload) -> None:
+        hardware = processor_name() if workload.device == "cpu" else f"{gpu_name()} with {processor_name()}"
+        self._setting = {
+            "device": workload.device,
+            "hardware": hardware,
+            "ranks": workload.ranks,
+            "threads": workload.threads,
+            "precision": workload.precision,
+            "pytorch": pytorch_version(),
+            "trainer_overrides": self._overrides,
+        }
+        print(
+            f"{hardware}, {workload.ranks} x {workload.threads} threads, {workload.precision},"
+            f" PyTorch {pytorch_version() or 'absent'}"
+        )

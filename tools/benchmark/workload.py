@@ -2,7 +2,7 @@
 
 import random
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 LEARNING_RATE = 6e-4
@@ -13,52 +13,78 @@ CLIP_NORM = 1.0
 
 @dataclass(frozen=True)
 class Shape:
-    """A GPT-2 and its batch. The first `warm_up` steps are not timed."""
+    """A model and one rank's batch. The first `warm_up` steps are not timed."""
 
+    arch: str
     layers: int
     width: int
+    ffn_width: int
     heads: int
+    kv_heads: int
     vocabulary: int
     length: int
     micro_batch: int
-    accumulation: int
-    warm_up: int
-    steps: int
+    accumulation: int = 1
+    warm_up: int = 2
+    steps: int = 3
+
+    @property
+    def is_gpt2(self) -> bool:
+        return self.arch == "gpt2"
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def key_width(self) -> int:
+        return self.kv_heads * self.head_size
 
     @property
     def batch(self) -> int:
         return self.micro_batch * self.accumulation
 
     @property
-    def tokens_per_step(self) -> int:
-        return self.batch * self.length
+    def operations_per_token(self) -> int:
+        """Of the matrix products, with only the causal half of attention."""
+        layer = 2 * self.width + 2 * self.key_width + (2 if self.is_gpt2 else 3) * self.ffn_width
+        return 6 * self.width * (self.layers * (layer + self.length) + self.vocabulary)
 
 
+SMALL = Shape("gpt2", 6, 384, 1536, 6, 6, 256, length=256, micro_batch=8, steps=7)
+GPT2 = Shape("gpt2", 12, 768, 3072, 12, 12, 50304, length=256, micro_batch=4)
 SHAPES = {
-    "tiny": Shape(4, 128, 4, 256, length=64, micro_batch=12, accumulation=1, warm_up=10, steps=100),
-    "small": Shape(6, 384, 6, 256, length=256, micro_batch=8, accumulation=1, warm_up=2, steps=7),
-    "124m": Shape(12, 768, 12, 50304, length=256, micro_batch=4, accumulation=1, warm_up=2, steps=3),
-    "gpt2-124m": Shape(12, 768, 12, 50257, length=1024, micro_batch=64, accumulation=8, warm_up=2, steps=5),
-    "shakespeare-6l": Shape(
-        6, 384, 6, 256, length=256, micro_batch=64, accumulation=1, warm_up=20, steps=100
+    "tiny": Shape("gpt2", 4, 128, 512, 4, 4, 256, length=64, micro_batch=12, warm_up=10, steps=100),
+    "small": SMALL,
+    "small-llama": replace(SMALL, arch="llama", ffn_width=1024),
+    "124m": GPT2,
+    "gpt2-124m": replace(GPT2, vocabulary=50257, length=1024, micro_batch=64, accumulation=8),
+    "qwen2.5-0.5b": Shape(
+        "qwen2", 24, 896, 4864, 14, 2, 151936, 1024, micro_batch=16, accumulation=32, warm_up=1
     ),
+    "shakespeare-6l": replace(SMALL, micro_batch=64, warm_up=20, steps=100),
 }
-DEFAULT_SHAPES = {"cpu": ["tiny", "small", "124m"], "cuda": ["gpt2-124m", "shakespeare-6l"]}
+DEFAULT_SHAPES = {
+    "cpu": ["tiny", "small", "small-llama", "124m"],
+    "cuda": ["gpt2-124m", "qwen2.5-0.5b", "shakespeare-6l"],
+}
 PRECISIONS = {"cpu": "fp32", "cuda": "bf16"}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A shape on a device. `folder` holds its tokens and whatever the two sides write."""
+    """A shape on some hardware. `folder` holds its tokens and whatever the two sides write."""
 
     shape: Shape
     device: str
-    threads: int
+    precision: str
+    ranks: int
+    threads: int  # Of each rank.
     folder: Path
 
     @property
-    def precision(self) -> str:
-        return PRECISIONS[self.device]
+    def tokens_per_step(self) -> int:
+        return self.ranks * self.shape.batch * self.shape.length
 
     @property
     def total_steps(self) -> int:
@@ -69,7 +95,7 @@ class Workload:
         return self.folder / "tokens.bin"
 
     def write_tokens(self) -> None:
-        """Writes 16-bit ids, enough that no sample is seen twice."""
-        count = self.total_steps * self.shape.tokens_per_step + 1
+        """Writes 32-bit ids, enough that no sample is seen twice."""
+        count = self.total_steps * self.tokens_per_step + 1
         tokens = random.Random(0).choices(range(self.shape.vocabulary), k=count)
-        self.token_file.write_bytes(array("H", tokens).tobytes())
+        self.token_file.write_bytes(array("I", tokens).tobytes())

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from gpu_check import training
 from gpu_check.layout import ROOT
@@ -14,6 +15,14 @@ from gpu_check.session import CheckError, Session
 SELFTEST = ("selftest", "--device=cuda", "--devices=1")
 TOTALS = re.compile(r"(\d+) passed, (\d+) failed")
 SANITIZER_SUMMARY = re.compile(r"SUMMARY: (\d+) .*")
+# What only a real GPU can settle, each against its default.
+CHOICES = (
+    "trainer.bias_grad_epilogue=true",
+    "trainer.head_chunk_tokens=4096",
+    "trainer.head_chunk_tokens=32768",
+    "trainer.cuda_graphs=false",
+    "trainer.deterministic=false",
+)
 
 
 @dataclass(frozen=True)
@@ -73,19 +82,37 @@ def sanitize(tool: str, session: Session) -> str:
     return outcome
 
 
-def bench(session: Session) -> str:
+def run_bench(session: Session, *options: str) -> dict[str, Any]:
+    """Returns the figures by shape."""
     result = session.scratch / "bench.json"
-    options = ["--device=cuda", f"--trainer={session.setup.trainer}", f"--json={result}"]
-    if session.setup.compile_baseline:
-        options.append("--compile")
+    command = (
+        ROOT / "tools/bench",
+        "--device=cuda",
+        f"--trainer={session.setup.trainer}",
+        f"--json={result}",
+    )
     try:
-        session.expect(0, ROOT / "tools/bench", *options)
+        session.expect(0, *command, *options)
     finally:
         # It saves each figure as it comes, so even a run that failed may have some.
         figures = json.loads(result.read_text()) if result.exists() else {}
         session.figures.update(figures)
-    ratios = (f"{name} {shape['ratio']:.2f}x" for name, shape in figures["shapes"].items())
-    return "against PyTorch: " + ", ".join(ratios)
+    return dict(figures["shapes"])
+
+
+def bench(session: Session) -> str:
+    shapes = run_bench(session, *([] if session.setup.compile_baseline else ["--no-compile"]))
+    return "against PyTorch: " + ", ".join(f"{name} {shape['ratio']:.2f}x" for name, shape in shapes.items())
+
+
+def sweep(session: Session) -> str:
+    options = ("--no-torch", "--shapes=gpt2-124m,shakespeare-6l", *(f"--also={each}" for each in CHOICES))
+    gains = []
+    for name, shape in run_bench(session, *options).items():
+        speeds = {contender: result["tokens_per_second"] for contender, result in shape["results"].items()}
+        ratios = {choice: speeds[choice] / speeds["trainer"] for choice in CHOICES}
+        gains += [f"{choice} {ratio:.2f}x on {name}" for choice, ratio in ratios.items() if ratio > 1.01]
+    return "faster than the defaults: " + (", ".join(gains) or "nothing")
 
 
 # If this one fails, no other is tried.
@@ -98,5 +125,6 @@ STAGES = (
     Stage("ranks", 120, training.ranks),
     Stage("timing", 60, timing),
     Stage("bench", 300, bench),
+    Stage("sweep", 120, sweep),
     *(Stage(tool, 120, partial(sanitize, tool)) for tool in ("memcheck", "racecheck", "synccheck")),
 )

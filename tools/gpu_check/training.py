@@ -33,6 +33,7 @@ FEATURES = {
         "parallel.sub_group_size=50000",
     ),
     "narrow": ("model.activation=relu2", "model.logit_softcap=5", "amp.fp32_grad_accum=false"),
+    "epilogue": ("trainer.bias_grad_epilogue=true",),
 }
 SPLITS = {
     "zero": ("parallel.zero_stage=3", "parallel.persistence_threshold=1000", "trainer.micro_batch_size=1"),

@@ -1,0 +1,58 @@
+"""tools/bench: that its two sides train the same model, and that its figures follow from what it timed."""
+
+import dataclasses
+import json
+import statistics
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmark.contenders import time_trainer
+from benchmark.torch_models import LanguageModel
+from benchmark.workload import SHAPES, Workload
+
+ROOT = Path(__file__).parents[2]
+TRAINER = ROOT / "bazel-bin/trainer/trainer"
+
+
+@pytest.mark.parametrize("name", ["small", "small-llama", "qwen2.5-0.5b"])
+def test_both_sides_have_the_same_parameters_and_operations(name, tmp_path):
+    shape = dataclasses.replace(
+        SHAPES[name], layers=1, vocabulary=256, length=8, micro_batch=1, accumulation=1
+    )
+    workload = Workload(shape, "cpu", "fp32", 1, 1, tmp_path)
+    workload.write_tokens()
+    assert time_trainer(workload, TRAINER, []).step_ms > 0
+    command = [TRAINER, "plan", next(tmp_path.glob("*/bench.yaml")), "--json"]
+    plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    model = LanguageModel(shape)
+    assert plan["parameters"] == sum(parameter.numel() for parameter in model.parameters())
+
+    tokens = torch.zeros(1, shape.length, dtype=torch.long)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        model(tokens, tokens).backward()
+    masked_half = 6 * shape.width * shape.length
+    assert counter.get_total_flops() == shape.length * (shape.operations_per_token + masked_half)
+
+
+def test_the_figures_follow_from_the_steps_on_two_ranks(tmp_path):
+    options = ["--shapes=tiny", "--steps=2", "--ranks=2", "--no-compile", "--also=parallel.zero_stage=3"]
+    command = [ROOT / "tools/bench", "--trainer", TRAINER, "--json", tmp_path / "out.json", *options]
+    output = subprocess.run(command, capture_output=True, text=True)
+    assert output.returncode == 0, output.stdout + output.stderr
+    shape = json.loads((tmp_path / "out.json").read_text())["shapes"]["tiny"]
+    tokens = {"trainer": 1536, "parallel.zero_stage=3": 1536, "one rank": 768, "pytorch": 1536}
+    assert shape["results"].keys() == tokens.keys()
+    speeds = {}
+    for name, result in shape["results"].items():
+        speeds[name] = 1000 * tokens[name] / statistics.mean(result["timed_steps_ms"])
+        assert result["tokens_per_second"] == pytest.approx(speeds[name])
+        assert result["last_loss"] == pytest.approx(5.55, abs=0.1)  # log(256): random tokens teach nothing.
+        assert result["product_share"] > 0
+    assert (
+        f"trainer runs at {speeds['trainer'] / speeds['pytorch']:.2f}x the speed of PyTorch" in output.stdout
+    )
