@@ -6,6 +6,7 @@ trainer:
   max_steps: 100000
   global_batch_size: 512
   val_check_interval: 1000
+  deterministic: false  # At this length, cuDNN's attention fits its workspace only so.
 model:
   arch: llama
   num_layers: 32

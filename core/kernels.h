@@ -51,11 +51,15 @@ struct AttentionShape {
 struct KernelLimits {
   DType precision = DType::kF32;
   int64_t max_rows = 0;
-  int64_t max_width = 0;           // Of a tensor given to a norm, an activation or `bias_backward`.
+  int64_t max_width = 0;           // Of a tensor given to a norm or an activation, or of a bias gradient.
   AttentionShape attention;        // What attention is called with, or shorter unless plainly causal.
   bool attention_dropout = false;  // Whether any attention call may use dropout.
   bool deterministic = true;
   bool plainly_causal = true;  // Whether attention is over whole samples, without documents or lengths.
+  bool bias_grad_epilogue =
+      false;  // Whether a GPU sums a bias gradient inside the weight gradient's product.
+
+  bool operator==(const KernelLimits&) const = default;
 };
 
 // output = dropout(token_table[token - first_token] + position_table[position]). A token outside the table
@@ -120,13 +124,14 @@ struct LinearForward {
   Tensor output;    // [N, out]
 };
 
-// input_grad = output_grad * weight; weight_grad += output_grad^T * input
+// input_grad = output_grad * weight; weight_grad += output_grad^T * input; bias_grad as in `bias_backward`
 struct LinearBackward {
   Tensor output_grad;  // [N, out]
   Tensor input;        // [N, in]
   Tensor weight;       // [out, in]
   Tensor input_grad;   // [N, in], optional; only it reads `weight`
   Tensor weight_grad;  // fp32 [out, in], optional; only it reads `input`
+  Tensor bias_grad;    // fp32 [out], optional; given only with `weight_grad`
 };
 
 // Rotary positions, in place, on the query and key heads: elements i and i + head_size / 2 are turned by

@@ -99,6 +99,19 @@ cc_library(
 )
 
 cc_library(
+    name = "cublaslt_loader",
+    srcs = ["cublaslt_loader.cc"],
+    linkopts = ["-ldl"],
+    tags = NEEDS_CUDA,
+    deps = [
+        "//core",
+        "@cuda_toolkit//:headers",
+        "@libs//:fmt",
+    ],
+    alwayslink = True,
+)
+
+cc_library(
     name = "host",
     srcs = glob(
         [
@@ -109,6 +122,7 @@ cc_library(
             "absent.cc",
             "backend.h",
             "card.*",
+            "cublaslt_loader.cc",
             "cudnn_graphs.*",
             "fused_attention.h",
             "gpu.h",
@@ -135,11 +149,11 @@ cc_library(
     name = "real",
     tags = NEEDS_CUDA,
     deps = [
+        ":cublaslt_loader",
         ":cudnn",
         ":host",
         "//cuda/kernels:real",
         "//cuda/update:real",
-        "@cuda_toolkit//:cublaslt",
         "@cuda_toolkit//:cudart",
     ],
 )

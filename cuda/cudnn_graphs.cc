@@ -100,6 +100,10 @@ Addresses forward_addresses(const GraphOperands& operands) {
 class CudnnGraphs final : public AttentionGraphs {
  public:
   CudnnGraphs(const GraphSpec& spec, cudaStream_t stream) {
+    // Otherwise its backward pass copies from short-lived host memory, which a graph would do again.
+    if (cudnnGetVersion() < 91501 && spec.query.dims[2] % 128 != 0) {
+      throw Error("cuDNN before 9.15.1 needs a length that is a multiple of 128");
+    }
     cudnnHandle_t handle = nullptr;
     check_cudnn(cudnnCreate(&handle), "start");
     handle_.reset(handle);

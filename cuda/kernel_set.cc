@@ -20,7 +20,7 @@ class CudaKernels final : public Kernels {
  public:
   CudaKernels(const Queue& queue, Stream& stream, const KernelLimits& limits)
       : queue_(queue),
-        products_(queue),
+        products_(queue, limits.bias_grad_epilogue),
         suits_mma_(attention_suits_mma(queue.gpu, limits.precision, limits.attention)),
         fallback_reason_(FusedAttention::obstacle(queue.gpu, limits)) {
     if (!fallback_reason_.empty()) return;

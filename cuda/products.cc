@@ -52,7 +52,8 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
 
 }  // namespace
 
-Products::Products(const Queue& queue) : queue_(queue) {
+Products::Products(const Queue& queue, bool bias_grad_epilogue)
+    : queue_(queue), bias_grad_epilogue_(bias_grad_epilogue) {
   cublasLtHandle_t handle = nullptr;
   check_blas(cublasLtCreate(&handle), "start");
   handle_.reset(handle);
@@ -85,10 +86,9 @@ void Products::forward_unfused(const LinearForward& args) {
   const int64_t width = args.output.cols;
   const int64_t most_rows = kStagingBytes / (width * size_of(DType::kF32));
   ensure(most_rows > 0, "a linear layer is too wide to add its bias");
-  void* staging = queue_.scratch<std::byte>(kWorkspaceBytes) + kLibraryBytes;
   for (int64_t first = 0; first < args.output.rows; first += most_rows) {
     const int64_t rows = std::min(most_rows, args.output.rows - first);
-    const Tensor product{args.output.device, staging, DType::kF32, rows, width};
+    const Tensor product{args.output.device, staging(), DType::kF32, rows, width};
     run({.a = args.weight, .op_a = CUBLAS_OP_T, .b = args.input.slice_rows(first, rows), .d = product});
     add_bias(queue_, product, args.bias,
              args.residual.empty() ? Tensor{} : args.residual.slice_rows(first, rows),
@@ -99,11 +99,28 @@ void Products::forward_unfused(const LinearForward& args) {
 void Products::linear_backward(const LinearBackward& args) {
   if (!args.input_grad.empty()) run({.a = args.weight, .b = args.output_grad, .d = args.input_grad});
   if (args.weight_grad.empty()) return;
-  run({.a = args.input,
-       .b = args.output_grad,
-       .op_b = CUBLAS_OP_T,
-       .c = args.weight_grad,
-       .d = args.weight_grad});
+  const Product product{.a = args.input,
+                        .b = args.output_grad,
+                        .op_b = CUBLAS_OP_T,
+                        .c = args.weight_grad,
+                        .d = args.weight_grad};
+  if (!args.bias_grad.empty()) {
+    if (bias_grad_epilogue_ && run_with_bias_grad(product, args.bias_grad)) return;
+    bias_backward(queue_, args.output_grad, args.bias_grad);
+  }
+  run(product);
+}
+
+// The library stores the sums, so they are added to the gradient afterwards. False if it has no such kernel.
+bool Products::run_with_bias_grad(Product product, const Tensor& bias_grad) {
+  if (bias_grad.bytes() > kStagingBytes) return false;
+  product.bias = bias_grad;
+  product.bias.data = staging();
+  product.epilogue = CUBLASLT_EPILOGUE_BGRADB;
+  if (!plan_for(product).algorithm) return false;
+  run(product);
+  add_partial_sums(queue_, product.bias.as<float>(), 1, bias_grad);
+  return true;
 }
 
 Products::PlanKey Products::key_of(const Product& product) {
@@ -116,6 +133,7 @@ Products::PlanKey Products::key_of(const Product& product) {
           library_type(product.a.dtype),
           library_type(product.d.dtype),
           product.bias.size(),
+          product.epilogue,
           alignment_of(product.a),
           alignment_of(product.b),
           alignment_of(product.c.empty() ? product.d : product.c),
@@ -132,7 +150,7 @@ Products::Plan Products::make_plan(const Product& product) const {
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, product.op_a);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, product.op_b);
   if (!product.bias.empty()) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, product.epilogue);
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
   }
 

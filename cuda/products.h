@@ -20,7 +20,7 @@ class Products {
   static constexpr int64_t kStagingBytes = 4 * kMebibyte;
   static constexpr int64_t kWorkspaceBytes = kLibraryBytes + kStagingBytes;
 
-  explicit Products(const Queue& queue);
+  Products(const Queue& queue, bool bias_grad_epilogue);
 
   void linear_forward(const LinearForward& args);
   void linear_backward(const LinearBackward& args);
@@ -34,6 +34,8 @@ class Products {
     cublasOperation_t op_b = CUBLAS_OP_N;
     Tensor c;     // Optional.
     Tensor bias;  // Optional.
+    cublasLtEpilogue_t epilogue =
+        CUBLASLT_EPILOGUE_BIAS;  // With BGRADB, `bias` receives the sums of b instead.
     Tensor d;
   };
 
@@ -48,15 +50,19 @@ class Products {
   };
 
   // All that the choice of a kernel depends on.
-  using PlanKey = std::array<int64_t, 13>;
+  using PlanKey = std::array<int64_t, 14>;
+
+  void* staging() const { return queue_.scratch<std::byte>(kWorkspaceBytes) + kLibraryBytes; }
 
   static PlanKey key_of(const Product& product);
   Plan make_plan(const Product& product) const;
   const Plan& plan_for(const Product& product);
   void run(const Product& product);
   void forward_unfused(const LinearForward& args);
+  bool run_with_bias_grad(Product product, const Tensor& bias_grad);
 
   Queue queue_;
+  bool bias_grad_epilogue_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   std::map<PlanKey, Plan> plans_;
 };

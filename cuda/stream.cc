@@ -103,8 +103,11 @@ class CudaStream final : public Stream {
     cudaGraph_t graph = nullptr;
     const cudaError_t status = cudaStreamEndCapture(native(), &graph);
     const GraphDefinition definition(graph);
-    if (failure) std::rethrow_exception(failure);
-    check(status, "record a graph, which trainer.cuda_graphs=false avoids");
+    if (failure) {
+      static_cast<void>(cudaGetLastError());  // Or a library would take it for its own.
+      std::rethrow_exception(failure);
+    }
+    check(status, "record a graph");
     return std::make_unique<CudaGraph>(definition, native());
   }
 

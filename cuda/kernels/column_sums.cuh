@@ -2,12 +2,10 @@
 #pragma once
 
 #include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/operations.h"
 #include "cuda/kernels/pack.cuh"
 
 namespace trainer::cuda {
-
-// totals (fp32 [width]) += the column sums of partials ([rows, width]). Does nothing if `totals` is left out.
-void add_partial_sums(const Queue& queue, const float* partials, int64_t rows, const Tensor& totals);
 
 // Adds up `shared` ([threads_y(), width]), which the block has just written, and calls `use(column, sum)`.
 template <typename Use>

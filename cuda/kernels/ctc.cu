@@ -39,7 +39,7 @@ __global__ void total_rows_kernel(CtcProblem<T> problem) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kMostLatticeThreads) align_kernel(CtcProblem<T> problem) {
+__global__ void __launch_bounds__(kMostLatticeThreads, 1) align_kernel(CtcProblem<T> problem) {
   const int sample = block_index();
   const CtcLattice<T> lattice(problem, sample);
   for (int frame = 0; frame < lattice.frames(); ++frame) {

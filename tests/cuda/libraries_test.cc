@@ -1,5 +1,7 @@
 // What the real CUDA libraries can tell without a GPU.
+#include <cublasLt.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -20,6 +22,23 @@ TEST_CASE("the probe finds a GPU or says what is missing") {
   if (driver == 0) CHECK_THAT(available.problem, ContainsSubstring("no NVIDIA driver"));
   CHECK(available.problem.empty() == (available.device_count > 0));
   CHECK_THROWS_AS(open_device(available.device_count), InputError);
+}
+
+TEST_CASE("cuBLASLt is loaded at its first call, and takes the arguments given") {
+  const auto is_loaded = [] { return dlopen("libcublasLt.so.13", RTLD_NOW | RTLD_NOLOAD) != nullptr; };
+  CHECK_FALSE(is_loaded());
+  CHECK(cublasLtGetVersion() / 10000 == 13);
+  CHECK(is_loaded());
+
+  cublasLtMatmulDesc_t operation = nullptr;
+  REQUIRE(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F) == CUBLAS_STATUS_SUCCESS);
+  const int32_t transposed = CUBLAS_OP_T;
+  const auto set = [&](size_t bytes) {
+    return cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, bytes);
+  };
+  CHECK(set(sizeof(transposed)) == CUBLAS_STATUS_SUCCESS);
+  CHECK(set(1) == CUBLAS_STATUS_INVALID_VALUE);
+  CHECK(cublasLtMatmulDescDestroy(operation) == CUBLAS_STATUS_SUCCESS);
 }
 
 TEST_CASE("cuDNN accepts the graphs of the shapes that it is offered") {

@@ -12,6 +12,7 @@ package(
 cc_library(
     name = "runtime",
     srcs = [
+        "call_log.cc",
         "graphs.cc",
         "memory.cc",
         "runtime.cc",
@@ -20,6 +21,7 @@ cc_library(
         "settings.h",
     ],
     hdrs = [
+        "call_log.h",
         "memory.h",
         "scheduler.h",
         "simulator.h",

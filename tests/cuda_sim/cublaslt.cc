@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/simulator.h"
 
@@ -32,7 +33,9 @@ struct Operation {
   int32_t op_a = CUBLAS_OP_N;
   int32_t op_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
-  const void* bias = nullptr;
+  void* bias = nullptr;
+
+  bool sums_b() const { return epilogue == CUBLASLT_EPILOGUE_BGRADB; }
 };
 
 // Also serves as the algorithm, which may rely on all that the preference promised.
@@ -79,13 +82,16 @@ struct Product {
 
   int64_t depth() const { return operation.op_a == CUBLAS_OP_N ? a.cols : a.rows; }
 
+  bool epilogue_is_valid() const {
+    if (operation.bias == nullptr) return operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT;
+    return operation.sums_b() ? operation.op_b == CUBLAS_OP_T : operation.epilogue == CUBLASLT_EPILOGUE_BIAS;
+  }
+
   cublasStatus_t validate() const {
     const bool plain_a = operation.op_a == CUBLAS_OP_N;
     const bool plain_b = operation.op_b == CUBLAS_OP_N;
     if ((plain_a ? a.rows : a.cols) != d.rows || (plain_b ? b.cols : b.rows) != d.cols ||
-        (plain_b ? b.rows : b.cols) != depth() || c != d ||
-        operation.epilogue !=
-            (operation.bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT)) {
+        (plain_b ? b.rows : b.cols) != depth() || c != d || !epilogue_is_valid()) {
       return CUBLAS_STATUS_INVALID_VALUE;
     }
     const bool supported = a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == DType::kF32);
@@ -100,13 +106,26 @@ std::vector<float> read(const void* data, const Layout& layout) {
   return values;
 }
 
+// One sum for each column of d, typed like it and stored.
+void store_sums_of_b(const Product& product, const std::vector<float>& b) {
+  std::vector<float> sums(product.d.cols);
+  for (int64_t col = 0; col < product.d.cols; ++col) {
+    double sum = 0;
+    for (int64_t k = 0; k < product.depth(); ++k) sum += b[k * product.b.leading + col];
+    sums[col] = static_cast<float>(sum);
+  }
+  void* vector = product.operation.bias;
+  sim::require_device_memory(vector, product.d.cols * size_of(product.d.dtype), "a bias gradient");
+  trainer::convert(sums.data(), DType::kF32, vector, product.d.dtype, product.d.cols);
+}
+
 void multiply(const Product& product, float alpha, const void* a_data, const void* b_data, float beta,
               const void* c_data, void* d_data) {
   const auto& [operation, a, b, c, d] = product;
   const std::vector<float> left = read(a_data, a);
   const std::vector<float> right = read(b_data, b);
   const std::vector<float> addend = beta != 0 ? read(c_data, c) : std::vector<float>(c.size());
-  const std::vector<float> bias = operation.bias != nullptr
+  const std::vector<float> bias = operation.epilogue == CUBLASLT_EPILOGUE_BIAS
                                       ? read(operation.bias, {d.dtype, d.rows, 1, d.rows})
                                       : std::vector<float>(d.rows);
   std::vector<float> result = read(d_data, d);
@@ -122,6 +141,7 @@ void multiply(const Product& product, float alpha, const void* a_data, const voi
     }
   }
   trainer::convert(result.data(), DType::kF32, d_data, d.dtype, d.size());
+  if (operation.sums_b()) store_sums_of_b(product, right);
 }
 
 }  // namespace
@@ -206,7 +226,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   // A legal product may have no kernel. Here that is a bias over 136 outputs, so that tests meet the case.
-  *returnAlgoCount = product.operation.bias != nullptr && product.d.rows == 136 ? 0 : 1;
+  const int64_t outputs = product.operation.sums_b() ? product.d.cols : product.d.rows;
+  *returnAlgoCount = product.operation.bias != nullptr && outputs == 136 ? 0 : 1;
   static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
   if (*returnAlgoCount > 0) std::memcpy(&heuristicResultsArray[0].algo, &wanted, sizeof(Preference));
   return product.validate();
@@ -230,6 +251,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
       !sim::is_device_memory(workspace, static_cast<int64_t>(workspaceSizeInBytes))) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  sim::log_call("product");
   sim::enqueue(stream, [=, product_scale = *static_cast<const float*>(alpha),
                         addend_scale = *static_cast<const float*>(beta)] {
     constexpr size_t kSpoiltBytes = 4096;  // Enough to show that nothing may be kept there.

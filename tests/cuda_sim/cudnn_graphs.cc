@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/simulator.h"
 
@@ -135,6 +136,7 @@ class PlainGraphs final : public AttentionGraphs {
  private:
   void enqueue(void (*run)(const GraphSpec&, const GraphOperands&), const GraphOperands& operands,
                void* workspace) const {
+    cuda_sim::log_call("attention");
     cuda_sim::enqueue(stream_, [=, spec = spec_, bytes = workspace_bytes()] {
       cuda_sim::require_device_memory(workspace, bytes, "cuDNN's workspace");
       std::memset(workspace, cuda_sim::kPoison, bytes);

@@ -1,6 +1,7 @@
 // Stream capture. A graph repeats the work with the arguments that it had when it was captured.
 #include <cuda_runtime_api.h>
 
+#include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/scheduler.h"
 
 namespace sim = trainer::cuda_sim;
@@ -31,11 +32,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph) {
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
+  if (sim::settings().refuses_graphs) return cudaErrorMemoryAllocation;
   *pGraphExec = new CUgraphExec_st{*graph};
   return cudaSuccess;
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+  sim::log_call("graph");
   for (const auto& work : graphExec->work) sim::enqueue(stream, work);
   return cudaSuccess;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/scheduler.h"
 
@@ -38,9 +39,15 @@ sim::Scheduler::Condition drained(cudaStream_t stream) {
   return [stream] { return stream->work.empty(); };
 }
 
+cudaError_t wait_until(const sim::Scheduler::Condition& condition) {
+  sim::log_call("wait");
+  return scheduler().run_until(condition);
+}
+
 cudaError_t allocate(void** data, size_t bytes, MemoryKind kind) {
   if (const auto guard = scheduler().lock(); scheduler().is_capturing())
     return cudaErrorStreamCaptureUnsupported;
+  sim::log_call("allocation");
   *data = sim::allocate(static_cast<int64_t>(bytes), kind);
   return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -116,6 +123,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
   if (overruns(dst, count) || overruns(src, count)) return cudaErrorInvalidValue;
+  sim::log_call("copy");
   if (is_pageable(src)) {
     const auto* bytes = static_cast<const char*>(src);
     sim::enqueue(stream,
@@ -128,6 +136,7 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
 
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
   if (is_pageable(devPtr) || overruns(devPtr, count)) return cudaErrorInvalidValue;
+  sim::log_call("zero");
   sim::enqueue(stream, [=] { std::memset(devPtr, value, count); });
   return cudaSuccess;
 }
@@ -147,7 +156,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* pStream, unsigned int fla
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return scheduler().run_until(drained(stream)); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait_until(drained(stream)); }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return scheduler().query(drained(stream)); }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
@@ -176,7 +185,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return scheduler().run_until(reached(event)); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait_until(reached(event)); }
 cudaError_t cudaEventQuery(cudaEvent_t event) { return scheduler().query(reached(event)); }
 
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {

@@ -17,6 +17,7 @@ Settings settings_from_environment() {
   Settings result;
   read("CUDA_SIM_DEVICES", result.device_count);
   read("CUDA_SIM_FREE_MIB", result.free_mib);
+  read("CUDA_SIM_REFUSE_GRAPHS", result.refuses_graphs);
   read("CUDA_SIM_SEED", result.seed);
   read("CUDA_SIM_WAIT_PERIOD", result.wait_period);
   read("CUDA_SIM_IGNORE_BARRIER", result.ignored_barrier);

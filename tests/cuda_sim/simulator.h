@@ -19,6 +19,7 @@ struct Settings {
   std::set<int64_t> ignored_waits;  // CUDA_SIM_IGNORE_WAITS=3,7: these calls of cudaStreamWaitEvent...
   int64_t wait_period = 0;          // CUDA_SIM_WAIT_PERIOD: ...counted afresh after this many; 0 is never.
   int64_t ignored_barrier = 0;      // CUDA_SIM_IGNORE_BARRIER: the n-th __syncthreads site that is reached.
+  bool refuses_graphs = false;      // CUDA_SIM_REFUSE_GRAPHS: none can be instantiated.
 
   // These have no variable.
   int capability = 90;            // Below 80, a block gets only 64 KiB of shared memory.

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/scheduler.h"
 
 namespace trainer::cuda_sim {
@@ -188,6 +189,7 @@ cudaError_t launch(dim3 grid, dim3 block, int shared_bytes, cudaStream_t stream,
     return cudaErrorInvalidConfiguration;
   }
   if (shared_bytes < 0 || shared_bytes > shared_bytes_limit()) return cudaErrorInvalidValue;
+  log_call("kernel");
   enqueue(stream, [=, body = std::move(thread)] { run_grid(grid, block, shared_bytes, body); });
   return cudaSuccess;
 }

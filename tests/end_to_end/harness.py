@@ -140,6 +140,8 @@ class Workspace:
             finally:
                 process.kill()
         assert status in (None, process.returncode), f"status {process.returncode}\n{stdout}\n{stderr}"
+        # Otherwise a breach of capture's rules would go unnoticed.
+        assert ("without CUDA graphs" in stderr) == ("CUDA_SIM_REFUSE_GRAPHS" in (options.get("env") or {}))
         return stdout, stderr
 
     def train(self, *overrides, name=None, config="tiny.yaml", **options):

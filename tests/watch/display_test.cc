@@ -30,6 +30,11 @@ TEST_CASE("the pace is that of all its steps, and names a rank that holds up the
   CHECK(pace.straggler() == "  (rank 5 on far cost 50% of the time)");
 }
 
+std::optional<double> peak_tflops(const std::string& gpu_name) {
+  const std::optional<Rates> rates = peak_rates({.kind = "cuda", .name = gpu_name}, DType::kBF16);
+  return rates ? std::optional(rates->tflops) : std::nullopt;
+}
+
 TEST_CASE("GPUs are known by whole words of the driver's name") {
   CHECK(peak_tflops("NVIDIA H100 80GB HBM3") == 989);
   CHECK(peak_tflops("NVIDIA H100 PCIe") == 756);

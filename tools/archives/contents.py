@@ -17,8 +17,8 @@ COMPLETIONS = {
     "fish": "share/fish/vendor_completions.d/trainer.fish",
     "zsh": "share/zsh/trainer.zsh",
 }
-# What cuDNN and NVRTC open by name.
-CUDA_MODULES = ("libcudnn_*.so.9", "libnvrtc-builtins.so.13.?")
+# What the trainer, cuDNN and NVRTC open by name.
+CUDA_MODULES = ("libcublasLt.so.13", "libcudnn_*.so.9", "libnvrtc-builtins.so.13.?")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,14 @@ NEEDS_CUDA = [] if HAS_CUDA else ["manual"]
 # A register spill is an error on these. On other GPUs it would only cost the user a binary.
 _TUNED_ARCHITECTURES = ["75", "80", "90"]
 
+# Of nvcc's intermediate files, it keeps one architecture's PTX for the tests to read.
+_COMPILE = """set -e
+ptx=$1 && shift && kept=$ptx.kept
+mkdir -p "$kept" && trap 'rm -r "$kept"' EXIT
+"$@" --keep --keep-dir "$kept"
+for file in "$kept"/*.ptx; do mv "$file" "$ptx"; done
+"""
+
 _ArchitecturesInfo = provider("GPU architectures to compile for.", fields = ["values"])
 
 def _architectures_flag_impl(ctx):
@@ -38,19 +46,22 @@ def _nvcc_objects_impl(ctx):
     for folder in context.system_includes.to_list():
         flags += ["-isystem", folder]
     objects = []
+    listings = []
     for source in ctx.files.srcs:
         output = ctx.actions.declare_file("{}/{}.pic.o".format(ctx.label.name, source.basename))
-        ctx.actions.run(
-            executable = CUDA_HOME + "/bin/nvcc",
-            arguments = flags + ["-c", source.path, "-o", output.path],
+        ptx = ctx.actions.declare_file("{}/{}.ptx".format(ctx.label.name, source.basename))
+        ctx.actions.run_shell(
+            command = _COMPILE,
+            arguments = [ptx.path, CUDA_HOME + "/bin/nvcc"] + flags + ["-c", source.path, "-o", output.path],
             inputs = depset([source], transitive = [context.headers]),
-            outputs = [output],
+            outputs = [output, ptx],
             use_default_shell_env = True,
             mnemonic = "Nvcc",
             progress_message = "Compiling {} with nvcc".format(source.short_path),
         )
         objects.append(output)
-    return [DefaultInfo(files = depset(objects))]
+        listings.append(ptx)
+    return [DefaultInfo(files = depset(objects)), OutputGroupInfo(ptx = depset(listings))]
 
 # Yields one object per source, for the `srcs` of a cc_library. Warnings are errors.
 nvcc_objects = rule(
@@ -68,6 +79,8 @@ nvcc_objects = rule(
 def cuda_kernels(name, simulated, srcs, deps, flags = []):
     """Two libraries of the same kernels: one through nvcc, and one as host C++ for the simulator.
 
+    `<name>_ptx` is the first one's PTX.
+
     Args:
       name: the first library.
       simulated: the second.
@@ -76,6 +89,7 @@ def cuda_kernels(name, simulated, srcs, deps, flags = []):
       flags: for nvcc.
     """
     nvcc_objects(name = name + "_objects", srcs = srcs, flags = flags, tags = NEEDS_CUDA, deps = deps)
+    native.filegroup(name = name + "_ptx", srcs = [name + "_objects"], output_group = "ptx", tags = NEEDS_CUDA)
     native.cc_library(name = name, srcs = [name + "_objects"], linkstatic = True, tags = NEEDS_CUDA, alwayslink = True)
     native.cc_library(
         name = simulated,

@@ -50,7 +50,6 @@ libraries = repository_rule(implementation = _libraries_impl)
 
 # Target name: libraries to link. `headers` links nothing, so that the simulator can stand in.
 _CUDA_LIBRARIES = {
-    "cublaslt": [":libcublasLt.so.13"],
     "cudart": [":libcudart.so.13"],
     "cudnn": [":libcudnn.so.9", ":libnvrtc.so.13"],
     "nccl": [":libnccl.so.2"],

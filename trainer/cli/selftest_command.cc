@@ -64,7 +64,8 @@ int check(Job& job, Device& device, const selftest::Options& options) {
 }
 
 void print_timing(const selftest::Timing& timing) {
-  say(fmt::format("{:<44}{:>10.3f} ms  {}", timing.name, timing.milliseconds, timing.rate));
+  say(fmt::format("{:<44}{:>10.3f} ms  floor{:>9.3f} ms{:>5.0f}%  {}", timing.name, timing.milliseconds,
+                  timing.floor, 100 * timing.floor / timing.milliseconds, timing.rate));
 }
 
 struct SelftestCommand final : Command {
@@ -84,7 +85,7 @@ struct SelftestCommand final : Command {
     usage.flag("--quick", options.quick, "Only small shapes");
     usage.flag("--own-kernels", options.own_kernels, "Leave out cuBLASLt and cuDNN");
     usage.flag("--huge", options.huge, "Also tensors past 2^31 elements");
-    usage.flag("--timing", timing, "Time each kernel instead");
+    usage.flag("--timing", timing, "Time each kernel against its floor instead");
     flags.add_options(usage);
     return usage;
   }
@@ -107,7 +108,7 @@ struct SelftestCommand final : Command {
       if (!timing) {
         status = check(job, *opened, options);
       } else if (job.is_leader()) {
-        selftest::time_kernels(*opened, print_timing);
+        selftest::time_kernels(*opened, options.filter, print_timing);
       }
       job.finish();
     });

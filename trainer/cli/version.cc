@@ -36,6 +36,8 @@ std::string cuda_libraries() {
   int version = 0;
   std::string text =
       runtime(&version) == 0 ? fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10) : "CUDA";
+  // A run loads it only to use a GPU.
+  ::dlopen("libcublasLt.so.13", RTLD_NOW | RTLD_GLOBAL);
   if (auto* const ask = loaded<size_t()>("cublasLtGetVersion")) text += entry("cuBLASLt", ask());
   if (auto* const ask = loaded<size_t()>("cudnnGetVersion")) text += entry("cuDNN", ask());
   if (auto* const ask = loaded<int(int*)>("ncclGetVersion"); ask != nullptr && ask(&version) == 0)

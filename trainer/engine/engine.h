@@ -51,6 +51,7 @@ class Engine : public Immovable {
   DType precision() const { return model_.limits.precision; }
   LogicalState& state() { return state_; }
   const Kernels& kernels() const { return *kernels_; }
+  const Replayer& replayer() const { return replayer_; }
 
   // The batch must have scored targets.
   StepResult train(const Batch& batch, const StepRequest& request);

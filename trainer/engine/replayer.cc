@@ -8,7 +8,13 @@ void Replayer::run(const Action& action, bool is_head, bool training, int64_t le
   const auto [entry, first] =
       graphs_.try_emplace({action.kind, action.chunk, action.slot, is_head, training, length});
   std::unique_ptr<Graph>& graph = entry->second;
-  if (!first && !graph) graph = stream_.capture(work);
+  if (!first && !graph && problem_.empty()) {
+    try {
+      graph = stream_.capture(work);
+    } catch (const Error& error) {
+      problem_ = error.what();  // Nothing has run, and a fault of the work itself recurs below.
+    }
+  }
   if (graph) {
     graph->launch();
   } else {

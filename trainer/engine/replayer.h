@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <string>
 #include <tuple>
 
 #include "core/device.h"
@@ -19,11 +20,15 @@ class Replayer {
   void run(const Action& action, bool is_head, bool training, int64_t length,
            const std::function<void()>& work);
 
+  // Why a graph could not be recorded, after which no other is tried; or "".
+  const std::string& problem() const { return problem_; }
+
  private:
   using Key = std::tuple<Action::Kind, int, int, bool, bool, int64_t>;
 
   Stream& stream_;
   std::map<Key, std::unique_ptr<Graph>> graphs_;  // Null until the action's second run.
+  std::string problem_;
 };
 
 }  // namespace trainer

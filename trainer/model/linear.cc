@@ -50,7 +50,12 @@ void Linear::forward(const BlockCall& call, const Tensor& input, const Tensor& o
 
 void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                       const Tensor& input_grad) const {
-  if (const Tensor bias = bias_grad(call); !bias.empty()) call.kernels.bias_backward(output_grad, bias);
+  const Tensor bias = bias_grad(call);
+  if (!call.group.is_split()) {
+    return call.kernels.linear_backward(
+        {output_grad, input, call.weights[weight_], input_grad, call.gradients[weight_], bias});
+  }
+  if (!bias.empty()) call.kernels.bias_backward(output_grad, bias);
   backward_without_bias(call, output_grad, input, input_grad);
 }
 

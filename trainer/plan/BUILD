@@ -8,6 +8,7 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core/cost",
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",

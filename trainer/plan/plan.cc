@@ -80,6 +80,8 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
     const Layout layout = heaviest_layout(plan.config, task, hardware, index, size);
     plan.mesh = layout.engine.mesh;
     plan.batch = layout.engine.geometry;
+    if (index == 0 && task.model.arch != "speech")
+      plan.floor = step_floor(plan.config, task, hardware, layout);
     StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = plan.mesh.rank, .engine = layout.plan});
     for (const BlockRange chunk : Stage(layout.model, layout.engine).chunks) {
       stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) -

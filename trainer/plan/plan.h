@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "trainer/plan/step_floor.h"
 #include "trainer/run/layout.h"
 
 namespace trainer {
@@ -44,6 +45,7 @@ struct Plan {
   Mesh mesh;
   BatchGeometry batch;
   std::vector<StagePlan> stages;
+  std::optional<StepFloor> floor;  // Not for speech, whose batches vary.
 };
 
 Plan make_plan(const PlanRequest& request);

@@ -103,20 +103,27 @@ std::vector<std::string> layout_problems(const Config& config, const ModelSpec& 
   return problems;
 }
 
-Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
-                 int64_t micro_batch_size) {
-  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, rank);
+ModelOptions model_options_on(const Hardware& hardware, const Config& config, const Task& task,
+                              int64_t micro_batch_size) {
   ModelOptions options = model_options(config, task);
   options.precision = hardware.precision;
   options.micro_batch_size = micro_batch_size;
+  options.head_chunk_tokens =
+      config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
+  return options;
+}
+
+Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
+                 int64_t micro_batch_size) {
+  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, rank);
+  ModelOptions options = model_options_on(hardware, config, task, micro_batch_size);
   options.share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1};
   if (config.parallel.zero_stage == 3 && mesh.data > 1)
     options.small_up_to = config.parallel.persistence_threshold;
-  options.head_chunk_tokens =
-      config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
 
   Layout layout{task.build_model(task.model, options), engine_options(config, task, mesh, micro_batch_size)};
   layout.model.limits.deterministic = config.trainer.deterministic;
+  layout.model.limits.bias_grad_epilogue = config.trainer.bias_grad_epilogue;
   layout.engine.parameters = parameter_settings(config, layout.model.table);
   layout.plan = plan_engine(hardware.device, layout.model, layout.engine);
   layout.plan.memory.add({.purpose = "batches", .host = 2 * layout.engine.geometry.max_bytes()});
@@ -145,7 +152,8 @@ Layout heaviest_layout(const Config& config, const Task& task, const Hardware& h
 }
 
 int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh) {
-  constexpr int64_t kBytesPerGroup = 512 * kMebibyte;
+  // NCCL takes about half of this for each peer of a pipeline stage, and a middle stage has two.
+  constexpr int64_t kBytesPerGroup = 1024 * kMebibyte;
   if (hardware.on_cpu() || mesh.data == mesh.ranks()) return 0;
   return kBytesPerGroup *
          std::ranges::count_if(kAxes, [&](Axis axis) { return axis != Axis::kWorld && mesh.size(axis) > 1; });

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "trainer/report/console.h"
 #include "trainer/run/meters.h"
 #include "trainer/run/stopwatch.h"
 #include "trainer/run/stragglers.h"
@@ -98,7 +99,13 @@ bool TrainingLoop::step() {
 
 StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
   const Span span({.action = "step", .index = request.number});
-  return parts_.engine.train(batch, request);
+  const StepResult result = parts_.engine.train(batch, request);
+  if (const std::string& problem = parts_.engine.replayer().problem();
+      !problem.empty() && !std::exchange(warned_of_graphs_, true)) {
+    warn(fmt::format("rank {} goes on without CUDA graphs, with the same results: {}", parts_.job.rank(),
+                     problem));
+  }
+  return result;
 }
 
 StepRequest TrainingLoop::next_request(int64_t position) {

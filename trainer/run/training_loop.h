@@ -46,6 +46,7 @@ class TrainingLoop : public Immovable {
   Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
                            parts_.job.size()};
   double checkpoint_ms_ = 0;  // Since the last update.
+  bool warned_of_graphs_ = false;
 };
 
 }  // namespace trainer

@@ -13,26 +13,26 @@ namespace {
 
 struct Peak {
   std::string_view words;  // Of the name that the driver gives. The first entry that matches counts.
-  double tflops;
+  Rates rates;             // The bandwidth is that of the fastest card of the name.
 };
 
 constexpr auto kPeaks = std::to_array<Peak>({
-    {"GB200", 2500},
-    {"B200", 2250},
-    {"GH200", 989},
-    {"H200 NVL", 835},
-    {"H200", 989},
-    {"H100 NVL", 835},
-    {"H100 PCIe", 756},
-    {"H100", 989},
-    {"A100", 312},
-    {"A800", 312},
-    {"A40", 149.7},
-    {"A30", 165},
-    {"A10", 125},
-    {"L40S", 362},
-    {"L4", 121},
-    {"T4", 65},
+    {"GB200", {2500, 8000}},
+    {"B200", {2250, 8000}},
+    {"GH200", {989, 4900}},
+    {"H200 NVL", {835, 4800}},
+    {"H200", {989, 4800}},
+    {"H100 NVL", {835, 3900}},
+    {"H100 PCIe", {756, 2000}},
+    {"H100", {989, 3350}},
+    {"A100", {312, 2039}},
+    {"A800", {312, 2039}},
+    {"A40", {149.7, 696}},
+    {"A30", {165, 933}},
+    {"A10", {125, 600}},
+    {"L40S", {362, 864}},
+    {"L4", {121, 300}},
+    {"T4", {65, 320}},
 });
 
 // As in the PaLM paper: 2 operations forward and 4 backward for each weight of a product, and likewise for
@@ -50,12 +50,13 @@ double flops_per_token(const ModelSpec& spec, int64_t seq_length) {
 
 }  // namespace
 
-std::optional<double> peak_tflops(const std::string& gpu_name) {
-  std::string words = " " + gpu_name + " ";
+std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision) {
+  if (device.kind != "cuda" || precision == DType::kF32) return std::nullopt;
+  std::string words = " " + device.name + " ";
   std::ranges::replace(words, '-', ' ');
   if (words.find(" MIG ") != std::string::npos) return std::nullopt;  // A slice of a GPU.
   for (const Peak& peak : kPeaks) {
-    if (words.find(fmt::format(" {} ", peak.words)) != std::string::npos) return peak.tflops;
+    if (words.find(fmt::format(" {} ", peak.words)) != std::string::npos) return peak.rates;
   }
   return std::nullopt;
 }
@@ -65,8 +66,7 @@ Utilization::Utilization(const Experiment& experiment, const DeviceInfo& device,
   const Config& config = experiment.config;
   const ModelSpec& spec = experiment.task.model;
   peak_tflops_ = config.profile.peak_tflops;
-  if (!peak_tflops_ && device.kind == "cuda" && precision != DType::kF32)
-    peak_tflops_ = peak_tflops(device.name);
+  if (const auto rates = peak_rates(device, precision); rates && !peak_tflops_) peak_tflops_ = rates->tflops;
   if (spec.arch == "speech") peak_tflops_.reset();
   if (!peak_tflops_) return;
   tokens_per_sample_ = static_cast<double>(config.data.seq_length);

@@ -4,14 +4,15 @@
 #include <optional>
 #include <string>
 
+#include "core/cost/cost.h"
 #include "core/device.h"
 #include "trainer/run/experiment.h"
 
 namespace trainer {
 
-// Of dense 16-bit products with fp32 sums, as the maker states it; nothing for a GPU that is not in the
-// table.
-std::optional<double> peak_tflops(const std::string& gpu_name);
+// As the maker states them, for dense 16-bit products with fp32 sums. Nothing in fp32, or for a device that
+// is not in the table.
+std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision);
 
 class Utilization {
  public:

@@ -37,6 +37,7 @@ cc_library(
         ":reference",
         "//comm:communicator",
         "//core",
+        "//core/cost",
         "//optim",
         "@libs//:fmt",
     ],

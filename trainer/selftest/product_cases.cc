@@ -79,8 +79,10 @@ void linear_backward(Trial& trial, const LinearShape& shape, Variant variant) {
   const Tensor& weight_grad = variant.has("input-only") ? kAbsent
                                                         : trial.updated("weight_grad", DType::kF32,
                                                                         trial.random(shape.out, shape.in));
+  const Tensor& bias_grad =
+      variant.has("bias") ? trial.updated("bias_grad", DType::kF32, trial.random(shape.out)) : kAbsent;
   trial.check([&](Kernels& kernels) {
-    kernels.linear_backward({output_grad, input, weight, input_grad, weight_grad});
+    kernels.linear_backward({output_grad, input, weight, input_grad, weight_grad, bias_grad});
   });
 }
 
@@ -123,11 +125,15 @@ void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
 
 void add_linear_cases(std::vector<Case>& table, DType precision) {
   for (const LinearShape& shape : kLinearShapes) {
-    // Linear layers are not bound by `max_width`.
-    const CaseGroup group{table, fmt::format("N={} in={} out={}", shape.rows, shape.in, shape.out),
-                          limits_without_attention(precision, shape.rows, shape.in), shape.tier};
+    // Only a bias gradient is bound by `max_width`.
+    CaseGroup group{table, fmt::format("N={} in={} out={}", shape.rows, shape.in, shape.out),
+                    limits_without_attention(precision, shape.rows, shape.in), shape.tier};
     group.add("linear_forward", {"bias residual", "bias", "residual", ""}, at_shape(linear_forward, shape));
     group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
+    group.limits.max_width = shape.out;
+    group.add("linear_backward", {"bias"}, at_shape(linear_backward, shape));
+    group.limits.bias_grad_epilogue = true;
+    group.add("linear_backward", {"bias epilogue"}, at_shape(linear_backward, shape));
   }
 }
 

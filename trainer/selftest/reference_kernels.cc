@@ -163,6 +163,7 @@ void ReferenceKernels::linear_forward(const LinearForward& args) {
 
 void ReferenceKernels::linear_backward(const LinearBackward& args) {
   const Matrix grad = load(args.output_grad);
+  if (!args.bias_grad.empty()) add_to(args.bias_grad, column_sums(grad));
   if (!args.weight_grad.empty()) add_to(args.weight_grad, product(transposed(grad), load(args.input)));
   if (!args.input_grad.empty()) store(product(grad, load(args.weight)), args.input_grad);
 }

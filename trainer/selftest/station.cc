@@ -1,19 +1,10 @@
 #include "trainer/selftest/station.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "core/update/kernels.h"
 
 namespace trainer::selftest {
-namespace {
-
-auto fields(const KernelLimits& limits) {
-  return std::tie(limits.precision, limits.max_rows, limits.max_width, limits.attention,
-                  limits.attention_dropout, limits.deterministic);
-}
-
-}  // namespace
 
 Bytes encode(const Matrix& values, DType dtype) {
   Bytes bytes(values.size() * size_of(dtype));
@@ -41,7 +32,7 @@ Station::Station(Device& device)
       update_kernels_(device.create_update_kernels(*stream_)) {}
 
 void Station::prepare(const KernelLimits& limits) {
-  if (kernels_ != nullptr && fields(limits) == fields(limits_)) return;
+  if (kernels_ != nullptr && limits == limits_) return;
   kernels_.reset();
   workspace_ = {};
   if (const int64_t bytes = device_.workspace_bytes(limits); bytes > 0) {

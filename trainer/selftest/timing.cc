@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/cost/counting_kernels.h"
 #include "core/update/kernels.h"
 #include "trainer/selftest/station.h"
 
@@ -20,13 +21,16 @@ constexpr int64_t kVocabSize = 50257;
 constexpr int64_t kPaddedVocabSize = 50304;
 constexpr int64_t kParameters = 124475904;
 constexpr int64_t kMaxBatch = 64;
+constexpr int64_t kMaxSide = 8192;
+constexpr std::string_view kRatesOnly = "peak";
 
-using Work = std::function<void()>;
+using Work = std::function<void(Kernels&)>;
 
 class Timer {
  public:
-  Timer(Device& device, const std::function<void(const Timing&)>& observe)
+  Timer(Device& device, const std::string& filter, const std::function<void(const Timing&)>& observe)
       : station_(device),
+        filter_(filter),
         observe_(observe),
         precision_(device.info().preferred_precision),
         batch_(std::clamp<int64_t>(device.info().useful_tokens / kLength, 1, kMaxBatch)),
@@ -35,17 +39,16 @@ class Timer {
 
   void run() {
     station_.prepare(limits_without_attention(precision_, rows_, kHidden));
-    for (const auto group :
-         {&Timer::copy, &Timer::embedding, &Timer::norm, &Timer::activations, &Timer::rotary, &Timer::loss,
-          &Timer::update, &Timer::linear_layers, &Timer::attention}) {
+    measure_rates();
+    if (filter_ == kRatesOnly) return;
+    for (const auto group : {&Timer::embedding, &Timer::norm, &Timer::activations, &Timer::rotary,
+                             &Timer::loss, &Timer::update, &Timer::linear_layers, &Timer::attention}) {
       (this->*group)();
       buffers_.clear();
     }
   }
 
  private:
-  Kernels& kernels() { return station_.kernels(); }
-
   // Repeats `values` over a new tensor.
   Tensor filled(const Matrix& values, DType dtype, int64_t rows, int64_t cols = 1) {
     buffers_.push_back(station_.device().allocate(rows * cols * size_of(dtype), MemoryKind::kDevice));
@@ -70,7 +73,7 @@ class Timer {
   Dropout dropout() { return {DropoutMask(0.1, {}), random(DType::kI64, batch_, 1, 1e6, 1e7)}; }
 
   // The runs are queued back to back, so that the device never waits for a launch.
-  double median_milliseconds(const Work& work) {
+  double median_milliseconds(const std::function<void()>& work) {
     constexpr size_t kRuns = 7;
     std::array<std::unique_ptr<Event>, kRuns + 1> marks;
     for (auto& mark : marks) mark = station_.device().create_event();
@@ -86,26 +89,38 @@ class Timer {
     return times[kRuns / 2];
   }
 
-  // `bytes` is the least that the operation must read and write.
-  void memory_bound(const std::string& name, int64_t bytes, const Work& work) {
-    const double milliseconds = median_milliseconds(work);
-    const double speed = static_cast<double>(bytes) / milliseconds / 1e6;
-    if (copy_speed_ == 0) copy_speed_ = speed;
-    observe_({name, milliseconds,
-              fmt::format("{:.0f} GB/s, {:.0f}% of a copy", speed, 100 * speed / copy_speed_)});
-  }
-
-  void compute_bound(const std::string& name, int64_t flops, const Work& work) {
-    const double milliseconds = median_milliseconds(work);
-    observe_(
-        {name, milliseconds, fmt::format("{:.4g} TFLOP/s", static_cast<double>(flops) / milliseconds / 1e9)});
-  }
-
-  void copy() {
+  // The two yardsticks, from which every other kernel's floor follows.
+  void measure_rates() {
     const Tensor from = activation(kHidden);
     const Tensor to = activation(kHidden);
-    memory_bound(fmt::format("copy {} N={} C={}", name_of(precision_), rows_, kHidden), 2 * from.bytes(),
-                 [&] { station_.stream().copy(from, to); });
+    const double copy = median_milliseconds([&] { station_.stream().copy(from, to); });
+    rates_.gigabytes = 2 * static_cast<double>(from.bytes()) / copy / 1e6;
+    observe_({fmt::format("peak copy {} N={} C={}", name_of(precision_), rows_, kHidden), copy, copy,
+              fmt::format("{:.0f} GB/s", rates_.gigabytes)});
+
+    const int64_t side = std::min(rows_, kMaxSide);
+    const LinearForward args{.input = random(precision_, side, side),
+                             .weight = random(precision_, side, side, 0.02),
+                             .output = random(precision_, side, side)};
+    const double product = median_milliseconds([&] { station_.kernels().linear_forward(args); });
+    rates_.tflops = 2 * std::pow(side, 3) / product / 1e9;
+    observe_({fmt::format("peak product {} N={}", name_of(precision_), side), product, product,
+              fmt::format("{:.4g} TFLOP/s", rates_.tflops)});
+    buffers_.clear();
+  }
+
+  void time(const std::string& name, const Cost& cost, const std::function<void()>& work) {
+    if (name.find(filter_) == std::string::npos) return;
+    const double milliseconds = median_milliseconds(work);
+    observe_({name, milliseconds, cost.floor_milliseconds(rates_),
+              cost.operations > 0
+                  ? fmt::format("{:.4g} TFLOP/s", static_cast<double>(cost.operations) / milliseconds / 1e9)
+                  : fmt::format("{:.0f} GB/s", static_cast<double>(cost.bytes) / milliseconds / 1e6)});
+  }
+
+  // `work` makes one call.
+  void time(const std::string& name, const Work& work) {
+    time(name, count_costs(work).at(0), [&] { work(station_.kernels()); });
   }
 
   void embedding() {
@@ -119,11 +134,11 @@ class Timer {
                                    random(precision_, kLength, kWidth),
                                    {},
                                    output};
-    memory_bound("embedding_forward", 2 * output.bytes(), [&] { kernels().embedding_forward(forward); });
+    time("embedding_forward", [&](Kernels& kernels) { kernels.embedding_forward(forward); });
     const EmbeddingBackward backward{
         tokens, filled(stable_order(ids), DType::kI32, rows_), output,
         {},     random(DType::kF32, kPaddedVocabSize, kWidth), random(DType::kF32, kLength, kWidth)};
-    memory_bound("embedding_backward", 2 * output.bytes(), [&] { kernels().embedding_backward(backward); });
+    time("embedding_backward", [&](Kernels& kernels) { kernels.embedding_backward(backward); });
   }
 
   void norm() {
@@ -133,14 +148,13 @@ class Timer {
                         .epsilon = 1e-5F,
                         .output = activation(kWidth),
                         .stats = random(DType::kF32, rows_, 2)};
-    const int64_t bytes = forward.input.bytes();
-    const Work run_forward = [&] { kernels().norm_forward(forward); };
-    memory_bound("norm_forward", 2 * bytes, run_forward);
+    const Work run_forward = [&](Kernels& kernels) { kernels.norm_forward(forward); };
+    time("norm_forward", run_forward);
     forward.branch = activation(kWidth);
     forward.sum = activation(kWidth);
-    memory_bound("norm_forward branch", 4 * bytes, run_forward);
+    time("norm_forward branch", run_forward);
     forward.dropout = dropout();
-    memory_bound("norm_forward branch dropout", 4 * bytes, run_forward);
+    time("norm_forward branch dropout", run_forward);
     NormBackward backward{forward.branch,
                           forward.sum,
                           forward.stats,
@@ -149,12 +163,12 @@ class Timer {
                           forward.output,
                           random(DType::kF32, kWidth),
                           random(DType::kF32, kWidth)};
-    memory_bound("norm_backward residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
+    time("norm_backward residual", [&](Kernels& kernels) { kernels.norm_backward(backward); });
     forward.dropout = {};
     forward.bias = backward.bias_grad = {};
     forward.kind = backward.kind = NormKind::kRms;
-    memory_bound("norm_forward rms branch", 4 * bytes, run_forward);
-    memory_bound("norm_backward rms residual", 4 * bytes, [&] { kernels().norm_backward(backward); });
+    time("norm_forward rms branch", run_forward);
+    time("norm_backward rms residual", [&](Kernels& kernels) { kernels.norm_backward(backward); });
   }
 
   void activations() {
@@ -164,23 +178,22 @@ class Timer {
     const auto both_passes = [&](const std::string& name, Activation kind, int64_t width,
                                  const Tensor& sums) {
       const Tensor result = activation(width);
-      memory_bound(name + "_forward", input.bytes() + result.bytes(),
-                   [&] { kernels().activation_forward(kind, input, result); });
-      memory_bound(name + (sums.empty() ? "_backward" : "_backward bias"), 2 * input.bytes() + result.bytes(),
-                   [&] { kernels().activation_backward(kind, input, result, output, sums); });
+      time(name + "_forward", [&](Kernels& kernels) { kernels.activation_forward(kind, input, result); });
+      time(name + (sums.empty() ? "_backward" : "_backward bias"),
+           [&](Kernels& kernels) { kernels.activation_backward(kind, input, result, output, sums); });
     };
     both_passes("gelu", Activation::kGelu, kHidden, bias_grad);
     both_passes("relu2", Activation::kReluSquared, kHidden, {});
     both_passes("swiglu", Activation::kSwiGlu, kHidden / 2, {});
     for (const int64_t width : {kWidth, 3 * kWidth}) {
       const Tensor grad = input.reshape(rows_, width);
-      memory_bound(fmt::format("bias_backward C={}", width), grad.bytes(),
-                   [&] { kernels().bias_backward(grad, bias_grad.slice(0, width)); });
+      time(fmt::format("bias_backward C={}", width),
+           [&](Kernels& kernels) { kernels.bias_backward(grad, bias_grad.slice(0, width)); });
     }
     const Dropout mask = dropout();
     const Tensor narrow = input.reshape(rows_, kWidth);
-    memory_bound("dropout", 2 * narrow.bytes(), [&] {
-      kernels().add_bias_and_residual(narrow, {}, mask, {}, output.reshape(rows_, kWidth));
+    time("dropout", [&](Kernels& kernels) {
+      kernels.add_bias_and_residual(narrow, {}, mask, {}, output.reshape(rows_, kWidth));
     });
   }
 
@@ -188,16 +201,15 @@ class Timer {
     const AttentionShape shape{batch_, kLength, kHeads, kHeads, kWidth / kHeads};
     const Matrix frequencies = random_matrix(0, shape.head_size / 2, 1, 0.2, 0.5);
     Rotary args{shape, frequencies.values, activation(shape.qkv_width())};
-    const int64_t bytes = args.qkv.bytes() / 3 * 2;
-    memory_bound("rotary_forward", 2 * bytes, [&] { kernels().rotary_forward(args); });
+    time("rotary_forward", [&](Kernels& kernels) { kernels.rotary_forward(args); });
     args.query_weight = args.key_weight = random(precision_, shape.head_size);
     args.epsilon = 1e-6F;
     args.unnormalized = activation(2 * kWidth);
     const Tensor query_grad = random(DType::kF32, shape.head_size);
     const Tensor key_grad = random(DType::kF32, shape.head_size);
-    memory_bound("rotary_forward norm", 3 * bytes, [&] { kernels().rotary_forward(args); });
-    memory_bound("rotary_backward norm", 3 * bytes,
-                 [&] { kernels().rotary_backward(args, args.qkv, query_grad, key_grad); });
+    time("rotary_forward norm", [&](Kernels& kernels) { kernels.rotary_forward(args); });
+    time("rotary_backward norm",
+         [&](Kernels& kernels) { kernels.rotary_backward(args, args.qkv, query_grad, key_grad); });
   }
 
   void loss() {
@@ -205,18 +217,16 @@ class Timer {
                       .vocab_size = kVocabSize,
                       .targets = random(DType::kI32, head_rows_, 1, 1e4, 2e4),
                       .losses = random(DType::kF32, head_rows_)};
-    const Work work = [&] { kernels().cross_entropy(args); };
-    memory_bound(fmt::format("cross_entropy N={}", head_rows_), args.logits.bytes(), work);
+    const Work work = [&](Kernels& kernels) { kernels.cross_entropy(args); };
+    time(fmt::format("cross_entropy N={}", head_rows_), work);
     args.gradient_scale = filled(Matrix(1, 1, 1), DType::kF32, 1);
-    memory_bound(fmt::format("cross_entropy N={} gradient", head_rows_), 2 * args.logits.bytes(), work);
+    time(fmt::format("cross_entropy N={} gradient", head_rows_), work);
     const Tensor statistics = random(DType::kF32, head_rows_, kShardStatistics);
-    memory_bound("shard_statistics", args.logits.bytes(),
-                 [&] { kernels().shard_statistics(args, statistics); });
-    memory_bound("sharded_cross_entropy gradient", 2 * args.logits.bytes(),
-                 [&] { kernels().sharded_cross_entropy(args, statistics); });
+    time("shard_statistics", [&](Kernels& kernels) { kernels.shard_statistics(args, statistics); });
+    time("sharded_cross_entropy gradient",
+         [&](Kernels& kernels) { kernels.sharded_cross_entropy(args, statistics); });
     args.softcap = 30;
-    memory_bound(fmt::format("cross_entropy N={} gradient softcap", head_rows_), 2 * args.logits.bytes(),
-                 work);
+    time(fmt::format("cross_entropy N={} gradient softcap", head_rows_), work);
   }
 
   void update() {
@@ -242,13 +252,13 @@ class Timer {
         .partials = filled(Matrix(1, 1), DType::kF64, std::ssize(tiles))};
     UpdateKernels& updates = station_.update_kernels();
     const int64_t bytes = pass.gradients.bytes();
-    memory_bound("add_sum", bytes, [&] { kernels().add_sum(pass.gradients, totals.slice(0, 1)); });
-    memory_bound("sum_squares", bytes,
-                 [&] { updates.sum_squares(pass.tiles, pass.gradients, pass.partials); });
-    memory_bound("update adam", 7 * bytes + (pass.master_weights.empty() ? 0 : pass.weights.bytes()),
-                 [&] { updates.run_pass(pass); });
-    memory_bound("convert", bytes + pass.weights.bytes(),
-                 [&] { updates.convert({pass.gradients, pass.weights}); });
+    time("add_sum", [&](Kernels& kernels) { kernels.add_sum(pass.gradients, totals.slice(0, 1)); });
+    time("sum_squares", {.bytes = bytes},
+         [&] { updates.sum_squares(pass.tiles, pass.gradients, pass.partials); });
+    time("update adam", {.bytes = 7 * bytes + (pass.master_weights.empty() ? 0 : pass.weights.bytes())},
+         [&] { updates.run_pass(pass); });
+    time("convert", {.bytes = bytes + pass.weights.bytes()},
+         [&] { updates.convert({pass.gradients, pass.weights}); });
   }
 
   void linear(const char* name, int64_t rows, int64_t in, int64_t out, bool bias) {
@@ -256,12 +266,21 @@ class Timer {
                                 .weight = random(precision_, out, in, 0.02),
                                 .bias = bias ? random(precision_, out) : Tensor{},
                                 .output = random(precision_, rows, out)};
-    const LinearBackward backward{forward.output, forward.input, forward.weight, random(precision_, rows, in),
-                                  random(DType::kF32, out, in)};
-    const int64_t flops = 2 * rows * in * out;
+    LinearBackward backward{forward.output, forward.input, forward.weight, random(precision_, rows, in),
+                            random(DType::kF32, out, in)};
     const std::string shape = fmt::format("{} N={} in={} out={}", name, rows, in, out);
-    compute_bound("linear_forward " + shape, flops, [&] { kernels().linear_forward(forward); });
-    compute_bound("linear_backward " + shape, 2 * flops, [&] { kernels().linear_backward(backward); });
+    time("linear_forward " + shape, [&](Kernels& kernels) { kernels.linear_forward(forward); });
+    time("linear_backward " + shape, [&](Kernels& kernels) { kernels.linear_backward(backward); });
+    if (bias) {
+      backward.bias_grad = random(DType::kF32, out);
+      KernelLimits limits = limits_without_attention(precision_, rows_, kHidden);
+      for (const bool epilogue : {false, true}) {
+        limits.bias_grad_epilogue = epilogue;
+        station_.prepare(limits);
+        time(fmt::format("linear_backward {} bias{}", name, epilogue ? " epilogue" : ""),
+             [&](Kernels& kernels) { kernels.linear_backward(backward); });
+      }
+    }
     buffers_.clear();
   }
 
@@ -282,13 +301,11 @@ class Timer {
                    random(DType::kF32, batch_ * kHeads, kLength)};
     const Tensor output_grad = activation(kWidth);
     const Tensor qkv_grad = activation(shape.qkv_width());
-    const int64_t product_flops = rows_ * kLength * kWidth;  // The causal half of one product.
     const auto both_passes = [&](const std::string& variant, bool allow_dropout, bool deterministic) {
       station_.prepare({precision_, rows_, kHidden, shape, allow_dropout, deterministic});
-      compute_bound("attention_forward " + variant, 2 * product_flops,
-                    [&] { kernels().attention_forward(args); });
-      compute_bound("attention_backward " + variant, 5 * product_flops,
-                    [&] { kernels().attention_backward(args, output_grad, qkv_grad); });
+      time("attention_forward " + variant, [&](Kernels& kernels) { kernels.attention_forward(args); });
+      time("attention_backward " + variant,
+           [&](Kernels& kernels) { kernels.attention_backward(args, output_grad, qkv_grad); });
     };
     both_passes("deterministic", false, true);
     both_passes("nondeterministic", false, false);
@@ -296,7 +313,7 @@ class Timer {
     args.dropout = dropout();
     both_passes("dropout", true, true);
 
-    // Both rates count the work of causal attention, of which these do a quarter and twice as much.
+    // Its floor is that of whole samples, which are four times the work.
     args.dropout = {};
     Matrix starts(kLength, 1);
     for (int64_t row = 0; row < kLength; ++row) starts[row] = static_cast<double>(row - row % (kLength / 4));
@@ -311,23 +328,25 @@ class Timer {
                                random(precision_, kLength, 2 * kWidth),
                                kLength - 1,
                                args.output.slice_rows(0, 1)};
-    memory_bound("cached_attention", next.cache.bytes(), [&] { kernels().cached_attention(next); });
+    time("cached_attention", [&](Kernels& kernels) { kernels.cached_attention(next); });
   }
 
   Station station_;
+  const std::string& filter_;
   const std::function<void(const Timing&)>& observe_;
   DType precision_;
   int64_t batch_;
   int64_t rows_;
   int64_t head_rows_;
-  double copy_speed_ = 0;  // GB/s
+  Rates rates_;
   std::vector<Buffer> buffers_;
 };
 
 }  // namespace
 
-void time_kernels(Device& device, const std::function<void(const Timing&)>& observe) {
-  Timer(device, observe).run();
+void time_kernels(Device& device, const std::string& filter,
+                  const std::function<void(const Timing&)>& observe) {
+  Timer(device, filter, observe).run();
 }
 
 }  // namespace trainer::selftest

@@ -11,10 +11,13 @@ namespace trainer::selftest {
 struct Timing {
   std::string name;
   double milliseconds = 0;  // The median.
-  std::string rate;         // "2710 GB/s, 91% of a copy" or "702.4 TFLOP/s".
+  double floor = 0;         // In milliseconds too: the kernel's bytes and operations at the measured peaks.
+  std::string rate;         // "2710 GB/s" or "702.4 TFLOP/s".
 };
 
-// Uses the device's preferred precision and micro-batch. The first timing is of a plain copy.
-void time_kernels(Device& device, const std::function<void(const Timing&)>& observe);
+// Uses the device's preferred precision and micro-batch. First come the peaks, of a plain copy and a large
+// product; then the kernels whose name holds `filter`.
+void time_kernels(Device& device, const std::string& filter,
+                  const std::function<void(const Timing&)>& observe);
 
 }  // namespace trainer::selftest

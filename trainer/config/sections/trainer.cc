@@ -122,6 +122,9 @@ void declare(KeyTable& t, TrainerSection& c) {
   t.key("trainer.cuda_graphs", c.cuda_graphs, boolean(),
         "Replays each pass as one CUDA graph; it changes no bit.")
       .may_change();
+  t.key("trainer.bias_grad_epilogue", c.bias_grad_epilogue, boolean(),
+        "Has cuBLASLt sum bias gradients inside a product. It saves a pass, but its kernels may be slower.")
+      .may_change();
 }
 
 void settle(TrainerSection& c, Config& config) {

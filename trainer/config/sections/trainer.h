@@ -37,6 +37,7 @@ struct TrainerSection {
   std::optional<int64_t> limit_val_batches;
   bool deterministic = true;
   bool cuda_graphs = true;
+  bool bias_grad_epilogue = false;
   std::optional<Duration> max_time;
 };
 

@@ -1,0 +1,7 @@
+cc_library(
+    name = "cost",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//visibility:public"],
+    deps = ["//core"],
+)

@@ -1,0 +1,26 @@
+// The least work that a kernel must do, and from that the least time that it can take.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+namespace trainer {
+
+struct Rates {
+  double tflops = 0;     // Of matrix products.
+  double gigabytes = 0;  // Read or written in a second.
+};
+
+struct Cost {
+  std::string_view kernel;  // A literal.
+  int64_t bytes = 0;        // Each operand read once and each result written once.
+  int64_t operations = 0;   // Of matrix products only.
+
+  double floor_milliseconds(const Rates& rates) const {
+    return std::max(static_cast<double>(bytes) / rates.gigabytes / 1e6,
+                    operations == 0 ? 0 : static_cast<double>(operations) / rates.tflops / 1e9);
+  }
+};
+
+}  // namespace trainer

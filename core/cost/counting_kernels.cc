@@ -1,0 +1,117 @@
+#include "core/cost/counting_kernels.h"
+
+#include <utility>
+
+namespace trainer {
+namespace {
+
+// A tensor that is read and written is listed twice.
+int64_t bytes_of(const auto&... tensors) { return (tensors.bytes() + ...); }
+
+// Of one of attention's products, whatever documents would hide.
+int64_t attention_operations(const Attention& args) {
+  const AttentionShape& shape = args.shape;
+  const int64_t causal = shape.batch * shape.heads * shape.length * shape.length * shape.head_size;
+  return args.lengths.empty() ? causal : 2 * causal;
+}
+
+int64_t turned_bytes(const Rotary& args, DType dtype) {
+  const AttentionShape& shape = args.shape;
+  return shape.batch * shape.length * (shape.heads + shape.kv_heads) * shape.head_size * size_of(dtype);
+}
+
+int64_t logit_bytes(const CrossEntropy& args) {
+  return (args.gradient_scale.empty() ? 1 : 2) * args.logits.bytes();
+}
+
+class CountingKernels final : public Kernels {
+ public:
+  std::string describe() const override { return "counting only"; }
+  SpeechKernels& speech() override {
+    throw_internal_error("speech's kernels have no count", std::source_location::current());
+  }
+
+  void embedding_forward(const EmbeddingForward& args) override {
+    add("embedding_forward", 2 * args.output.bytes());
+  }
+  // Each table's gradient needs a pass. How many of its rows change depends on the tokens.
+  void embedding_backward(const EmbeddingBackward& args) override {
+    add("embedding_backward", (args.position_table_grad.empty() ? 1 : 2) * args.output_grad.bytes());
+  }
+  void norm_forward(const NormForward& args) override {
+    add("norm_forward", bytes_of(args.input, args.branch, args.sum, args.output));
+  }
+  void norm_backward(const NormBackward& args) override {
+    add("norm_backward", bytes_of(args.output_grad, args.input, args.residual_grad, args.input_grad));
+  }
+  void linear_forward(const LinearForward& args) override {
+    add("linear_forward", bytes_of(args.input, args.weight, args.residual, args.output),
+        2 * args.input.rows * args.weight.size());
+  }
+  void linear_backward(const LinearBackward& args) override {
+    int64_t bytes = 0;
+    if (!args.input_grad.empty()) bytes += bytes_of(args.output_grad, args.weight, args.input_grad);
+    if (!args.weight_grad.empty())
+      bytes += bytes_of(args.output_grad, args.input, args.weight_grad, args.weight_grad);
+    add("linear_backward", bytes,
+        2 * (args.input_grad.size() * args.output_grad.cols +
+             args.output_grad.rows * args.weight_grad.size()));
+  }
+  void bias_backward(const Tensor& output_grad, const Tensor& /*bias_grad*/) override {
+    add("bias_backward", output_grad.bytes());
+  }
+  void activation_forward(Activation /*kind*/, const Tensor& input, const Tensor& output) override {
+    add("activation_forward", bytes_of(input, output));
+  }
+  void activation_backward(Activation /*kind*/, const Tensor& input, const Tensor& output_grad,
+                           const Tensor& input_grad, const Tensor& /*bias_grad*/) override {
+    add("activation_backward", bytes_of(input, output_grad, input_grad));
+  }
+  void add_bias_and_residual(const Tensor& input, const Tensor& /*bias*/, const Dropout& /*dropout*/,
+                             const Tensor& residual, const Tensor& output) override {
+    add("add_bias_and_residual", bytes_of(input, residual, output));
+  }
+  void rotary_forward(const Rotary& args) override {
+    add("rotary_forward", 2 * turned_bytes(args, args.qkv.dtype) + args.unnormalized.bytes());
+  }
+  void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& /*query_weight_grad*/,
+                       const Tensor& /*key_weight_grad*/) override {
+    add("rotary_backward", 2 * turned_bytes(args, qkv_grad.dtype) + args.unnormalized.bytes());
+  }
+  void attention_forward(const Attention& args) override {
+    add("attention_forward", bytes_of(args.qkv, args.output), 2 * attention_operations(args));
+  }
+  // The scores are not kept, so one product forms them again.
+  void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
+    add("attention_backward", bytes_of(args.qkv, args.output, output_grad, qkv_grad),
+        5 * attention_operations(args));
+  }
+  void cached_attention(const CachedAttention& args) override {
+    add("cached_attention", args.cache.slice_rows(0, args.past + args.shape.length).bytes());
+  }
+  void cross_entropy(const CrossEntropy& args) override { add("cross_entropy", logit_bytes(args)); }
+  void shard_statistics(const CrossEntropy& args, const Tensor& /*statistics*/) override {
+    add("shard_statistics", args.logits.bytes());
+  }
+  void sharded_cross_entropy(const CrossEntropy& args, const Tensor& /*all_statistics*/) override {
+    add("sharded_cross_entropy", logit_bytes(args));
+  }
+  void add_sum(const Tensor& values, const Tensor& /*total*/) override { add("add_sum", values.bytes()); }
+
+  std::vector<Cost> costs;
+
+ private:
+  void add(std::string_view kernel, int64_t bytes, int64_t operations = 0) {
+    costs.push_back({kernel, bytes, operations});
+  }
+};
+
+}  // namespace
+
+std::vector<Cost> count_costs(const std::function<void(Kernels&)>& work) {
+  CountingKernels kernels;
+  work(kernels);
+  return std::move(kernels.costs);
+}
+
+}  // namespace trainer

@@ -1,0 +1,13 @@
+#include "tests/cuda_sim/call_log.h"
+
+#include <cstdlib>
+#include <fstream>
+
+namespace trainer::cuda_sim {
+
+void log_call(const char* kind) {
+  static const char* const kPath = std::getenv("CUDA_SIM_LOG");
+  if (kPath != nullptr) std::ofstream(kPath, std::ios::app) << kind << '\n';
+}
+
+}  // namespace trainer::cuda_sim
