@@ -10,7 +10,11 @@ cc_library(
 
 cc_library(
     name = "stream",
-    srcs = ["stream.cc"],
+    srcs = [
+        "copy.cc",
+        "copy.h",
+        "stream.cc",
+    ],
     hdrs = ["stream.h"],
     visibility = [
         "//comm/ucc:__pkg__",
@@ -19,6 +23,7 @@ cc_library(
     deps = [
         ":threads",
         "//core",
+        "@libs//:highway",
     ],
 )
 
@@ -32,6 +37,7 @@ cc_library(
         ],
         exclude = [
             "backend.h",
+            "copy.*",
             "memory.*",
             "stream.*",
             "threads.*",

@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "cpu/copy.h"
 #include "cpu/threads.h"
 
 namespace trainer::cpu {
@@ -64,9 +65,14 @@ class CpuStream : public Stream {
   void copy(const Tensor& source, const Tensor& destination) final {
     ensure(source.bytes() == destination.bytes(), "the two sides of a copy differ in size");
     if (source.data == destination.data) return;
-    enqueue_bytewise(source.bytes(), [source, destination](const Share& share) {
-      std::memcpy(static_cast<char*>(destination.data) + share.begin,
-                  static_cast<const char*>(source.data) + share.begin, share.size());
+    // Kernels will not read what is copied out to the host.
+    const bool uncached =
+        source.device != nullptr && destination.device == nullptr && source.bytes() >= kMebibyte;
+    enqueue_bytewise(source.bytes(), [source, destination, uncached](const Share& share) {
+      const std::byte* from = static_cast<const std::byte*>(source.data) + share.begin;
+      std::byte* to = static_cast<std::byte*>(destination.data) + share.begin;
+      if (uncached) return copy_uncached(from, to, share.size());
+      std::memcpy(to, from, share.size());
     });
   }
 

@@ -10,6 +10,8 @@
 #include <thread>
 #include <vector>
 
+#include "cpu/backend.h"
+
 namespace trainer::cpu {
 namespace {
 
@@ -124,7 +126,12 @@ TEST_CASE("copy and zero cover exactly their views") {
   std::vector<int32_t> destination(kCount + 2, -1);
   const Tensor inner = host_tensor(destination.data() + 1, kCount);
 
-  stream->copy(host_tensor(source.data(), kCount), inner);
+  // Large copies from the device to the host take another path.
+  const auto device = open_device(1);
+  Tensor whole = host_tensor(source.data(), kCount);
+  if (GENERATE(false, true)) whole.device = device.get();
+
+  stream->copy(whole, inner);
   stream->synchronize();
   CHECK(std::equal(source.begin(), source.end(), destination.begin() + 1));
   stream->zero(inner);

@@ -107,10 +107,12 @@ def compare_on_shape(
     workload.write_tokens()
     comparison = report.begin_shape(name, workload, arguments.rounds)
     for _ in range(arguments.rounds):
-        if rate := product_tflops(workload, program):
-            comparison.product_tflops = max(rate, comparison.product_tflops or 0)
         for contender, run in contenders(arguments, program, workload).items():
+            rates = [product_tflops(workload, program)] if contender == TRAINER else []
             comparison.results[contender] = pooled(comparison.results.get(contender), run())
+            # On both sides of the trainer's run, since the rate of a shared machine drifts.
+            rates += [product_tflops(workload, program) for _ in rates]
+            comparison.product_samples += filter(None, rates)
             report.save()
     print(*(f"  {line}" for line in comparison.lines()), sep="\n", flush=True)
 

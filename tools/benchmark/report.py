@@ -41,7 +41,11 @@ class Comparison:
 
     workload: Workload
     results: dict[str, Result] = field(default_factory=dict)
-    product_tflops: float | None = None  # The highest that was seen.
+    product_samples: list[float] = field(default_factory=list)
+
+    @property
+    def product_tflops(self) -> float | None:
+        return statistics.median(self.product_samples) if self.product_samples else None
 
     def speed(self, *contenders: str) -> float | None:
         """Tokens a second of the fastest of those that have a figure."""

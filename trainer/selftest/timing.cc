@@ -98,11 +98,16 @@ class Timer {
     observe_({fmt::format("peak copy {} N={} C={}", name_of(precision_), rows_, kHidden), copy, copy,
               fmt::format("{:.0f} GB/s", rates_.gigabytes)});
 
-    const int64_t side = std::min(rows_, kMaxSide);
+    // Not a power of two, at which rows would compete for the same lines of a cache.
+    const int64_t side = std::min(rows_, kMaxSide) / 16 * 15;
     const LinearForward args{.input = random(precision_, side, side),
                              .weight = random(precision_, side, side, 0.02),
                              .output = random(precision_, side, side)};
-    const double product = median_milliseconds([&] { station_.kernels().linear_forward(args); });
+    const LinearBackward untransposed{
+        .output_grad = args.input, .weight = args.weight, .input_grad = args.output};
+    const double product =
+        std::min(median_milliseconds([&] { station_.kernels().linear_forward(args); }),
+                 median_milliseconds([&] { station_.kernels().linear_backward(untransposed); }));
     rates_.tflops = 2 * std::pow(side, 3) / product / 1e9;
     observe_({fmt::format("peak product {} N={}", name_of(precision_), side), product, product,
               fmt::format("{:.4g} TFLOP/s", rates_.tflops)});
