@@ -88,7 +88,7 @@ def test_the_cuda_archive_brings_its_libraries(tmp_path, without_build, workspac
         pytest.skip("there is no CUDA toolkit")
     home = unpacked(tmp_path, "--only", "cuda", "--archs", "90")
     alone = {"program": home / "bin/trainer", "launcher": without_build}
-    assert re.search("CUDA 13.*cuDNN 9.*NCCL 2", workspace.call("--version", **alone)[0])
+    assert re.search("CUDA 13.*cuBLASLt 13.*cuDNN 9.*NCCL 2", workspace.call("--version", **alone)[0])
     assert workspace.train(**alone).column("step") == [1, 2, 3, 4]
     assert (home / "lib/libcudnn_graph.so.9").exists()
 
