@@ -67,8 +67,8 @@ struct TokenizeCommand final : Command {
     const ExportedTokens written = export_tokens(files, tokenizing, prefix);
     const std::optional<int32_t> end = opened.end_token();
     say(fmt::format(
-        "wrote {0}.bin and {0}.idx: {1} documents, {2} tokens, {3}{4}", prefix,
-        with_commas(written.documents), with_commas(written.tokens),
+        "wrote {0}.bin and {0}.idx: {1} document{2}, {3} tokens, {4}{5}", prefix,
+        with_commas(written.documents), written.documents == 1 ? "" : "s", with_commas(written.tokens),
         end ? fmt::format("end token {} ({})", opened.decode({&*end, 1}), *end) : "no end token",
         records.skip_bad ? fmt::format("; {} bad records skipped", with_commas(written.bad_records)) : ""));
     return 0;
