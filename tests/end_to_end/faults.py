@@ -11,7 +11,9 @@ def inject(fault="", point="", **settings):
     """The environment for it."""
     assert LIBRARY.exists(), "build //tests/checkpoint:libfaults.so first"
     more = {f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}
-    return {"LD_PRELOAD": str(LIBRARY), "FAULT": fault, "FAULT_POINT": point, **more}
+    # LD_PRELOAD is split at spaces, which the checkout's path may hold.
+    preload = {"LD_PRELOAD": LIBRARY.name, "LD_LIBRARY_PATH": str(LIBRARY.parent)}
+    return {**preload, "FAULT": fault, "FAULT_POINT": point, **more}
 
 
 def wait_until(condition):
