@@ -7,7 +7,7 @@
 #include "core/positions.h"
 #include "cpu/dropout.h"
 #include "cpu/operations.h"
-#include "cpu/product.h"
+#include "cpu/small_product.h"
 #include "cpu/softmax.h"
 #include "cpu/vectors.h"
 #include "cpu/window.h"
@@ -71,17 +71,26 @@ float* take_tile(Arena& scratch, const AttentionShape& shape) {
   return scratch.take(DType::kF32, kQueryTile, shape.length).as<float>();
 }
 
+float* take_columns(Arena& scratch, const AttentionShape& shape) {
+  return scratch.take(DType::kF32, transposed_size(shape.length, shape.head_size)).as<float>();
+}
+
 Matrix rows_of(const Matrix& matrix, const Range& range) {
   return {matrix.row(range.begin), range.end - range.begin, matrix.cols, matrix.stride};
 }
 
+Matrix columns_of(const Matrix& matrix, const Range& range) {
+  return {matrix.data + range.begin, matrix.rows, range.end - range.begin, matrix.stride};
+}
+
 // The scaled scores of the queries from `first` on, against the keys that any of them sees.
-Matrix masked_scores(const Head& head, const Matrix& queries, int64_t first, const Matrix& keys,
+Matrix masked_scores(const Head& head, const Matrix& queries, int64_t first, const Matrix& key_columns,
                      float* tile) {
   constexpr float kHidden = -std::numeric_limits<float>::infinity();
   const Range seen = head.seen_by(first, queries.rows);
   const Matrix scores{tile, queries.rows, seen.end - seen.begin, seen.end - seen.begin};
-  multiply({queries}, transpose(rows_of(keys, seen)), scores, Write::kReplace, score_scale(keys.cols));
+  multiply_small({queries}, columns_of(key_columns, seen), scores, Write::kReplace,
+                 score_scale(queries.cols));
   for (int64_t row = 0; row < scores.rows; ++row) {
     const Range own = head.seen_by(first + row);
     std::fill_n(scores.row(row), own.begin - seen.begin, kHidden);
@@ -98,17 +107,18 @@ class ForwardPass {
         outputs_(args.output, scratch, kQueryTile * args.shape.head_size),
         keys_(args.qkv, scratch, args.shape.length * args.shape.head_size),
         values_(args.qkv, scratch, args.shape.length * args.shape.head_size),
+        key_columns_(take_columns(scratch, args.shape)),
         scores_(take_tile(scratch, args.shape)) {}
 
   void run(const Head& head) {
-    const Matrix keys = keys_.read(head.keys());
+    const Matrix key_columns = transposed_copy(keys_.read(head.keys()), key_columns_);
     const Matrix values = values_.read(head.values());
     for (int64_t first = 0; first < args_.shape.length; first += kQueryTile) {
       const Block tile = head.queries(first);
       const Range seen = head.seen_by(first, tile.rows);
-      const Matrix scores = masked_scores(head, queries_.read(tile), first, keys, scores_);
+      const Matrix scores = masked_scores(head, queries_.read(tile), first, key_columns, scores_);
       for (int64_t row = 0; row < scores.rows; ++row) softmax(head, first + row, seen, scores.row(row));
-      multiply({scores}, {rows_of(values, seen)}, outputs_.open(tile), Write::kReplace);
+      multiply_small({scores}, rows_of(values, seen), outputs_.open(tile), Write::kReplace);
       outputs_.commit();
     }
   }
@@ -128,6 +138,7 @@ class ForwardPass {
   Window outputs_;
   Window keys_;
   Window values_;
+  float* key_columns_;
   float* scores_;
 };
 
@@ -143,6 +154,8 @@ class BackwardPass {
         values_(args.qkv, scratch, args.shape.length * args.shape.head_size),
         key_grads_(qkv_grad, scratch, args.shape.length * args.shape.head_size),
         value_grads_(qkv_grad, scratch, args.shape.length * args.shape.head_size),
+        key_columns_(take_columns(scratch, args.shape)),
+        value_columns_(take_columns(scratch, args.shape)),
         probabilities_(take_tile(scratch, args.shape)),
         kept_(args.dropout.mask.active() ? take_tile(scratch, args.shape) : probabilities_),
         score_grads_(take_tile(scratch, args.shape)) {}
@@ -150,7 +163,9 @@ class BackwardPass {
   // The query heads that share keys and values run on one thread, which sums their gradients in order.
   void run(int64_t first_head, int64_t head_count) {
     const Head leader(args_, first_head);
-    const Group group{keys_.read(leader.keys()), values_.read(leader.values()),
+    const Matrix keys = keys_.read(leader.keys());
+    const Group group{keys, transposed_copy(keys, key_columns_),
+                      transposed_copy(values_.read(leader.values()), value_columns_),
                       key_grads_.open(leader.keys()), value_grads_.open(leader.values())};
     for (const Matrix& grads : {group.key_grads, group.value_grads}) {
       for (int64_t row = 0; row < grads.rows; ++row) std::fill_n(grads.row(row), grads.cols, 0.0F);
@@ -166,7 +181,8 @@ class BackwardPass {
  private:
   struct Group {
     Matrix keys;
-    Matrix values;
+    Matrix key_columns;
+    Matrix value_columns;
     Matrix key_grads;
     Matrix value_grads;
   };
@@ -177,12 +193,12 @@ class BackwardPass {
     const Matrix outputs = outputs_.read(tile);
     const Matrix output_grads = output_grads_.read(tile);
     const Range seen = head.seen_by(first, tile.rows);
-    const Matrix probabilities = masked_scores(head, queries, first, group.keys, probabilities_);
+    const Matrix probabilities = masked_scores(head, queries, first, group.key_columns, probabilities_);
     const int64_t visible = probabilities.cols;
     const Matrix kept{kept_, tile.rows, visible, visible};
     const Matrix score_grads{score_grads_, tile.rows, visible, visible};
 
-    multiply({output_grads}, transpose(rows_of(group.values, seen)), score_grads, Write::kReplace);
+    multiply_small({output_grads}, columns_of(group.value_columns, seen), score_grads, Write::kReplace);
     for (int64_t row = 0; row < tile.rows; ++row) {
       float* scores = probabilities.row(row);
       exponentiate(scores, head.log_sum_exp(first + row), 1, scores, visible);
@@ -192,9 +208,10 @@ class BackwardPass {
     }
 
     const float factor = score_scale(tile.cols);
-    multiply(transpose(kept), {output_grads}, rows_of(group.value_grads, seen), Write::kAdd);
-    multiply(transpose(score_grads), {queries}, rows_of(group.key_grads, seen), Write::kAdd, factor);
-    multiply({score_grads}, {rows_of(group.keys, seen)}, query_grads_.open(tile), Write::kReplace, factor);
+    multiply_small(transpose(kept), output_grads, rows_of(group.value_grads, seen), Write::kAdd);
+    multiply_small(transpose(score_grads), queries, rows_of(group.key_grads, seen), Write::kAdd, factor);
+    multiply_small({score_grads}, rows_of(group.keys, seen), query_grads_.open(tile), Write::kReplace,
+                   factor);
     query_grads_.commit();
   }
 
@@ -207,6 +224,8 @@ class BackwardPass {
   Window values_;
   Window key_grads_;
   Window value_grads_;
+  float* key_columns_;
+  float* value_columns_;
   float* probabilities_;
   float* kept_;  // The probabilities after dropout.
   float* score_grads_;
@@ -217,7 +236,8 @@ class BackwardPass {
 // Backward needs more than forward.
 int64_t attention_scratch_bytes(const KernelLimits& limits) {
   const AttentionShape& shape = limits.attention;
-  const int64_t tiles = buffer_bytes(limits.attention_dropout ? 3 : 2, kQueryTile * shape.length);
+  const int64_t tiles = buffer_bytes(limits.attention_dropout ? 3 : 2, kQueryTile * shape.length) +
+                        buffer_bytes(2, transposed_size(shape.length, shape.head_size));
   if (limits.precision == DType::kF32) return tiles;
   return tiles + buffer_bytes(4, kQueryTile * shape.head_size) +
          buffer_bytes(4, shape.length * shape.head_size);

@@ -5,7 +5,7 @@
 
 namespace trainer::cpu {
 
-// sgemm needs no plan per shape, and its low cost per call suits attention's small tiles.
+// sgemm needs no plan per shape.
 void multiply(const Factor& left, const Factor& right, const Matrix& output, Write write, float scale) {
   const int64_t depth = left.transposed ? left.matrix.rows : left.matrix.cols;
   const dnnl_status_t status =
