@@ -7,6 +7,13 @@
 #include <cstring>
 
 namespace trainer::cpu {
+namespace {
+
+// A store past the caches saves a third of the traffic, but these servers keep few of them in flight.
+bool streams_slowly() {
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+         __builtin_cpu_is("cooperlake");
+}
 
 // The baseline's vectors are enough to fill the memory bus.
 void copy_uncached(const std::byte* source, std::byte* destination, int64_t bytes) {
@@ -21,6 +28,24 @@ void copy_uncached(const std::byte* source, std::byte* destination, int64_t byte
   }
   std::memcpy(destination + done, source + done, bytes - done);
   hwy::FlushStream();
+}
+
+void copy_prefetching(const std::byte* source, std::byte* destination, int64_t bytes) {
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kAhead = 16 * kLine;
+  int64_t done = 0;
+  for (; done + kAhead < bytes; done += kLine) {
+    hwy::Prefetch(source + done + kAhead);
+    hwy::Prefetch(destination + done + kAhead);
+    std::memcpy(destination + done, source + done, kLine);
+  }
+  std::memcpy(destination + done, source + done, bytes - done);
+}
+
+}  // namespace
+
+void copy_bulk(const std::byte* source, std::byte* destination, int64_t bytes) {
+  (streams_slowly() ? copy_prefetching : copy_uncached)(source, destination, bytes);
 }
 
 }  // namespace trainer::cpu

@@ -1,4 +1,4 @@
-// Copies that go past the caches.
+// Large copies that nothing will read soon.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +6,8 @@
 
 namespace trainer::cpu {
 
-// As memcpy, but without first reading the destination into the cache, which saves a third of the traffic.
-// memcpy itself does so only for blocks larger than most tensors.
-void copy_uncached(const std::byte* source, std::byte* destination, int64_t bytes);
+// As memcpy, but at the pace of main memory, for which memcpy is tuned only in blocks larger than most
+// tensors.
+void copy_bulk(const std::byte* source, std::byte* destination, int64_t bytes);
 
 }  // namespace trainer::cpu

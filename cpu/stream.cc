@@ -66,12 +66,12 @@ class CpuStream : public Stream {
     ensure(source.bytes() == destination.bytes(), "the two sides of a copy differ in size");
     if (source.data == destination.data) return;
     // Kernels will not read what is copied out to the host.
-    const bool uncached =
+    const bool bulk =
         source.device != nullptr && destination.device == nullptr && source.bytes() >= kMebibyte;
-    enqueue_bytewise(source.bytes(), [source, destination, uncached](const Share& share) {
+    enqueue_bytewise(source.bytes(), [source, destination, bulk](const Share& share) {
       const std::byte* from = static_cast<const std::byte*>(source.data) + share.begin;
       std::byte* to = static_cast<std::byte*>(destination.data) + share.begin;
-      if (uncached) return copy_uncached(from, to, share.size());
+      if (bulk) return copy_bulk(from, to, share.size());
       std::memcpy(to, from, share.size());
     });
   }
