@@ -14,7 +14,7 @@ const PHASES = {
   checkpoint: ["checkpoint", "#8250df"],
   other: ["other", "#8a94a6"],
 };
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [420, 240, 52, 408, 8, 218];
+const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [420, 240, 52, 398, 8, 218];
 
 const runs = JSON.parse(document.getElementById("data").textContent);
 const controls = document.getElementById("controls");
