@@ -5,20 +5,20 @@
 #include <span>
 
 #include "cpu/vectors.h"
+#include "cpu/window.h"
 
 namespace trainer::cpu {
 namespace {
 
 // Waking a thread costs about as much as a pass over this many elements.
 constexpr int64_t kElementsPerThread = 4096;
-// Keeps the threads' sums on separate cache lines.
-constexpr int64_t kFloatsPerLine = 16;
 
 }  // namespace
 
 Team::Team(Arena& workspace, const Size& size)
     : threads_(size.threads),
       scratch_(workspace.take(DType::kU8, threads_, round_up(size.scratch_bytes, Arena::kAlignment))),
+      // The threads' sums lie on separate cache lines.
       column_sums_(workspace.take(DType::kF32, threads_,
                                   ColumnSums::kSlots * round_up(size.max_width, kFloatsPerLine))),
       share_sums_(workspace.take(DType::kF64, threads_)) {}

@@ -72,6 +72,8 @@ constexpr int64_t buffer_bytes(int64_t count, int64_t capacity) {
   return count * round_up(capacity * size_of(DType::kF32), Arena::kAlignment);
 }
 
+inline constexpr int64_t kFloatsPerLine = 16;  // Of a cache.
+
 // A row that no limit bounds is taken in segments of this many elements, which stay in the first-level cache.
 inline constexpr int64_t kSegment = 2048;
 
