@@ -51,6 +51,8 @@ MODELS = {
         "model.num_key_value_heads=4",
         "model.ffn_hidden_size=40",
     ),
+    # Steps of 7, 2, 7, 2 and 7 samples.
+    "short-epochs": ("trainer.max_steps=5", "trainer.limit_train_batches=3", "data.epoch_batch_size=3"),
     "frozen": (
         "optim.groups=[{match: ['token_*', '*.0.up.*'], freeze: true}, {match: '*norm*', lr_multiplier: 3}]",
     ),
@@ -217,6 +219,10 @@ LAYOUTS = [
     row("qwen3", device="cuda", ranks=2, tensor=2, sequence=True, head=50),
     row("tied", device="cuda", ranks=2, pipeline=2, virtual=2, micro=2),
     row("tied", device="cuda", ranks=8, pipeline=2, tensor=2, zero=3, micro=2),
+    # Short steps between whole ones, with fewer samples than ranks or than stages.
+    row("short-epochs", ranks=3, zero=3, micro=1),
+    row("short-epochs", ranks=4, pipeline=2, virtual=2, tensor=2, sequence=True, micro=2),
+    row("short-epochs", device="cuda", ranks=2, pipeline=2, micro=2),
     *(
         row(
             "tied",

@@ -19,7 +19,7 @@ std::vector<int64_t> ranks_at(const LengthOrder& order, int64_t first, int64_t c
 }
 
 TEST_CASE("each epoch has every sample once") {
-  const LengthOrder order{GENERATE(1, 3, 16, 103), GENERATE(1, 5, 16, 200), 7};
+  const LengthOrder order{GENERATE(1, 3, 16, 103), GENERATE(1, 5, 16, 200), 7, GENERATE(true, false)};
   std::vector<int64_t> all(order.size);
   std::iota(all.begin(), all.end(), 0);
   for (const int64_t epoch : {0, 1, 2, 1'000'000'007}) {
@@ -41,6 +41,28 @@ TEST_CASE("every batch holds neighbours in length, also across the end of an epo
   CHECK(batches.size() > 990);
   CHECK(std::abs(rises - 500) < 60);
   CHECK(ranks_at(order, 0, 50) != ranks_at({1003, 8, 8}, 0, 50));
+}
+
+TEST_CASE("the order is the one that stored runs were trained in") {
+  CHECK(ranks_at({11, 2, 7}, 0, 22) ==
+        std::vector<int64_t>{7, 0, 1, 3, 10, 8, 5, 2, 6, 4, 9, 9, 2, 7, 6, 5, 1, 0, 10, 8, 4, 3});
+}
+
+TEST_CASE(
+    "batches that end with their epoch hold neighbours too, and the incomplete one may hold any sample") {
+  const LengthOrder order{.size = 67, .batch_size = 8, .seed = 7, .runs_on = false};
+  std::vector<int> times_last(order.size);
+  for (int64_t epoch = 0; epoch < 1000; ++epoch) {
+    for (int64_t place = 0; place < order.size; place += 8) {
+      const auto ranks =
+          ranks_at(order, epoch * order.size + place, std::min<int64_t>(8, order.size - place));
+      REQUIRE(std::ranges::max(ranks) - std::ranges::min(ranks) < 5 * 8);
+    }
+    for (const int64_t rank : ranks_at(order, epoch * order.size + 64, 3)) ++times_last[rank];
+  }
+  // A sample lies in up to 3 of the 65 stretches: 46 times, give or take 7.
+  CHECK(std::ranges::min(times_last) > 0);
+  CHECK(std::ranges::max(times_last) < 80);
 }
 
 TEST_CASE("lengths fall into few buckets, which waste little") {
@@ -111,7 +133,7 @@ TEST_CASE("SpecAugment draws every band that Flashlight can, for each sample and
 
 TEST_CASE("a tally names only the samples whose own loss is not finite") {
   const SpeechDataset dataset({{.id = "a", .target = {0}}, {.id = "b", .target = {0}}, {.id = "c"}},
-                              {.format = {.alphabet = {{"x"}, "|"}}}, 4, std::nullopt);
+                              {.format = {.alphabet = {{"x"}, "|"}}}, {.batch_size = 4});
   std::vector<uint8_t> payload(dataset.payload_bytes(4));
   std::vector<uint8_t> results(layout_bytes<SpeechResults>(4, 2));
   const MicroResult micro{host_tensor(payload.data(), std::ssize(payload)),

@@ -210,5 +210,22 @@ TEST_CASE("the ranks' micro-batches hold each sample of a short global batch onc
   CHECK(targets == Tokens{9, 10, 11, 1, 2, 3, 4});
 }
 
+TEST_CASE("batches are counted and found as a walk over every position finds them") {
+  const Epochs epochs{7, GENERATE(as<std::optional<int64_t>>{}, std::nullopt, 1, 5, 6, 7)};
+  const int64_t batch_size = GENERATE(1, 3, 7, 10);
+  for (int64_t first = 0; first < 15; ++first) {
+    std::vector<int64_t> starts;
+    int64_t room = 0;
+    for (int64_t position = first; position < 40; ++position) {
+      REQUIRE(epochs.batches_between(first, position, batch_size) == std::ssize(starts));
+      if (epochs.taken && position % 7 == 0) room = 0;
+      if (position % 7 >= epochs.taken.value_or(7) || room-- > 0) continue;
+      REQUIRE(epochs.start_of_batch(first, std::ssize(starts), batch_size) == position);
+      starts.push_back(position);
+      room = batch_size - 1;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace trainer

@@ -13,7 +13,7 @@ BatchLoader::BatchLoader(Device& device, const BatchGeometry& geometry) : geomet
 }
 
 int64_t BatchLoader::samples_in(const BatchRequest& request) const {
-  return std::min(geometry_.global_size, request.end - request.first);
+  return std::min(geometry_.global_size, request.epochs.cut(request.first, request.end) - request.first);
 }
 
 Batch BatchLoader::load(const BatchRequest& request) {
@@ -21,7 +21,7 @@ Batch BatchLoader::load(const BatchRequest& request) {
   const Batch batch = pending_.get();
   std::swap(buffers_[0], buffers_[1]);
   BatchRequest next = request;
-  next.first += samples_in(request);
+  next.first = request.epochs.next_taken(request.first + samples_in(request));
   if (next.first < next.end) start(next);
   return batch;
 }

@@ -8,14 +8,16 @@
 #include "core/device.h"
 #include "trainer/data/batch.h"
 #include "trainer/data/dataset.h"
+#include "trainer/data/epochs.h"
 
 namespace trainer {
 
-// The global batch that starts at position `first`. It is short if `end` comes early.
+// The global batch that starts at position `first`. It is short if `end` comes early, or if `epochs` cuts it.
 struct BatchRequest {
   const Dataset* dataset = nullptr;
   int64_t first = 0;
   int64_t end = 0;
+  Epochs epochs;
 
   bool operator==(const BatchRequest&) const = default;
 };

@@ -71,8 +71,9 @@ RecordedStep DataView::last_known(int64_t step) const {
 }
 
 int64_t DataView::step_over(int64_t position) const {
+  position = length_.epochs.next_taken(position);
   for (const Span& range : skipped_) {
-    if (range.first <= position) position = std::max(position, range.end);
+    if (range.first <= position) position = length_.epochs.next_taken(std::max(position, range.end));
   }
   return position;
 }
@@ -88,16 +89,17 @@ DataView::Span DataView::step(int64_t step) const {
   // A batch that meets a skipped range is cut short there.
   for (position = step_over(position); reached < step && position < length_.max_samples;
        position = step_over(position)) {
-    const int64_t room = next_skipped(position) - position;
-    const int64_t steps = std::min(step - reached, ceil_div(room, length_.batch_size));
+    const int64_t end = next_skipped(position);
+    const int64_t room = length_.epochs.batches_between(position, end, length_.batch_size);
+    const int64_t steps = std::min(step - reached, room);
     reached += steps;
-    position += std::min(room, steps * length_.batch_size);
+    position = steps < room ? length_.epochs.start_of_batch(position, steps, length_.batch_size) : end;
   }
   if (position >= length_.max_samples) {
     config_.refuse("trainer.max_epochs",
                    fmt::format("ends the run at step {}; ask for an earlier one", reached - 1));
   }
-  return {position, std::min(position + length_.batch_size, next_skipped(position))};
+  return batch_between(position, next_skipped(position));
 }
 
 DataView::Span DataView::batch_at(int64_t position) const {
@@ -106,7 +108,17 @@ DataView::Span DataView::batch_at(int64_t position) const {
         "trainer.max_epochs",
         fmt::format("ends the run before position {}; ask for an earlier one", length_.max_samples));
   }
-  return {position, std::min(position + length_.batch_size, length_.max_samples)};
+  if (const int64_t next = length_.epochs.next_taken(position); next != position) {
+    throw InputError(
+        fmt::format("each epoch of this run takes its first {} positions of {}, so no batch holds position "
+                    "{}; the next epoch starts at {}",
+                    length_.epochs.taken.value_or(0), length_.epochs.size, position, next));
+  }
+  return batch_between(position, length_.max_samples);
+}
+
+DataView::Span DataView::batch_between(int64_t first, int64_t end) const {
+  return {first, std::min(first + length_.batch_size, length_.epochs.cut(first, end))};
 }
 
 // A checkpoint's cursors hold back to where its sources and weights were last changed.

@@ -33,6 +33,7 @@ class DataView {
   RecordedStep last_known(int64_t step) const;
   int64_t step_over(int64_t position) const;
   int64_t next_skipped(int64_t position) const;
+  Span batch_between(int64_t first, int64_t end) const;
 
   Config config_;
   std::vector<Manifest> saved_;  // Of the run's checkpoints, the newest first.

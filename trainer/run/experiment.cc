@@ -4,15 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "trainer/run/schedule_settings.h"
 
 namespace trainer {
 namespace {
-
-constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max() / 2;
 
 void check_set_names(const Config& config, const Experiment& experiment) {
   std::vector<std::string> names;
@@ -34,19 +31,6 @@ void check_set_names(const Config& config, const Experiment& experiment) {
 }
 
 }  // namespace
-
-RunLength::RunLength(const Config& config, int64_t epoch_samples)
-    : max_steps(config.trainer.max_steps.value_or(kUnlimited)),
-      max_samples(kUnlimited),
-      batch_size(config.trainer.global_batch_size) {
-  if (const auto epochs = config.trainer.max_epochs; epochs && *epochs < kUnlimited / epoch_samples) {
-    max_samples = *epochs * epoch_samples;
-  }
-}
-
-int64_t RunLength::steps_left(int64_t step, int64_t samples) const {
-  return std::max<int64_t>(0, std::min(max_steps - step, ceil_div(max_samples - samples, batch_size)));
-}
 
 bool Experiment::is_validated(const Progress& progress) const {
   return std::ranges::all_of(

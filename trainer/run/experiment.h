@@ -6,22 +6,10 @@
 
 #include "optim/schedule.h"
 #include "trainer/checkpoint/progress.h"
+#include "trainer/run/run_length.h"
 #include "trainer/run/task.h"
 
 namespace trainer {
-
-// A run ends at the first limit that it reaches.
-struct RunLength {
-  RunLength() = default;
-  RunLength(const Config& config, int64_t epoch_samples);
-
-  // Were no batch skipped from here on.
-  int64_t steps_left(int64_t step, int64_t samples) const;
-
-  int64_t max_steps = 0;
-  int64_t max_samples = 0;
-  int64_t batch_size = 1;
-};
 
 struct Experiment {
   Config config;  // With the model's shape and the tokenizer filled in.
@@ -30,8 +18,6 @@ struct Experiment {
   int64_t last_step = 0;  // Were no batch skipped.
   Schedule schedule;
 
-  // Those that are finished at a data position.
-  int64_t epochs_at(int64_t position) const { return position / task.train->size(); }
   bool is_validated(const Progress& progress) const;
 };
 

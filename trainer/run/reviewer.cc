@@ -13,7 +13,7 @@ namespace trainer {
 
 bool Reviewer::review() {
   const Experiment& experiment = parts_.experiment;
-  const int64_t epochs = experiment.epochs_at(progress_.samples);
+  const int64_t epochs = experiment.length.epochs.finished_at(progress_.samples);
   const bool epoch_due = experiment.schedule.watches_plateaus() && epochs > progress_.plateau.epochs;
   const auto& interval = experiment.config.trainer.val_check_interval;
   const bool validation_due = (interval && progress_.step > 0 && progress_.step % *interval == 0) ||

@@ -53,12 +53,14 @@ int64_t SpikePolicy::step_over() {
   ranges.insert(ranges.end(), progress_.spikes.skip_positions.begin(), progress_.spikes.skip_positions.end());
   std::ranges::sort(ranges);
   const int64_t end = parts_.experiment.length.max_samples;
+  const Epochs& epochs = parts_.experiment.length.epochs;
+  progress_.samples = epochs.next_taken(progress_.samples);
   for (const auto& [first, last] : ranges) {
     if (first > progress_.samples) return std::min(first, end);
     if (last < progress_.samples || progress_.samples >= end) continue;
     const int64_t next = std::min(last + 1, end);
     parts_.reporter.stepped_over(progress_.samples, next - 1);
-    progress_.samples = next;
+    progress_.samples = epochs.next_taken(next);
   }
   return end;
 }

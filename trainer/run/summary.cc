@@ -91,6 +91,8 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
        fmt::format("on the rank count under {}", launch.launcher));
   note(experiment.task.validation.empty(), {"trainer.val_check_interval", "trainer.limit_val_batches"},
        "without a validation set");
+  note(!config.data.drop_last.value_or(false) && !config.trainer.limit_train_batches,
+       {"data.epoch_batch_size"}, "without data.drop_last: true or trainer.limit_train_batches");
   note(config.profile.start_step > experiment.last_step, {"profile.start_step", "profile.end_step"},
        "past the last step");
   note(config.trainer.max_steps.has_value(), {"optim.sched.max_steps"}, "beside trainer.max_steps");

@@ -1,5 +1,6 @@
 #include "trainer/run/task.h"
 
+#include "trainer/run/run_length.h"
 #include "trainer/run/speech_settings.h"
 
 namespace trainer {
@@ -9,9 +10,14 @@ bool is_speech(const Config& config, const std::optional<StoredModel>& origin) {
 }
 
 Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
-  if (is_speech(config, origin)) return open_speech_task(config, origin, sets);
-  check_text_keys(config);
-  return open_text_task(config, origin, sets);
+  const bool speech = is_speech(config, origin);
+  if (!speech) check_text_keys(config);
+  Task task = (speech ? open_speech_task : open_text_task)(config, origin, sets);
+  if (sets == Sets::kAll && !batches_run_on(config)) {
+    check_epochs(config, task.train->size());
+    task.summary.push_back(describe_epochs(config, task.train->size()));
+  }
+  return task;
 }
 
 void check_text_keys(const Config& config) {

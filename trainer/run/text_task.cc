@@ -5,8 +5,9 @@
 
 #include "core/text.h"
 #include "trainer/model/language_model.h"
-#include "trainer/run/experiment.h"
 #include "trainer/run/model_settings.h"
+#include "trainer/run/run_length.h"
+#include "trainer/run/task.h"
 #include "trainer/run/text_files.h"
 
 namespace trainer {
@@ -50,10 +51,7 @@ std::string describe(const SampleCounts& counts, bool isolated) {
 
 // Lines on each source, with how often the whole run would pass over it.
 void describe_sources(const Config& config, const TextDataset& train, std::vector<std::string>& lines) {
-  const RunLength length(config, train.size());
-  const double drawn =
-      std::min(static_cast<double>(length.max_samples),
-               static_cast<double>(length.max_steps) * static_cast<double>(length.batch_size));
+  const auto drawn = static_cast<double>(RunLength(config, train.size()).samples_trained());
   for (size_t i = 0; i < train.counts().size(); ++i) {
     const SampleCounts& counts = train.counts()[i];
     std::string line =

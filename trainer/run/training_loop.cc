@@ -63,7 +63,10 @@ bool TrainingLoop::step() {
   const int64_t end = spikes_.step_over();
   const int64_t position = progress_.samples;
   if (position >= end) return false;
-  const BatchRequest wanted{.dataset = parts_.experiment.task.train.get(), .first = position, .end = end};
+  const BatchRequest wanted{.dataset = parts_.experiment.task.train.get(),
+                            .first = position,
+                            .end = end,
+                            .epochs = parts_.experiment.length.epochs};
   StepReport report{.position = position};
   const Batch batch = timed({"data wait"}, report.data_wait_ms, [&] { return parts_.loader.load(wanted); });
   progress_.samples += parts_.loader.samples_in(wanted);
@@ -110,12 +113,13 @@ StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
 
 StepRequest TrainingLoop::next_request(int64_t position) {
   const Experiment& experiment = parts_.experiment;
-  StepRequest request{.number = progress_.step + 1,
-                      .learning_rate = experiment.schedule.rate(
-                          {progress_.step, experiment.epochs_at(position), progress_.plateau.plateaus}),
-                      .momentum = experiment.schedule.momentum(progress_.step),
-                      .loss_scale = parts_.scaler.scale(),
-                      .votes = requests_.vote()};
+  StepRequest request{
+      .number = progress_.step + 1,
+      .learning_rate = experiment.schedule.rate(
+          {progress_.step, experiment.length.epochs.finished_at(position), progress_.plateau.plateaus}),
+      .momentum = experiment.schedule.momentum(progress_.step),
+      .loss_scale = parts_.scaler.scale(),
+      .votes = requests_.vote()};
   spikes_.set_limits(request);
   return request;
 }

@@ -10,6 +10,7 @@ struct LengthOrder {
   int64_t size = 0;  // Samples in an epoch.
   int64_t batch_size = 1;
   std::optional<uint64_t> seed;  // Without one, every epoch goes from the longest to the shortest.
+  bool runs_on = true;           // Whether a batch may span two epochs.
 
   // Which sample stands at a position, counting from the longest. Each epoch has every sample once, and its
   // own batches in its own order. A batch that spans two epochs takes short samples from both.

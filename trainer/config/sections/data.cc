@@ -109,6 +109,10 @@ void declare(KeyTable& t, DataSection& c) {
         "For text; by default that of model.from, or bytes from scratch.");
   t.key("data.seq_length", c.seq_length, length(), "Tokens per sample; required for text.");
   t.key("data.shuffle", c.shuffle, boolean(), "Gives each epoch its own order.");
+  t.key("data.drop_last", c.drop_last, maybe(boolean()),
+        "true drops an epoch's incomplete batch, and false trains on it; null fills it from the next epoch.");
+  t.key("data.epoch_batch_size", c.epoch_batch_size, size(),
+        "Samples in the batches that drop_last and limit_train_batches count; by default a global batch.");
   t.key("data.text_key", c.text_key, text("a field's name"),
         "The field of a JSONL record that holds its text.");
   t.key("data.chat_format", c.chat_format, maybe(one_of({"chatml", "llama3"})),

@@ -23,6 +23,8 @@ struct DataSection {
   std::optional<std::string> tokenizer;
   int64_t seq_length = 0;
   bool shuffle = true;
+  std::optional<bool> drop_last;
+  std::optional<int64_t> epoch_batch_size;
   std::string text_key = "text";
   std::optional<std::string> chat_format;
   bool skip_bad_records = false;

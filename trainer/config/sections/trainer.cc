@@ -76,6 +76,22 @@ ValueType<Duration> duration() {
           [](const Duration& value) { return Node::scalar(value.text); }};
 }
 
+// As in Lightning, 1 is one batch and 1.0 is all of them.
+ValueType<BatchLimit> batch_limit() {
+  return {"a count from 1 up, or a share above 0 and up to 1.0",
+          [](const Node& node) -> std::optional<BatchLimit> {
+            const double part = share().read(node).value_or(0);
+            const bool has_point = node.text.find('.') != std::string::npos;
+            if (part > 0 && (part < 1 || has_point)) return BatchLimit{.share = part};
+            const std::optional<int64_t> count = integer(1).read(node);
+            return count ? std::optional(BatchLimit{count}) : std::nullopt;
+          },
+          [](const BatchLimit& value) {
+            if (value.count) return write_scalar(*value.count);
+            return value.share == 1 ? Node::scalar("1.0") : write_scalar(value.share);
+          }};
+}
+
 }  // namespace
 
 void declare(KeyTable& t, TrainerSection& c) {
@@ -95,6 +111,8 @@ void declare(KeyTable& t, TrainerSection& c) {
       .may_change(Change::kLaterEnd);
   t.key("trainer.max_epochs", c.max_epochs, size(), "Passes over the data; the earlier limit ends the run.")
       .may_change(Change::kLaterEnd);
+  t.key("trainer.limit_train_batches", c.limit_train_batches, maybe(batch_limit()),
+        "Ends each epoch after so many of its batches; 1 is one of them, and 1.0 is all.");
   t.key("trainer.max_time", c.max_time, maybe(duration()),
         "From this attempt's start; the run saves in time to exit with status 75 by then.")
       .may_change();

@@ -21,6 +21,12 @@ struct Duration {
   std::string text;
 };
 
+// A count of an epoch's batches, or else a share of them.
+struct BatchLimit {
+  std::optional<int64_t> count;
+  double share = 1;
+};
+
 struct TrainerSection {
   std::string device = "auto";
   std::optional<Devices> devices;
@@ -28,6 +34,7 @@ struct TrainerSection {
   std::optional<DType> precision;
   std::optional<int64_t> max_steps;
   std::optional<int64_t> max_epochs;
+  std::optional<BatchLimit> limit_train_batches;
   int64_t global_batch_size = 0;
   std::optional<int64_t> micro_batch_size;
   std::optional<int64_t> head_chunk_tokens;
