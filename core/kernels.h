@@ -134,6 +134,18 @@ struct LinearBackward {
   Tensor bias_grad;    // fp32 [out], optional; given only with `weight_grad`
 };
 
+// output = scale * left * right + addend_scale * addend, where a factor may be stored as its transpose.
+struct MatrixProduct {
+  float scale = 1;
+  Tensor left;
+  bool left_transposed = false;
+  Tensor right;
+  bool right_transposed = false;
+  float addend_scale = 1;
+  Tensor addend;  // Optional.
+  Tensor output;
+};
+
 // Rotary positions, in place, on the query and key heads: elements i and i + head_size / 2 are turned by
 // position * frequencies[i]. With the weights, each of those heads first goes through an RMSNorm.
 struct Rotary {
@@ -202,6 +214,7 @@ class Kernels : public Immovable {
   virtual void norm_backward(const NormBackward& args) = 0;
   virtual void linear_forward(const LinearForward& args) = 0;
   virtual void linear_backward(const LinearBackward& args) = 0;
+  virtual void matrix_product(const MatrixProduct& args) = 0;
   // bias_grad (fp32 [C]) += the column sums of output_grad ([N, C])
   virtual void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) = 0;
   // SwiGLU takes [N, 2C], the gates and then what they multiply, to [N, C]. The others keep the shape.

@@ -37,6 +37,7 @@ class CpuKernels final : public Kernels {
   void norm_backward(const NormBackward& args) override { cpu::norm_backward(team_, args); }
   void linear_forward(const LinearForward& args) override { cpu::linear_forward(team_, args); }
   void linear_backward(const LinearBackward& args) override { cpu::linear_backward(team_, args); }
+  void matrix_product(const MatrixProduct& args) override { cpu::matrix_product(team_, args); }
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cpu::bias_backward(team_, output_grad, bias_grad);
   }

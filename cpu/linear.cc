@@ -30,6 +30,7 @@ class Tiles {
     for (int64_t row = 0; row < block.rows; ++row) {
       add(bias, residual_.read({block.row + row, block.col, 1, block.cols}).data, output.row(row),
           block.cols);
+      if (product_.residual_scale != 1) scale(output.row(row), product_.residual_scale, block.cols);
     }
   }
 
@@ -41,7 +42,7 @@ class Tiles {
       const int64_t depth = std::min(step, product_.depth() - first);
       multiply(factor(left_, {block.row, first, block.rows, depth}, product_.left_transposed),
                factor(right_, {first, block.col, depth, block.cols}, product_.right_transposed), output,
-               write);
+               write, product_.scale);
       write = Write::kAdd;
     }
     output_.commit();
@@ -122,6 +123,18 @@ void linear_backward(const Team& team, const LinearBackward& args) {
                  .output = args.weight_grad,
                  .write = Write::kAdd});
   compute(team, {.left = args.output_grad, .right = args.weight, .output = args.input_grad});
+}
+
+void matrix_product(const Team& team, const MatrixProduct& args) {
+  const bool adds = !args.addend.empty() && args.addend_scale != 0;
+  compute(team, {.left = args.left,
+                 .left_transposed = args.left_transposed,
+                 .right = args.right,
+                 .right_transposed = args.right_transposed,
+                 .residual = adds ? args.addend : Tensor{},
+                 .output = args.output,
+                 .scale = args.scale,
+                 .residual_scale = adds ? args.addend_scale : 1});
 }
 
 void bias_backward(const Team& team, const Tensor& output_grad, const Tensor& bias_grad) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <string_view>
 #include <unordered_map>
@@ -26,12 +27,21 @@ memory::desc describe(const Tensor& tensor, bool transposed = false) {
   return {{tensor.rows, tensor.cols}, type, memory::dims{tensor.cols, 1}};
 }
 
+// An epilogue cannot scale what it adds, so the product is scaled by this before the sum, and the sum after
+// it.
+float inner_scale(const Product& product) { return product.scale / product.residual_scale; }
+
 // Null if oneDNN has no kernel. It caches the code that it generates for each shape.
 dnnl::matmul::primitive_desc choose_kernel(const dnnl::engine& engine, const Product& product) {
   dnnl::post_ops epilogue;
+  const auto scale_by = [&](float factor) {
+    if (factor != 1) epilogue.append_eltwise(dnnl::algorithm::eltwise_linear, factor, 0);
+  };
+  scale_by(inner_scale(product));
   if (product.write == Write::kAdd) epilogue.append_sum();
   if (!product.residual.empty())
     epilogue.append_binary(dnnl::algorithm::binary_add, describe(product.residual));
+  scale_by(product.residual_scale);
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(epilogue);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -60,7 +70,9 @@ bool run(const Product& product, const Tensor& scratch) {
   give(DNNL_ARG_SRC, kernel.src_desc(), product.left);
   give(DNNL_ARG_WEIGHTS, kernel.weights_desc(), product.right);
   give(DNNL_ARG_BIAS, kernel.bias_desc(), product.bias);
-  give(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, describe(product.residual), product.residual);
+  const int residual_place = inner_scale(product) != 1 ? 1 : 0;
+  give(DNNL_ARG_ATTR_MULTIPLE_POST_OP(residual_place) | DNNL_ARG_SRC_1, describe(product.residual),
+       product.residual);
   give(DNNL_ARG_DST, kernel.dst_desc(), product.output);
   give(DNNL_ARG_SCRATCHPAD, kernel.scratchpad_desc(), scratch);
   dnnl::stream stream(kEngine);
@@ -81,7 +93,7 @@ int64_t matmul_scratch_bytes(DType precision) {
 }
 
 bool try_matmul(const Team& team, const Product& product) {
-  if (!is_faster(product)) return false;
+  if (!is_faster(product) || !std::isfinite(inner_scale(product))) return false;
   const ThreadCountScope scope(team.threads());
   try {
     return run(product, team.all_scratch());

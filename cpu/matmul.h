@@ -6,7 +6,8 @@
 
 namespace trainer::cpu {
 
-// output = or += left * right + bias + residual, where a factor may be stored as its transpose.
+// output = or += scale * left * right + residual_scale * residual + bias, where a factor may be stored as its
+// transpose.
 struct Product {
   Tensor left;
   bool left_transposed = false;
@@ -16,6 +17,8 @@ struct Product {
   Tensor residual;
   Tensor output;
   Write write = Write::kReplace;  // kAdd takes no bias or residual.
+  float scale = 1;                // With a bias, both are 1.
+  float residual_scale = 1;
 
   int64_t depth() const { return left_transposed ? left.rows : left.cols; }
   bool has_offsets() const { return !bias.empty() || !residual.empty(); }

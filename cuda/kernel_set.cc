@@ -51,6 +51,7 @@ class CudaKernels final : public Kernels {
   void linear_forward(const LinearForward& args) override { products_.linear_forward(args); }
   void linear_backward(const LinearBackward& args) override { products_.linear_backward(args); }
 
+  void matrix_product(const MatrixProduct& args) override { products_.matrix_product(args); }
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cuda::bias_backward(queue_, output_grad, bias_grad);
   }

@@ -26,6 +26,20 @@ uint32_t alignment_of(const Tensor& tensor) {
   return uint32_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(tensor.data) | 256U);
 }
 
+// The addend may be read from either place.
+uint32_t addend_alignment(const Tensor& addend, const Tensor& output) {
+  return std::min(alignment_of(addend.empty() ? output : addend), alignment_of(output));
+}
+
+// The heuristic sees no addresses, so it may suggest a kernel that can only add to its own output.
+bool adds_out_of_place(const cublasLtMatmulAlgo_t& algorithm) {
+  int32_t support = 0;
+  size_t written = 0;
+  return cublasLtMatmulAlgoCapGetAttribute(&algorithm, CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT,
+                                           &support, sizeof(support), &written) == CUBLAS_STATUS_SUCCESS &&
+         support != 0;
+}
+
 cublasLtMatrixLayout_t create_layout(const Tensor& tensor) {
   cublasLtMatrixLayout_t layout = nullptr;
   check_blas(
@@ -111,6 +125,17 @@ void Products::linear_backward(const LinearBackward& args) {
   run(product);
 }
 
+void Products::matrix_product(const MatrixProduct& args) {
+  run({.a = args.right,
+       .op_a = args.right_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+       .b = args.left,
+       .op_b = args.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+       .c = args.addend,
+       .d = args.output,
+       .alpha = args.scale,
+       .beta = args.addend_scale});
+}
+
 // The library stores the sums, so they are added to the gradient afterwards. False if it has no such kernel.
 bool Products::run_with_bias_grad(Product product, const Tensor& bias_grad) {
   if (bias_grad.bytes() > kStagingBytes) return false;
@@ -136,7 +161,7 @@ Products::PlanKey Products::key_of(const Product& product) {
           product.epilogue,
           alignment_of(product.a),
           alignment_of(product.b),
-          alignment_of(product.c.empty() ? product.d : product.c),
+          addend_alignment(product.c, product.d),
           alignment_of(product.d)};
 }
 
@@ -161,7 +186,7 @@ Products::Plan Products::make_plan(const Product& product) const {
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.a));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.b));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-                alignment_of(product.c.empty() ? product.d : product.c));
+                addend_alignment(product.c, product.d));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.d));
   // The other ways to split a sum round its parts to the output's type.
   if (product.d.dtype != DType::kF32) {
@@ -176,7 +201,9 @@ Products::Plan Products::make_plan(const Product& product) const {
       cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.a.get(), plan.b.get(), plan.d.get(),
                                      plan.d.get(), preference, 1, &result, &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_blas(status, "choose a kernel");
-  if (status == CUBLAS_STATUS_SUCCESS && found > 0) plan.algorithm = result.algo;
+  if (status != CUBLAS_STATUS_SUCCESS || found == 0) return plan;
+  plan.algorithm = result.algo;
+  plan.adds_out_of_place = adds_out_of_place(result.algo);
   return plan;
 }
 
@@ -197,14 +224,18 @@ void Products::run(const Product& product) {
   if (!product.bias.empty()) {
     set<const void*>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
   }
-  const float alpha = 1;
-  const float beta = product.c.empty() ? 0 : 1;
-  check_blas(
-      cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, product.a.data, plan.a.get(),
-                     product.b.data, plan.b.get(), &beta, product.c.empty() ? product.d.data : product.c.data,
-                     plan.d.get(), product.d.data, plan.d.get(), &*plan.algorithm,
-                     queue_.scratch<std::byte>(kLibraryBytes), kLibraryBytes, queue_.stream),
-      "multiply matrices");
+  const void* addend = product.c.empty() ? product.d.data : product.c.data;
+  if (addend != product.d.data && !plan.adds_out_of_place) {
+    check(cudaMemcpyAsync(product.d.data, addend, product.d.bytes(), cudaMemcpyDefault, queue_.stream),
+          "copy a product's addend");
+    addend = product.d.data;
+  }
+  const float beta = product.c.empty() ? 0 : product.beta;
+  check_blas(cublasLtMatmul(handle_.get(), plan.operation.get(), &product.alpha, product.a.data, plan.a.get(),
+                            product.b.data, plan.b.get(), &beta, addend, plan.d.get(), product.d.data,
+                            plan.d.get(), &*plan.algorithm, queue_.scratch<std::byte>(kLibraryBytes),
+                            kLibraryBytes, queue_.stream),
+             "multiply matrices");
 }
 
 }  // namespace trainer::cuda

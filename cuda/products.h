@@ -1,4 +1,4 @@
-// The matrix products of a linear layer, through cuBLASLt.
+// Matrix products, through cuBLASLt.
 #pragma once
 
 #include <cublasLt.h>
@@ -24,9 +24,11 @@ class Products {
 
   void linear_forward(const LinearForward& args);
   void linear_backward(const LinearBackward& args);
+  void matrix_product(const MatrixProduct& args);
 
  private:
-  // d = op(a) * op(b) + c + bias in cuBLASLt's column-major terms, in which each tensor is its own transpose.
+  // d = alpha * op(a) * op(b) + beta * c + bias in cuBLASLt's column-major terms, in which each tensor is its
+  // own transpose.
   struct Product {
     Tensor a;
     cublasOperation_t op_a = CUBLAS_OP_N;
@@ -37,6 +39,8 @@ class Products {
     cublasLtEpilogue_t epilogue =
         CUBLASLT_EPILOGUE_BIAS;  // With BGRADB, `bias` receives the sums of b instead.
     Tensor d;
+    float alpha = 1;
+    float beta = 1;
   };
 
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -47,6 +51,7 @@ class Products {
     Layout b;
     Layout d;
     std::optional<cublasLtMatmulAlgo_t> algorithm;  // None if the library has no kernel.
+    bool adds_out_of_place = false;
   };
 
   // All that the choice of a kernel depends on.

@@ -52,7 +52,7 @@ Optimizer::Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vecto
     : options_(options),
       plan_(options, std::move(tensors), pieces, buffers.weights.dtype),
       factors_(arenas.device, plan_),
-      orthogonalizer_(arenas.device, plan_, buffers.weights.dtype),
+      orthogonalizer_(arenas.device, plan_, buffers.weights.dtype, options.sub_group_size),
       pass_(lay_out_pass(arenas.device, buffers)),
       ranges_(take_table<IndexRange>(arenas.device, std::ssize(plan_.tensors()) + 1)),
       squares_(arenas.device.take(DType::kF64, std::ssize(plan_.tensors()))),
@@ -92,6 +92,7 @@ void Optimizer::start(const UpdateContext& context) {
   context.upload(ranges, ranges_);
   context.upload(plan_.tensor_table(), pass_.inputs.tensors);
   factors_.start(context);
+  orthogonalizer_.start(context);
   store_->start(context);
 }
 
@@ -137,7 +138,7 @@ void Optimizer::update_family(const Family& family, const Method& method, Update
   store_->run(family, pass);
   if (!method.scalars.empty()) context_->kernels.keep_scalars(pass.rule, pass.inputs);
   if (!method.orthogonalization) return;
-  orthogonalizer_.run(*context_, family, pass.gradients);
+  orthogonalizer_.run(*context_, *method.orthogonalization, pass.gradients);
   pass.rule = method.second_rule;
   store_->run(family, pass);
 }

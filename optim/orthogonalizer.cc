@@ -1,70 +1,119 @@
 #include "optim/orthogonalizer.h"
 
 #include <algorithm>
-#include <span>
+#include <utility>
 
 #include "core/kernels.h"
 #include "core/update/kernels.h"
 
 namespace trainer {
+namespace {
 
-Orthogonalizer::Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision) : plan_(plan) {
-  int64_t size = 0;
+// In elements: enough to hide a collective's latency, and little beside a model of that size.
+constexpr int64_t kBundleSize = 16 * kMebibyte;
+// Matrices start where the libraries' fastest kernels want them.
+constexpr int64_t kAlignedElements = 128;
+
+}  // namespace
+
+Orthogonalizer::Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision,
+                               int64_t sub_group_size) {
+  std::vector<size_t> chosen;
   int64_t side = 0;
   for (size_t index = 0; index < plan.tensors().size(); ++index) {
     const LogicalTensor& tensor = plan.tensors()[index];
     if (!tensor.on_stage || !plan.family_of(index).method.orthogonalization) continue;
-    elements_ += tensor.rows() * tensor.columns();
-    size = std::max(size, tensor.rows() * tensor.columns());
+    chosen.push_back(index);
+    lead_ = std::max(lead_, round_up(tensor.rows() * tensor.columns(), kAlignedElements));
     side = std::max(side, std::min(tensor.rows(), tensor.columns()));
   }
-  for (Tensor& matrix : matrices_) matrix = arena.take(precision, size);
+  const int64_t capacity =
+      std::max(lead_, sub_group_size > 0 ? std::min(sub_group_size, kBundleSize) : kBundleSize);
+  int64_t largest = 0;
+  for (const size_t index : chosen) {
+    add(plan, index, capacity);
+    largest = std::max(largest, bundles_.back().size);
+  }
+  move_table_ = take_table<RegionMove>(arena, std::ssize(moves_));
+  matrices_ = arena.take(precision, lead_ + largest);
   for (Tensor& square : squares_) square = arena.take(precision, side * side);
 }
 
-void Orthogonalizer::run(const UpdateContext& context, const Family& family, const Tensor& gradients) const {
-  for (size_t index = 0; index < plan_.tensors().size(); ++index) {
-    const LogicalTensor& tensor = plan_.tensors()[index];
-    if (!tensor.on_stage || &plan_.family_of(index) != &family) continue;
-    const bool tall = tensor.rows() > tensor.columns();
-    const Tensor whole = matrices_[tall ? 1 : 0].reshape(tensor.rows(), tensor.columns());
-    const Tensor wide = tall ? matrices_[0].reshape(tensor.columns(), tensor.rows()) : whole;
-    const auto copy_pieces = [&](bool into_whole) {
-      for (const Piece& piece : plan_.pieces()) {
-        if (piece.tensor != index) continue;
-        context.kernels.copy_region(
-            {gradients.slice(piece.gradient, piece.region.count), piece.region, whole, into_whole});
-      }
-    };
+void Orthogonalizer::add(const UpdatePlan& plan, size_t tensor, int64_t capacity) {
+  const int64_t rows = plan.tensors()[tensor].rows();
+  const int64_t columns = plan.tensors()[tensor].columns();
+  const int64_t size = round_up(rows * columns, kAlignedElements);
+  if (bundles_.empty() || bundles_.back().size + size > capacity)
+    bundles_.push_back({.moves = {std::ssize(moves_)}});
+  Bundle& bundle = bundles_.back();
+  for (const Piece& piece : plan.pieces()) {
+    if (piece.tensor != tensor) continue;
+    for (int64_t done = 0; done < piece.region.count; done += RegionMove::kMaxCount) {
+      const Piece part = piece.slice(done, std::min(RegionMove::kMaxCount, piece.region.count - done));
+      moves_.push_back({part.region, part.gradient, bundle.size, columns});
+      ++bundle.moves.count;
+    }
+  }
+  bundle.members.push_back({bundle.size, rows, columns});
+  bundle.size += size;
+}
 
-    context.stream.zero(whole);
-    copy_pieces(/*into_whole=*/true);
-    context.sum_over_pieces(whole);
-    if (tall) context.kernels.transpose(whole, wide);
-    iterate(context, *family.method.orthogonalization, wide);
-    if (tall) context.kernels.transpose(wide, whole);
-    copy_pieces(/*into_whole=*/false);
+void Orthogonalizer::start(const UpdateContext& context) const { context.upload(moves_, move_table_); }
+
+int64_t Orthogonalizer::elements() const {
+  int64_t total = 0;
+  for (const Bundle& bundle : bundles_) total += bundle.size;
+  return total;
+}
+
+// After an even number of steps a matrix is back in its place, and the lead has served as its other one.
+// After an odd number it lies earlier by the lead's length, where only finished inputs were.
+void Orthogonalizer::run(const UpdateContext& context, const NewtonSchulz& settings,
+                         const Tensor& gradients) const {
+  const bool odd = settings.steps % 2 == 1;
+  for (const Bundle& bundle : bundles_) {
+    const Tensor moves = move_table_.slice_rows(bundle.moves.first, bundle.moves.count);
+    const Tensor wholes = matrices_.slice(lead_, bundle.size);
+    context.stream.zero(wholes);
+    context.kernels.copy_regions({moves, gradients, wholes, /*into_wholes=*/true});
+    context.sum_over_pieces(wholes);
+    for (const auto& [offset, rows, columns] : bundle.members) {
+      iterate(context, settings, wholes.slice(offset, rows * columns).reshape(rows, columns),
+              matrices_.slice(odd ? offset : 0, rows * columns).reshape(rows, columns));
+    }
+    context.kernels.copy_regions({moves, gradients, odd ? matrices_ : wholes, /*into_wholes=*/false});
   }
 }
 
-// X = a X + (b A + c A A) X, where A = X X^T.
-void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& settings,
-                             const Tensor& matrix) const {
+// X = a X + (b A + c A A) X, where A = X X^T; or the transpose of all that, if X is tall.
+void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& settings, Tensor matrix,
+                             Tensor other) const {
   const auto [a, b, c] = settings.coefficients;
-  const auto square = [&](size_t index) { return squares_[index].reshape(matrix.rows, matrix.rows); };
-  const Tensor gram = square(0);
-  const Tensor transposed = matrices_[1].reshape(matrix.cols, matrix.rows);
-  const Tensor scaled = matrices_[2].reshape(matrix.rows, matrix.cols);
+  const bool tall = matrix.rows > matrix.cols;
+  const int64_t side = std::min(matrix.rows, matrix.cols);
+  const Tensor gram = squares_[0].reshape(side, side);
+  const Tensor polynomial = squares_[1].reshape(side, side);
   for (int step = 0; step < settings.steps; ++step) {
-    context.products.linear_forward({.input = matrix, .weight = matrix, .output = gram});
-    context.kernels.convert({gram, square(1), b});
-    context.kernels.convert({gram, square(2), c});
-    context.products.linear_forward(
-        {.input = square(2), .weight = gram, .residual = square(1), .output = square(3)});
-    context.kernels.transpose(matrix, transposed);
-    context.kernels.convert({matrix, scaled, a});
-    context.products.linear_forward(
-        {.input = square(3), .weight = transposed, .residual = scaled, .output = matrix});
+    context.products.matrix_product({.left = matrix,
+                                     .left_transposed = tall,
+                                     .right = matrix,
+                                     .right_transposed = !tall,
+                                     .output = gram});
+    // Both squares are symmetric, and are taken transposed where that is a linear layer's form, the fastest.
+    context.products.matrix_product({.scale = c,
+                                     .left = gram,
+                                     .right = gram,
+                                     .right_transposed = true,
+                                     .addend_scale = b,
+                                     .addend = gram,
+                                     .output = polynomial});
+    context.products.matrix_product({.left = tall ? matrix : polynomial,
+                                     .right = tall ? polynomial : matrix,
+                                     .right_transposed = tall,
+                                     .addend_scale = a,
+                                     .addend = matrix,
+                                     .output = other});
+    std::swap(matrix, other);
   }
 }
 

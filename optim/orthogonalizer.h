@@ -1,5 +1,8 @@
-// Muon's Newton-Schulz iteration. Each matrix is put together whole on every rank that holds a piece of it.
+// Muon's Newton-Schulz iteration. Each matrix is put together whole on every rank that holds a piece of it,
+// in bundles of a bounded size, so that only the products are launched matrix by matrix.
 #pragma once
+
+#include <vector>
 
 #include "optim/context.h"
 #include "optim/update_plan.h"
@@ -8,21 +11,39 @@ namespace trainer {
 
 class Orthogonalizer {
  public:
-  // It takes no memory unless a family needs it. The plan must outlive it.
-  Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision);
+  // It takes no memory unless a family needs it. A `sub_group_size` other than 0 also bounds the bundles.
+  Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision, int64_t sub_group_size);
 
-  int64_t elements() const { return elements_; }
-  // Replaces the family's directions, which stand in `gradients`.
-  void run(const UpdateContext& context, const Family& family, const Tensor& gradients) const;
+  void start(const UpdateContext& context) const;
+  // That a step sums over the ranks.
+  int64_t elements() const;
+  // Replaces the directions, which stand in `gradients`.
+  void run(const UpdateContext& context, const NewtonSchulz& settings, const Tensor& gradients) const;
 
  private:
-  // `matrix` has no more rows than columns.
-  void iterate(const UpdateContext& context, const NewtonSchulz& settings, const Tensor& matrix) const;
+  struct Member {
+    int64_t offset = 0;
+    int64_t rows = 0;
+    int64_t columns = 0;
+  };
 
-  const UpdatePlan& plan_;
-  int64_t elements_ = 0;
-  std::array<Tensor, 3> matrices_;
-  std::array<Tensor, 4> squares_;
+  // Whole matrices, end to end.
+  struct Bundle {
+    int64_t size = 0;
+    std::vector<Member> members;
+    IndexRange moves;
+  };
+
+  void add(const UpdatePlan& plan, size_t tensor, int64_t capacity);
+  // Goes back and forth between the two, so an odd number of steps ends in `other`.
+  void iterate(const UpdateContext& context, const NewtonSchulz& settings, Tensor matrix, Tensor other) const;
+
+  std::vector<Bundle> bundles_;
+  std::vector<RegionMove> moves_;
+  Tensor move_table_;
+  int64_t lead_ = 0;  // Room for the largest matrix.
+  Tensor matrices_;   // The lead, and then a bundle.
+  std::array<Tensor, 2> squares_;
 };
 
 }  // namespace trainer

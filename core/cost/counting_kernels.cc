@@ -57,6 +57,10 @@ class CountingKernels final : public Kernels {
         2 * (args.input_grad.size() * args.output_grad.cols +
              args.output_grad.rows * args.weight_grad.size()));
   }
+  void matrix_product(const MatrixProduct& args) override {
+    add("matrix_product", bytes_of(args.left, args.right, args.addend, args.output),
+        2 * args.left.size() * args.output.cols);
+  }
   void bias_backward(const Tensor& output_grad, const Tensor& /*bias_grad*/) override {
     add("bias_backward", output_grad.bytes());
   }

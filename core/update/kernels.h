@@ -48,20 +48,19 @@ struct LineSums {
   Tensor sums;  // fp32 [lines]
 };
 
-// output = scale * input, plus its old value with `add`, between any training precisions.
+// output = input, plus its old value with `add`, between any training precisions.
 struct Conversion {
   Tensor input;
   Tensor output;
-  float scale = 1;
   bool add = false;
 };
 
-// Copies a region's elements into, or out of, the whole matrix. Both are of any training precision.
-struct RegionCopy {
-  Tensor part;
-  Region region;
-  Tensor whole;
-  bool into_whole = true;
+// Copies regions into, or out of, their whole matrices. Both buffers are of any training precision.
+struct RegionCopies {
+  Tensor moves;  // bytes: RegionMove records
+  Tensor parts;
+  Tensor wholes;
+  bool into_wholes = true;
 };
 
 // Element i of the logical tensor = mean + deviation * element i of `random_normals(key, subject, ...)`.
@@ -91,9 +90,7 @@ class UpdateKernels : public Immovable {
                               float epsilon) = 0;
 
   virtual void convert(const Conversion& args) = 0;
-  virtual void copy_region(const RegionCopy& args) = 0;
-  // Between two matrices of one training precision.
-  virtual void transpose(const Tensor& input, const Tensor& output) = 0;
+  virtual void copy_regions(const RegionCopies& args) = 0;
   virtual void fill_normal(const NormalFill& args) = 0;
 };
 

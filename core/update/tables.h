@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/random.h"
+#include "core/region.h"
 #include "core/update/rule.h"
 
 namespace trainer {
@@ -80,6 +81,16 @@ struct FlatTile {
 struct IndexRange {
   int64_t first = 0;
   int64_t count = 0;
+};
+
+// Where a region lies on its own, and where its whole matrix lies.
+struct RegionMove {
+  static constexpr int64_t kMaxCount = 8192;
+
+  Region region;
+  int64_t part = 0;  // The two are offsets in elements.
+  int64_t whole = 0;
+  int64_t all_columns = 1;
 };
 
 // A run of counted gradients of a factored tensor.

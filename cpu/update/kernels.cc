@@ -20,12 +20,25 @@ void convert_share(const Conversion& args, const Share& share) {
     const int64_t count = std::min(kBlockElements, share.end - at);
     const Tensor output = args.output.slice(at, count);
     widen(args.input.slice(at, count), values.data());
-    if (args.scale != 1) scale(values.data(), args.scale, count);
     if (args.add) {
       widen(output, old.data());
       add(values.data(), old.data(), values.data(), count);
     }
     narrow(values.data(), output);
+  }
+}
+
+void copy_region(const RegionCopies& args, const RegionMove& move) {
+  const Region& region = move.region;
+  for (int64_t done = 0; done < region.count;) {
+    const int64_t in_row = region.columns - (region.first + done) % region.columns;
+    const int64_t count =
+        region.columns == move.all_columns ? region.count : std::min(in_row, region.count - done);
+    const Tensor part = args.parts.slice(move.part + done, count);
+    const Tensor whole = args.wholes.slice(move.whole + region.logical_index(done, move.all_columns), count);
+    convert_share(args.into_wholes ? Conversion{part, whole} : Conversion{whole, part},
+                  {.begin = 0, .end = count});
+    done += count;
   }
 }
 
@@ -97,32 +110,9 @@ class CpuUpdateKernels final : public UpdateKernels {
                    [&](const Share& share) { convert_share(args, share); });
   }
 
-  void copy_region(const RegionCopy& args) override {
-    const Region& region = args.region;
-    for (int64_t done = 0; done < region.count;) {
-      const int64_t in_row = region.columns - (region.first + done) % region.columns;
-      const int64_t count =
-          region.columns == args.whole.cols ? region.count : std::min(in_row, region.count - done);
-      const Tensor part = args.part.slice(done, count);
-      const Tensor whole = args.whole.slice(region.logical_index(done, args.whole.cols), count);
-      convert(args.into_whole ? Conversion{part, whole} : Conversion{whole, part});
-      done += count;
-    }
-  }
-
-  void transpose(const Tensor& input, const Tensor& output) override {
-    constexpr int64_t kBand = 16;  // Rows read together, so that whole cache lines are written.
-    dispatch_precision(input.dtype, [&]<typename T>(T) {
-      const T* from = input.as<const T>();
-      T* to = output.as<T>();
-      for_each(ceil_div(input.rows, kBand), [&](int64_t band) {
-        const int64_t end = std::min(input.rows, (band + 1) * kBand);
-        for (int64_t col = 0; col < input.cols; ++col) {
-          for (int64_t row = band * kBand; row < end; ++row)
-            to[col * input.rows + row] = from[row * input.cols + col];
-        }
-      });
-    });
+  void copy_regions(const RegionCopies& args) override {
+    for_each(count_of<RegionMove>(args.moves),
+             [&](int64_t move) { copy_region(args, args.moves.as<const RegionMove>()[move]); });
   }
 
   void fill_normal(const NormalFill& args) override {

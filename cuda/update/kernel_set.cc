@@ -24,10 +24,7 @@ class CudaUpdateKernels final : public UpdateKernels {
     cuda::update_factors(queue_, inputs, line_sums, average, epsilon);
   }
   void convert(const Conversion& args) override { cuda::convert(queue_, args); }
-  void copy_region(const RegionCopy& args) override { cuda::copy_region(queue_, args); }
-  void transpose(const Tensor& input, const Tensor& output) override {
-    cuda::transpose(queue_, input, output);
-  }
+  void copy_regions(const RegionCopies& args) override { cuda::copy_regions(queue_, args); }
   void fill_normal(const NormalFill& args) override { cuda::fill_normal(queue_, args); }
 
  private:

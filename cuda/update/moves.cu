@@ -6,44 +6,31 @@ namespace trainer::cuda {
 namespace {
 
 constexpr int kBlockElements = 4 * kBlockThreads * kFlatPack;
-constexpr int kSide = kWarpSize;
 
-__global__ void convert_kernel(Flat input, Flat output, int64_t count, float scale, bool add) {
+__global__ void convert_kernel(Flat input, Flat output, int64_t count, bool add) {
   const int64_t first = int64_t{block_index()} * kBlockElements;
   for_each_pack(static_cast<int>(smaller(count - first, kBlockElements)),
                 input.packs_at(0) && output.packs_at(0), [&]<int N>(int at) {
                   const Floats<N> values = input.read<N>(first + at);
                   const Floats<N> old = add ? output.read<N>(first + at) : Floats<N>{};
-                  output.write(first + at, make_pack<float, N>([&](int i) {
-                                 return add ? old[i] + scale * values[i] : scale * values[i];
-                               }));
+                  output.write(first + at, make_pack<float, N>(
+                                               [&](int i) { return add ? old[i] + values[i] : values[i]; }));
                 });
 }
 
-__global__ void region_kernel(Flat part, Region region, Flat whole, int64_t all_columns, bool into_whole) {
-  const int64_t i = item_index();
-  if (i >= region.count) return;
-  const int64_t at = region.logical_index(i, all_columns);
-  if (into_whole) {
-    whole.write(at, part.read<1>(i));
-  } else {
-    part.write(i, whole.read<1>(at));
-  }
-}
-
-// Through shared memory, so that both sides are touched row by row. Its padding avoids bank conflicts.
-__global__ void transpose_kernel(Flat input, Flat output, int64_t rows, int64_t cols) {
-  auto* square = static_cast<float*>(shared_memory());
-  const int64_t row = block_index() / ceil_div(cols, kSide) * kSide;
-  const int64_t col = block_index() % ceil_div(cols, kSide) * kSide;
-  const int x = thread_x();
-  for (int y = thread_y(); y < kSide && row + y < rows && col + x < cols; y += threads_y()) {
-    store(square + y * (kSide + 1) + x, input.read<1>((row + y) * cols + col + x)[0]);
-  }
-  __syncthreads();
-  for (int y = thread_y(); y < kSide && col + y < cols && row + x < rows; y += threads_y()) {
-    output.write((col + y) * rows + row + x, Floats<1>{{load(square + x * (kSide + 1) + y)}});
-  }
+// A block for each move.
+__global__ void regions_kernel(const RegionMove* moves, Flat parts, Flat wholes, bool into_wholes) {
+  const RegionMove move = moves[block_index()];
+  const bool may_pack = move.region.columns == move.all_columns && parts.packs_at(move.part) &&
+                        wholes.packs_at(move.whole + move.region.first);
+  for_each_pack(static_cast<int>(move.region.count), may_pack, [&]<int N>(int i) {
+    const int64_t at = move.whole + move.region.logical_index(i, move.all_columns);
+    if (into_wholes) {
+      wholes.write(at, parts.read<N>(move.part + i));
+    } else {
+      parts.write(move.part + i, wholes.read<N>(at));
+    }
+  });
 }
 
 __global__ void normal_kernel(float* output, NormalFill args) {
@@ -62,19 +49,12 @@ __global__ void normal_kernel(float* output, NormalFill args) {
 void convert(const Queue& queue, const Conversion& args) {
   ensure(args.input.size() == args.output.size(), "the two sides of a conversion differ in size");
   launch(queue, "convert values", {.blocks = ceil_div(args.input.size(), kBlockElements)}, convert_kernel,
-         Flat(args.input), Flat(args.output), args.input.size(), args.scale, args.add);
+         Flat(args.input), Flat(args.output), args.input.size(), args.add);
 }
 
-void copy_region(const Queue& queue, const RegionCopy& args) {
-  launch(queue, "copy part of a matrix", thread_per_item(args.region.count), region_kernel, Flat(args.part),
-         args.region, Flat(args.whole), args.whole.cols, args.into_whole);
-}
-
-void transpose(const Queue& queue, const Tensor& input, const Tensor& output) {
-  launch(queue, "transpose a matrix",
-         {ceil_div(input.rows, kSide) * ceil_div(input.cols, kSide), kSide, kBlockWarps,
-          kSide * (kSide + 1) * kFloatBytes},
-         transpose_kernel, Flat(input), Flat(output), input.rows, input.cols);
+void copy_regions(const Queue& queue, const RegionCopies& args) {
+  launch(queue, "copy parts of matrices", {.blocks = count_of<RegionMove>(args.moves)}, regions_kernel,
+         args.moves.as<const RegionMove>(), Flat(args.parts), Flat(args.wholes), args.into_wholes);
 }
 
 void fill_normal(const Queue& queue, const NormalFill& args) {

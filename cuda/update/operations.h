@@ -19,8 +19,7 @@ void sum_lines(const Queue& queue, const LineSums& args);
 void update_factors(const Queue& queue, const UpdateInputs& inputs, const Tensor& line_sums, Average average,
                     float epsilon);
 void convert(const Queue& queue, const Conversion& args);
-void copy_region(const Queue& queue, const RegionCopy& args);
-void transpose(const Queue& queue, const Tensor& input, const Tensor& output);
+void copy_regions(const Queue& queue, const RegionCopies& args);
 void fill_normal(const Queue& queue, const NormalFill& args);
 
 }  // namespace trainer::cuda

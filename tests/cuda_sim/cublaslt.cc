@@ -38,12 +38,23 @@ struct Operation {
   bool sums_b() const { return epilogue == CUBLASLT_EPILOGUE_BGRADB; }
 };
 
-// Also serves as the algorithm, which may rely on all that the preference promised.
 struct Preference {
   uint64_t workspace_bytes = 0;
   std::array<uint32_t, 4> alignments{256, 256, 256, 256};
   uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
 };
+
+struct Algorithm {
+  Preference promised;  // It may rely on all of that.
+  int32_t out_of_place = 1;
+};
+static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
+
+Algorithm unpack(const cublasLtMatmulAlgo_t* packed) {
+  Algorithm algorithm;
+  std::memcpy(static_cast<void*>(&algorithm), packed, sizeof(Algorithm));
+  return algorithm;
+}
 
 template <typename T>
 T& as(auto* handle) {
@@ -228,9 +239,20 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   // A legal product may have no kernel. Here that is a bias over 136 outputs, so that tests meet the case.
   const int64_t outputs = product.operation.sums_b() ? product.d.cols : product.d.rows;
   *returnAlgoCount = product.operation.bias != nullptr && outputs == 136 ? 0 : 1;
-  static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
-  if (*returnAlgoCount > 0) std::memcpy(&heuristicResultsArray[0].algo, &wanted, sizeof(Preference));
+  // Likewise, the kernel for 36 outputs needs C and D to be the same.
+  const Algorithm algorithm{wanted, product.d.rows == 36 ? 0 : 1};
+  if (*returnAlgoCount > 0) std::memcpy(&heuristicResultsArray[0].algo, &algorithm, sizeof(Algorithm));
   return product.validate();
+}
+
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* algo,
+                                                 cublasLtMatmulAlgoCapAttributes_t attr, void* buf,
+                                                 size_t sizeInBytes, size_t* sizeWritten) {
+  if (attr != CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (sizeInBytes != sizeof(int32_t)) return CUBLAS_STATUS_INVALID_VALUE;
+  *static_cast<int32_t*>(buf) = unpack(algo).out_of_place;
+  *sizeWritten = sizeInBytes;
+  return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t computeDesc,
@@ -242,8 +264,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
   const Product product{as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
                         as<Layout>(Ddesc)};
   if (const cublasStatus_t status = product.validate(); status != CUBLAS_STATUS_SUCCESS) return status;
-  Preference promised;
-  std::memcpy(static_cast<void*>(&promised), algo, sizeof(Preference));
+  const auto [promised, out_of_place] = unpack(algo);
+  if (C != D && out_of_place == 0) return CUBLAS_STATUS_NOT_SUPPORTED;
   if (!is_aligned(A, promised.alignments[0]) || !is_aligned(B, promised.alignments[1]) ||
       !is_aligned(C, promised.alignments[2]) || !is_aligned(D, promised.alignments[3]) ||
       !is_aligned(product.operation.bias, 16) || !is_aligned(workspace, 256) ||

@@ -47,8 +47,7 @@ class CountingKernels final : public UpdateKernels {
     next().update_factors(a, b, c, d);
   }
   void convert(const Conversion& args) override { next().convert(args); }
-  void copy_region(const RegionCopy& args) override { next().copy_region(args); }
-  void transpose(const Tensor& input, const Tensor& output) override { next().transpose(input, output); }
+  void copy_regions(const RegionCopies& args) override { next().copy_regions(args); }
   void fill_normal(const NormalFill& args) override { next().fill_normal(args); }
 
   int calls = 0;
@@ -75,8 +74,10 @@ class Bench {
     std::vector<Piece> pieces;
     int64_t size = 0;
     for (const auto& shape : shapes) {
-      const LogicalTensor& tensor = tensors.emplace_back(
-          LogicalTensor{.shape = shape, .weight_decay = section.arguments.number("weight_decay")});
+      const LogicalTensor& tensor =
+          tensors.emplace_back(LogicalTensor{.shape = shape,
+                                             .hidden = shape.size() == 2,
+                                             .weight_decay = section.arguments.number("weight_decay")});
       pieces.push_back(
           {pieces.size(), {0, tensor.rows() * tensor.columns(), 0, tensor.columns()}, size, size});
       size += pieces.back().region.count;
@@ -182,6 +183,34 @@ TEST_CASE("the number of launches does not grow with the number of tensors") {
     INFO(entry.name);
     CHECK(calls_with(20) == calls_with(1));
   }
+}
+
+TEST_CASE("Muon applies its polynomial to each singular value, however matrices are shaped and bundled") {
+  const int steps = GENERATE(1, 2, 5);
+  const OptimizerOptions options{.sub_group_size = GENERATE(0, 1, 400)};
+  const std::vector<std::vector<int64_t>> shapes = {{2, 3}, {70, 3}, {4, 4}, {3, 50}, {3, 2}};
+  // With one entry in a row and in a column at most, the entries are the singular values.
+  std::vector<float> gradients;
+  std::vector<double> expected;
+  for (const auto& shape : shapes) {
+    const size_t first = gradients.size();
+    gradients.resize(first + shape[0] * shape[1]);
+    expected.resize(gradients.size());
+    const double tallness =
+        std::sqrt(std::max(1.0, static_cast<double>(shape[0]) / static_cast<double>(shape[1])));
+    for (const auto& [at, value] : {std::pair{1UL, 3.0F}, {(shape[0] - 1) * shape[1], -4.0F}}) {
+      gradients[first + at] = value;
+      double x = value / 5.0;
+      for (int step = 0; step < steps; ++step)
+        x = 3.4445 * x - 4.775 * std::pow(x, 3) + 2.0315 * std::pow(x, 5);
+      expected[first + at] = -0.1 * tallness * x;
+    }
+  }
+  Bench bench(section_of({{"name", "muon"}, {"lr", 0.1}, {"ns_steps", steps}}), options, shapes);
+  bench.set_weights(std::vector<float>(gradients.size()));
+  bench.step(gradients);
+  const std::vector<float> weights = bench.state(kWeights);
+  for (size_t i = 0; i < weights.size(); ++i) REQUIRE_THAT(weights[i], WithinAbs(expected[i], 1e-5));
 }
 
 TEST_CASE("with luc, Novograd moves a tensor of zeros") {

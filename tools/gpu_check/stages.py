@@ -40,7 +40,7 @@ def last_match(pattern: re.Pattern[str], lines: list[str], status: int) -> re.Ma
 
 
 def device(session: Session) -> str:
-    session.expect(0, session.setup.trainer, *SELFTEST, "--quick", "--filter=transpose fp32")
+    session.expect(0, session.setup.trainer, *SELFTEST, "--quick", "--filter=copy_regions fp32")
     return "the trainer runs a kernel on the GPU"
 
 

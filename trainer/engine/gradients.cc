@@ -118,13 +118,14 @@ void Gradients::add_window_to_flat(int side) {
   for (const Window::Place& place : window_.places(*block, side)) {
     if (!scatters_) {
       kernels_->convert({passing_.slice(place.offset, place.size),
-                         flat_.slice(layout_.offset(place.segment), place.size), 1, true});
+                         flat_.slice(layout_.offset(place.segment), place.size), /*add=*/true});
       continue;
     }
     for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
       const Tensor sum = layout_.shard(flat_, place.segment, bucket);
       const int64_t first = place.offset + bucket.offset + stage_.shard * sum.size();
-      kernels_->convert({(narrowed_.empty() ? passing_ : narrowed_).slice(first, sum.size()), sum, 1, true});
+      kernels_->convert(
+          {(narrowed_.empty() ? passing_ : narrowed_).slice(first, sum.size()), sum, /*add=*/true});
     }
   }
 }

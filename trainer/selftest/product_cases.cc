@@ -86,6 +86,23 @@ void linear_backward(Trial& trial, const LinearShape& shape, Variant variant) {
   });
 }
 
+void matrix_product(Trial& trial, const LinearShape& shape, Variant variant) {
+  const auto factor = [&](int64_t height, int64_t width, bool turned, double deviation) -> const Tensor& {
+    return trial.input(trial.random(turned ? width : height, turned ? height : width, deviation));
+  };
+  const bool left_turned = variant.has("left");
+  const bool right_turned = variant.has("right");
+  const Tensor& left = factor(shape.rows, shape.in, left_turned, 1);
+  const Tensor& right =
+      factor(shape.in, shape.out, right_turned, 1 / std::sqrt(static_cast<double>(shape.in)));
+  const Tensor& addend = variant.has("addend") ? trial.input(trial.random(shape.rows, shape.out)) : kAbsent;
+  const Tensor& output = trial.output("output", trial.precision(), shape.rows, shape.out);
+  const float addend_scale = variant.has("zero") ? 0 : -1.3F;
+  trial.check([&](Kernels& kernels) {
+    kernels.matrix_product({0.7F, left, left_turned, right, right_turned, addend_scale, addend, output});
+  });
+}
+
 // In turn most of a sample, under a third, all and none.
 Matrix valid_lengths(const AttentionShape& shape) {
   const std::array choices = {shape.length * 3 / 4, shape.length * 3 / 10, shape.length, int64_t{0}};
@@ -130,6 +147,8 @@ void add_linear_cases(std::vector<Case>& table, DType precision) {
                     limits_without_attention(precision, shape.rows, shape.in), shape.tier};
     group.add("linear_forward", {"bias residual", "bias", "residual", ""}, at_shape(linear_forward, shape));
     group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
+    group.add("matrix_product", {"left", "right addend", "addend", "right addend zero"},
+              at_shape(matrix_product, shape));
     group.limits.max_width = shape.out;
     group.add("linear_backward", {"bias"}, at_shape(linear_backward, shape));
     group.limits.bias_grad_epilogue = true;

@@ -168,6 +168,17 @@ void ReferenceKernels::linear_backward(const LinearBackward& args) {
   if (!args.input_grad.empty()) store(product(grad, load(args.weight)), args.input_grad);
 }
 
+void ReferenceKernels::matrix_product(const MatrixProduct& args) {
+  const auto factor = [](const Tensor& stored, bool turned) {
+    return turned ? transposed(load(stored)) : load(stored);
+  };
+  Matrix result = product(factor(args.left, args.left_transposed), factor(args.right, args.right_transposed));
+  const Matrix addend = load(args.addend);
+  for (int64_t i = 0; i < result.size(); ++i)
+    result[i] = args.scale * result[i] + (addend.empty() ? 0 : args.addend_scale * addend[i]);
+  store(result, args.output);
+}
+
 void ReferenceKernels::bias_backward(const Tensor& output_grad, const Tensor& bias_grad) {
   add_to(bias_grad, column_sums(load(output_grad)));
 }

@@ -186,27 +186,23 @@ class ReferenceUpdateKernels final : public UpdateKernels {
   void convert(const Conversion& args) override {
     const Matrix input = load(args.input);
     Matrix output = load(args.output);
-    for (int64_t i = 0; i < input.size(); ++i) output[i] = args.scale * input[i] + (args.add ? output[i] : 0);
+    for (int64_t i = 0; i < input.size(); ++i) output[i] = input[i] + (args.add ? output[i] : 0);
     store(output, args.output);
   }
 
-  void copy_region(const RegionCopy& args) override {
-    Matrix part = load(args.part);
-    Matrix whole = load(args.whole);
-    const Region& region = args.region;
-    for (int64_t i = 0; i < region.count; ++i) {
-      double& element =
-          whole((region.first + i) / region.columns, region.column + (region.first + i) % region.columns);
-      (args.into_whole ? element : part[i]) = args.into_whole ? part[i] : element;
+  void copy_regions(const RegionCopies& args) override {
+    Matrix parts = load(args.parts);
+    Matrix wholes = load(args.wholes);
+    for (int64_t index = 0; index < count_of<RegionMove>(args.moves); ++index) {
+      const auto& [region, part, whole, all_columns] = args.moves.as<const RegionMove>()[index];
+      for (int64_t i = 0; i < region.count; ++i) {
+        const int64_t row = (region.first + i) / region.columns;
+        double& element =
+            wholes[whole + row * all_columns + region.column + (region.first + i) % region.columns];
+        (args.into_wholes ? element : parts[part + i]) = args.into_wholes ? parts[part + i] : element;
+      }
     }
-    args.into_whole ? store(whole, args.whole) : store(part, args.part);
-  }
-
-  void transpose(const Tensor& input, const Tensor& output) override {
-    const Matrix values = load(input);
-    Matrix result(input.cols, input.rows);
-    for (int64_t i = 0; i < values.size(); ++i) result(i % input.cols, i / input.cols) = values[i];
-    store(result, output);
+    args.into_wholes ? store(wholes, args.wholes) : store(parts, args.parts);
   }
 
   void fill_normal(const NormalFill& args) override {

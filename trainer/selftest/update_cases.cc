@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "core/update/kernels.h"
 #include "trainer/selftest/cases.h"
@@ -71,26 +73,28 @@ void accumulate(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& input = trial.input(trial.random(shape.count), widens ? trial.precision() : DType::kF32);
   const Tensor& output =
       trial.updated("output", widens ? DType::kF32 : trial.precision(), trial.random(shape.count));
-  trial.check_updates(
-      [&](UpdateKernels& kernels) { kernels.convert({input, output, -0.75F, /*add=*/true}); });
+  trial.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output, /*add=*/true}); });
 }
 
-void copy_region(Trial& trial, const Shape& shape, Variant variant) {
+// Two matrices. The first one's moves allow wide accesses, unless they are of a window.
+void copy_regions(Trial& trial, const Shape& shape, Variant variant) {
   const Region region = region_of(shape, variant);
-  const Matrix whole_values =
-      trial.random(ceil_div(region.first + region.count, region.columns), kAllColumns);
-  const Tensor& part = trial.updated("part", DType::kF32, trial.random(shape.count), Accuracy::kExact);
-  const Tensor& whole = trial.updated("whole", trial.precision(), whole_values, Accuracy::kExact);
+  const int64_t size = ceil_div(region.first + region.count, region.columns) * kAllColumns;
+  std::vector<RegionMove> list;
+  for (const auto& [part, whole] : {std::pair<int64_t, int64_t>{0, 1}, {shape.count + 2, size + 2}}) {
+    for (int64_t done = 0; done < region.count; done += RegionMove::kMaxCount) {
+      const int64_t count = std::min(RegionMove::kMaxCount, region.count - done);
+      list.push_back(
+          {{region.first + done, count, region.column, region.columns}, part + done, whole, kAllColumns});
+    }
+  }
+  const Tensor& moves = trial.input_records(host_tensor(list.data(), std::ssize(list)));
+  const Tensor& parts =
+      trial.updated("parts", DType::kF32, trial.random(2 * shape.count + 2), Accuracy::kExact);
+  const Tensor& wholes =
+      trial.updated("wholes", trial.precision(), trial.random(2 * size + 2), Accuracy::kExact);
   trial.check_updates(
-      [&](UpdateKernels& kernels) { kernels.copy_region({part, region, whole, !variant.has("back")}); });
-}
-
-void transpose(Trial& trial, const Shape& shape, Variant /*variant*/) {
-  const int64_t cols = std::min<int64_t>(shape.count, 70);
-  const Tensor& input = trial.input(trial.random(shape.count / cols, cols));
-  const Tensor& output =
-      trial.output("output", trial.precision(), cols, shape.count / cols, Accuracy::kExact);
-  trial.check_updates([&](UpdateKernels& kernels) { kernels.transpose(input, output); });
+      [&](UpdateKernels& kernels) { kernels.copy_regions({moves, parts, wholes, !variant.has("back")}); });
 }
 
 }  // namespace
@@ -104,8 +108,7 @@ void add_update_cases(std::vector<Case>& table, DType precision) {
     group.add("fill_normal", {"", "window", "constant"}, at_shape(fill_normal, shape));
     group.add("convert", {""}, at_shape(cast, shape));
     group.add("convert", {"add", "add widen"}, at_shape(accumulate, shape));
-    group.add("copy_region", {"window", "window back", ""}, at_shape(copy_region, shape));
-    group.add("transpose", {""}, at_shape(transpose, shape));
+    group.add("copy_regions", {"window", "window back", "", "back"}, at_shape(copy_regions, shape));
   }
 }
 
