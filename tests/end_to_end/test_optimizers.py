@@ -56,6 +56,8 @@ def test_nemos_forms_of_the_block_mean_the_same(workspace, block):
         ("{name: sgd, lr: 1, args: {name: adam_params}}", "must be auto or sgd_params"),
         ("{name: sgd, lr: 1, args: [1]}", "optim.args must be a map"),
         ("{name: sgd, lr: 1, nesterov: true}", "nesterov needs a momentum"),
+        ("{name: distributed_fused_adam, lr: 1}", "that is fused_adam with parallel.zero_stage: 2"),
+        ("{name: sgd, lr: 1, args: {cls: a.NovogradParams}}", "optim.args.cls must be auto or sgd_params"),
         ("{name: adan, lr: 1, betas: [0.9, 0.9]}", "must be three numbers from 0 to below 1"),
         ("{name: adafactor, lr: 1}", "contradicts relative_step"),
         (

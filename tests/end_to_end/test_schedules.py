@@ -70,7 +70,17 @@ def test_cyclic_moves_the_momentum(workspace):
             "min_lr is no argument of StepLR, which takes step_size, gamma",
         ),
         ("name: StepLR", "step_size is required by StepLR"),
-        ("name: StepLR, gamma: 0.5, args: {step_size: 1}", "gamma in optim.sched stands beside args"),
+        (
+            "name: StepLR, gamma: 0.5, args: {step_size: 1}",
+            "stands beside args; move it into them (StepLR takes step_size, gamma)",
+        ),
+        ("name: StepLR, step_size: 1, gama: 1", 'did you mean "gamma"? (StepLR takes step_size, gamma)'),
+        ("name: StepLR, args: {step_size: 1, factr: 1}", "(StepLR takes step_size, gamma)"),
+        (
+            "name: WarmupPolicy, gama: 1",
+            "(WarmupPolicy takes warmup_steps, warmup_ratio, min_lr, min_lr_ratio)",
+        ),
+        ("nam: StepLR", 'did you mean "name"? (optim.sched.name must be WarmupPolicy, '),
         ("name: StepLR, args: {name: WarmupParams}", "use auto or StepLRParams"),
         ("name: StepLR, args: {step_size: 1, params: {step_size: 2}}", "give it once"),
         ("name: StepLR, args: 3", "must be a map"),
@@ -80,6 +90,11 @@ def test_cyclic_moves_the_momentum(workspace):
 )
 def test_a_bad_sched_block_is_refused(workspace, sched, message):
     assert message in workspace.refusal(f"optim.sched={{{sched}}}")
+
+
+def test_no_argument_of_another_schedule_or_optimizer_is_suggested(workspace):
+    assert '"gamma"' not in workspace.refusal("optim.sched={name: WarmupPolicy, gama: 1}")
+    assert '"momentum"' not in workspace.refusal("optim.momentom=1")
 
 
 FP16 = ["trainer={precision: fp16, max_steps: 6}", "model.dropout=0.1"]

@@ -25,14 +25,33 @@ Node to_tree(Config config, bool as_defaults) {
   return tree;
 }
 
+// Where the keys depend on the optimizer or the schedule, it offers only those that apply, and lists them.
+std::string advice_on(const Node& unknown, const Node& section, const std::string& path,
+                      std::vector<Key> keys, const Config& config) {
+  const std::string name = child_path(path, unknown.key);
+  if (path != "optim" && path != "optim.sched") return suggest_key(name, unknown, keys);
+  const Node* chosen = section.find("name");
+  const auto schedule = chosen != nullptr ? read_schedule_name(*chosen) : std::nullopt;
+  if (path == "optim" || schedule) {
+    auto apply =
+        path == "optim" ? optimizer_arguments(config.optim.name) : schedule_arguments(schedule.value_or(""));
+    apply.insert(apply.end(), {"name", "groups", "state_precision", "max_steps", "monitor"});
+    std::erase_if(keys, [&](const Key& key) {
+      const size_t dot = key.name.rfind('.');
+      return key.name.substr(0, dot) == path && std::ranges::count(apply, key.name.substr(dot + 1)) == 0;
+    });
+  }
+  return fmt::format("{} ({})", suggest_key(name, unknown, keys),
+                     path == "optim" ? argument_choices(config.optim.name) : schedule_choices(schedule));
+}
+
 void read_section(const Node& section, const std::string& path, const std::vector<Key>& keys,
                   Config& config) {
   for (const Node& item : section.items) {
     const std::string name = child_path(path, item.key);
     if (!is_key_or_section(name, keys)) {
-      throw InputError(
-          fmt::format("{}: unknown key \"{}\"; {}{}", item.origin, name, suggest_key(name, item, keys),
-                      path == "optim" ? fmt::format(" ({})", argument_choices(config.optim.name)) : ""));
+      throw InputError(fmt::format("{}: unknown key \"{}\"; {}", item.origin, name,
+                                   advice_on(item, section, path, keys, config)));
     }
     if (item.key.find('.') != std::string::npos) {
       throw InputError(fmt::format("{}: \"{}\" is dotted, as on the command line; in a file, nest it",

@@ -114,6 +114,12 @@ const OptimizerEntry* entry_of_class(const std::string& name) {
   return nullptr;
 }
 
+// Of NeMo's names that stand for a way to run an optimizer.
+std::string_view equivalent_of(const std::string& name) {
+  if (name == "distributed_fused_adam") return "; that is fused_adam with parallel.zero_stage: 2";
+  return name == "megatron_fused_adam" ? "; that is fused_adam" : "";
+}
+
 // Removes a map's item, and returns it unless it is null.
 std::optional<Node> take(Node& map, const std::string& key) {
   const Node* item = map.find(key);
@@ -132,7 +138,7 @@ void flatten_args(Node& optim, Node args, const std::string& name) {
           item.origin, item.key, args.origin, argument_choices(name)));
     }
   }
-  for (const char* key : {"name", "_target_"}) {
+  for (const char* key : {"name", "cls", "_target_"}) {
     const std::optional<Node> preset = take(args, key);
     if (preset &&
         !std::set<std::string>{"auto", name + "_params", name + "params"}.contains(class_name(*preset))) {
@@ -157,10 +163,14 @@ void flatten_args(Node& optim, Node args, const std::string& name) {
 
 }  // namespace
 
-std::string argument_choices(const std::string& optimizer) {
+std::vector<std::string> optimizer_arguments(const std::string& optimizer) {
   std::vector<std::string> names = {"lr"};
   for (const Argument& argument : optimizer_entry(optimizer).arguments) names.push_back(argument.name);
-  return fmt::format("{} takes {}", optimizer, fmt::join(names, ", "));
+  return names;
+}
+
+std::string argument_choices(const std::string& optimizer) {
+  return fmt::format("{} takes {}", optimizer, fmt::join(optimizer_arguments(optimizer), ", "));
 }
 
 Node to_node(const ArgumentValue& value) {
@@ -196,8 +206,9 @@ void reshape(OptimSection& c, Node& tree) {
   const Node* name = optim->find("name");
   const auto known = name == nullptr || name->is_null() ? c.name : one_of(optimizer_names()).read(*name);
   if (!known) {  // Before any argument is blamed for it.
-    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"", name->origin,
-                                 one_of(optimizer_names()).description, name->text));
+    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"{}", name->origin,
+                                 one_of(optimizer_names()).description, name->text,
+                                 equivalent_of(name->text)));
   }
   c.name = *known;
   if (std::optional<Node> args = take(*optim, "args")) flatten_args(*optim, std::move(*args), c.name);

@@ -34,6 +34,7 @@ void reshape(OptimSection& c, Node& tree);
 void declare(KeyTable& t, OptimSection& c);
 void settle(OptimSection& c, Config& config);
 
+std::vector<std::string> optimizer_arguments(const std::string& optimizer);
 // "adamw takes betas, eps, ..."
 std::string argument_choices(const std::string& optimizer);
 Node to_node(const ArgumentValue& value);

@@ -29,13 +29,10 @@ std::string ratio_form(std::string_view argument) {
 }
 
 void check_arguments(const ScheduleKind& kind, const Config& config) {
-  std::vector<std::string> choices;
+  const std::vector<std::string> choices = schedule_arguments(std::string(kind.name));
   for (const std::string_view argument : kind.arguments) {
-    choices.emplace_back(argument);
-    if (const std::string ratio = ratio_form(argument); !ratio.empty()) {
-      choices.push_back(ratio);
+    if (const std::string ratio = ratio_form(argument); !ratio.empty())
       config.refuse_both(kPrefix + ratio, kPrefix + std::string(argument));
-    }
   }
   for (const auto& [key, origin] : config.origins) {
     const std::string argument = key.starts_with(kPrefix) ? key.substr(kPrefix.size()) : "name";
@@ -54,6 +51,24 @@ void check_arguments(const ScheduleKind& kind, const Config& config) {
 }
 
 }  // namespace
+
+std::optional<std::string> read_schedule_name(const Node& name) {
+  return one_of(schedule_names()).read(name);
+}
+
+std::vector<std::string> schedule_arguments(const std::string& schedule) {
+  std::vector<std::string> names;
+  for (const std::string_view argument : schedule_kind(schedule).arguments) {
+    names.emplace_back(argument);
+    if (std::string ratio = ratio_form(argument); !ratio.empty()) names.push_back(std::move(ratio));
+  }
+  return names;
+}
+
+std::string schedule_choices(const std::optional<std::string>& schedule) {
+  if (!schedule) return "optim.sched.name must be " + one_of(schedule_names()).description;
+  return fmt::format("{} takes {}", *schedule, fmt::join(schedule_arguments(*schedule), ", "));
+}
 
 void declare(KeyTable& t, ScheduleSection& c) {
   t.key("optim.sched.name", c.name, maybe(one_of(schedule_names())),

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "trainer/config/section.h"
 
@@ -50,6 +51,12 @@ struct ScheduleSection {
 
 // Turns NeMo's other forms of the block into flat keys.
 void reshape(ScheduleSection& c, Node& tree);
+// In its own spelling, if there is such a schedule.
+std::optional<std::string> read_schedule_name(const Node& name);
+std::vector<std::string> schedule_arguments(const std::string& schedule);
+// "StepLR takes step_size, gamma"; or, without a schedule, the names that there are.
+std::string schedule_choices(const std::optional<std::string>& schedule);
+
 void declare(KeyTable& t, ScheduleSection& c);
 void settle(ScheduleSection& c, Config& config);
 

@@ -70,7 +70,8 @@ void reshape(ScheduleSection& /*c*/, Node& tree) {
   if (Node args = take(*sched, "args"); !args.is_null()) {
     for (const Node& item : sched->items) {
       if (!item.is_null() && item.key != "monitor" && item.key != "max_steps") {
-        refuse(item, "stands beside args; move it into them");
+        refuse(item, fmt::format("stands beside args; move it into them ({})",
+                                 schedule_choices(read_schedule_name(name))));
       }
     }
     Node arguments = arguments_in(std::move(args), name.text);
