@@ -133,7 +133,7 @@ TEST_CASE("SpecAugment draws every band that Flashlight can, for each sample and
 
 TEST_CASE("a tally names only the samples whose own loss is not finite") {
   const SpeechDataset dataset({{.id = "a", .target = {0}}, {.id = "b", .target = {0}}, {.id = "c"}},
-                              {.format = {.alphabet = {{"x"}, "|"}}}, {.batch_size = 4});
+                              {.format = {.alphabet = {{"x"}, "|"}}}, 4, std::nullopt);
   std::vector<uint8_t> payload(dataset.payload_bytes(4));
   std::vector<uint8_t> results(layout_bytes<SpeechResults>(4, 2));
   const MicroResult micro{host_tensor(payload.data(), std::ssize(payload)),

@@ -8,6 +8,7 @@
 
 #include "core/immovable.h"
 #include "trainer/data/batch.h"
+#include "trainer/data/epochs.h"
 #include "trainer/data/tally.h"
 
 namespace trainer {
@@ -22,6 +23,8 @@ class Dataset : public Immovable {
   virtual int64_t size() const = 0;
   // Which sample stands at a position of the run. Positions run on from one epoch into the next.
   virtual int64_t sample_at(int64_t position) const { return position % size(); }
+  // Fits the order to the positions that the run takes. It comes before any use of them.
+  virtual void follow(const Epochs& /*epochs*/) {}
   virtual Cursors cursors_at(int64_t /*position*/) const { return {}; }
   // Makes the order go on from a checkpoint, whose sources may have been other ones.
   virtual void resume_at(int64_t /*position*/, const Cursors& /*cursors*/) {}

@@ -15,6 +15,7 @@ struct Epochs {
   // `position`, or the next epoch's first if its own has no more to give.
   int64_t next_taken(int64_t position) const;
   int64_t finished_at(int64_t position) const { return next_taken(position) / size; }
+  int64_t taken_before(int64_t position) const { return batches_between(0, position, /*batch_size=*/1); }
   // Where a batch that starts at a taken position has to end, if not at `end`.
   int64_t cut(int64_t position, int64_t end) const;
 

@@ -76,7 +76,7 @@ double Mixture::share(size_t source) const {
 
 int64_t Mixture::sample_at(int64_t position) const {
   if (pooled_) return order_of(firsts_.back()).sample_at(position);
-  const auto [source, number] = interleaving_.at(position);
+  const auto [source, number] = interleaving_.at(dealt_before(position));
   const std::scoped_lock lock(mutex_);
   Walk& walk = walks_[source];
   walk.seek(number);
@@ -97,8 +97,10 @@ Cursors Mixture::cursors_at(int64_t position) const {
   cursors["recipe"] = recipe_;
   cursors["pooled"] = pooled_ ? 1 : 0;
   cursors["since"] = since_;
+  if (epochs_.taken) cursors["taken"] = *epochs_.taken;
+  if (dealt_before(position) != position) cursors["dealt"] = dealt_before(position);
   for (size_t i = 0; i < sources_.size(); ++i) {
-    if (!pooled_) walks_[i].seek(interleaving_.count_before(position, i));
+    if (!pooled_) walks_[i].seek(draws_before(position, i));
     const Walk walk = pooled_ ? pooled_walk(i, position) : walks_[i];
     cursors[std::string(kCursor) + names_[i]] = walk.cursor;
     if (walk.pool.size == walk.size) continue;
@@ -144,8 +146,11 @@ void Mixture::resume_at(int64_t position, const Cursors& cursors) {
   // The oldest checkpoints have no cursors, and were pooled.
   const bool same = cursors.empty() ? !weighted : value_in(cursors, "recipe", -1) == recipe_;
   pooled_ = same && !weighted && value_in(cursors, "pooled", 1) != 0;
-  since_ = same ? since(cursors) : position;
+  const bool dealt_alike = pooled_ || value_in(cursors, "taken", 0) == epochs_.taken.value_or(0);
+  since_ = same && dealt_alike ? since(cursors) : position;
+  lead_ = value_in(cursors, "dealt", position) - epochs_.taken_before(position);
   absent_ = pooled_ ? Cursors{} : cursors;
+  for (const char* field : {"taken", "dealt"}) absent_.erase(field);
   for (size_t i = 0; i < sources_.size() && !pooled_; ++i) {
     walks_[i] = {.pool = order_of(sources_[i].size), .size = sources_[i].size};
     if (cursors.empty()) walks_[i] = pooled_walk(i, position);
@@ -153,7 +158,7 @@ void Mixture::resume_at(int64_t position, const Cursors& cursors) {
       walks_[i] = saved_walk(i, cursors, *name);
       for (const char* field : {"cursor ", "pool ", "first ", "size "}) absent_.erase(field + *name);
     }
-    walks_[i].drawn = interleaving_.count_before(position, i);
+    walks_[i].drawn = draws_before(position, i);
   }
 }
 

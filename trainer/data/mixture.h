@@ -30,12 +30,15 @@ class Mixture {
   int64_t epoch_size() const { return epoch_size_; }
   // The part of all positions that a source takes.
   double share(size_t source) const;
+  // Interleaved sources are dealt to the taken positions only, since a fixed part of the pattern need not
+  // hold their shares.
+  void follow(const Epochs& epochs) { epochs_ = epochs; }
   // Samples are numbered through the sources in turn.
   int64_t sample_at(int64_t position) const;
 
   Cursors cursors_at(int64_t position) const;
   void resume_at(int64_t position, const Cursors& cursors);
-  // The position from which a checkpoint's sources and weights have held.
+  // The position from which a checkpoint's sources have been dealt as they now are.
   static int64_t since(const Cursors& cursors);
 
  private:
@@ -54,6 +57,10 @@ class Mixture {
   };
 
   SampleOrder order_of(int64_t size) const { return {size, seed_.has_value(), seed_.value_or(0)}; }
+  int64_t dealt_before(int64_t position) const { return epochs_.taken_before(position) + lead_; }
+  int64_t draws_before(int64_t position, size_t source) const {
+    return interleaving_.count_before(dealt_before(position), source);
+  }
   Walk pooled_walk(size_t source, int64_t position) const;
   std::optional<std::string> saved_name(size_t source, const Cursors& cursors) const;
   Walk saved_walk(size_t source, const Cursors& cursors, const std::string& name) const;
@@ -64,6 +71,8 @@ class Mixture {
   std::vector<std::string> names_;  // In a checkpoint.
   std::vector<double> weights_;
   Interleaving interleaving_;
+  Epochs epochs_;
+  int64_t lead_ = 0;  // How many more were dealt, when epochs took other positions.
   int64_t epoch_size_ = 0;
   int64_t recipe_ = 0;  // A digest of the files and the weights.
   bool pooled_ = true;

@@ -26,6 +26,7 @@ class TextDataset final : public Dataset {
 
   int64_t size() const override { return mixture_->epoch_size(); }
   int64_t sample_at(int64_t position) const override { return mixture_->sample_at(position); }
+  void follow(const Epochs& epochs) override { mixture_->follow(epochs); }
   Cursors cursors_at(int64_t position) const override { return mixture_->cursors_at(position); }
   void resume_at(int64_t position, const Cursors& cursors) override {
     mixture_->resume_at(position, cursors);

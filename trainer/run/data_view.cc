@@ -61,11 +61,20 @@ RecordedStep DataView::last_known(int64_t step) const {
   const fs::path metrics = fs::path(config_.run.dir) / "metrics.jsonl";
   if (!fs::exists(metrics)) return known;
   const std::string text = read_file(metrics);
+  bool is_recorded = false;
   for (std::string_view rest = text; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
     const std::optional<RecordedStep> record = read_train_record(line);
-    if (record && record->step <= step && record->step >= known.step) known = *record;
+    if (!record || record->step > step || record->step < known.step) continue;
+    known = *record;
+    is_recorded = true;
+  }
+  if (is_recorded && length_.epochs.next_taken(known.position) != known.position) {
+    throw InputError(
+        fmt::format("step {} of {} began at position {}, which these settings leave out; pass the "
+                    "trainer.limit_train_batches, data.drop_last and data.epoch_batch_size that it had then",
+                    known.step, config_.run.dir, known.position));
   }
   return known;
 }
@@ -121,7 +130,7 @@ DataView::Span DataView::batch_between(int64_t first, int64_t end) const {
   return {first, std::min(first + length_.batch_size, length_.epochs.cut(first, end))};
 }
 
-// A checkpoint's cursors hold back to where its sources and weights were last changed.
+// A checkpoint's cursors hold back to where its sources, or how they are dealt, last changed.
 void DataView::go_to(int64_t position) {
   Dataset& train = *task_.train;
   const Cursors from_the_start = train.cursors_at(0);

@@ -52,8 +52,7 @@ int64_t RunLength::steps_left(int64_t step, int64_t samples) const {
 int64_t RunLength::samples_trained() const {
   const int64_t steps = steps_left(0, 0);
   if (steps == 0) return 0;
-  const int64_t end = std::min(max_samples, epochs.start_of_batch(0, steps, batch_size));
-  return epochs.batches_between(0, end, /*batch_size=*/1);
+  return epochs.taken_before(std::min(max_samples, epochs.start_of_batch(0, steps, batch_size)));
 }
 
 bool batches_run_on(const Config& config) {
@@ -83,8 +82,7 @@ std::string describe_epochs(const Config& config, int64_t epoch_samples) {
   if (taken % batch_size != 0)
     text += fmt::format(", ending with a batch of {}", with_commas(taken % batch_size));
   if (taken < epoch_samples) {
-    text += fmt::format("; leaves out {} of {} samples", with_commas(epoch_samples - taken),
-                        with_commas(epoch_samples));
+    text += fmt::format("; takes {} of {} samples", with_commas(taken), with_commas(epoch_samples));
   }
   return text;
 }

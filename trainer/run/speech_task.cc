@@ -9,7 +9,6 @@
 #include "core/text.h"
 #include "trainer/data/input_file.h"
 #include "trainer/run/model_settings.h"
-#include "trainer/run/run_length.h"
 #include "trainer/run/speech_settings.h"
 #include "trainer/speech/corpus.h"
 #include "trainer/speech/speech_model.h"
@@ -166,17 +165,13 @@ Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, 
     return build_speech_model(spec, options, bounds, augment);
   };
   const int64_t batch_size = config.trainer.global_batch_size;
-  const LengthOrder order{
-      .batch_size = batch_size,
-      .seed = config.data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt,
-      .runs_on = batches_run_on(config)};
-  const LengthOrder validation_order{.batch_size = batch_size, .seed = kValidationSeed};
   task.train = std::make_unique<SpeechDataset>(
-      wanted == Sets::kAll ? std::move(sets[0].utterances) : std::vector<Utterance>{}, setup, order,
+      wanted == Sets::kAll ? std::move(sets[0].utterances) : std::vector<Utterance>{}, setup, batch_size,
+      config.data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt,
       *keys.train_eval_percent);
   for (Set& set : std::span(sets).subspan(wanted == Sets::kAll ? 1 : 0)) {
-    task.validation.push_back(
-        {set.name, std::make_unique<SpeechDataset>(std::move(set.utterances), setup, validation_order)});
+    task.validation.push_back({set.name, std::make_unique<SpeechDataset>(std::move(set.utterances), setup,
+                                                                         batch_size, kValidationSeed)});
   }
   return task;
 }

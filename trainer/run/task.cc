@@ -15,6 +15,7 @@ Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets se
   Task task = (speech ? open_speech_task : open_text_task)(config, origin, sets);
   if (sets == Sets::kAll && !batches_run_on(config)) {
     check_epochs(config, task.train->size());
+    task.train->follow(RunLength(config, task.train->size()).epochs);
     task.summary.push_back(describe_epochs(config, task.train->size()));
   }
   return task;

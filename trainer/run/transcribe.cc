@@ -30,7 +30,7 @@ Transcriber::Transcriber(const StoredModel& model, const std::string& source,
   }
   if (!faults.empty()) throw InputError(fmt::format("{}", fmt::join(faults, "\n  and ")));
   setup.cover(utterances);
-  files_ = std::make_unique<SpeechDataset>(std::move(utterances), std::move(setup), LengthOrder{});
+  files_ = std::make_unique<SpeechDataset>(std::move(utterances), std::move(setup), 1, std::nullopt);
 }
 
 void Transcriber::run(Device& device, DType precision,

@@ -36,14 +36,12 @@ bool is_metered(const std::string& id, double percent) {
   return static_cast<double>(hash_of(id) >> 11) * 0x1p-53 < percent / 100;
 }
 
-SpeechDataset::SpeechDataset(std::vector<Utterance> utterances, SpeechSetup setup, const LengthOrder& order,
-                             double metered_percent)
+SpeechDataset::SpeechDataset(std::vector<Utterance> utterances, SpeechSetup setup, int64_t batch_size,
+                             std::optional<uint64_t> seed, double metered_percent)
     : utterances_(std::move(utterances)),
       setup_(std::move(setup)),
-      order_(order),
-      metered_percent_(metered_percent) {
-  order_.size = std::ssize(utterances_);
-}
+      order_{std::ssize(utterances_), batch_size, seed},
+      metered_percent_(metered_percent) {}
 
 int64_t SpeechDataset::frames_of(int64_t sample) const {
   return setup_.format.features.frames_in(utterances_.at(sample).audio_samples);

@@ -39,12 +39,13 @@ bool is_metered(const std::string& id, double percent);
 
 class SpeechDataset final : public Dataset {
  public:
-  // Batches are grouped by length if the utterances are sorted. They give `order` its size.
-  SpeechDataset(std::vector<Utterance> utterances, SpeechSetup setup, const LengthOrder& order,
-                double metered_percent = 100);
+  // Batches are grouped by length if the utterances are sorted.
+  SpeechDataset(std::vector<Utterance> utterances, SpeechSetup setup, int64_t batch_size,
+                std::optional<uint64_t> seed, double metered_percent = 100);
 
   int64_t size() const override { return order_.size; }
   int64_t sample_at(int64_t position) const override { return order_.rank_at(position); }
+  void follow(const Epochs& epochs) override { order_.runs_on = !epochs.taken; }
   std::string name_of(int64_t sample) const override { return utterances_.at(sample).name(); }
   int64_t scored_targets(int64_t /*sample*/) const override { return 1; }
   int64_t batch_length(std::span<const int64_t> samples) const override;
