@@ -82,13 +82,13 @@ def batches_of(run):
     ("overrides", "sizes", "summary"),
     [
         (["data.drop_last=false"], [6, 6, 6, 2], "4 steps, ending with a batch of 2\n"),
-        (["data.drop_last=true"], [6, 6, 6], "3 steps; leaves out 2 of 20 samples\n"),
+        (["data.drop_last=true"], [6, 6, 6], "3 steps; takes 18 of 20 samples\n"),
         (
             ["data={drop_last: true, epoch_batch_size: 8}"],
             [6, 6, 4],
-            "3 steps, ending with a batch of 4; leaves out 4",
+            "3 steps, ending with a batch of 4; takes 16",
         ),
-        (["trainer.limit_train_batches=1"], [6], "1 step; leaves out 14 of 20 samples\n"),
+        (["trainer.limit_train_batches=1"], [6], "1 step; takes 6 of 20 samples\n"),
         (["trainer.limit_train_batches=1.0"], [6, 6, 6, 2], "4 steps"),
         (["trainer.limit_train_batches=2.0"], [6, 6], "2 steps"),
         (["trainer.limit_train_batches=99"], [6, 6, 6, 2], "4 steps"),
@@ -181,6 +181,46 @@ def test_a_finished_run_takes_more_epochs_but_no_other_kind_of_them(twenty):
     assert "data.drop_last: was true, now false" in stderr
     longer = twenty.train(THREE_EPOCHS, "data.drop_last=true", name="run")
     assert outcome(longer) == outcome(twenty.train(THREE_EPOCHS, "data.drop_last=true"))
+
+
+def test_weighted_sources_keep_their_shares_and_their_places_however_short_the_epochs(twenty):
+    """The pattern of shares repeats every 10 samples, and the epoch every 70."""
+    (twenty.path / "more.txt").write_text(sample_text(50 * 16 + 1, seed=1))
+    common = ["data.train=[{path: input.txt, weight: 1}, {path: more.txt, weight: 9}]", "data.shuffle=true"]
+    common += ["trainer.global_batch_size=4", "optim.lr=0"]
+    unlimited = twenty.train(*common, "trainer.max_steps=12").column("loss")
+    allowed = "checkpoint.allow_changes=[trainer.limit_train_batches]"
+    for limit, steps in [(1, 3), (1, 5), (2, 9), ("null", 12)]:
+        limits = f"trainer={{limit_train_batches: {limit}, max_steps: {steps}}}"
+        run = twenty.train(*common, limits, allowed, name="run")
+    assert run.column("position")[:7] == [0, 70, 140, 210, 280, 284, 350]
+    assert run.column("loss") == unlimited
+    then = [*common, "run.dir=run", "trainer.limit_train_batches=2"]
+    assert [row["ids"] for row in samples(twenty, *then, "--step=8")] == [
+        row["ids"] for row in samples(twenty, *common, "--step=8")
+    ]
+
+
+def test_data_does_not_guess_at_a_step_that_was_trained_under_another_limit(twenty):
+    twenty.train("trainer={limit_train_batches: 3, max_steps: 3}", name="run")
+    now = ["run.dir=run", "trainer.limit_train_batches=1"]
+    assert (
+        "step 2 of run began at position 6, which these settings leave out"
+        in twenty.call("data", "tiny.yaml", *now, "--step=2", status=2)[1]
+    )
+    assert samples(twenty, *now, "--step=4")[0]["position"] == 20
+
+
+@pytest.mark.parametrize(("tail", "limit"), [([1, 2, 3, 4] * 100, 1), ([], "null")])
+def test_epochs_with_nothing_to_score_end_the_run(workspace, tail, limit):
+    source = workspace.write_tokens("ids.bin", [0] * 40 + tail)
+    run = workspace.train(
+        f"data={{train: {source}, isolate_documents: true, delimiter_id: 0, shuffle: false}}",
+        f"trainer={{global_batch_size: 2, limit_train_batches: {limit}}}",
+        "model.vocab_size=8",
+        status=3,
+    )
+    assert "cannot train step 1: 1000 batches in a row" in run.stderr
 
 
 def test_speech_drops_other_utterances_in_each_epoch(workspace):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from faults import inject
-from harness import assert_close, digests, outcome
+from harness import assert_close, digests, outcome, snapshot
 
 THREE_STEP_EPOCHS = "trainer={global_batch_size: 83, max_steps: 10}"
 CYCLIC = "name: CyclicLR, base_lr: 0.001, max_lr: 0.005, step_size_up: 2"
@@ -140,3 +140,38 @@ def test_c1_a_bad_forward_pass_is_told_from_an_overflow_and_costs_no_checkpoint(
     assert re.search(rf"data positions {12 + 6 * skips} to {17 + 6 * skips} \(.*input.txt", run.stderr)
     assert len(run.records("skip")) == skips
     assert digests(run.states()) == intact
+
+
+@pytest.mark.parametrize("validation", [[], ["data.val=input.txt", "checkpoint.keep_best=0"]])
+def test_c1_data_that_ends_amid_bad_batches_gives_the_diagnosis_and_costs_no_checkpoint(
+    workspace, validation
+):
+    """249 samples make three steps of 83, so only two batches follow the ruinous update."""
+    settings = [
+        "trainer={max_steps: null, global_batch_size: 83, devices: 2}",
+        "checkpoint.keep_last=1",
+        *validation,
+    ]
+    sound = workspace.train(*settings, "trainer.max_epochs=1", name="run").checkpoints()[-1]
+    intact = snapshot(sound)
+    settings += ["trainer.max_epochs=2", "optim.lr=1e30", "checkpoint.allow_changes=[optim.lr]"]
+    for _ in range(2):
+        run = workspace.train(*settings, name="run", status=3)
+        assert "at step 5, the loss is not finite, which comes from the forward pass" in run.stderr
+        assert re.search(r"first bad gradient is that of [\w.]+\.(weight|bias)", run.stderr)
+        assert "data positions 415 to 497 (" in run.stderr
+        assert snapshot(sound) == intact
+
+
+def test_data_that_ends_before_the_scale_has_fallen_far_enough_blames_the_scale(workspace):
+    settings = [
+        "trainer={max_epochs: 1, global_batch_size: 83, precision: fp16}",
+        "amp={initial_scale: 4294967296, hysteresis: 1}",
+    ]
+    stderr = workspace.train(*settings, status=3).stderr
+    assert (
+        "every batch was skipped; at step 1, a gradient is not finite at loss scale 1073741824; the first bad"
+        in stderr
+    )
+    assert "data positions 166 to 248" in stderr
+    assert "lower loss scale" in stderr

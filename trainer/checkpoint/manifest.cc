@@ -83,6 +83,7 @@ Progress read_progress(const Json& json) {
     progress.score = mean_over_sets(progress.val_losses);
     return progress;
   }
+  progress.diagnosis = json.value("diagnosis", "");
   progress.val_scores = json.value("val_scores", progress.val_scores);
   progress.score = unless_null<double>(json.at("score"));
   progress.best_score = unless_null<double>(json.at("best_score"));
@@ -135,6 +136,7 @@ std::string to_text(const Manifest& manifest) {
                {"tokens", progress.tokens},
                {"skips", progress.skips},
                {"hopeless_skips", progress.hopeless_skips},
+               {"diagnosis", progress.diagnosis},
                {"first_loss", or_null(progress.first_loss)},
                {"val_losses", progress.val_losses},
                {"val_scores", progress.val_scores},

@@ -29,6 +29,7 @@ struct Progress {
   int64_t tokens = 0;   // Targets scored in applied updates.
   int64_t skips = 0;
   int64_t hopeless_skips = 0;  // In a row, with no lower loss scale to try.
+  std::string diagnosis;       // Of a batch since the last update, if the run may end for it.
   std::optional<double> first_loss;
   std::map<std::string, double> val_losses;  // Of this step's weights, if they were validated.
   std::map<std::string, double> val_scores;  // Where a task ranks by something else than the loss.
@@ -47,6 +48,7 @@ struct Progress {
     val_losses.clear();
     val_scores.clear();
     score.reset();
+    diagnosis.clear();
     plateau.loss_sum += loss;
     ++plateau.updates;
   }

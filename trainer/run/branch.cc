@@ -25,6 +25,7 @@ Progress branch_progress(Progress source, const CheckpointSection& settings) {
   if (settings.reset_optimizer) {
     progress.step = 0;
     progress.hopeless_skips = 0;
+    progress.diagnosis.clear();
   }
   if (settings.reset_optimizer || settings.reset_lr_scheduler) progress.plateau = {};
   if (settings.reset_optimizer || settings.reset_meters) progress.best_score.reset();

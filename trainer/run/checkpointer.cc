@@ -130,7 +130,9 @@ void Checkpointer::save(const Progress& progress) {
                     .loss_scale = scaler_.is_fixed() ? std::nullopt : std::optional(scaler_.state()),
                     .data = task.fingerprints,
                     .cursors = task.train->cursors_at(progress.samples)};
-  const Retention retention{.last = config_.checkpoint.keep_last,
+  // Weights that have just given no finite result may be ruined, and must not push out sound ones.
+  const int64_t suspect = progress.hopeless_skips > 0 ? 1 : 0;
+  const Retention retention{.last = config_.checkpoint.keep_last + suspect,
                             .every = config_.checkpoint.keep_every_n_steps,
                             .best = config_.checkpoint.keep_best,
                             .good_step = progress.spikes.good_step};

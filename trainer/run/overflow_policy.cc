@@ -60,6 +60,9 @@ bool OverflowPolicy::skip(const StepResult& result, int64_t position) {
   if (hopeless) ++progress_.hopeless_skips;
   ++progress_.skips;
   parts_.reporter.skipped({reason_of(result), position, old_scale, parts_.scaler.scale()});
+  const bool is_last = parts_.experiment.length.steps_left(progress_.step, progress_.samples) == 0;
+  if (hopeless || (is_last && progress_.step == 0))
+    progress_.diagnosis = diagnose(result, position, old_scale, hopeless);
   return hopeless;
 }
 
@@ -68,12 +71,13 @@ bool OverflowPolicy::has_diverged() const {
   return progress_.hopeless_skips >= (retry_ ? 1 : parts_.experiment.config.amp.max_consecutive_skips);
 }
 
-std::string OverflowPolicy::diagnosis(const StepResult& result, int64_t position) const {
+std::string OverflowPolicy::diagnose(const StepResult& result, int64_t position, double scale,
+                                     bool hopeless) const {
   std::string text = reason_of(result);
   if (!is_overflow(result)) {
     text += ", which comes from the forward pass and no loss scale can cure";
-  } else if (parts_.scaler.scale() != 1 || !parts_.scaler.is_fixed()) {
-    text += fmt::format(" at loss scale {}, with no lower one to try", parts_.scaler.scale());
+  } else if (scale != 1 || !parts_.scaler.is_fixed()) {
+    text += fmt::format(" at loss scale {}{}", scale, hopeless ? ", with no lower one to try" : "");
   }
   if (const std::string tensor = parts_.engine.first_bad_tensor(); !tensor.empty()) {
     text += fmt::format("; the first bad gradient is that of {}", tensor);

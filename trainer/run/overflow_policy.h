@@ -21,16 +21,17 @@ class OverflowPolicy {
   void blame(std::vector<int64_t> samples) { culprits_ = std::move(samples); }
   // Whether the batch is to be run again; the scale has then been lowered.
   bool retries(const StepResult& result, int64_t position);
-  // Returns whether no lower scale could have helped.
+  // Returns whether no lower scale could have helped. If the run may end for it, the progress gets a
+  // diagnosis.
   bool skip(const StepResult& result, int64_t position);
 
   // Whether so many batches were beyond help that the run cannot go on from here.
   bool has_diverged() const;
-  // Names the step, the first bad tensor and the samples. Every rank calls it.
-  std::string diagnosis(const StepResult& result, int64_t position) const;
 
  private:
   std::string reason_of(const StepResult& result) const;
+  // Names the first bad tensor and the samples. Every rank calls it.
+  std::string diagnose(const StepResult& result, int64_t position, double scale, bool hopeless) const;
 
   const LoopParts& parts_;
   Progress& progress_;

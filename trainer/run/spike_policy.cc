@@ -112,6 +112,7 @@ void SpikePolicy::roll_back(const std::string& reason) {
                   .old_scale = parts_.scaler.scale()};
   progress_ = parts_.store.roll_back(*spike.good_step, [&](Progress& restored) {
     restored.hopeless_skips = 0;
+    restored.diagnosis.clear();
     SpikeState& state = restored.spikes;
     state.outliers = 0;
     state.good_step = restored.step;

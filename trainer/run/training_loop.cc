@@ -12,6 +12,9 @@
 namespace trainer {
 namespace {
 
+// So many in a row end the run, but not before they cover all that an epoch takes.
+constexpr int64_t kMostUnscoredBatches = 1000;
+
 constexpr auto kSentFields =
     std::to_array<std::pair<Axis, const char*>>({{Axis::kData, "sent_data_bytes"},
                                                  {Axis::kPipeline, "sent_pipeline_bytes"},
@@ -71,11 +74,10 @@ bool TrainingLoop::step() {
   const Batch batch = timed({"data wait"}, report.data_wait_ms, [&] { return parts_.loader.load(wanted); });
   progress_.samples += parts_.loader.samples_in(wanted);
   if (batch.scored_targets == 0) {
-    ++progress_.skips;
-    parts_.reporter.skipped({"it has no scored target", position});
-    requests_.confer();
+    skip_unscored(position);
     return false;
   }
+  unscored_ = {};
 
   StepRequest request = next_request(position);
   StepResult result = train(batch, request);
@@ -98,6 +100,24 @@ bool TrainingLoop::step() {
   tracer_.flush();
   requests_.count(result.votes);
   return !handle_trouble(result, position) && result.applied;
+}
+
+void TrainingLoop::skip_unscored(int64_t position) {
+  ++progress_.skips;
+  parts_.reporter.skipped({"it has no scored target", position});
+  requests_.confer();
+  if (unscored_.count++ == 0) unscored_.first_position = position;
+  const Epochs& epochs = parts_.experiment.length.epochs;
+  const int64_t whole_epochs =
+      epochs.finished_at(progress_.samples) - ceil_div(unscored_.first_position, epochs.size);
+  if (unscored_.count < kMostUnscoredBatches || whole_epochs < 1) return;
+  parts_.store.finish();
+  throw Error(
+      fmt::format(
+          "cannot train step {}: {} batches in a row, at data positions {} to {}, had no scored target; "
+          "`trainer data` shows their masks",
+          progress_.step + 1, unscored_.count, unscored_.first_position, progress_.samples - 1),
+      ExitStatus::kDiverged);
 }
 
 StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
@@ -159,7 +179,7 @@ bool TrainingLoop::handle_trouble(const StepResult& result, int64_t position) {
   }
   const std::string reason = finite ? fmt::format("{} outliers in a row, the last with a loss of {:.4g}",
                                                   progress_.spikes.outliers, result.loss)
-                                    : overflows_.diagnosis(result, position);
+                                    : progress_.diagnosis;
   if (spikes_.can_roll_back()) {
     spikes_.roll_back(reason);
     return true;

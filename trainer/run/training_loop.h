@@ -28,6 +28,7 @@ class TrainingLoop : public Immovable {
   bool due(const std::optional<int64_t>& interval) const;
   // Returns whether an update was applied, and stands.
   bool step();
+  void skip_unscored(int64_t position);
   StepResult train(const Batch& batch, const StepRequest& request);
   StepRequest next_request(int64_t position);
   void count_update(const Batch& batch, const StepResult& result, StepReport report);
@@ -45,6 +46,11 @@ class TrainingLoop : public Immovable {
   Tracer tracer_{parts_};
   Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
                            parts_.job.size()};
+  // The latest batches, if they had no scored target.
+  struct {
+    int64_t count = 0;
+    int64_t first_position = 0;
+  } unscored_;
   double checkpoint_ms_ = 0;  // Since the last update.
   bool warned_of_graphs_ = false;
 };

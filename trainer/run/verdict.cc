@@ -31,11 +31,16 @@ void check_expectations(const ExpectSection& expect, const Progress& progress) {
 }
 
 void check_soundness(const Progress& progress) {
-  const auto diverged = [](const std::string& symptom) {
-    throw Error(fmt::format("diverged: {}; try a lower optim.lr or a longer warm-up", symptom),
-                ExitStatus::kDiverged);
+  const auto diverged = [&](const std::string& symptom,
+                            const char* advice = "try a lower optim.lr or a longer warm-up") {
+    const std::string cause = progress.diagnosis.empty()
+                                  ? ""
+                                  : fmt::format("; at step {}, {}", progress.step + 1, progress.diagnosis);
+    throw Error(fmt::format("diverged: {}{}; {}", symptom, cause, advice), ExitStatus::kDiverged);
   };
-  if (progress.step == 0) diverged("every batch was skipped");
+  if (progress.step == 0)
+    diverged("every batch was skipped",
+             "check the data and the weights, or in fp16 start from a lower loss scale");
   for (const auto& [set, loss] : progress.val_losses) {
     if (!std::isfinite(loss)) diverged(fmt::format("the final loss of set {} is not finite", set));
   }
