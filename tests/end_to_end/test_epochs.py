@@ -45,25 +45,18 @@ def test_the_plan_has_nemo_s_length_on_any_rank_count(workspace, device):
             assert json.loads(stdout)["steps"] == case["max_steps"], case
 
 
-@pytest.mark.parametrize(
-    ("device", "case"),
-    [
-        *(("cpu", case) for case in NEMO_LENGTHS),
-        *(
-            pytest.param(
-                "cuda", case, marks=[needs_simulator] + [pytest.mark.long] * (case["max_steps"] > 20)
-            )
-            for case in NEMO_LENGTHS
-        ),
-    ],
-    ids=lambda value: value if isinstance(value, str) else f"{value['max_steps']}-{value['drop_last']}",
-)
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("case", NEMO_LENGTHS, ids=lambda case: f"{case['max_steps']}-{case['drop_last']}")
 def test_a_run_and_its_schedule_have_nemo_s_length(workspace, device, case):
+    if device == "cuda" and case["max_steps"] > 100:
+        # The simulator would take an hour, so it takes over from the CPU for the last few steps.
+        stop = inject("signal 15", f"write metrics.jsonl {case['max_steps'] - 5}")
+        workspace.train(*from_nemo(workspace, case, "cpu")[0], name="run", env=stop, status=75)
     overrides, options = from_nemo(workspace, case, device)
-    run = workspace.train(*overrides, timeout=1800, **options)
+    run = workspace.train(*overrides, f"trainer.devices={case['num_workers']}", name="run", **options)
     steps = case["max_steps"]
     assert run.column("lr") == pytest.approx([1e-2 * (1 - step / steps) for step in range(steps)])
-    assert run.column("reason", "end") == ["reached max_epochs"]
+    assert run.column("reason", "end")[-1] == "reached max_epochs"
 
 
 @pytest.fixture
