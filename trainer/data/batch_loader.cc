@@ -13,7 +13,7 @@ BatchLoader::BatchLoader(Device& device, const BatchGeometry& geometry) : geomet
 }
 
 int64_t BatchLoader::samples_in(const BatchRequest& request) const {
-  return std::min(geometry_.global_size, request.epochs.cut(request.first, request.end) - request.first);
+  return request.epochs.end_of_batch(request.first, request.end, geometry_.global_size) - request.first;
 }
 
 Batch BatchLoader::load(const BatchRequest& request) {

@@ -16,8 +16,8 @@ struct Epochs {
   int64_t next_taken(int64_t position) const;
   int64_t finished_at(int64_t position) const { return next_taken(position) / size; }
   int64_t taken_before(int64_t position) const { return batches_between(0, position, /*batch_size=*/1); }
-  // Where a batch that starts at a taken position has to end, if not at `end`.
-  int64_t cut(int64_t position, int64_t end) const;
+  // Of a batch that starts at a taken position. It is short if `end` comes early, or its epoch's end.
+  int64_t end_of_batch(int64_t first, int64_t end, int64_t batch_size) const;
 
   // Of the batches that follow each other from `first`: how many start before `end`, and where one starts.
   int64_t batches_between(int64_t first, int64_t end, int64_t batch_size) const;

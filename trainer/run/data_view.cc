@@ -127,7 +127,7 @@ DataView::Span DataView::batch_at(int64_t position) const {
 }
 
 DataView::Span DataView::batch_between(int64_t first, int64_t end) const {
-  return {first, std::min(first + length_.batch_size, length_.epochs.cut(first, end))};
+  return {first, length_.epochs.end_of_batch(first, end, length_.batch_size)};
 }
 
 // A checkpoint's cursors hold back to where its sources, or how they are dealt, last changed.

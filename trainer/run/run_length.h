@@ -29,7 +29,7 @@ struct RunLength {
 bool batches_run_on(const Config& config);
 // Where they may not: refuses an epoch without a batch.
 void check_epochs(const Config& config, int64_t epoch_samples);
-// Likewise: an epoch's steps, and the samples that it leaves out.
+// Likewise: an epoch's steps, and how many samples it takes.
 std::string describe_epochs(const Config& config, int64_t epoch_samples);
 
 }  // namespace trainer
