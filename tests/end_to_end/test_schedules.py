@@ -72,7 +72,7 @@ def test_cyclic_moves_the_momentum(workspace):
         ("name: StepLR", "step_size is required by StepLR"),
         (
             "name: StepLR, gamma: 0.5, args: {step_size: 1}",
-            "stands beside args; move it into them (StepLR takes step_size, gamma)",
+            "gamma in optim.sched stands beside args; move it into them (StepLR takes step_size, gamma)",
         ),
         ("name: StepLR, step_size: 1, gama: 1", 'did you mean "gamma"? (StepLR takes step_size, gamma)'),
         ("name: StepLR, args: {step_size: 1, factr: 1}", "(StepLR takes step_size, gamma)"),

@@ -25,24 +25,33 @@ Node to_tree(Config config, bool as_defaults) {
   return tree;
 }
 
+// Drops the arguments in `section` that only other optimizers or schedules take.
+std::vector<Key> keys_that_apply(std::vector<Key> keys, const std::string& section,
+                                 std::vector<std::string> arguments) {
+  arguments.insert(arguments.end(), {"name", "groups", "state_precision", "max_steps", "monitor"});
+  std::erase_if(keys, [&](const Key& key) {
+    const size_t dot = key.name.rfind('.');
+    return key.name.substr(0, dot) == section && std::ranges::count(arguments, key.name.substr(dot + 1)) == 0;
+  });
+  return keys;
+}
+
 // Where the keys depend on the optimizer or the schedule, it offers only those that apply, and lists them.
 std::string advice_on(const Node& unknown, const Node& section, const std::string& path,
-                      std::vector<Key> keys, const Config& config) {
+                      const std::vector<Key>& keys, const Config& config) {
   const std::string name = child_path(path, unknown.key);
-  if (path != "optim" && path != "optim.sched") return suggest_key(name, unknown, keys);
+  const auto advice = [&](const std::vector<Key>& offered, const std::string& choices) {
+    return fmt::format("{} ({})", suggest_key(name, unknown, offered), choices);
+  };
+  if (path == "optim") {
+    return advice(keys_that_apply(keys, path, optimizer_arguments(config.optim.name)),
+                  argument_choices(config.optim.name));
+  }
+  if (path != "optim.sched") return suggest_key(name, unknown, keys);
   const Node* chosen = section.find("name");
   const auto schedule = chosen != nullptr ? read_schedule_name(*chosen) : std::nullopt;
-  if (path == "optim" || schedule) {
-    auto apply =
-        path == "optim" ? optimizer_arguments(config.optim.name) : schedule_arguments(schedule.value_or(""));
-    apply.insert(apply.end(), {"name", "groups", "state_precision", "max_steps", "monitor"});
-    std::erase_if(keys, [&](const Key& key) {
-      const size_t dot = key.name.rfind('.');
-      return key.name.substr(0, dot) == path && std::ranges::count(apply, key.name.substr(dot + 1)) == 0;
-    });
-  }
-  return fmt::format("{} ({})", suggest_key(name, unknown, keys),
-                     path == "optim" ? argument_choices(config.optim.name) : schedule_choices(schedule));
+  return advice(schedule ? keys_that_apply(keys, path, schedule_arguments(*schedule)) : keys,
+                schedule_choices(schedule));
 }
 
 void read_section(const Node& section, const std::string& path, const std::vector<Key>& keys,
