@@ -114,3 +114,11 @@ def test_resumed_speech_repeats_the_unbroken_run_bit_for_bit(speech, settings):
 def test_speech_resumes_on_another_layout(speech, reference):
     run = train(speech, "checkpoint.every_n_steps=2", ranks=2, tensor=2)
     assert_close(resume(speech, run, ranks=3, zero=3), reference)
+
+
+def test_speech_epochs_of_whole_steps_match_one_process(speech):
+    whole_steps = "data={drop_last: false, shuffle: true}"
+    run, alone = train(speech, whole_steps, ranks=3, zero=2, micro=2), train(speech, whole_steps)
+    assert run.column("position") == [0, 7, 14, 21, 23]
+    assert_close(run, alone, "fp32")
+    assert meters(run) == meters(alone)

@@ -1,5 +1,14 @@
 load("//tools/rules:cuda.bzl", "NEEDS_CUDA")
 
+exports_files(
+    [
+        "on_cpu.cc",
+        "on_simulator.cc",
+        "tested_device.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)
+
 cc_library(
     name = "cases",
     testonly = True,

@@ -1,4 +1,4 @@
-// The device that the optimizers' tests run on, chosen at link time.
+// The device that the tests of optimizers and schedules run on, chosen at link time.
 #pragma once
 
 #include <memory>

@@ -8,6 +8,8 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "optim/plateau.h"
+#include "tests/optim/tested_device.h"
+#include "tests/trainer/loop_rig.h"
 #include "trainer/config/parse.h"
 #include "trainer/run/amp_settings.h"
 #include "trainer/run/schedule_settings.h"
@@ -49,6 +51,22 @@ double without_jump(const Json& expected, double s) {
                                                 : floor + (peak - floor) * left;
 }
 
+double expected_rate(const Json& expected, size_t i) {
+  return expected.contains("jumps") ? without_jump(expected, expected["steps"][i])
+                                    : expected["values"][i].get<double>();
+}
+
+// Each epoch is one batch, of one sample.
+Experiment experiment_of(const Schedule& schedule, int64_t batches) {
+  Experiment experiment{.schedule = schedule};
+  experiment.config.trainer = {.max_epochs = batches, .global_batch_size = 1};
+  experiment.config.amp.max_consecutive_skips = 1;
+  experiment.config.run.dir = std::getenv("TEST_TMPDIR");
+  experiment.task.train = std::make_unique<test::RaggedDataset>(std::vector{test::kLength});
+  experiment.length = RunLength(experiment.config, 1);
+  return experiment;
+}
+
 TEST_CASE("all sixteen schedules give NeMo's rates") {
   const Json cases = fixture("schedules.json")["cases"];
   std::set<std::string> names;
@@ -62,8 +80,7 @@ TEST_CASE("all sixteen schedules give NeMo's rates") {
       if (expected.contains("metrics") && i > 0) plateau.report(schedule, expected["metrics"][i - 1]);
       const ScheduleTime time =
           expected.contains("by_epoch") ? ScheduleTime{7, at, plateau.plateaus} : ScheduleTime{at, 7};
-      const double rate = expected.contains("jumps") ? without_jump(expected, static_cast<double>(at))
-                                                     : expected["values"][i].get<double>();
+      const double rate = expected_rate(expected, i);
       CHECK_THAT(schedule.rate(time), WithinRel(rate, 1e-12) || WithinAbs(rate, 1e-18));
       if (expected.contains("momentum")) {
         CHECK_THAT(schedule.momentum(at).value(), WithinRel(expected["momentum"][i].get<double>(), 1e-12));
@@ -73,6 +90,25 @@ TEST_CASE("all sixteen schedules give NeMo's rates") {
     }
   }
   CHECK(names.size() == 16);
+}
+
+TEST_CASE("a run on the device trains at NeMo's rates", "[.long]") {
+  const auto device = open_tested_device();
+  const Json cases = fixture("schedules.json")["cases"];
+  for (const Json& expected : cases) {
+    if (expected.contains("metrics")) continue;  // No run can be made to have those losses.
+    INFO(expected["sched"]);
+    const Json& steps = expected["steps"];
+    const test::LoopResult run = test::run_experiment(
+        {.global_size = 1, .micro_size = 1, .device = device.get()},
+        experiment_of(schedule_of(expected["lr"], expected["sched"].dump()), steps.back().get<int64_t>() + 1),
+        scaler_of("{loss_scale: 1}"));
+    const std::vector<Json> rates = run.field("train", "lr");
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const double rate = expected_rate(expected, i);
+      CHECK_THAT(rates.at(steps[i]).get<double>(), WithinRel(rate, 1e-12) || WithinAbs(rate, 1e-18));
+    }
+  }
 }
 
 TEST_CASE("what NeMo refuses is refused, and so are phases that do not fit") {
@@ -178,6 +214,51 @@ TEST_CASE("the dynamic loss scale moves as DeepSpeed's does, and has no lower on
       CHECK(scaler.state().hysteresis_left == expected["hysteresis_after"][i].get<int64_t>());
     }
     CHECK(scaler.can_back_off() == expected["error_at_index"].is_null());
+  }
+}
+
+// In fp32, so that nothing else overflows.
+TEST_CASE("overflows on the device move a run's loss scale as DeepSpeed's, and end it where that gives up") {
+  const auto device = open_tested_device();
+  float infinity = INFINITY;
+  const Buffer buffer = device->allocate(sizeof(infinity), MemoryKind::kDevice);
+  const Tensor poison = buffer.view(DType::kF32, 1);
+  const auto stream = device->create_stream(StreamRole::kCompute);
+  stream->copy(host_tensor(&infinity, 1), poison);
+  stream->synchronize();
+
+  const Json cases = fixture("loss_scales.json")["cases"];
+  for (const Json& expected : cases) {
+    INFO(expected["amp"] << " with " << expected["overflow"]);
+    const int64_t batches = std::ssize(expected["overflow"]);
+    const Buffer seen_buffer = device->allocate(batches * size_of(DType::kF32), MemoryKind::kDevice);
+    const Tensor seen = seen_buffer.view(DType::kF32, batches);
+    stream->zero(seen);
+    stream->synchronize();
+    int64_t attempts = 0;
+    // On one element, bias_backward is an addition in the engine's own stream.
+    const auto watch_and_spoil = [&](int /*rank*/, size_t block, const BlockCall& call) {
+      if (block != 1) return;
+      call.kernels.bias_backward(call.gradient_scale, seen.slice(attempts, 1));
+      if (expected["overflow"].at(attempts++) == 1)
+        call.kernels.bias_backward(poison, call.gradients.segments[2].slice(0, 1));
+    };
+    const test::RankResult run =
+        test::run_experiment(
+            {.global_size = 1, .micro_size = 1, .device = device.get(), .before_backward = watch_and_spoil},
+            experiment_of(schedule_of(1e-3, "null"), batches), scaler_of(expected["amp"].dump()))
+            .ranks[0];
+
+    std::vector<float> scales(attempts);  // Those that the attempts ran with, and then the next one.
+    stream->copy(seen.slice(0, attempts), host_tensor(scales.data(), attempts));
+    stream->synchronize();
+    for (float& scale : scales) scale *= test::kLength;
+    const bool gives_up = !expected["error_at_index"].is_null();
+    CHECK(run.error.starts_with("diverged") == gives_up);
+    if (!gives_up) scales.push_back(static_cast<float>(run.loss_scale));
+    std::vector<float> wanted = expected["scale_after"];
+    wanted.insert(wanted.begin(), expected["amp"]["initial_scale"].get<float>());
+    CHECK(scales == wanted);
   }
 }
 

@@ -8,23 +8,41 @@ cc_test(
     ],
 )
 
-cc_test(
-    name = "training_test",
+cc_library(
+    name = "rig",
+    testonly = True,
     srcs = [
-        "engine_test.cc",
+        "loop_rig.cc",
         "rig.cc",
-        "rig.h",
         "thread_communicator.cc",
-        "thread_communicator.h",
-        "training_loop_test.cc",
     ],
+    hdrs = [
+        "loop_rig.h",
+        "rig.h",
+        "thread_communicator.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//cpu",
         "//cpu:stream",
         "//trainer/engine",
         "//trainer/model",
         "//trainer/run",
-        "@libs//:catch2",
         "@libs//:json",
+    ],
+)
+
+cc_test(
+    name = "training_test",
+    srcs = [
+        "engine_test.cc",
+        "training_loop_test.cc",
+    ],
+    deps = [
+        ":rig",
+        "//cpu",
+        "//trainer/engine",
+        "//trainer/run",
+        "@libs//:catch2",
     ],
 )

@@ -57,6 +57,7 @@ void run_rank(int rank, Meetings& meetings, const RigOptions& options,
   const auto device = cpu::open_device(1);
   Communicators communicators;
   for (const Axis axis : kAxes) {
+    if (options.device != nullptr) continue;  // Threads can only meet on the CPU's streams.
     const bool is_world = axis == Axis::kData && mesh.data == mesh.ranks();
     communicators[axis] =
         is_world ? communicators[Axis::kWorld] : meetings.join(mesh, axis, [&options, rank] {
@@ -64,14 +65,16 @@ void run_rank(int rank, Meetings& meetings, const RigOptions& options,
         });
   }
   const OptimizerArguments adam{{{"betas", std::vector{0.9, 0.999}}, {"eps", 1e-8}}};
-  Engine engine(*device, *device, communicators, model,
+  Device& trained_on = options.device != nullptr ? *options.device : *device;
+  Engine engine(trained_on, *device, communicators, model,
                 {.geometry = geometry,
                  .mesh = mesh,
                  .zero_stage = options.zero_stage,
                  .reduction = options.reduction,
-                 .optimizer = {"adam", adam}});
+                 .optimizer = {"adam", adam},
+                 .replay = !options.before_backward});
   const auto reader = meetings.join(mesh, std::nullopt, [] {});
-  BatchLoader loader(*device, geometry);
+  BatchLoader loader(trained_on, geometry);
   engine.state().initialize_weights(1);
   body({rank, engine, loader, *reader, *device});
 }

@@ -35,6 +35,7 @@ struct RigOptions {
   int zero_stage = 0;
   int pipeline = 1;  // These two are among the ranks.
   int tensor = 1;
+  Device* device = nullptr;  // For a single rank to train on, instead of the CPU.
   // Runs on the compute thread, just before a block's backward pass.
   std::function<void(int rank, size_t block, const BlockCall& call)> before_backward;
   // Runs on the communication thread, just before a collective reads its buffer.

@@ -1,58 +1,15 @@
-#include "trainer/run/training_loop.h"
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
-#include "tests/trainer/rig.h"
+#include "tests/trainer/loop_rig.h"
 
 namespace trainer::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::StartsWith;
-using Json = nlohmann::json;
-using State = std::vector<std::vector<float>>;
-
-struct RankResult {
-  Progress progress;
-  double loss_scale = 0;
-  std::string error;
-  State before;
-  State after;
-};
-
-struct LoopResult {
-  std::vector<RankResult> ranks;
-  std::vector<Json> records;
-
-  std::vector<Json> field(const std::string& event, const std::string& name) const {
-    std::vector<Json> values;
-    for (const Json& record : records) {
-      if (record["event"] == event) values.push_back(record[name]);
-    }
-    return values;
-  }
-};
-
-class NoStore final : public RunStore {
-  void save(const Progress& /*progress*/) override {}
-  void confirm() override {}
-  void finish() override {}
-  Progress roll_back(int64_t /*step*/, const std::function<void(Progress&)>& /*edit*/) override { return {}; }
-  bool holds(int64_t /*step*/) const override { return false; }
-  bool is_writing() override { return false; }
-  double save_seconds() const override { return 0; }
-};
-
-State whole_state(const Rig& rig) {
-  State state;
-  for (const char* kind : {"weights", "exp_avg", "exp_avg_sq"}) state.push_back(rig.state(kind));
-  return state;
-}
 
 // One epoch in batches of 4, from position `first` on. The rate warms up through 0.01, 0.02, 0.03.
 LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int64_t first = 0,
@@ -68,32 +25,10 @@ LoopResult run_loop(RigOptions options, const std::vector<int64_t>& lengths, int
   experiment.schedule = {
       .kind = &schedule_kind("CosineAnnealing"), .peak = 0.04, .max_steps = 9, .warmup_steps = 3};
 
-  const auto file = std::filesystem::path(std::getenv("TEST_TMPDIR")) / "metrics.jsonl";
-  std::filesystem::remove(file);
-  LoopResult result{std::vector<RankResult>(options.ranks)};
-  run_ranks(options, [&](const Rig& rig) {
-    RankResult& mine = result.ranks[rig.rank];
-    const bool scaled = options.precision == DType::kF16;
-    LossScaler scaler({.policy = scaled ? ScalePolicy::kDynamic : ScalePolicy::kFixed,
-                       .initial_scale = scaled ? 64.0 : 1.0});
-    Reporter reporter;
-    if (rig.rank == 0) reporter.open(file, 0, 1000, /*resumes=*/false);
-    Job job(Launch{});  // The rig's ranks meet only in the engine.
-    NoStore store;
-    mine.before = whole_state(rig);
-    TrainingLoop loop({job, experiment, rig.engine, rig.loader, scaler, reporter, store}, {.samples = first});
-    try {
-      loop.run();
-    } catch (const Error& error) {
-      mine.error = error.what();
-    }
-    mine.progress = loop.progress();
-    mine.after = whole_state(rig);
-    mine.loss_scale = scaler.scale();
-  });
-  std::ifstream lines(file);
-  for (std::string line; std::getline(lines, line);) result.records.push_back(Json::parse(line));
-  return result;
+  const bool scaled = options.precision == DType::kF16;
+  const LossScaler scaler(
+      {.policy = scaled ? ScalePolicy::kDynamic : ScalePolicy::kFixed, .initial_scale = scaled ? 64.0 : 1.0});
+  return run_experiment(options, experiment, scaler, first);
 }
 
 // Spoils one gradient of the last rank in the batch that starts at `position`, the first few `times` that it
