@@ -45,7 +45,7 @@ struct Usage {
   template <typename T>
   Option& value(const char* option, T& field, const ValueType<T>& type, const char* help) {
     return add({option, help, Option::Values::kOne, [&field, option, type](const std::string& word) {
-                  auto read = type.read(Node::scalar(word));
+                  auto read = type.read(Node{.kind = Node::Kind::kScalar, .text = word, .key = option});
                   if (!read)
                     throw InputError(fmt::format("{} must be {}, not {}", option, type.description, word));
                   field = std::move(*read);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "trainer/config/limits.h"
 
 namespace trainer {
 namespace {
@@ -16,8 +17,9 @@ class Interpolator {
   Interpolator(const Node& tree, const Node& defaults, const Variables& variables)
       : tree_(tree), defaults_(defaults), variables_(variables) {}
 
-  Node resolve(Node node) {
-    for (Node& item : node.items) item = resolve(std::move(item));
+  // `node` lies `depth` maps and lists deep.
+  Node resolve(Node node, size_t depth) {
+    for (Node& item : node.items) item = resolve(std::move(item), depth + 1);
     if (!node.is_scalar()) return node;
 
     const std::string text = std::exchange(node.text, "");
@@ -33,7 +35,7 @@ class Interpolator {
       if (close == std::string::npos)
         throw InputError(fmt::format("{}: \"{}\" lacks a }}", node.origin, text));
       const std::string name = text.substr(open + 2, close - open - 2);
-      Node value = look_up(name, node.origin);
+      Node value = look_up(name, depth, node.origin);
       if (open == 0 && close + 1 == text.size()) {
         value.key = node.key;
         value.origin = node.origin;
@@ -51,11 +53,15 @@ class Interpolator {
   }
 
  private:
-  Node look_up(const std::string& name, const std::string& origin) {
+  Node look_up(const std::string& name, size_t depth, const std::string& origin) {
     if (name.starts_with("env:")) {
       const std::string variable = name.substr(4);
-      if (const auto value = variables_(variable)) return Node::scalar(*value);
-      throw InputError(fmt::format("{}: the environment variable {} is not set", origin, variable));
+      const auto text = variables_(variable);
+      if (!text)
+        throw InputError(fmt::format("{}: the environment variable {} is not set", origin, variable));
+      Node value = Node::scalar(*text);
+      copies_.spend(value, depth, origin);
+      return value;
     }
     if (std::ranges::count(in_progress_, name) > 0) {
       throw InputError(fmt::format("{}: these keys refer to each other in a cycle: {} -> {}", origin,
@@ -68,8 +74,13 @@ class Interpolator {
           "{}: ${{{}}} names no key that has a value; write a full path, as in ${{data.seq_length}}", origin,
           name));
     }
+    if (in_progress_.size() == config_limits::kReferenceChain) {
+      throw InputError(fmt::format("{}: ${{{}}} makes too long a chain of references; the limit is {}",
+                                   origin, name, config_limits::kReferenceChain));
+    }
+    copies_.spend(*target, depth, origin);
     in_progress_.push_back(name);
-    Node value = resolve(*target);
+    Node value = resolve(*target, depth);
     in_progress_.pop_back();
     return value;
   }
@@ -78,18 +89,21 @@ class Interpolator {
   const Node& defaults_;
   const Variables& variables_;
   std::vector<std::string> in_progress_;
+  config_limits::CopyBudget copies_{"references"};
 };
 
 }  // namespace
 
 Node interpolate(const Node& tree, const Node& defaults, const Variables& variables) {
-  return Interpolator(tree, defaults, variables).resolve(tree);
+  return Interpolator(tree, defaults, variables).resolve(tree, 0);
 }
 
 Node escape_interpolation(Node tree) {
   for (Node& item : tree.items) item = escape_interpolation(std::move(item));
-  for (size_t at = tree.text.find("${"); at != std::string::npos; at = tree.text.find("${", at + 3)) {
-    tree.text.insert(at, "$");
+  const std::string text = std::exchange(tree.text, "");
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text.compare(at, 2, "${") == 0) tree.text += '$';
+    tree.text += text[at];
   }
   return tree;
 }

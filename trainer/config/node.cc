@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "trainer/config/limits.h"
+
 namespace trainer {
 
 const Node* Node::find(std::string_view path) const {
@@ -23,6 +25,7 @@ void Node::merge(Node other) {
   for (Node& item : other.items) {
     const auto mine = std::ranges::find(items, item.key, &Node::key);
     if (mine == items.end()) {
+      config_limits::check_keys_in_map(items.size() + 1, item.origin);
       items.push_back(std::move(item));
     } else {
       mine->merge(std::move(item));

@@ -54,6 +54,22 @@ std::string advice_on(const Node& unknown, const Node& section, const std::strin
                 schedule_choices(schedule));
 }
 
+// A type that throws an error of its own names the value by its key, which should be the full path.
+Node renamed(Node value, const std::string& name) {
+  value.key = name;
+  return value;
+}
+
+// The value, or the start of a long one, for an error.
+std::string shown(const Node& value) {
+  constexpr size_t kShownBytes = 200;
+  std::string text = value.is_scalar() ? '"' + value.text + '"' : to_inline_yaml(value);
+  if (text.size() <= kShownBytes) return text;
+  size_t end = kShownBytes;
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // The cut must not split a UTF-8 character.
+  return text.substr(0, end) + "...";
+}
+
 void read_section(const Node& section, const std::string& path, const std::vector<Key>& keys,
                   Config& config) {
   for (const Node& item : section.items) {
@@ -69,10 +85,9 @@ void read_section(const Node& section, const std::string& path, const std::vecto
     if (item.is_null()) continue;
     const auto key = std::ranges::find(keys, name, &Key::name);
     const bool is_section = key == keys.end();
-    if (is_section ? !item.is_map() : !key->read(item)) {
+    if (is_section ? !item.is_map() : !key->read(renamed(item, name))) {
       throw InputError(fmt::format("{}: {} must be {}, not {}", item.origin, name,
-                                   is_section ? "a map of keys" : key->type,
-                                   item.is_scalar() ? '"' + item.text + '"' : to_inline_yaml(item)));
+                                   is_section ? "a map of keys" : key->type, shown(item)));
     }
     config.origins[name] = item.origin;
     if (is_section) read_section(item, name, keys, config);

@@ -22,28 +22,53 @@ std::optional<Number> parse(const Node& node) {
   return value;
 }
 
+// A type's description may leave out a far end of its range, so a value past that end is told where it lies.
+// For a value with neither a name nor a place, the caller's own error says more.
+void refuse_range(const Node& node, const std::string& range) {
+  if (node.key.empty() && node.origin.empty()) return;
+  throw InputError(fmt::format("{}{}{} must be {}, not \"{}\"", node.origin, node.origin.empty() ? "" : ": ",
+                               node.key.empty() ? "each number in this list" : node.key, range, node.text));
+}
+
+std::string whole_numbers(int64_t min, int64_t max) {
+  return fmt::format("a whole number from {} to {}", min, with_commas(max));
+}
+
 }  // namespace
 
 ValueType<double> number(std::string description, bool (*accepts)(double)) {
   return {std::move(description),
-          [accepts](const Node& node) {
+          [accepts](const Node& node) -> std::optional<double> {
+            constexpr double kLargest = std::numeric_limits<float>::max();
+            constexpr double kSmallest = std::numeric_limits<float>::min();
             const auto value = parse<double>(node);
-            const bool fits = value && std::abs(*value) <= std::numeric_limits<float>::max();
-            return fits && accepts(*value) ? value : std::nullopt;
+            if (value && std::abs(*value) <= kLargest && accepts(*value)) return value;
+            const long double wide = parse<long double>(node).value_or(0);
+            const double sign = wide < 0 ? -1 : 1;
+            if (std::abs(wide) > kLargest && accepts(sign * kLargest)) {
+              refuse_range(node, "at most 3.4e38 in magnitude, the largest number in fp32");
+            }
+            if (wide != 0 && std::abs(wide) < kSmallest && accepts(sign * kSmallest)) {
+              refuse_range(node, "at least 1.2e-38 in magnitude, the smallest number in fp32");
+            }
+            return std::nullopt;
           },
           write_scalar<double>};
 }
 
 ValueType<int64_t> integer(int64_t min, int64_t max) {
-  return {max >= kLargestCount ? fmt::format("a whole number from {} up", min)
-                               : fmt::format("a whole number from {} to {}", min, with_commas(max)),
+  return {max >= kLargestCount ? fmt::format("a whole number from {} up", min) : whole_numbers(min, max),
           [min, max](const Node& node) {
             auto value = parse<int64_t>(node);
             const auto real = parse<double>(node);  // For 1e5.
             if (!value && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real)) {
               value = static_cast<int64_t>(*real);
             }
-            return value && *value >= min && *value <= max ? value : std::nullopt;
+            if (value && *value >= min && *value <= max) return value;
+            const long double wide = parse<long double>(node).value_or(0);
+            if (wide > static_cast<long double>(max)) refuse_range(node, whole_numbers(min, max));
+            if (wide >= 0x1p53) refuse_range(node, "written out in digits, since it is so large");
+            return std::optional<int64_t>();
           },
           write_scalar<int64_t>};
 }

@@ -4,49 +4,31 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <functional>
+#include <array>
+#include <fstream>
 #include <set>
 #include <utility>
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/text.h"
+#include "trainer/config/limits.h"
+#include "trainer/config/yaml_reader.h"
 
 namespace trainer {
 namespace {
 
+namespace fs = std::filesystem;
+using config_limits::CopyBudget;
+
 constexpr const char* kCommandLine = "command line";
 
-using OriginOf = std::function<std::string(const YAML::Mark&)>;
-
-Node convert(const YAML::Node& yaml, const std::string& path, const OriginOf& origin_of, int depth = 0) {
-  constexpr int kMaxDepth = 16;  // An alias can make a value contain itself.
-  Node node{.origin = origin_of(yaml.Mark())};
-  if (depth > kMaxDepth) throw InputError(fmt::format("{}: this value is nested too deeply", node.origin));
-  if (yaml.IsScalar()) {
-    node.kind = Node::Kind::kScalar;
-    node.text = yaml.Scalar();
-  } else if (yaml.IsSequence()) {
-    node.kind = Node::Kind::kList;
-    for (const YAML::Node& item : yaml) node.items.push_back(convert(item, path, origin_of, depth + 1));
-  } else if (yaml.IsMap()) {
-    node.kind = Node::Kind::kMap;
-    for (const auto& entry : yaml) {
-      const std::string key = entry.first.Scalar();
-      Node item = convert(entry.second, child_path(path, key), origin_of, depth + 1);
-      item.key = key;
-      item.origin = origin_of(entry.first.Mark());
-      if (const auto first = std::ranges::find(node.items, key, &Node::key); first != node.items.end()) {
-        throw InputError(fmt::format("{}: key \"{}\" is repeated; it was first set at {}", item.origin,
-                                     child_path(path, key), first->origin));
-      }
-      node.items.push_back(std::move(item));
-    }
-  }
-  return node;
-}
-
-// Causes of a syntax error that an editor does not show.
+// Causes of a syntax error that the library does not name, and that are easy to overlook.
 const char* hint_for(const std::string& text) {
+  if (text.find(std::string(2, '\0')) != std::string::npos) return "; it is not a text file";
+  if (text.starts_with("```") || text.find("\n```") != std::string::npos) {
+    return "; remove the lines with ```, which are Markdown";
+  }
   if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
   if (text.find("\u00a0") != std::string::npos) return "; replace its non-breaking spaces with plain ones";
   if (text.find('\r') != std::string::npos && text.find('\n') == std::string::npos) {
@@ -55,39 +37,99 @@ const char* hint_for(const std::string& text) {
   return "";
 }
 
-Node load_file(const std::filesystem::path& file, std::vector<std::filesystem::path> includers) {
-  Node tree = parse_yaml(read_file(file), file.string());
-  const auto base = std::ranges::find(tree.items, "base", &Node::key);
-  if (base == tree.items.end()) return tree;
+Node parse_file(const std::string& text, const std::string& name, CopyBudget& aliases) {
+  const YamlPlace place{.origin_of = [&](int line) { return fmt::format("{}:{}", name, line); }};
+  Node tree;
+  try {
+    tree = read_yaml(text, place, aliases);
+  } catch (const YamlSyntaxError& error) {
+    throw InputError(
+        fmt::format("{}: not valid YAML: {}{}", place.origin_of(error.line), error.what(), hint_for(text)));
+  }
+  if (tree.is_null()) return {.kind = Node::Kind::kMap};
+  if (!tree.is_map()) {
+    throw InputError(
+        fmt::format("{}: a config is a map of sections, such as \"trainer:\" and \"model:\"", tree.origin));
+  }
+  return tree;
+}
 
-  includers.push_back(std::filesystem::weakly_canonical(file));
-  Node merged{.kind = Node::Kind::kMap};
-  for (const Node& name : base->is_list() ? base->items : std::vector{*base}) {
-    if (name.is_null()) continue;
-    const std::filesystem::path path = file.parent_path() / name.text;
-    if (!name.is_scalar() || !std::filesystem::is_regular_file(path)) {
+// Reads the layers of one config, which share the limits.
+class LayerReader {
+ public:
+  Node load_file(const fs::path& file) {
+    Node tree = parse_file(read_within_limit(file), file.string(), aliases_);
+    const auto base = std::ranges::find(tree.items, "base", &Node::key);
+    if (base == tree.items.end()) return tree;
+
+    includers_.push_back(fs::weakly_canonical(file));
+    Node merged{.kind = Node::Kind::kMap};
+    for (const Node& name : base->is_list() ? base->items : std::vector{*base}) {
+      if (!name.is_null()) merged.merge(load_file(find_base(name, file)));
+    }
+    includers_.pop_back();
+    tree.items.erase(base);
+    merged.merge(std::move(tree));
+    return merged;
+  }
+
+  Node parse_override(const std::string& key, const std::string& text) {
+    config_limits::check_key_bytes(key.size(), kCommandLine);
+    const YamlPlace place{.origin_of = [](int /*line*/) { return kCommandLine; },
+                          .path = key,
+                          .depth = static_cast<size_t>(std::ranges::count(key, '.')) + 1};
+    config_limits::check_depth(place.depth, kCommandLine);
+    try {
+      Node value = read_yaml(text, place, aliases_);
+      value.origin = kCommandLine;
+      return value;
+    } catch (const YamlSyntaxError& error) {
+      // A glob such as *.txt is no valid YAML, but can mean only one thing.
+      if (text.starts_with('*')) return {.kind = Node::Kind::kScalar, .text = text, .origin = kCommandLine};
+      throw InputError(fmt::format("{}: {}={} is not valid YAML: {}", kCommandLine, key, text, error.what()));
+    }
+  }
+
+ private:
+  fs::path find_base(const Node& name, const fs::path& file) {
+    fs::path path = file.parent_path() / name.text;
+    if (std::error_code error; !name.is_scalar() || !fs::is_regular_file(path, error)) {
       throw InputError(fmt::format("{}: base {} is not a file; it is looked for beside {}", name.origin,
                                    to_inline_yaml(name), file.string()));
     }
-    if (std::ranges::count(includers, std::filesystem::weakly_canonical(path)) > 0) {
+    if (std::ranges::count(includers_, fs::weakly_canonical(path)) > 0) {
       throw InputError(fmt::format("{}: base {} leads back to itself", name.origin, name.text));
     }
-    merged.merge(load_file(path, includers));
+    if (++bases_ > config_limits::kBaseFiles) {
+      throw InputError(fmt::format(
+          "{}: base {} is one too many; the limit is {} base files, counted each time one is named",
+          name.origin, name.text, config_limits::kBaseFiles));
+    }
+    return path;
   }
-  tree.items.erase(base);
-  merged.merge(std::move(tree));
-  return merged;
-}
 
-Node parse_override_value(const std::string& key, const std::string& text) {
-  try {
-    return convert(YAML::Load(text), key, [](const YAML::Mark&) { return kCommandLine; });
-  } catch (const YAML::Exception& error) {
-    // A glob such as *.txt is no valid YAML, but can mean only one thing.
-    if (text.starts_with('*')) return {.kind = Node::Kind::kScalar, .text = text, .origin = kCommandLine};
-    throw InputError(fmt::format("{}: {}={} is not valid YAML: {}", kCommandLine, key, text, error.msg));
+  // Stops at the limit, since the file may be a data set that was named by mistake, or a pipe without end.
+  std::string read_within_limit(const fs::path& file) {
+    std::ifstream stream(file, std::ios::binary);
+    std::string text;
+    std::array<char, 65536> block{};
+    while (stream.read(block.data(), block.size()).gcount() > 0) {
+      text.append(block.data(), stream.gcount());
+      if (bytes_ + text.size() <= config_limits::kFileBytes) continue;
+      throw InputError(fmt::format("{}: too large for a config; the limit is {}, with its base files",
+                                   file.string(), byte_size(int64_t{config_limits::kFileBytes})));
+    }
+    if (!stream.eof())
+      throw InputError(fmt::format("{}: cannot read: {}", file.string(), system_error_text()));
+    bytes_ += text.size();
+    return text;
   }
-}
+
+  CopyBudget aliases_{"aliases"};
+  std::vector<fs::path> includers_;
+  size_t bases_ = 0;
+  size_t bytes_ = 0;
+};
 
 void emit(YAML::Emitter& out, const Node& node) {
   if (node.is_null()) out << YAML::Null;
@@ -115,30 +157,18 @@ std::string emit(const Node& node, YAML::EMITTER_MANIP map_style) {
 }  // namespace
 
 Node parse_yaml(const std::string& text, const std::string& name) {
-  const auto origin_of = [&](const YAML::Mark& mark) { return fmt::format("{}:{}", name, mark.line + 1); };
-  std::vector<YAML::Node> documents;
-  try {
-    for (const YAML::Node& document : YAML::LoadAll(text)) {
-      if (!document.IsNull()) documents.push_back(document);
-    }
-  } catch (const YAML::Exception& error) {
-    throw InputError(
-        fmt::format("{}: not valid YAML: {}{}", origin_of(error.mark), error.msg, hint_for(text)));
-  }
-  if (documents.empty()) return {.kind = Node::Kind::kMap};
-  if (documents.size() > 1) {
-    throw InputError(fmt::format("{}: a second YAML document starts here; a config has one",
-                                 origin_of(documents[1].Mark())));
-  }
-  if (!documents[0].IsMap()) {
-    throw InputError(fmt::format("{}: a config is a map of sections, such as \"trainer:\" and \"model:\"",
-                                 origin_of(documents[0].Mark())));
-  }
-  return convert(documents[0], "", origin_of);
+  CopyBudget aliases("aliases");
+  return parse_file(text, name, aliases);
 }
 
 Node load_layers(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
-  Node tree = load_file(file, {});
+  if (overrides.size() > config_limits::kOverrides) {
+    throw InputError(fmt::format("{}: {} overrides are too many; the limit is {}, so move them into the file",
+                                 kCommandLine, with_commas(std::ssize(overrides)),
+                                 with_commas(int64_t{config_limits::kOverrides})));
+  }
+  LayerReader reader;
+  Node tree = reader.load_file(file);
   tree.origin = file.string();
   std::set<std::string> seen;
   for (const std::string& text : overrides) {
@@ -151,7 +181,7 @@ Node load_layers(const std::filesystem::path& file, const std::vector<std::strin
     if (!seen.insert(key).second) {
       throw InputError(fmt::format("{}: key \"{}\" is repeated; give it once", kCommandLine, key));
     }
-    tree.set(key, parse_override_value(key, text.substr(equals + 1)));
+    tree.set(key, reader.parse_override(key, text.substr(equals + 1)));
   }
   return tree;
 }
