@@ -77,11 +77,14 @@ struct ChatFormat::Template {
     std::string text = renderer(std::move(all));
 
     const std::string header = form->header("assistant");
-    for (size_t at = text.find(header); at != std::string::npos; at = text.find(header, at + 1)) {
+    const int64_t expected = std::ranges::count(messages, "assistant", &Message::role);
+    for (size_t at = text.find(header); at != std::string::npos && std::ssize(answers) <= expected;
+         at = text.find(header, at + 1)) {
       const size_t close = text.find(form->close, at);
-      if (close != std::string::npos) answers.push_back({at + header.size(), close + form->close.size()});
+      if (close == std::string::npos) break;
+      answers.push_back({at + header.size(), close + form->close.size()});
     }
-    if (std::ssize(answers) != std::ranges::count(messages, "assistant", &Message::role)) {
+    if (std::ssize(answers) != expected) {
       throw InputError("it does not write one turn for each of the assistant's messages");
     }
     std::ranges::replace(text, kQuoted, '<');

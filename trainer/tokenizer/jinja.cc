@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/arithmetic.h"
 #include "core/error.h"
 #include "trainer/tokenizer/jinja_expression.h"
 #include "trainer/tokenizer/unicode.h"
@@ -14,28 +13,55 @@ namespace trainer::jinja {
 namespace {
 
 constexpr size_t kMaxSourceBytes = 65536;
-constexpr size_t kMaxOutputBytes = 256 * kMebibyte;
 constexpr int kMaxDepth = 32;
-constexpr int64_t kMaxRounds = 10'000'000;
+constexpr size_t kStepsPerRound = 20;  // Each round of a loop builds the map `loop`.
 
-struct Rendering {
-  Scopes scopes;
+struct Rendering : Context {
+  void write(std::string_view more) { append(text, more, budget); }
+
   std::string text;
-  int64_t rounds = 0;  // Of all loops.
 };
 
 using Statement = std::function<void(Rendering&)>;
 using Block = std::vector<Statement>;
 
 void run(const Block& block, Rendering& rendering) {
+  rendering.budget.spend_steps(block.size());
   for (const Statement& statement : block) statement(rendering);
-  if (rendering.text.size() > kMaxOutputBytes) unsupported("a text of over 256 MiB");
+}
+
+size_t bytes_in(const Value& value) {
+  size_t bytes = sizeof(Value) + value.copied_bytes();
+  if (const Fields* fields = value.fields()) {
+    for (const auto& [name, field] : *fields) bytes += bytes_in(field);
+  }
+  return bytes;
+}
+
+// The one list among the variables is that of the messages.
+Budget budget_for(const Fields& variables) {
+  size_t bytes = 0;
+  for (const auto& [name, value] : variables) {
+    const auto* list = std::get_if<std::shared_ptr<const List>>(&value.data);
+    if (list == nullptr) continue;
+    for (const Value& message : **list) bytes += bytes_in(message);
+  }
+  return Budget(bytes);
+}
+
+// The offset of the first "{{", "{%" or "{#", or else the text's size.
+size_t find_tag(std::string_view text) {
+  for (size_t at = 0; at + 1 < text.size(); ++at) {
+    if (text[at] == '{' && (text[at + 1] == '{' || text[at + 1] == '%' || text[at + 1] == '#')) return at;
+  }
+  return text.size();
 }
 
 void run_loop(const std::string& variable, const List& items, const Block& body, Rendering& rendering) {
   const int64_t size = std::ssize(items);
   for (int64_t i = 0; i < size; ++i) {
-    if (++rendering.rounds > kMaxRounds) unsupported("over ten million rounds of loops");
+    rendering.budget.spend_steps(kStepsPerRound);
+    rendering.budget.spend_bytes(3 * items[i].copied_bytes());  // It is also a previtem and a nextitem.
     Fields loop = {{"index0", {i}},          {"index", {i + 1}},  {"revindex0", {size - i - 1}},
                    {"revindex", {size - i}}, {"first", {i == 0}}, {"last", {i + 1 == size}},
                    {"length", {size}}};
@@ -81,7 +107,7 @@ class Parser {
       Tag tag(rest_, kind == '{' ? "}}" : "%}");
       close_tag(kind);
       if (kind == '{') {
-        block.emplace_back([value = tag.expression()](Rendering& r) { r.text += value(r.scopes).text(); });
+        block.emplace_back([value = tag.expression()](Rendering& r) { r.write(value(r).text()); });
       } else if (tag.accept("if")) {
         block.push_back(choice(tag));
       } else if (tag.accept("for")) {
@@ -100,7 +126,7 @@ class Parser {
 
   // Takes the text before the next tag, and the tag's opening. Returns its second character, or 0 at the end.
   char take_text(Block& block) {
-    const size_t start = std::min({rest_.find("{{"), rest_.find("{%"), rest_.find("{#"), rest_.size()});
+    const size_t start = find_tag(rest_);
     std::string_view text = rest_.substr(0, start);
     const char kind = start < rest_.size() ? rest_[start + 1] : '\0';
     rest_.remove_prefix(std::min(rest_.size(), start + 2));
@@ -113,7 +139,7 @@ class Parser {
       if (end == 0 || source_[end - 1] == '\n') text = bare;
     }
     if (rest_.starts_with('-') || rest_.starts_with('+')) rest_.remove_prefix(1);
-    if (!text.empty()) block.emplace_back([copy = std::string(text)](Rendering& r) { r.text += copy; });
+    if (!text.empty()) block.emplace_back([copy = std::string(text)](Rendering& r) { r.write(copy); });
     return kind;
   }
 
@@ -146,7 +172,7 @@ class Parser {
     expect_closer("endif");
     return [conditions, branches](Rendering& r) {
       const auto taken =
-          std::ranges::find_if(conditions, [&](const Expression& test) { return test(r.scopes).truth(); });
+          std::ranges::find_if(conditions, [&](const Expression& test) { return test(r).truth(); });
       run(branches[taken - conditions.begin()], r);
     };
   }
@@ -161,7 +187,7 @@ class Parser {
     const Block body = statements();
     expect_closer("endfor");
     if (unpacks) return [](Rendering&) { unsupported("a loop with two variables"); };
-    return [=](Rendering& r) { run_loop(variable, *items(r.scopes).items(), body, r); };
+    return [=](Rendering& r) { run_loop(variable, *items(r).items(r.budget), body, r); };
   }
 
   static Statement assignment(Tag& tag) {
@@ -169,12 +195,12 @@ class Parser {
     const std::string member = tag.accept(".") ? tag.name() : "";
     tag.expect("=");
     return [variable, member, expression = tag.expression()](Rendering& r) {
-      Value value = expression(r.scopes);
+      Value value = expression(r);
       if (member.empty()) {
         r.scopes.back()[variable] = std::move(value);
         return;
       }
-      const Value owner = look_up(r.scopes, variable);
+      const Value owner = r.look_up(variable);
       // Holding a list or a map, a namespace could come to hold itself.
       if (owner.fields() == nullptr ||
           (passes("iterable", value) && !value.is<std::string>() && !value.is<Undefined>())) {
@@ -201,7 +227,7 @@ Renderer compile(std::string_view source) {
   std::ranges::replace(text, '\r', '\n');
   if (text.ends_with('\n')) text.pop_back();
   return [block = Parser(text).whole()](Fields variables) {
-    Rendering rendering;
+    Rendering rendering{{.budget = budget_for(variables)}};
     rendering.scopes.push_back(std::move(variables));
     run(block, rendering);
     return std::move(rendering.text);

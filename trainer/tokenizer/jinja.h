@@ -9,7 +9,7 @@
 
 namespace trainer::jinja {
 
-// Writes the template's text for these variables. Threads may share it.
+// Writes the template's text for these variables, within a Budget of its own. Threads may share it.
 using Renderer = std::function<std::string(Fields variables)>;
 
 // Its InputErrors, and those of the result, name no file.

@@ -16,6 +16,8 @@ namespace {
 // These bound the depth of our own recursion.
 constexpr size_t kMaxWords = 1000;
 constexpr int kMaxDepth = 32;
+
+constexpr size_t kMaxNameBytes = 256;
 constexpr int64_t kMaxRange = 100'000;
 
 // From the loosest to the tightest. "not" stands for "not in".
@@ -45,16 +47,17 @@ std::string take_string(std::string_view& text) {
 }
 
 Expression constant(const Value& value) {
-  return [value](const Scopes&) { return value; };
+  return [value](Context&) { return value; };
 }
 
-Value range(const List& bounds) {
+Value range(const List& bounds, Budget& budget) {
   if (bounds.empty()) unsupported("range() without bounds");
   const int64_t step = bounds.size() > 2 ? bounds[2].number() : 1;
   const int64_t stop = bounds[bounds.size() > 1 ? 1 : 0].number();
   List numbers;
   for (int64_t i = bounds.size() > 1 ? bounds[0].number() : 0; step > 0 ? i < stop : i > stop; i += step) {
     if (std::ssize(numbers) == kMaxRange) unsupported("a range of over 100,000");
+    budget.spend_bytes(sizeof(Value));
     numbers.push_back({i});
   }
   return Value::list(std::move(numbers));
@@ -62,11 +65,19 @@ Value range(const List& bounds) {
 
 }  // namespace
 
-Value look_up(const Scopes& scopes, const std::string& name) {
+Value Context::look_up(const std::string& name) {
   for (const Fields& scope : std::views::reverse(scopes)) {
+    budget.spend_steps(1);
     if (const auto found = scope.find(name); found != scope.end()) return found->second;
   }
   return {};
+}
+
+Value Expression::operator()(Context& context) const {
+  context.budget.spend_steps(1);
+  Value value = (*evaluate_)(context);
+  context.budget.spend_bytes(value.copied_bytes());
+  return value;
 }
 
 Tag::Tag(std::string_view& text, std::string_view closer) {
@@ -80,6 +91,7 @@ Tag::Tag(std::string_view& text, std::string_view closer) {
       continue;
     }
     size_t size = std::ranges::find_if_not(text, is_name_character) - text.begin();
+    if (size > kMaxNameBytes) unsupported("a name of over 256 letters");
     if (size == 0) {
       const std::string_view two = text.substr(0, 2);
       size = two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//" ? 2 : 1;
@@ -121,7 +133,7 @@ Expression Tag::expression() {
   if (accept("if")) {
     const Expression condition = alternatives();
     const Expression otherwise = accept("else") ? expression() : constant({});
-    value = [=](const Scopes& s) { return condition(s).truth() ? value(s) : otherwise(s); };
+    value = [=](Context& c) { return condition(c).truth() ? value(c) : otherwise(c); };
   }
   --depth_;
   return value;
@@ -130,9 +142,9 @@ Expression Tag::expression() {
 Expression Tag::alternatives() {
   Expression left = conjunction();
   while (accept("or")) {
-    left = [left, right = conjunction()](const Scopes& s) {
-      const Value first = left(s);
-      return first.truth() ? first : right(s);
+    left = [left, right = conjunction()](Context& c) {
+      const Value first = left(c);
+      return first.truth() ? first : right(c);
     };
   }
   return left;
@@ -141,9 +153,9 @@ Expression Tag::alternatives() {
 Expression Tag::conjunction() {
   Expression left = negation();
   while (accept("and")) {
-    left = [left, right = negation()](const Scopes& s) {
-      const Value first = left(s);
-      return first.truth() ? right(s) : first;
+    left = [left, right = negation()](Context& c) {
+      const Value first = left(c);
+      return first.truth() ? right(c) : first;
     };
   }
   return left;
@@ -151,7 +163,7 @@ Expression Tag::conjunction() {
 
 Expression Tag::negation() {
   if (!accept("not")) return binary(0);
-  return [value = negation()](const Scopes& s) { return Value{!value(s).truth()}; };
+  return [value = negation()](Context& c) { return Value{!value(c).truth()}; };
 }
 
 Expression Tag::binary(size_t level) {
@@ -163,8 +175,8 @@ Expression Tag::binary(size_t level) {
     if (sign == signs.end()) return left;
     if (*sign == "not") expect("in");
     if (level == 0 && count > 0) unsupported("a chain of comparisons");
-    left = [sign = *sign, first = std::move(left), second = binary(level + 1)](const Scopes& s) {
-      return combine(sign, first(s), second(s));
+    left = [sign = *sign, first = std::move(left), second = binary(level + 1)](Context& c) {
+      return combine(sign, first(c), second(c), c.budget);
     };
   }
 }
@@ -172,17 +184,15 @@ Expression Tag::binary(size_t level) {
 Expression Tag::filtered() {
   const bool negative = accept("-");
   Expression value = postfix();
-  if (negative) value = [value](const Scopes& s) { return combine("-", {int64_t{0}}, value(s)); };
+  if (negative) value = [value](Context& c) { return combine("-", {int64_t{0}}, value(c), c.budget); };
   while (true) {
     if (accept("|")) {
       const std::string filter = name();
       const Arguments given = accept("(") ? arguments(")") : Arguments{};
-      value = [=](const Scopes& s) { return transform(filter, value(s), given.values(s)); };
+      value = [=](Context& c) { return transform(filter, value(c), given.values(c), c.budget); };
     } else if (accept("is")) {
       const bool wanted = !accept("not");
-      value = [value, wanted, test = name()](const Scopes& s) {
-        return Value{passes(test, value(s)) == wanted};
-      };
+      value = [value, wanted, test = name()](Context& c) { return Value{passes(test, value(c)) == wanted}; };
     } else {
       return value;
     }
@@ -197,11 +207,11 @@ Expression Tag::postfix() {
     } else if (!accept(".")) {
       return value;
     } else if (const std::string member = name(); accept("(")) {
-      value = [value, member, given = arguments(")")](const Scopes& s) {
-        return transform(member, value(s), given.values(s));
+      value = [value, member, given = arguments(")")](Context& c) {
+        return transform(member, value(c), given.values(c), c.budget);
       };
     } else {
-      value = [value, key = Value{member}](const Scopes& s) { return value(s).at(key); };
+      value = [value, key = Value{member}](Context& c) { return value(c).at(key, c.budget); };
     }
   }
 }
@@ -209,12 +219,12 @@ Expression Tag::postfix() {
 Expression Tag::subscript(const Expression& value) {
   const auto part = [&] { return sees(":") || sees("]") ? constant({None{}}) : expression(); };
   const Expression start = part();
-  if (accept("]")) return [=](const Scopes& s) { return value(s).at(start(s)); };
+  if (accept("]")) return [=](Context& c) { return value(c).at(start(c), c.budget); };
   expect(":");
   const Expression stop = part();
   const Expression step = accept(":") ? part() : constant({None{}});
   expect("]");
-  return [=](const Scopes& s) { return value(s).slice(start(s), stop(s), step(s)); };
+  return [=](Context& c) { return value(c).slice(start(c), stop(c), step(c), c.budget); };
 }
 
 Expression Tag::primary() {
@@ -228,7 +238,7 @@ Expression Tag::primary() {
     const Arguments items = arguments(is_list ? "]" : ")");
     const bool ends_in_comma = words_[next_ - 2].text == "," && !words_[next_ - 2].is_string;
     if (!is_list && items.expressions.size() == 1 && !ends_in_comma) return items.expressions[0];
-    return [items](const Scopes& s) { return Value::list(items.values(s)); };
+    return [items](Context& c) { return Value::list(items.values(c)); };
   }
   const std::string word = name();
   if (word.size() < 10 && word.find_first_not_of("0123456789") == std::string::npos)
@@ -238,17 +248,20 @@ Expression Tag::primary() {
   if (word == "false" || word == "False") return constant({false});
   if (word == "none" || word == "None") return constant({None{}});
   if (accept("(")) return call(word);
-  return [word](const Scopes& s) { return look_up(s, word); };
+  return [word](Context& c) { return c.look_up(word); };
 }
 
 Expression Tag::call(const std::string& function) {
-  return [function, given = arguments(")")](const Scopes& s) {
-    if (function == "range") return range(given.values(s));
+  return [function, given = arguments(")")](Context& c) {
+    if (function == "range") return range(given.values(c), c.budget);
     if (function == "raise_exception")
-      throw InputError("it says: " + Value::list(given.values(s)).at({int64_t{0}}).text());
+      throw InputError("it says: " + Value::list(given.values(c)).at({int64_t{0}}, c.budget).text());
     if (function != "namespace") unsupported("the function " + function);
     Fields fields;
-    for (size_t i = 0; i < given.names.size(); ++i) fields[given.names[i]] = given.expressions[i](s);
+    for (size_t i = 0; i < given.names.size(); ++i) {
+      c.budget.spend_bytes(sizeof(Fields::value_type) + given.names[i].size());
+      fields[given.names[i]] = given.expressions[i](c);
+    }
     return Value::map(std::move(fields));
   };
 }
@@ -266,12 +279,12 @@ Tag::Arguments Tag::arguments(std::string_view closer) {
   return given;
 }
 
-List Tag::Arguments::values(const Scopes& scopes) const {
+List Tag::Arguments::values(Context& context) const {
   List list;
   list.reserve(expressions.size());
   for (size_t i = 0; i < expressions.size(); ++i) {
     if (!names[i].empty()) unsupported("the named argument " + names[i]);
-    list.push_back(expressions[i](scopes));
+    list.push_back(expressions[i](context));
   }
   return list;
 }

@@ -1,7 +1,9 @@
 // Reads what stands inside one tag of a chat template.
 #pragma once
 
+#include <concepts>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,11 +12,28 @@
 
 namespace trainer::jinja {
 
-// The variables in sight, innermost last.
-using Scopes = std::vector<Fields>;
-using Expression = std::function<Value(const Scopes&)>;
+// What an expression is evaluated in.
+struct Context {
+  Value look_up(const std::string& name);
 
-Value look_up(const Scopes& scopes, const std::string& name);
+  std::vector<Fields> scopes;  // The variables in sight, innermost last.
+  Budget budget;
+};
+
+// A part of an expression. Evaluating it spends a step and the bytes of its result.
+class Expression {
+ public:
+  template <typename Evaluate>
+    requires(!std::same_as<Evaluate, Expression> && std::invocable<Evaluate, Context&>)
+  Expression(Evaluate evaluate)  // NOLINT(google-explicit-constructor): it converts as std::function does.
+      : evaluate_(std::make_shared<const std::function<Value(Context&)>>(std::move(evaluate))) {}
+
+  Value operator()(Context& context) const;
+
+ private:
+  // Shared, so that building a larger expression does not copy the smaller ones.
+  std::shared_ptr<const std::function<Value(Context&)>> evaluate_;
+};
 
 class Tag {
  public:
@@ -36,7 +55,7 @@ class Tag {
     bool is_string = false;
   };
   struct Arguments {
-    List values(const Scopes& scopes) const;
+    List values(Context& context) const;
 
     std::vector<Expression> expressions;
     std::vector<std::string> names;  // Empty for those given by place.

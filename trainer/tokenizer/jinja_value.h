@@ -1,12 +1,16 @@
-// The values of a chat template, and what Jinja's filters, tests and methods do to them.
+// The values of a chat template, and what Jinja's filters, tests and methods do to them. The caller pays for
+// the operands and the result; an operation itself spends only what those two do not bound.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
+
+#include "trainer/tokenizer/jinja_budget.h"
 
 namespace trainer::jinja {
 
@@ -31,15 +35,18 @@ struct Value {
   int64_t number() const;
   const std::string& string() const;
   // A list's items, or a string's characters.
-  std::shared_ptr<const List> items() const;
+  std::shared_ptr<const List> items(Budget& budget) const;
   // As `{{ value }}` writes it.
   std::string text() const;
 
   bool truth() const;
-  bool equals(const Value& other) const;
-  bool contains(const Value& item) const;
-  Value at(const Value& key) const;
-  Value slice(const Value& start, const Value& stop, const Value& step) const;
+  // `depth` counts the lists and maps that hold the two values.
+  bool equals(const Value& other, Budget& budget, int depth = 0) const;
+  bool contains(const Value& item, Budget& budget) const;
+  Value at(const Value& key, Budget& budget) const;
+  Value slice(const Value& start, const Value& stop, const Value& step, Budget& budget) const;
+  // The bytes that a copy duplicates: a string's, since lists and maps are shared.
+  size_t copied_bytes() const { return is<std::string>() ? string().size() : 0; }
 
   std::variant<Undefined, None, bool, int64_t, std::string, std::shared_ptr<const List>,
                std::shared_ptr<Fields>>
@@ -49,10 +56,13 @@ struct Value {
 // Throws the InputError for a part of Jinja that we lack.
 [[noreturn]] void unsupported(const std::string& what);
 
+// Adds to a text, within the budget and the limit on one text's size.
+void append(std::string& text, std::string_view more, Budget& budget);
+
 // A comparison, or arithmetic.
-Value combine(const std::string& sign, const Value& left, const Value& right);
+Value combine(const std::string& sign, const Value& left, const Value& right, Budget& budget);
 // `value | name(arguments)`, or `value.name(arguments)`.
-Value transform(const std::string& name, const Value& value, const List& arguments);
+Value transform(const std::string& name, const Value& value, const List& arguments, Budget& budget);
 // `value is name`.
 bool passes(const std::string& name, const Value& value);
 

@@ -15,6 +15,8 @@ using namespace user_json;  // NOLINT(google-build-using-namespace): every line 
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr size_t kMaxSteps = 16;
+constexpr size_t kMaxGrowth = 64;
+constexpr size_t kMaxFramingTokens = 256;
 
 [[noreturn]] void unsupported(const std::string& what) {
   throw InputError(
@@ -50,6 +52,21 @@ bool read_normalizer(const std::string& type, const Json& step, Pipeline& pipeli
   }
   pipeline.normalizers.push_back(std::move(normalizer));
   return true;
+}
+
+// Each normalizer works on what the one before it gave, so their growth multiplies.
+void check_growth(const std::vector<Normalizer>& normalizers) {
+  size_t growth = 1;  // The most bytes that one byte can have become.
+  for (const Normalizer& step : normalizers) {
+    if (step.kind == Normalizer::Kind::kPrepend) growth += step.to.size();
+    if (step.kind == Normalizer::Kind::kReplace && step.to.size() > step.from.size()) {
+      growth *= (step.to.size() + step.from.size() - 1) / step.from.size();
+    }
+    if (growth > kMaxGrowth) {
+      throw InputError(
+          fmt::format("normalizer can make a text over {} times as long, which is the limit", kMaxGrowth));
+    }
+  }
 }
 
 PreTokenizer read_split(const Json& step) {
@@ -115,6 +132,10 @@ bool read_post_processor(const std::string& type, const Json& step, Pipeline& pi
       }
       sides.at(texts == 0 ? 0 : 1).push_back(id.get<int32_t>());
     }
+    if (sides[0].size() + sides[1].size() > kMaxFramingTokens) {
+      throw InputError(
+          fmt::format("post_processor adds over {} tokens to a text, which is the limit", kMaxFramingTokens));
+    }
   }
   if (texts != 1) unsupported("a post_processor that does not hold the text once");
   pipeline.before.insert(pipeline.before.begin(), sides[0].begin(), sides[0].end());
@@ -177,6 +198,7 @@ Pipeline read_pipeline(std::string_view json) {
   pipeline.bpe.byte_level = false;
   pipeline.bpe.ignore_merges = flag_field(model, "ignore_merges", false);
   read_stage("normalizer", "normalizers", read_normalizer);
+  check_growth(pipeline.normalizers);
   read_stage("pre_tokenizer", "pretokenizers", read_pre_tokenizer);
   if (!pipeline.bpe.byte_level && !flag_field(model, "byte_fallback", false)) {
     unsupported("BPE with neither a \"ByteLevel\" pre_tokenizer nor model.byte_fallback");

@@ -13,6 +13,7 @@ namespace {
 using namespace user_json;  // NOLINT(google-build-using-namespace): every line here reads JSON.
 
 constexpr uint64_t kMaxIds = 1 << 22;
+constexpr size_t kMaxAddedTokenBytes = 1024;  // The search for one may start at every byte of a text.
 
 // A byte-level vocabulary spells each byte as a printable character. This is the way back, or -1.
 constexpr auto kByteOfCharacter = [] {
@@ -134,6 +135,10 @@ class VocabularyReader {
                        .strips_left = flag_field(entry, "lstrip", false),
                        .strips_right = flag_field(entry, "rstrip", false)};
       if (token.text.empty() || pipeline_.added.contains(token.text)) continue;
+      if (token.text.size() > kMaxAddedTokenBytes) {
+        throw InputError(fmt::format("added token {} has {} bytes, and the limit is {}", excerpt(token.text),
+                                     token.text.size(), kMaxAddedTokenBytes));
+      }
       if (token.id == kNoToken) {
         token.id = claim(next_id++, token.text);
         pipeline_.texts[token.id] = bpe_.byte_level ? token.text : decoded(token.text, false);
