@@ -74,10 +74,14 @@ Context::Context(Job& job, Group group)
 
 // Not thrown: the thread that waits may be waiting for another team.
 void Context::check(ucc_status_t status, const char* action) const {
-  if (status == UCC_OK) return;
+  const std::optional<std::string> logged = logged_error();
+  if (status == UCC_OK && !logged) return;
   job_.wait_for_root_cause();
-  job_.fail(ExitStatus::kFailed, fmt::format("UCC cannot {}: {}; UCC_LOG_LEVEL=debug shows more", action,
-                                             ucc_.status_string(status)));
+  job_.fail(
+      ExitStatus::kFailed,
+      fmt::format("UCC cannot {}: {}; check UCX_TLS and the limits on shared memory (`ipcs -l`), or set "
+                  "UCC_LOG_LEVEL=debug to see more",
+                  action, logged ? *logged : ucc_.status_string(status)));
 }
 
 // UCX may complete a send whose last bytes it still holds, and moves them only when it is called.

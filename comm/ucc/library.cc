@@ -2,6 +2,12 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <strings.h>
+
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <mutex>
 
 #include "comm/library_settings.h"
 #include "core/error.h"
@@ -9,7 +15,34 @@
 namespace trainer::ucc {
 namespace {
 
+// These follow UCC's logging interface, whose header it does not install.
+constexpr int kErrorLevel = 1;
+enum class Handled : int { kStop, kContinue };
+using LogHandler = Handled (*)(const char* file, unsigned line, const char* function, int level,
+                               const void* component, const char* format, va_list arguments);
+
+struct FirstError {
+  std::mutex mutex;
+  std::optional<std::string> text;
+};
+
+FirstError& first_error() {
+  static FirstError the_error;
+  return the_error;
+}
+
+Handled note_error(const char* /*file*/, unsigned /*line*/, const char* /*function*/, int level,
+                   const void* /*component*/, const char* format, va_list arguments) {
+  if (level != kErrorLevel) return Handled::kContinue;
+  std::array<char, 1024> text{};
+  const bool formatted = std::vsnprintf(text.data(), text.size(), format, arguments) >= 0;
+  const std::scoped_lock lock(first_error().mutex);
+  if (!first_error().text) first_error().text = formatted ? text.data() : format;
+  return Handled::kStop;
+}
+
 void configure_ucx(bool one_host) {
+  default_setting("UCX_LOG_FILE", "stderr");
   default_setting("UCX_ERROR_SIGNALS", "");
   default_setting("UCX_DEBUG_SIGNO", "0");
   default_setting("UCX_WARN_UNUSED_ENV_VARS", "n");
@@ -17,11 +50,17 @@ void configure_ucx(bool one_host) {
   // The memory hooks serve only to cache registrations with a network card.
   if (one_host) default_setting("UCX_MEM_EVENTS", "n");
   // Never cma, which reads a peer's memory directly, and so fails by itself when that peer dies.
-  default_setting("UCX_TLS", one_host ? "posix,self" : "^cma,cuda");
+  // Never posix, which needs room in /dev/shm, and leaves its files there after a kill. System V segments
+  // are ordinary memory, which goes with the last process that uses it.
+  default_setting("UCX_TLS", one_host ? "sysv,self" : "^cma,cuda,posix");
   default_setting("UCX_MODULES", one_host ? "^cma,cuda,ib,rdmacm" : "^cma,cuda");
 }
 
 void configure_ucc() {
+  default_setting("UCC_LOG_FILE", "stderr");
+  // At this level, a failed collective would leave no error in the log.
+  if (const char* level = std::getenv("UCC_LOG_LEVEL"); level != nullptr && ::strcasecmp(level, "fatal") == 0)
+    force_setting("UCC_LOG_LEVEL", "error");
   default_setting("UCC_CLS", "basic");
   force_setting("UCC_THROTTLE_PROGRESS",
                 "0");  // Or an idle context would ignore most calls to make progress.
@@ -61,7 +100,16 @@ void* find_function(const char* name) {
 Library load_library(bool one_host) {
   configure_ucx(one_host);
   configure_ucc();
+  static std::once_flag once;
+  std::call_once(once, [] {
+    reinterpret_cast<void (*)(LogHandler)>(find_function("ucc_log_push_handler"))(note_error);
+  });
   return {};
+}
+
+std::optional<std::string> logged_error() {
+  const std::scoped_lock lock(first_error().mutex);
+  return first_error().text;
 }
 
 }  // namespace trainer::ucc

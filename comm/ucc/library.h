@@ -5,6 +5,8 @@
 #include <ucc/api/ucc.h>
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "core/arithmetic.h"
 
@@ -41,5 +43,9 @@ struct Library {
 
 // Chooses the settings, then loads the library if this is the first call.
 Library load_library(bool one_host);
+
+// The first error that UCC has logged in this process. A collective of several stages reports success even
+// if one of them could not reach a peer, so the log is the only sign of that failure.
+std::optional<std::string> logged_error();
 
 }  // namespace trainer::ucc
