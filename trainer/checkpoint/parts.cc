@@ -75,7 +75,7 @@ void StoredParts::add(const std::filesystem::path& file) {
   require(length <= bytes.size() - kLengthBytes);
   const std::string_view data = bytes.substr(kLengthBytes + length);
 
-  read_json(bytes.substr(kLengthBytes, length), file, [&](const Json& header) {
+  read_json<UnorderedJson>(bytes.substr(kLengthBytes, length), file, [&](const UnorderedJson& header) {
     const auto places = header.at("__metadata__").get<std::map<std::string, std::string>>();
     for (const auto& [key, entry] : header.items()) {
       if (key == "__metadata__") continue;

@@ -175,8 +175,10 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const st
   int64_t offset = 0;
   for (const Entry& entry : entries) {
     const int64_t end = offset + bytes_of(entry.shape, dtype);
-    header[entry.name] = {
-        {"dtype", stored_name(dtype)}, {"shape", entry.shape}, {"data_offsets", {offset, end}}};
+    // Inserting by key would search all the entries so far.
+    header.get_ref<Json::object_t&>().emplace_back(
+        entry.name,
+        Json{{"dtype", stored_name(dtype)}, {"shape", entry.shape}, {"data_offsets", {offset, end}}});
     offset = end;
   }
   std::string text = header.dump();
@@ -206,7 +208,7 @@ FileDigest SafetensorsWriter::commit() {
 
 void SafetensorsWriter::write(std::string_view bytes) {
   file_.write(bytes);
-  XXH3_64bits_update(hash_.get(), bytes.data(), bytes.size());
+  ensure(XXH3_64bits_update(hash_.get(), bytes.data(), bytes.size()) == XXH_OK, "cannot hash a file");
   digest_.bytes += std::ssize(bytes);
 }
 
