@@ -5,9 +5,11 @@ cc_library(
         ["*.h"],
         exclude = [
             "arena.h",
+            "backward_reader.h",
             "file.h",
             "hash.h",
             "text.h",
+            "watched_path.h",
         ],
     ),
     visibility = ["//visibility:public"],
@@ -44,5 +46,27 @@ cc_library(
     deps = [
         "@libs//:fmt",
         "@libs//:xxhash",
+    ],
+)
+
+cc_library(
+    name = "backward_reader",
+    srcs = ["backward_reader.cc"],
+    hdrs = ["backward_reader.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":core",
+        "@libs//:fmt",
+    ],
+)
+
+cc_library(
+    name = "watched_path",
+    srcs = ["watched_path.cc"],
+    hdrs = ["watched_path.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":core",
+        "@libs//:fmt",
     ],
 )

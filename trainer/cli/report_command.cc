@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
 #include <set>
 
@@ -47,12 +46,11 @@ void flatten(const Node& node, const std::string& path, compare::Run& run) {
 }
 
 compare::Run read_run(const fs::path& folder) {
-  const compare::History history = compare::read_history(folder / kMetrics);
-  if (history.bad_lines > 0) {
+  compare::Run run{.name = folder.string(), .digest = compare::digest_of(folder / kMetrics)};
+  if (run.digest.bad_lines > 0) {
     warn(fmt::format("{}: left out {} lines that are not records", (folder / kMetrics).string(),
-                     history.bad_lines));
+                     run.digest.bad_lines));
   }
-  compare::Run run{.name = folder.string(), .digest = compare::digest_of(history)};
   try {
     const fs::path config = folder / "config.yaml";
     flatten(parse_yaml(read_file(config), config.string()), "", run);
@@ -81,7 +79,7 @@ struct ReportCommand final : Command {
   int run(const Arguments& /*arguments*/) override {
     const compare::Comparison comparison = compare::rank_runs(read_runs(), set);
     if (!page.empty()) write_page(comparison);
-    std::fputs((json ? as_json(comparison) : as_table(comparison)).c_str(), stdout);
+    print_result(json ? as_json(comparison) : as_table(comparison));
     if (!page.empty() && !json) say("wrote " + page);
     return 0;
   }

@@ -20,6 +20,7 @@ cc_library(
     visibility = ["//trainer/cli:__pkg__"],
     deps = [
         "//core",
+        "//core:backward_reader",
         "@libs//:fmt",
         "@libs//:json",
     ],

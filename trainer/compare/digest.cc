@@ -2,102 +2,206 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
+#include <ranges>
 
 namespace trainer::compare {
 namespace {
 
 constexpr size_t kMostPoints = 500;
+constexpr int64_t kMostValuesForMedian = 50'000;
 
-double tokens_at(const std::vector<Update>& updates, double step) {
-  const auto after = std::ranges::upper_bound(updates, step, {}, &Update::step);
-  return after == updates.begin() ? 0 : std::prev(after)->tokens;
-}
+constexpr auto kCurveFields = std::to_array<std::pair<const char*, double Update::*>>(
+    {{"loss", &Update::loss},
+     {"grad_norm", &Update::grad_norm},
+     {"lr", &Update::lr},
+     {"loss_scale", &Update::loss_scale},
+     {"tokens_per_second", &Update::tokens_per_second}});
 
-template <typename T>
-Curve curve_of(const std::vector<T>& items, double T::* field, const std::vector<Update>& updates) {
-  Curve curve(std::min(items.size(), kMostPoints));
-  for (size_t index = 0; index < curve.size(); ++index) {
-    Point& point = curve[index];
+// Takes values from the last step to the first. Whenever its points run out, it merges them in pairs.
+class CurveBuilder {
+ public:
+  void add(double step, double value) {
+    if (values_++ % width_ == 0) {
+      if (bins_.size() == kMostPoints) merge_pairs();
+      bins_.push_back({.point = {.step = step}});
+    }
+    if (!std::isnan(value)) bins_.back().include({{.low = value, .high = value}, value, 1});
+  }
+
+  // A point takes its tokens from the latest update up to its step, which is the first such to be passed.
+  void add_tokens(const Update& update) {
+    for (; with_tokens_ < bins_.size() && bins_[with_tokens_].point.step >= update.step; ++with_tokens_)
+      bins_[with_tokens_].point.tokens = update.tokens;
+  }
+
+  Curve curve() const {
+    Curve curve;
+    if (std::ranges::all_of(bins_, [](const Bin& bin) { return bin.count == 0; })) return curve;
+    for (const Bin& bin : std::views::reverse(bins_)) {
+      curve.push_back(bin.point);
+      if (bin.count > 0) curve.back().mean = bin.sum / bin.count;
+      if (std::isnan(bin.point.tokens)) curve.back().tokens = 0;
+    }
+    return curve;
+  }
+
+ private:
+  struct Bin {
+    Point point;
     double sum = 0;
     double count = 0;
-    for (size_t i = index * items.size() / curve.size(); i < (index + 1) * items.size() / curve.size(); ++i) {
-      const double value = items[i].*field;
-      point.step = items[i].step;
-      if (std::isnan(value)) continue;
-      point.low = std::fmin(point.low, value);
-      point.high = std::fmax(point.high, value);
-      sum += value;
-      ++count;
+
+    void include(const Bin& other) {
+      point.low = std::fmin(point.low, other.point.low);
+      point.high = std::fmax(point.high, other.point.high);
+      sum += other.sum;
+      count += other.count;
     }
-    if (count > 0) point.mean = sum / count;
-    point.tokens = tokens_at(updates, point.step);
-  }
-  if (std::ranges::all_of(curve, [](const Point& point) { return std::isnan(point.mean); })) curve.clear();
-  return curve;
-}
+  };
 
-double median_of(const std::vector<Update>& updates, double Update::* field) {
-  std::vector<double> values;
-  for (const Update& update : updates) {
-    if (!std::isnan(update.*field)) values.push_back(update.*field);
+  void merge_pairs() {
+    static_assert(kMostPoints % 2 == 0);
+    for (size_t i = 0; i < kMostPoints / 2; ++i) {
+      bins_[i] = bins_[2 * i];
+      bins_[i].include(bins_[2 * i + 1]);
+    }
+    bins_.resize(kMostPoints / 2);
+    with_tokens_ = (with_tokens_ + 1) / 2;
+    width_ *= 2;
   }
-  if (values.empty()) return kNone;
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return values.size() % 2 == 1 ? *middle : (*middle + *std::max_element(values.begin(), middle)) / 2;
-}
 
-void add_times(Digest& digest, const History& history) {
-  std::array<double, kTimeFields.size()> sums{};
-  double total = 0;
-  for (const Update& update : history.updates) {
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += update.times[i];
-    if (!std::isnan(update.step_ms)) total += update.step_ms;
+  std::vector<Bin> bins_;
+  int64_t values_ = 0;
+  int64_t width_ = 1;       // The values in a full bin.
+  size_t with_tokens_ = 0;  // So many of the first bins know their tokens.
+};
+
+// Exact up to kMostValuesForMedian values, and beyond that the median of a uniform sample of that size.
+class Median {
+ public:
+  void add(double value) {
+    if (std::isnan(value)) return;
+    if (++count_ <= kMostValuesForMedian) return sample_.push_back(value);
+    if (const size_t place = random_() % count_; place < sample_.size()) sample_[place] = value;
   }
-  digest.seconds = (total + history.save_ms) / 1000;
-  const auto steps = static_cast<double>(history.updates.size());
-  for (size_t i = 0; i < sums.size(); ++i) {
-    digest.times_ms.emplace_back(kTimeFields[i].substr(0, kTimeFields[i].rfind("_ms")), sums[i] / steps);
-    total -= sums[i];
+
+  double value() {
+    if (sample_.empty()) return kNone;
+    const auto middle = sample_.begin() + std::ssize(sample_) / 2;
+    std::ranges::nth_element(sample_, middle);
+    return sample_.size() % 2 == 1 ? *middle : (*middle + *std::max_element(sample_.begin(), middle)) / 2;
   }
-  digest.times_ms.emplace_back("checkpoint", history.save_ms / steps);
-  digest.times_ms.emplace_back("other", std::max(total, 0.0) / steps);
-}
+
+ private:
+  std::vector<double> sample_;
+  int64_t count_ = 0;
+  std::mt19937_64 random_;  // NOLINT(bugprone-random-generator-seed): one file always gives one report.
+};
+
+struct SetBuilder {
+  Validation last;
+  Validation best;
+  double earliest_step = std::numeric_limits<double>::infinity();
+  CurveBuilder loss;
+  CurveBuilder wer;
+
+  void add(const Validation& validation) {
+    if (validation.step >= earliest_step) return;
+    earliest_step = validation.step;
+    if (std::isnan(last.step)) last = best = validation;
+    if (!std::isnan(validation.loss) && (std::isnan(best.loss) || validation.loss <= best.loss))
+      best = validation;
+    loss.add(validation.step, validation.loss);
+    wer.add(validation.step, validation.wer);
+  }
+};
 
 int64_t whole(double value) { return std::abs(value) < 0x1p62 ? std::llround(value) : 0; }
 
+// Takes records from the last to the first.
+class DigestBuilder {
+ public:
+  void add(const Record& record) {
+    const std::string& event = record.event;
+    if (event.empty()) ++digest_.bad_lines;
+    if (event == "skip") ++digest_.skips;
+    if (event == "rollback") ++digest_.rollbacks;
+    if (event == "checkpoint") save_ms_ += record.stall_ms;
+    if (event == "val") sets_[record.set].add({record.numbers.step, record.numbers.loss, record.wer});
+    if (event == "train" && record.numbers.step < earliest_step_) add_update(record.numbers);
+    if ((event == "end" || event == "train") && !std::exchange(has_status_, true)) {
+      if (event == "end") digest_.status = record.status;
+      digest_.reason = record.reason;
+    }
+  }
+
+  Digest finish() {
+    for (const auto& [name, set] : sets_)
+      digest_.sets[name] = {set.last, set.best, set.loss.curve(), set.wer.curve()};
+    if (updates_ == 0) return digest_;
+    digest_.tokens_per_second = tokens_per_second_.value();
+    digest_.mfu = mfu_.value();
+    for (size_t i = 0; i < curves_.size(); ++i) digest_.curves[kCurveFields[i].first] = curves_[i].curve();
+    add_times();
+    return digest_;
+  }
+
+ private:
+  void add_update(const Update& update) {
+    earliest_step_ = update.step;
+    if (updates_++ == 0) {
+      digest_.step = whole(update.step);
+      digest_.tokens = whole(update.tokens);
+      digest_.last_loss = update.loss;
+    }
+    digest_.best_loss = std::fmin(digest_.best_loss, update.loss);
+    tokens_per_second_.add(update.tokens_per_second);
+    mfu_.add(update.mfu);
+    for (size_t i = 0; i < curves_.size(); ++i) {
+      curves_[i].add(update.step, update.*kCurveFields[i].second);
+      curves_[i].add_tokens(update);
+    }
+    for (SetBuilder& set : std::views::values(sets_)) {
+      set.loss.add_tokens(update);
+      set.wer.add_tokens(update);
+    }
+    for (size_t i = 0; i < phase_ms_.size(); ++i) phase_ms_[i] += update.times[i];
+    if (!std::isnan(update.step_ms)) step_ms_ += update.step_ms;
+  }
+
+  void add_times() {
+    digest_.seconds = (step_ms_ + save_ms_) / 1000;
+    const auto steps = static_cast<double>(updates_);
+    double other_ms = step_ms_;
+    for (size_t i = 0; i < phase_ms_.size(); ++i) {
+      digest_.times_ms.emplace_back(kTimeFields[i].substr(0, kTimeFields[i].rfind("_ms")),
+                                    phase_ms_[i] / steps);
+      other_ms -= phase_ms_[i];
+    }
+    digest_.times_ms.emplace_back("checkpoint", save_ms_ / steps);
+    digest_.times_ms.emplace_back("other", std::max(other_ms, 0.0) / steps);
+  }
+
+  Digest digest_;
+  bool has_status_ = false;
+  int64_t updates_ = 0;
+  double earliest_step_ = std::numeric_limits<double>::infinity();
+  std::array<CurveBuilder, kCurveFields.size()> curves_;
+  std::map<std::string, SetBuilder> sets_;
+  Median tokens_per_second_;
+  Median mfu_;
+  std::array<double, kTimeFields.size()> phase_ms_{};
+  double step_ms_ = 0;
+  double save_ms_ = 0;  // For which training stood still.
+};
+
 }  // namespace
 
-Digest digest_of(const History& history) {
-  const std::vector<Update>& updates = history.updates;
-  Digest digest{.status = history.status,
-                .reason = history.reason,
-                .skips = history.skips,
-                .rollbacks = history.rollbacks};
-  for (const auto& [name, validations] : history.validations) {
-    SetDigest& set = digest.sets[name];
-    set.last = validations.back();
-    for (const Validation& validation : validations) {
-      if (std::isnan(set.best.loss) || validation.loss < set.best.loss) set.best = validation;
-    }
-    set.loss = curve_of(validations, &Validation::loss, updates);
-    set.wer = curve_of(validations, &Validation::wer, updates);
-  }
-  if (updates.empty()) return digest;
-
-  digest.step = whole(updates.back().step);
-  digest.tokens = whole(updates.back().tokens);
-  digest.last_loss = updates.back().loss;
-  for (const Update& update : updates) digest.best_loss = std::fmin(digest.best_loss, update.loss);
-  digest.tokens_per_second = median_of(updates, &Update::tokens_per_second);
-  digest.mfu = median_of(updates, &Update::mfu);
-  digest.curves = {{"loss", curve_of(updates, &Update::loss, updates)},
-                   {"grad_norm", curve_of(updates, &Update::grad_norm, updates)},
-                   {"lr", curve_of(updates, &Update::lr, updates)},
-                   {"loss_scale", curve_of(updates, &Update::loss_scale, updates)},
-                   {"tokens_per_second", curve_of(updates, &Update::tokens_per_second, updates)}};
-  add_times(digest, history);
-  return digest;
+Digest digest_of(const std::filesystem::path& metrics_file) {
+  DigestBuilder builder;
+  read_history(metrics_file, [&](const Record& record) { builder.add(record); });
+  return builder.finish();
 }
 
 }  // namespace trainer::compare

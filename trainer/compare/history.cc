@@ -1,19 +1,17 @@
 #include "trainer/compare/history.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <future>
 #include <nlohmann/json.hpp>
 #include <thread>
 #include <utility>
+#include <vector>
 
-#include "core/file.h"
+#include "core/backward_reader.h"
 
 namespace trainer::compare {
 namespace {
-
-constexpr size_t kBytesPerTask = size_t{4} << 20;
 
 constexpr auto kNumbers = std::to_array<std::pair<std::string_view, double Update::*>>(
     {{"step", &Update::step},
@@ -25,17 +23,6 @@ constexpr auto kNumbers = std::to_array<std::pair<std::string_view, double Updat
      {"tokens_per_second", &Update::tokens_per_second},
      {"step_ms", &Update::step_ms},
      {"mfu", &Update::mfu}});
-
-// One line, of any kind. A line that is not JSON has no event.
-struct Record {
-  std::string event;
-  std::string set;
-  std::string status;
-  std::string reason;
-  Update numbers;
-  double wer = kNone;
-  double stall_ms = 0;
-};
 
 // Takes the parser's events, which is several times as fast as building a tree for each line.
 class RecordReader {
@@ -91,65 +78,38 @@ class RecordReader {
   int depth_ = 0;
 };
 
-std::vector<Record> parse_lines(std::string_view text) {
+// The last line comes first.
+std::vector<Record> parse_lines(const std::string& text) {
   std::vector<Record> records;
-  while (!text.empty()) {
-    const size_t end = text.find('\n');
-    const bool ended = end != std::string_view::npos;
-    const std::string_view line = text.substr(0, end);
-    text = ended ? text.substr(end + 1) : "";
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+  for (std::string_view lines = text; !lines.empty();) {
+    const std::string_view line = take_last_line(lines);
+    if (line.find_first_not_of(" \t\r\n") == std::string_view::npos) continue;
     Record record;
     RecordReader reader(record);
     if (nlohmann::json::sax_parse(line, &reader) && record.numbers.step >= 0) {
       records.push_back(std::move(record));
-    } else if (ended) {
+    } else if (line.ends_with('\n')) {
       records.emplace_back();
     }
   }
   return records;
 }
 
-template <typename T>
-void append_in_order(std::vector<T>& list, const T& item) {
-  while (!list.empty() && list.back().step >= item.step) list.pop_back();
-  list.push_back(item);
-}
-
-void add(History& history, const Record& record) {
-  const std::string& event = record.event;
-  if (event.empty()) ++history.bad_lines;
-  if (event == "skip") ++history.skips;
-  if (event == "rollback") ++history.rollbacks;
-  if (event == "checkpoint") history.save_ms += record.stall_ms;
-  if (event == "val") {
-    append_in_order(history.validations[record.set], {record.numbers.step, record.numbers.loss, record.wer});
-  }
-  if (event == "train") append_in_order(history.updates, record.numbers);
-  if (event == "end" || event == "train") {
-    history.status = event == "end" ? record.status : "unfinished";
-    history.reason = record.reason;
-  }
-}
-
 }  // namespace
 
-History read_history(const std::filesystem::path& metrics_file) {
-  const MappedFile file(metrics_file);
+void read_history(const std::filesystem::path& metrics_file,
+                  const std::function<void(const Record&)>& visit) {
+  BackwardReader reader(metrics_file);
   const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
-  History history;
   std::deque<std::future<std::vector<Record>>> tasks;
-  for (std::string_view rest = file.bytes(); !rest.empty() || !tasks.empty();) {
-    if (!rest.empty() && tasks.size() <= threads) {
-      const size_t size = std::min(rest.find('\n', kBytesPerTask), rest.size() - 1) + 1;
-      tasks.push_back(std::async(std::launch::async, parse_lines, rest.substr(0, size)));
-      rest.remove_prefix(size);
+  while (reader.offset() > 0 || !tasks.empty()) {
+    if (reader.offset() > 0 && tasks.size() <= threads) {
+      tasks.push_back(std::async(std::launch::async, parse_lines, reader.previous_lines()));
       continue;
     }
-    for (const Record& record : tasks.front().get()) add(history, record);
+    for (const Record& record : tasks.front().get()) visit(record);
     tasks.pop_front();
   }
-  return history;
 }
 
 }  // namespace trainer::compare

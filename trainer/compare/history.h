@@ -2,13 +2,11 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
-#include <map>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace trainer::compare {
 
@@ -33,24 +31,19 @@ struct Update {
   std::array<float, kTimeFields.size()> times{};
 };
 
-struct Validation {
-  double step = kNone;
-  double loss = kNone;
-  double wer = kNone;
-};
-
-struct History {
-  std::vector<Update> updates;                                 // In order of step.
-  std::map<std::string, std::vector<Validation>> validations;  // By set, likewise.
-  std::string status = "unfinished";  // Unless an `end` record has closed the last attempt.
+// One line, of any kind. A line that is not a record has no event.
+struct Record {
+  std::string event;
+  std::string set;
+  std::string status;
   std::string reason;
-  int64_t skips = 0;
-  int64_t rollbacks = 0;
-  double save_ms = 0;     // For which training stood still.
-  int64_t bad_lines = 0;  // Not counting an unfinished last one.
+  Update numbers;
+  double wer = kNone;
+  double stall_ms = 0;
 };
 
-// The run may still be writing. Of two records of one step, the later counts.
-History read_history(const std::filesystem::path& metrics_file);
+// Passes the records from the last to the first, which lets a caller tell that a later one has superseded a
+// record without keeping any. The run may still be writing, so an unfinished last line is left out.
+void read_history(const std::filesystem::path& metrics_file, const std::function<void(const Record&)>& visit);
 
 }  // namespace trainer::compare

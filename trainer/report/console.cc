@@ -4,12 +4,15 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 
+#include "core/error.h"
+#include "core/file.h"
 #include "trainer/report/progress_bar.h"
 
 namespace trainer {
@@ -24,6 +27,7 @@ struct Screen {
   std::mutex mutex;
   std::string bar;
   Clock::time_point next_redraw;
+  std::string failure;  // The cause of the first write that failed.
 
   std::string eraser() const { return bar.empty() ? "" : "\r\033[K"; }
 };
@@ -33,9 +37,21 @@ Screen& screen() {
   return the_screen;
 }
 
-void put(const std::string& text) {
-  std::fputs(text.c_str(), stdout);
-  std::fflush(stdout);
+void note_failure() {
+  if (errno != EPIPE && screen().failure.empty()) screen().failure = system_error_text();
+}
+
+void throw_failure() {
+  if (screen().failure.empty()) return;
+  throw Error(
+      fmt::format("standard output: cannot write: {}; what was printed is incomplete, so send it "
+                  "elsewhere",
+                  screen().failure));
+}
+
+void put(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    note_failure();
 }
 
 bool is_terminal() {
@@ -51,6 +67,19 @@ size_t columns() {
 }
 
 }  // namespace
+
+void print_result(std::string_view text) {
+  const std::scoped_lock lock(screen().mutex);
+  put(text);
+  throw_failure();
+}
+
+void check_output() {
+  const std::scoped_lock lock(screen().mutex);
+  // A network file system may report a failed write only when a descriptor of the file is closed.
+  if (std::fflush(stdout) != 0 || ::close(::dup(STDOUT_FILENO)) != 0) note_failure();
+  throw_failure();
+}
 
 void say(const std::string& line) {
   const std::scoped_lock lock(screen().mutex);

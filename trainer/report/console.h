@@ -1,13 +1,20 @@
-// Lines for people. A closed pipe or a full disk behind them does not end a run.
+// All that the program writes to standard output, and its warnings. A pipe whose reader has left is no
+// failure, so that `trainer keys | head` ends quietly.
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace trainer {
 
-// To standard output, flushed.
+// Writes a command's result, and throws if it cannot.
+void print_result(std::string_view text);
+// Writes a line. A failure must not end a run, so it is kept for `check_output`.
 void say(const std::string& line);
+// Throws if anything that was written to standard output has been lost.
+void check_output();
+
 // To standard error.
 void warn(const std::string& message);
 
