@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "core/error.h"
 #include "core/immovable.h"
 
 namespace trainer {
@@ -14,10 +15,12 @@ class BlockedSignals : public Immovable {
  public:
   BlockedSignals() {
     sigset_t blocked;
-    ::sigemptyset(&blocked);
-    for (const int number : {SIGINT, SIGTERM, SIGUSR1}) ::sigaddset(&blocked, number);
-    ::pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
+    ensure(::sigemptyset(&blocked) == 0, "cannot make a set of signals");
+    for (const int number : {SIGINT, SIGTERM, SIGUSR1})
+      ensure(::sigaddset(&blocked, number) == 0, "an unknown signal");
+    ensure(::pthread_sigmask(SIG_BLOCK, &blocked, &previous_) == 0, "cannot block signals");
   }
+  // The call fails only for an unknown first argument.
   ~BlockedSignals() override { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
  private:

@@ -46,6 +46,7 @@ bool ControlChannel::receiving() {
 
 void ControlChannel::hang_up() {
   // It fails only if the peer has gone already.
+  // This fails only for a peer that has hung up already.
   for (const Peer& peer : peers_) ::shutdown(peer.connection->socket().get(), SHUT_WR);
 }
 

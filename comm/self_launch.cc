@@ -24,7 +24,6 @@ void die_of_stop_signals() {
 
 int launch_ranks(int count, const std::vector<std::string>& arguments, const LaunchOptions& options) {
   ensure(count >= 1, "a job needs a rank");
-  std::fflush(stdout);  // What the launcher has said comes before what the ranks say.
   die_of_stop_signals();
   for (int attempt = 0;; ++attempt) {
     NodeLink link(options, count, attempt);

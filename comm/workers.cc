@@ -51,6 +51,14 @@ std::vector<std::string> environment_with(const std::vector<std::string>& settin
   return environment;
 }
 
+// A rank that has ended can be signalled until it is waited for, so a failure here is a real one.
+void send_signal(pid_t rank, int number) {
+  if (::kill(rank, number) == 0) return;
+  const std::string cause = system_error_text();
+  std::fputs(fmt::format("warning: cannot send signal {} to process {}: {}\n", number, rank, cause).c_str(),
+             stderr);
+}
+
 }  // namespace
 
 void Workers::start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options) {
@@ -129,20 +137,22 @@ void Workers::forward_signals() {
     const bool workers_have_it =
         signal->from_kernel && (signal->number == SIGINT || signal->number == SIGQUIT);
     if (workers_have_it) continue;
-    for (const Worker& worker : running_) ::kill(worker.pid, signal->number);
+    for (const Worker& worker : running_) send_signal(worker.pid, signal->number);
   }
 }
 
 void Workers::collect_ended() {
   std::erase_if(running_, [&](Worker worker) {
-    if (::waitpid(worker.pid, &worker.status, WNOHANG) == 0) return false;
+    const pid_t ended = ::waitpid(worker.pid, &worker.status, WNOHANG);
+    if (ended < 0) throw Error("cannot learn how a rank ended: " + system_error_text());
+    if (ended == 0) return false;
     ended_.push_back(worker);
     return true;
   });
 }
 
 void Workers::kill_the_rest() {
-  for (const Worker& worker : running_) ::kill(worker.pid, SIGKILL);
+  for (const Worker& worker : running_) send_signal(worker.pid, SIGKILL);
   const Deadline deadline = deadline_in(kTimeToDie);
   for (const Worker& worker : running_) {
     while (::waitpid(worker.pid, nullptr, WNOHANG) == 0 && !has_passed(deadline)) {

@@ -32,6 +32,7 @@ FileDescriptor open_for_reading(const std::filesystem::path& path, int flags = 0
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
+// Whoever writes data closes the file before this and checks the result, as OutputFile::commit does.
 FileDescriptor::~FileDescriptor() {
   if (valid()) ::close(descriptor_);
 }
@@ -75,7 +76,8 @@ void OutputFile::commit() {
 }
 
 void OutputFile::fail(std::string_view action) const {
-  throw Error(fmt::format("{}: cannot {}: {}", path_.string(), action, system_error_text()));
+  const char* advice = errno == EFBIG ? " (`ulimit -f` may limit the size of files)" : "";
+  throw Error(fmt::format("{}: cannot {}: {}{}", path_.string(), action, system_error_text(), advice));
 }
 
 std::string read_file(const std::filesystem::path& path) {
@@ -132,8 +134,14 @@ std::filesystem::path move_aside(const std::filesystem::path& path) {
 void replace_file(const std::filesystem::path& path, std::string_view contents) {
   const std::filesystem::path partial = path.string() + ".partial";
   OutputFile file(partial);
-  file.write(contents);
-  file.commit();
+  try {
+    file.write(contents);
+    file.commit();
+  } catch (const Error&) {
+    std::error_code ignored;  // The failed write is the error to report.
+    std::filesystem::remove(partial, ignored);
+    throw;
+  }
   rename_durably(partial, path);
 }
 

@@ -35,6 +35,8 @@ StagedFolder::StagedFolder(const fs::path& folder)
     throw InputError(
         fmt::format("cannot write to {}: {}; name another folder", folder.string(), error.message()));
   lock_ = FileDescriptor(open(stage_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock_.valid()) throw Error(fmt::format("{}: cannot open: {}", stage_.string(), system_error_text()));
+  // Any other failure means a file system without locks, where the export goes on unguarded.
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw InputError(
         fmt::format("{}: another process is writing it; wait, or name another folder", folder.string()));

@@ -3,9 +3,11 @@
 #include <cstdio>
 #include <filesystem>
 #include <map>
+#include <sstream>
 
 #include "trainer/cli/commands.h"
 #include "trainer/cli/version.h"
+#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {
@@ -59,7 +61,10 @@ int dispatch(Arguments arguments) {
   try {
     app.parse(Arguments(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& request) {
-    return app.exit(request);
+    std::ostringstream text;
+    const int status = app.exit(request, text);
+    print_result(text.str());
+    return status;
   } catch (const CLI::ParseError& error) {
     const std::string command =
         app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
@@ -89,11 +94,15 @@ std::vector<std::unique_ptr<Command>> all_commands() {
 }
 
 int run_command_line(Arguments arguments) {
+  int status = 0;
   try {
-    return dispatch(std::move(arguments));
+    status = dispatch(std::move(arguments));
+    check_output();
+    return status;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());
-    return static_cast<int>(exit_status_of(error));
+    // A run that stopped early keeps the status that asks for another attempt.
+    return status != 0 ? status : static_cast<int>(exit_status_of(error));
   }
 }
 

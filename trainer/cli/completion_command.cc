@@ -2,11 +2,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdio>
-
 #include "trainer/cli/commands.h"
 #include "trainer/config/config.h"
 #include "trainer/config/keys.h"
+#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {
@@ -106,10 +105,9 @@ struct CompletionCommand final : Command {
     usages.reserve(commands.size());
     for (const auto& command : commands) usages.push_back(command->usage());
     if (shell == "zsh")
-      std::puts(
-          "(( $+functions[compdef] )) || { autoload -U compinit && compinit }\nautoload -U bashcompinit && "
+      say("(( $+functions[compdef] )) || { autoload -U compinit && compinit }\nautoload -U bashcompinit && "
           "bashcompinit");
-    std::fputs((shell == "fish" ? fish_script(usages) : bash_script(usages)).c_str(), stdout);
+    print_result(shell == "fish" ? fish_script(usages) : bash_script(usages));
     return 0;
   }
 };

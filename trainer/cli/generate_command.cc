@@ -4,17 +4,13 @@
 #include <utility>
 
 #include "trainer/cli/commands.h"
+#include "trainer/report/console.h"
 #include "trainer/run/hardware.h"
 #include "trainer/run/sample.h"
 #include "trainer/tokenizer/chat.h"
 
 namespace trainer {
 namespace {
-
-void print_now(std::string_view text) {
-  fmt::print("{}", text);
-  std::fflush(stdout);
-}
 
 struct GenerateCommand final : Command {
   std::string source;
@@ -110,8 +106,8 @@ struct GenerateCommand final : Command {
                opened->info().kind, opened->info().name);
     std::string unprinted = chat ? "" : prompt;
     sample_text(*opened, model, tokenizer, request,
-                [&](std::string_view piece) { print_now(std::exchange(unprinted, "").append(piece)); });
-    print_now("\n");
+                [&](std::string_view piece) { print_result(std::exchange(unprinted, "").append(piece)); });
+    print_result("\n");
     job.finish();
     return 0;
   }

@@ -1,7 +1,6 @@
-#include <cstdio>
-
 #include "trainer/cli/commands.h"
 #include "trainer/config/parse.h"
+#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {
@@ -10,7 +9,7 @@ struct KeysCommand final : Command {
   Usage usage() override { return {"keys", "List the config keys.", ""}; }
 
   int run(const Arguments& /*arguments*/) override {
-    std::fputs(key_reference().c_str(), stdout);
+    print_result(key_reference());
     return 0;
   }
 };

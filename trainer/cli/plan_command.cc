@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdio>
 #include <map>
 
 #include "comm/launcher.h"
@@ -9,6 +8,7 @@
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/plan/plan.h"
+#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {
@@ -59,8 +59,7 @@ struct PlanCommand final : Command {
       return parse_config(changed, process_environment);
     };
     const Plan plan = make_plan(request);
-    std::fputs((json ? plan_json(plan) + "\n" : plan_text(plan)).c_str(), stdout);
-    std::fflush(stdout);
+    print_result(json ? plan_json(plan) + "\n" : plan_text(plan));
     if (plan.problems.empty()) return 0;
     const std::vector<std::string> fit = plan.suggestion.value_or(std::vector<std::string>{});
     throw InputError(fmt::format(

@@ -106,6 +106,15 @@ void TensorBoardLog::write(int64_t step, const Scalars& scalars) {
   append_event(step, sized_field(kSummary, values));
 }
 
+void TensorBoardLog::close() {
+  try {
+    if (file_) file_->commit();
+  } catch (const std::exception& error) {
+    warn(fmt::format("{}; TensorBoard may lack some events", error.what()));
+  }
+  file_.reset();
+}
+
 void TensorBoardLog::append_event(int64_t step, const std::string& content) {
   if (!file_) return;
   const std::string event = field(kWallTime, bytes_of(seconds_now())) + field(kStep, varint(step)) + content;

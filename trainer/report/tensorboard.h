@@ -23,6 +23,7 @@ class TensorBoardLog {
   // Tells readers to forget what was written for later steps, here or in an earlier file.
   void rewind(int64_t step);
   void write(int64_t step, const Scalars& scalars);
+  void close();
 
  private:
   void append_event(int64_t step, const std::string& content);

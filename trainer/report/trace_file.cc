@@ -89,6 +89,11 @@ void TraceFile::append(const std::string& lines) {
       fmt::format("cannot write {}: {}{}", path_.string(), cause, restored ? "" : "; it is left incomplete"));
 }
 
+void TraceFile::close() {
+  if (::close(descriptor_.release()) != 0)
+    throw Error(fmt::format("cannot close {}: {}", path_.string(), system_error_text()));
+}
+
 bool TraceFile::write_at_end(std::string_view text) const {
   for (int64_t offset = size_; !text.empty();) {
     const ssize_t written = ::pwrite(descriptor_.get(), text.data(), text.size(), offset);

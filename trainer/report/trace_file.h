@@ -36,6 +36,8 @@ class TraceFile {
   explicit TraceFile(std::filesystem::path path);
 
   void append(const std::string& lines);
+  // Throws if the file system reports only now that a write failed.
+  void close();
 
  private:
   bool write_at_end(std::string_view text) const;

@@ -59,15 +59,15 @@ void Tracer::flush() {
     for (size_t rank = 0; rank < pieces.size(); ++rank) by_rank[rank] += pieces[rank];
   }
   for (const std::string& lines : by_rank) {
-    if (!lines.empty()) write(lines);
+    if (!lines.empty()) use_file([&](TraceFile& file) { file.append(lines); });
   }
 }
 
-void Tracer::write(const std::string& lines) {
+void Tracer::use_file(const std::function<void(TraceFile&)>& action) {
   if (failed_) return;
   try {
     if (!file_) file_.emplace(trace_path(parts_.experiment.config));
-    file_->append(lines);
+    action(*file_);
   } catch (const std::exception& error) {
     failed_ = true;
     warn(fmt::format("{}; the run goes on without the rest of its trace", error.what()));
@@ -79,6 +79,7 @@ void Tracer::finish() {
   profiler_->wait();
   flush();
   profiler_.reset();
+  if (file_) use_file(&TraceFile::close);
   if (!failed_)
     parts_.reporter.remark(fmt::format("wrote {}, for Perfetto or chrome://tracing",
                                        trace_path(parts_.experiment.config).string()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -24,7 +25,8 @@ class Tracer {
  private:
   void start();
   Profiler::Clock::time_point agree_on_zero() const;
-  void write(const std::string& lines);
+  // A failure costs the rest of the trace, with a warning.
+  void use_file(const std::function<void(TraceFile&)>& action);
 
   const LoopParts& parts_;
   bool started_ = false;
