@@ -5,7 +5,9 @@
 //   FAULT_LOG      a file to list the points in
 //   FAULT_POINT    where FAULT strikes
 //   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it
-//   exists FAULT_FREE     the bytes that every file system has free
+//                  exists
+//   FAULT_FREE     the bytes that every file system has free
+//   FAULT_READS    a file to list the files of checkpoints in, each time that one is closed after reading
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -40,6 +42,13 @@ std::string path_of(int descriptor) {
   return ::readlink(link.c_str(), path.data(), path.size() - 1) > 0 ? path.data() : "";
 }
 
+void append_line(const char* file_setting, const std::string& line) {
+  const int log = ::open(setting(file_setting).c_str(), O_WRONLY | O_APPEND | O_CREAT, 0666);
+  if (log < 0) return;
+  std::ignore = REAL(write)(log, (line + "\n").c_str(), line.size() + 1);
+  REAL(close)(log);
+}
+
 std::string count_point(const char* call, const std::string& path) {
   static std::mutex mutex;
   static std::map<std::string, int> counts;
@@ -47,10 +56,7 @@ std::string count_point(const char* call, const std::string& path) {
   std::string point = call + (" " + (name.starts_with("partial") ? "partial" : name));
   const std::scoped_lock lock(mutex);
   point += " " + std::to_string(++counts[point]);
-  if (const int log = ::open(setting("FAULT_LOG").c_str(), O_WRONLY | O_APPEND | O_CREAT, 0666); log >= 0) {
-    std::ignore = REAL(write)(log, (point + "\n").c_str(), point.size() + 1);
-    REAL(close)(log);
-  }
+  append_line("FAULT_LOG", point);
   return point;
 }
 
@@ -101,9 +107,10 @@ int fsync(int descriptor) {
 
 int close(int descriptor) {
   const bool written = (::fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_WRONLY;
-  const std::string path = written ? path_of(descriptor) : "";
+  const std::string path = path_of(descriptor);
+  if (!written && path.find("/checkpoints/") != std::string::npos) append_line("FAULT_READS", path);
   const int result = REAL(close)(descriptor);
-  return fails("close", path) ? -1 : result;
+  return written && fails("close", path) ? -1 : result;
 }
 
 int rename(const char* from, const char* to) noexcept {

@@ -63,7 +63,7 @@ def test_e3_a_run_resumes_at_sample_one_billion(workspace):
 def save_points(workspace, layout):
     """Leaves a run at step 2 in `half`, and lists what it does to its storage in going on to step 4."""
     settings = [SAVING, "data.val_fraction=0.1", "checkpoint.keep_best=0", layout]
-    workspace.train(*settings, "trainer.max_steps=2", name="half")
+    workspace.train(*settings, name="half", env=inject("signal 15", "write metrics.jsonl 1"), status=75)
     shutil.copytree(workspace.path / "half", workspace.path / "whole")
     whole = workspace.train(*settings, name="whole", env=inject(log=workspace.path / "points"))
     points = (workspace.path / "points").read_text().splitlines()

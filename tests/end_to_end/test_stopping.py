@@ -110,6 +110,15 @@ def test_g6_each_attempt_has_max_time_anew_and_advances(workspace):
     assert run.records("val") == whole.records("val")
 
 
+def test_an_attempt_that_must_overrun_max_time_says_why_and_takes_one_step(workspace):
+    settings = ["trainer={val_check_interval: 1, max_time: 0.000001s}", "data.val_fraction=0.1"]
+    first = workspace.train(*settings, name="run", status=75)
+    assert (first.stderr, first.saved_steps(), first.records("val")) == ("", [1], [])
+    second = workspace.train(*settings, name="run", status=75)
+    assert second.stderr.count("warning: trainer.max_time is up") == 1
+    assert (second.saved_steps()[-1], second.column("step", "val")) == (2, [1])
+
+
 def test_g6_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
     """A save takes 2 s, so of 5 s none is left once two more are reserved."""
     slow = inject("wait go", "write weights-00000-000.safetensors 1")

@@ -14,6 +14,7 @@ class NoStore final : public RunStore {
   Progress roll_back(int64_t /*step*/, const std::function<void(Progress&)>& /*edit*/) override { return {}; }
   bool holds(int64_t /*step*/) const override { return false; }
   bool is_writing() override { return false; }
+  bool is_lost() override { return false; }
   double save_seconds() const override { return 0; }
 };
 

@@ -23,7 +23,7 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
   ensure(XXH3_64bits_reset(hash.get()) == XXH_OK, "no memory for a hash");
   for (const std::string_view bytes : {head, body})
-    XXH3_64bits_update(hash.get(), bytes.data(), bytes.size());
+    ensure(XXH3_64bits_update(hash.get(), bytes.data(), bytes.size()) == XXH_OK, "cannot hash a file");
   with_retries([&] {
     OutputFile output(file);
     output.write(head);
@@ -94,14 +94,20 @@ void PartWriter::start(const std::filesystem::path& folder) {
                             .share());
     }
   };
+  size_t durable = 0;  // So many of the first files are known to have left the buffer.
   for (size_t index = 0; index < files_.size(); ++index) {
     const File& file = files_[index];
-    for (size_t i = 0; i < index; ++i) {
-      if (files_[i].offset < file.offset + file.count && file.offset < files_[i].offset + files_[i].count) {
-        write_up_to(index);
-        writes_[i].get();
-        on_advance_();
+    const auto overlaps = [&](const File& other) {
+      return other.offset < file.offset + file.count && file.offset < other.offset + other.count;
+    };
+    for (; std::any_of(&files_[durable], &files_[index], overlaps); ++durable) {
+      write_up_to(index);
+      try {
+        writes_[durable].get();
+      } catch (const Error&) {
+        return;  // `finish` throws it.
       }
+      on_advance_();
     }
     float* next = values_of(file);
     for (const Cut& cut : file.cuts) {
@@ -121,11 +127,11 @@ bool PartWriter::done() const {
 std::vector<FileDigest> PartWriter::finish() {
   std::vector<FileDigest> digests;
   digests.reserve(writes_.size());
-  for (const std::shared_future<FileDigest>& write : writes_) {
+  // After a failure, destroying the list waits for the other writes.
+  for (const std::shared_future<FileDigest>& write : std::exchange(writes_, {})) {
     digests.push_back(write.get());
     on_advance_();
   }
-  writes_.clear();
   return digests;
 }
 

@@ -32,7 +32,7 @@ class PartWriter {
   void start(const std::filesystem::path& folder);
   // Whether `finish` would not have to wait.
   bool done() const;
-  // Waits until the files are durable, or throws.
+  // Waits until the files are durable, or throws the first failure to write one.
   std::vector<FileDigest> finish();
 
  private:

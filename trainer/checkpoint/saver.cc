@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <sstream>
 #include <utility>
 
@@ -11,6 +12,10 @@ namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kWriteFailed = "failed";
+
+bool leader_says(Job& job, bool answer) { return !job.broadcast(answer ? "yes" : "").empty(); }
 
 double seconds_of(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
@@ -55,10 +60,30 @@ void Saver::begin(Manifest manifest, const Retention& retention) {
   const Clock::time_point start = Clock::now();
   state_.prepare_to_save();
   if (job_.size() > 1) compare_replicas(job_, state_.replica_digests(), manifest.progress.step);
-  const fs::path partial =
-      shelf_.folder() / job_.broadcast(job_.is_leader() ? shelf_.create_partial().filename().string() : "");
-  or_discard(partial, [&] { writer_.start(partial); });
+  std::string name;
+  if (job_.is_leader()) unless_lost([&] { name = shelf_.create_partial().filename().string(); });
+  name = job_.broadcast(name);
+  if (name.empty()) return;
+  const fs::path partial = shelf_.folder() / name;
+  writer_.start(partial);
   pending_ = Pending{std::move(manifest), retention, partial, start, Clock::now() - called};
+}
+
+bool Saver::amend(Manifest manifest, const Retention& retention) {
+  finish();
+  const int64_t step = manifest.progress.step;
+  if (!leader_says(job_, job_.is_leader() && fs::exists(shelf_.folder_of(step) / kManifestName)))
+    return false;
+  if (!job_.is_leader()) return true;
+  unless_lost([&] {
+    shelf_.amend(step, [&](Manifest& stored) {
+      manifest.files = stored.files;
+      manifest.tokenizer = stored.tokenizer;  // It goes with the companions among the files.
+      stored = manifest;
+    });
+    shelf_.prune(step, retention);
+  });
+  return true;
 }
 
 bool Saver::is_writing() {
@@ -71,11 +96,12 @@ void Saver::confirm() {
   if (!pending_) return;
   const Clock::time_point called = Clock::now();
   Pending save = *std::exchange(pending_, std::nullopt);
-  std::vector<FileDigest> own_files;
-  or_discard(save.partial, [&] { own_files = writer_.finish(); });
-  save.manifest.files = decode(job_.all_gather(encode(own_files)));
+  std::optional<std::vector<FileDigest>> files = collect_files(save.partial);
+  if (!files || !job_.is_leader()) return;
+  save.manifest.files = std::move(*files);
   save.stall += Clock::now() - called;
-  if (job_.is_leader()) commit_ = std::async(std::launch::async, &Saver::commit, this, std::move(save));
+  commit_ = std::async(std::launch::async,
+                       [this, save = std::move(save)]() mutable { unless_lost([&] { commit(save); }); });
 }
 
 void Saver::finish() {
@@ -84,18 +110,38 @@ void Saver::finish() {
   job_.barrier();
 }
 
-void Saver::or_discard(const fs::path& partial, const std::function<void()>& write) {
+void Saver::unless_lost(const std::function<void()>& action) const {
   try {
-    write();
-  } catch (const Error& error) {
-    std::error_code ignored;  // The next attempt removes what stays.
-    fs::remove_all(partial, ignored);
-    throw Error(fmt::format("{}; earlier checkpoints are intact, so mend that and run the same command again",
-                            error.what()));
+    if (!options_.folder_is_lost()) action();
+  } catch (const std::runtime_error&) {
+    if (!options_.folder_is_lost()) throw;
   }
 }
 
-void Saver::commit(Pending save) const {
+std::optional<std::vector<FileDigest>> Saver::collect_files(const fs::path& partial) {
+  std::string own;
+  std::optional<std::string> failure;
+  try {
+    own = encode(writer_.finish());
+  } catch (const Error& error) {
+    own = kWriteFailed;
+    failure = error.what();
+  }
+  const std::vector<std::string> messages = job_.all_gather(own);
+  if (std::ranges::count(messages, kWriteFailed) == 0) return decode(messages);
+
+  std::error_code ignored;  // The next attempt removes what stays.
+  if (job_.is_leader()) fs::remove_all(partial, ignored);
+  if (leader_says(job_, job_.is_leader() && options_.folder_is_lost())) return std::nullopt;
+  if (failure) {
+    throw Error(fmt::format("{}; earlier checkpoints are intact, so mend that and run the same command again",
+                            *failure));
+  }
+  job_.barrier();  // The rank that failed ends the job instead of coming here.
+  return std::nullopt;
+}
+
+void Saver::commit(Pending& save) {
   for (const auto& [name, contents] : options_.companions) {
     save.manifest.files.push_back(write_durably(save.partial / name, contents));
   }

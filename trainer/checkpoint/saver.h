@@ -20,6 +20,9 @@ struct SaverOptions {
   int64_t buffer_bytes = 0;
   Companions companions;
   std::function<void(const SaveReport&)> on_saved;  // Called on rank 0, on another thread.
+  // Asked on rank 0, on any thread. While it is true, a save is dropped where it would otherwise fail, so
+  // that the caller can still save the state elsewhere.
+  std::function<bool()> folder_is_lost;
 };
 
 // Every rank makes the same calls, but for `is_writing`.
@@ -27,11 +30,18 @@ class Saver {
  public:
   Saver(Job& job, Device& device, LogicalState& state, SaverOptions options);
 
+  Shelf& shelf() { return shelf_; }
+  // Later saves go to another run folder. No save may be in progress.
+  void move_to(const std::filesystem::path& run) { shelf_ = Shelf(run); }
+
   // About the size of one checkpoint.
   int64_t checkpoint_bytes();
 
   // Finishes the last save, and returns once the state has been copied. Replicas that differ are an error.
   void begin(Manifest manifest, const Retention& retention);
+  // Finishes the last save, and gives the checkpoint of that step the new manifest. Returns false if there is
+  // no such checkpoint.
+  bool amend(Manifest manifest, const Retention& retention);
   // Whether this rank's part is still on its way to the disk. Throws if a commit has failed.
   bool is_writing();
   // Waits for every rank's part, and has rank 0 commit in the background.
@@ -50,9 +60,11 @@ class Saver {
     Clock::duration stall{};
   };
 
-  // Gives back the space of a checkpoint that `write` fails to write.
-  void or_discard(const std::filesystem::path& partial, const std::function<void()>& write);
-  void commit(Pending save) const;
+  // Runs on rank 0. It leaves out `action`, or drops its error, if the folder is lost.
+  void unless_lost(const std::function<void()>& action) const;
+  // Returns every rank's files, or nothing if the save is dropped.
+  std::optional<std::vector<FileDigest>> collect_files(const std::filesystem::path& partial);
+  void commit(Pending& save);
 
   Job& job_;
   LogicalState& state_;

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
-#include <set>
-#include <utility>
+#include <ranges>
 
 #include "trainer/checkpoint/part_writer.h"
+#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {
@@ -24,6 +24,14 @@ std::optional<double> score_of(const fs::path& checkpoint) {
   } catch (const InputError&) {
     return std::nullopt;
   }
+}
+
+void create_folder(const fs::path& folder) {
+  with_retries([&] {
+    std::error_code error;
+    fs::create_directory(folder, error);
+    if (error) throw Error(fmt::format("{}: cannot create: {}", folder.string(), error.message()));
+  });
 }
 
 }  // namespace
@@ -45,23 +53,19 @@ std::map<int64_t, fs::path, std::greater<>> Shelf::newest_first() const {
 }
 
 std::vector<int64_t> Shelf::best_first() const {
-  std::set<std::pair<double, int64_t>> ranking;
-  for (const auto& [step, folder] : newest_first()) {
-    if (const auto score = score_of(folder); score && std::isfinite(*score)) ranking.emplace(*score, step);
-  }
-  std::vector<int64_t> steps;
-  steps.reserve(ranking.size());
-  for (const auto& [score, step] : ranking) steps.push_back(step);
-  return steps;
+  const Index index = read_index(/*with_scores=*/true);
+  const auto steps = std::views::values(index.ranking);
+  return {steps.begin(), steps.end()};
+}
+
+void Shelf::create() const {
+  create_folder(folder_);
+  with_retries([&] { sync_folder(folder_.parent_path()); });
 }
 
 fs::path Shelf::create_partial() const {
   fs::path partial = unused_name();
-  with_retries([&] {
-    std::error_code error;
-    fs::create_directories(partial, error);
-    if (error) throw Error(fmt::format("{}: cannot create: {}", partial.string(), error.message()));
-  });
+  create_folder(partial);
   return partial;
 }
 
@@ -73,7 +77,7 @@ void Shelf::remove_partials() const {
   }
 }
 
-void Shelf::commit(const fs::path& partial, const Manifest& manifest) const {
+void Shelf::commit(const fs::path& partial, const Manifest& manifest) {
   write_durably(partial / kManifestName, to_text(manifest));
   const fs::path folder = folder_of(manifest.progress.step);
   with_retries([&] {
@@ -84,40 +88,101 @@ void Shelf::commit(const fs::path& partial, const Manifest& manifest) const {
     if (fs::exists(folder)) move_aside(folder);  // A damaged checkpoint that the resume passed over.
     rename_durably(partial, folder);
   });
-  with_retries([&] { sync_folder(folder_.parent_path()); });  // The shelf itself may be new.
+  if (index_) index_->add(manifest.progress.step, manifest.progress.score);
 }
 
-void Shelf::amend(int64_t step, const std::function<void(Manifest&)>& edit) const {
+void Shelf::amend(int64_t step, const std::function<void(Manifest&)>& edit) {
   const fs::path file = folder_of(step) / kManifestName;
   with_retries([&] {
     Manifest manifest = read_manifest(file);
     edit(manifest);
     replace_file(file, to_text(manifest));
+    if (index_) index_->add(step, manifest.progress.score);
   });
 }
 
-void Shelf::prune(int64_t newest, const Retention& retention) const {
-  // Later steps are damaged ones that a resume passed over; they must not push out the good.
-  std::vector<int64_t> best = retention.best > 0 ? best_first() : std::vector<int64_t>{};
-  std::erase_if(best, [&](int64_t step) { return step > newest; });
-  best.resize(std::min(std::ssize(best), retention.best));
+fs::path Shelf::keep_mark(int64_t step) const {
+  return folder_.parent_path() / "keep" / folder_of(step).filename();
+}
 
-  int64_t last = retention.last;
-  int64_t good_step = retention.good_step.value_or(-1);
-  for (const auto& [step, folder] : newest_first()) {
-    if (step > newest) continue;
-    const bool recent = last-- > 0;
-    const bool good = step <= good_step;
-    if (good) good_step = -1;
-    const bool milestone = retention.every && step > 0 && step % *retention.every == 0;
-    if (!recent && !good && !milestone && std::ranges::find(best, step) == best.end()) remove(folder);
+void Shelf::keep_for_good(int64_t step) const {
+  const fs::path mark = keep_mark(step);
+  create_folder(mark.parent_path());
+  with_retries([&] {
+    replace_file(mark, "The checkpoint of this name is never deleted while this file exists.\n");
+    sync_folder(folder_.parent_path());
+  });
+}
+
+// Steps after `newest` are damaged ones that a resume passed over; they must not push out the good.
+void Shelf::prune(int64_t newest, const Retention& retention) {
+  const auto is_there = [&](int64_t step) { return fs::exists(folder_of(step)); };
+  // If one of the best has been deleted by hand, another takes its place.
+  if (!index_ || !std::ranges::all_of(index_->chosen(newest, retention), is_there))
+    index_ = read_index(/*with_scores=*/retention.best > 0);
+  if (std::ssize(index_->scores) <= retention.last) return;
+  const auto older =
+      std::ranges::next(index_->scores.lower_bound(newest), retention.last, index_->scores.end());
+  if (older == index_->scores.end()) return;
+
+  const std::set<int64_t> chosen = index_->chosen(newest, retention);
+  const std::vector<int64_t> steps(index_->prunable.begin(), index_->prunable.upper_bound(older->first));
+  for (const int64_t step : std::views::reverse(steps)) {
+    if (chosen.contains(step) || step == retention.decay_start) continue;
+    if ((retention.every && step > 0 && step % *retention.every == 0) || fs::exists(keep_mark(step))) {
+      index_->prunable.erase(step);
+    } else {
+      remove(folder_of(step));
+      index_->erase(step);
+    }
   }
 }
 
-void Shelf::remove_after(int64_t step) const {
+void Shelf::remove_after(int64_t step) {
   for (const auto& [other, folder] : newest_first()) {
-    if (other > step) remove(folder);
+    if (other <= step) break;
+    if (fs::exists(keep_mark(other))) {
+      warn(fmt::format("the rollback has moved {} to {}", folder.string(), move_aside(folder).string()));
+      fs::remove(keep_mark(other));
+    } else {
+      remove(folder);
+    }
+    if (index_) index_->erase(other);
   }
+}
+
+Shelf::Index Shelf::read_index(bool with_scores) const {
+  Index index;
+  for (const auto& [step, folder] : newest_first())
+    index.add(step, with_scores ? score_of(folder) : std::nullopt);
+  return index;
+}
+
+void Shelf::Index::add(int64_t step, std::optional<double> score) {
+  erase(step);
+  if (score && !std::isfinite(*score)) score.reset();
+  scores[step] = score;
+  if (score) ranking.emplace(*score, step);
+  prunable.insert(step);
+}
+
+void Shelf::Index::erase(int64_t step) {
+  if (const auto entry = scores.extract(step); entry && entry.mapped())
+    ranking.erase({*entry.mapped(), step});
+  prunable.erase(step);
+}
+
+std::set<int64_t> Shelf::Index::chosen(int64_t newest, const Retention& retention) const {
+  std::set<int64_t> steps;
+  for (const auto& [score, step] : ranking) {
+    if (std::ssize(steps) == retention.best) break;
+    if (step <= newest) steps.insert(step);
+  }
+  if (retention.good_step) {
+    if (const auto good = scores.lower_bound(std::min(newest, *retention.good_step)); good != scores.end())
+      steps.insert(good->first);
+  }
+  return steps;
 }
 
 fs::path Shelf::unused_name() const {

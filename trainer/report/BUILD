@@ -10,6 +10,8 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core:backward_reader",
+        "//core:watched_path",
         "//core/profile",
         "//trainer/data:tally",
         "@libs//:fmt",

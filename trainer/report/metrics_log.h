@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "core/file.h"
+#include "core/watched_path.h"
 
 namespace trainer {
 
@@ -24,14 +26,26 @@ class MetricsLog {
   void rewind(int64_t step);
   // May be called from any thread. A number that is not finite becomes null.
   void write(const char* event, int64_t step, const Fields& fields);
+  // Copies the records so far to `file`. If their own file has been deleted, later ones go there too.
+  void copy_to(const std::filesystem::path& file);
+  // Makes the records durable. Nothing may be written afterwards.
+  void close();
 
  private:
   std::mutex mutex_;
   std::filesystem::path path_;
   OutputFile file_;
+  WatchedPath watched_;
 };
 
-// The step of the file's last record if that says "finished"; else, or with no file, 0.
-int64_t finished_step_in(const std::filesystem::path& file);
+// What the records say of a run's earlier attempts.
+struct PastAttempts {
+  int64_t trained_step = 0;           // That of the last `train` record.
+  int64_t finished_step = 0;          // That of the last record, if it says "finished".
+  std::optional<int64_t> saved_step;  // That of the last `checkpoint` record.
+};
+
+// The file need not exist.
+PastAttempts read_past_attempts(const std::filesystem::path& file);
 
 }  // namespace trainer

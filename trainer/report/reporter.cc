@@ -160,6 +160,9 @@ void Reporter::ended(ExitStatus status, const std::string& reason, const Metrics
       {"status", name}, {"reason", reason}, {"exit_status", static_cast<int64_t>(status)}};
   fields.insert(fields.end(), peaks.begin(), peaks.end());
   metrics_->write("end", step_, fields);
+  if (status != ExitStatus::kFinished && status != ExitStatus::kStopped) return;
+  metrics_->close();
+  board_->close();
   if (status == ExitStatus::kFinished) say(fmt::format("finished at step {}: {}", step_.load(), reason));
   if (status == ExitStatus::kStopped) {
     say(fmt::format("stopped at step {}: {}; run the same command to go on", step_.load(), reason));

@@ -77,8 +77,9 @@ class Reporter {
   void rolled_back(const Rollback& rollback);
   // For the console only.
   void remark(const std::string& text);
+  void copy_records_to(const std::filesystem::path& file) { metrics_->copy_to(file); }
 
-  // These two may be called from any thread.
+  // These two may be called from any thread. An attempt that finishes or stops closes its files in `ended`.
   void saved(const SaveReport& report);
   void ended(ExitStatus status, const std::string& reason, const MetricsLog::Fields& peaks = {});
 

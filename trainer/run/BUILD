@@ -13,6 +13,7 @@ cc_library(
         "//comm/nccl:api",
         "//comm/ucc",
         "//core",
+        "//core:watched_path",
         "//core/cost",
         "//core/profile",
         "//cpu",

@@ -20,6 +20,7 @@ ExitStatus Attempt::run() {
   if (job_.is_leader()) {
     print_summary(job_, start_.experiment, worker_);
     say(loaded);
+    start_.extension.announce();
   }
   ExitStatus status{};
   try {
@@ -47,6 +48,7 @@ void Attempt::open_hardware() {
 
 void Attempt::open_folder() {
   start_.folder->begin(config_, start_.experiment.task.fingerprints);
+  start_.extension.keep_checkpoints();
   const int64_t step = start_.progress.step;
   reporter_.open(start_.folder->metrics_file(), step, config_.trainer.log_every_n_steps,
                  /*resumes=*/store_->holds(step));
@@ -62,6 +64,7 @@ ExitStatus Attempt::train() {
       {job_, start_.experiment, *worker_.engine, *worker_.loader, scaler_, reporter_, *store_, &memory},
       start_.progress, start_.time);
   const std::optional<std::string> stop_reason = loop.run();
+  store_->stop_if_lost(loop.progress());
   const MetricsLog::Fields peaks = report_peaks(job_, *worker_.device);
   if (job_.is_leader() && !stop_reason) judge_run(config_.expect, loop.progress());
   job_.barrier();

@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <limits>
 #include <thread>
 #include <utility>
 
 #include "core/text.h"
 #include "trainer/config/parse.h"
 #include "trainer/report/console.h"
+#include "trainer/run/schedule_settings.h"
 
 namespace trainer {
 namespace {
@@ -26,15 +28,17 @@ Checkpointer::Checkpointer(Job& job, Start& start, Worker& worker, LossScaler& s
       config_(start.experiment.config),
       worker_(worker),
       scaler_(scaler),
-      shelf_(config_.run.dir),
+      reporter_(reporter),
       saver_(job, *worker.device, worker.engine->state(),
              {.run = config_.run.dir,
               .buffer_bytes = static_cast<int64_t>(config_.checkpoint.buffer_mb * kMebibyte),
               .companions = start.experiment.task.companions,
-              .on_saved = [this, &reporter](const SaveReport& report) {
-                save_seconds_ = report.seconds;
-                reporter.saved(report);
-              }}) {}
+              .on_saved =
+                  [this](const SaveReport& report) {
+                    save_seconds_ = report.seconds;
+                    reporter_.saved(report);
+                  },
+              .folder_is_lost = [this] { return !rescuing_ && is_lost(); }}) {}
 
 std::string Checkpointer::load() {
   // Taken out of `start_`, since a mapped checkpoint would keep its disk space once deleted.
@@ -77,13 +81,13 @@ void Checkpointer::check_folder() {
   save_seconds_ =
       static_cast<double>(bytes) * job_.launch().local_size / job_.size() / kAssumedBytesPerSecond;
   if (job_.is_leader()) {
-    shelf_.remove_partials();
+    saver_.shelf().remove_partials();
     check_space(bytes);
   }
   if (job_.size() > 1) check_shared();
 }
 
-void Checkpointer::check_space(int64_t bytes) const {
+void Checkpointer::check_space(int64_t bytes) {
   std::error_code error;
   const fs::space_info space = fs::space(config_.run.dir, error);
   if (error || space.capacity == 0) return;  // Some network file systems do not know.
@@ -95,7 +99,7 @@ void Checkpointer::check_space(int64_t bytes) const {
     config_.refuse("run.dir", room + "; make room, or choose another folder");
   }
   // A new one is written before an old one is deleted.
-  const int64_t to_come = settings.keep_last + 1 - std::ssize(shelf_.newest_first());
+  const int64_t to_come = settings.keep_last + 1 - std::ssize(saver_.shelf().newest_first());
   if (available < static_cast<double>(to_come) * static_cast<double>(bytes)) {
     warn(
         fmt::format("{}, so the disk may fill up with checkpoint.keep_last at {}", room, settings.keep_last));
@@ -104,7 +108,8 @@ void Checkpointer::check_space(int64_t bytes) const {
 
 void Checkpointer::check_shared() {
   const fs::path probe =
-      shelf_.folder() / job_.broadcast(job_.is_leader() ? shelf_.create_partial().filename().string() : "");
+      saver_.shelf().folder() /
+      job_.broadcast(job_.is_leader() ? saver_.shelf().create_partial().filename().string() : "");
   const auto deadline = std::chrono::steady_clock::now() + kTimeForViewToCatchUp;
   while (!fs::exists(probe)) {
     if (std::chrono::steady_clock::now() > deadline) {
@@ -116,11 +121,21 @@ void Checkpointer::check_shared() {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
   job_.barrier();
-  if (job_.is_leader()) shelf_.remove_partials();
+  if (job_.is_leader()) saver_.shelf().remove_partials();
 }
 
 void Checkpointer::save(const Progress& progress) {
-  if (start_.folder) start_.folder->check_lock();
+  stop_if_lost(progress);
+  // Weights that have just given no finite result may be ruined, and must not push out sound ones.
+  const int64_t suspect = progress.hopeless_skips > 0 ? 1 : 0;
+  write(progress, {.last = config_.checkpoint.keep_last + suspect,
+                   .every = config_.checkpoint.keep_every_n_steps,
+                   .best = config_.checkpoint.keep_best,
+                   .good_step = progress.spikes.good_step,
+                   .decay_start = decay_start(start_.experiment.schedule)});
+}
+
+void Checkpointer::write(const Progress& progress, const Retention& retention) {
   const Task& task = start_.experiment.task;
   Manifest manifest{.model = task.model,
                     .precision = worker_.layout.precision(),
@@ -130,25 +145,47 @@ void Checkpointer::save(const Progress& progress) {
                     .loss_scale = scaler_.is_fixed() ? std::nullopt : std::optional(scaler_.state()),
                     .data = task.fingerprints,
                     .cursors = task.train->cursors_at(progress.samples)};
-  // Weights that have just given no finite result may be ruined, and must not push out sound ones.
-  const int64_t suspect = progress.hopeless_skips > 0 ? 1 : 0;
-  const Retention retention{.last = config_.checkpoint.keep_last + suspect,
-                            .every = config_.checkpoint.keep_every_n_steps,
-                            .best = config_.checkpoint.keep_best,
-                            .good_step = progress.spikes.good_step};
-  if (!holds(progress.step)) {
-    saver_.begin(std::move(manifest), retention);
-    newest_step_ = progress.step;
-    return;
+  if (holds(progress.step) && saver_.amend(manifest, retention)) return;
+  saver_.begin(std::move(manifest), retention);
+  newest_step_ = progress.step;
+}
+
+void Checkpointer::stop_if_lost(const Progress& progress) {
+  if (start_.folder) start_.folder->check_lock();
+  const std::string loss = job_.broadcast(start_.folder ? start_.folder->loss().value_or("") : "");
+  if (loss.empty()) return;
+  std::string folder;
+  std::string outcome;
+  try {
+    folder = rescue(progress);
+    outcome = fmt::format("step {} is saved in {}, so run the same command{} to go on", progress.step, folder,
+                          folder == config_.run.dir ? "" : " with run.dir=" + folder);
+  } catch (const std::runtime_error& error) {
+    outcome = fmt::format("step {} could not be saved: {}", progress.step, error.what());
   }
+  // Launchers restart a job after status 1, which would train anew if run.dir no longer holds the run.
+  throw Error(fmt::format("{} during the run; {}", loss, outcome),
+              folder == config_.run.dir ? ExitStatus::kFailed : ExitStatus::kBadInput);
+}
+
+std::string Checkpointer::rescue(const Progress& progress) {
   saver_.finish();
-  if (!job_.is_leader()) return;
-  shelf_.amend(progress.step, [&](Manifest& stored) {
-    manifest.files = stored.files;
-    manifest.tokenizer = stored.tokenizer;  // It goes with the companions among the files.
-    stored = manifest;
-  });
-  shelf_.prune(progress.step, retention);
+  rescuing_ = true;
+  std::optional<fs::path> place;
+  if (job_.is_leader()) {
+    place = start_.folder->usable_location();
+    if (!place) {
+      place = start_.folder->create_rescue_folder(config_);
+      reporter_.copy_records_to(*place / start_.folder->metrics_file().filename());
+    }
+    Shelf(*place).create();
+    Shelf(*place).remove_partials();
+  }
+  std::string folder = job_.broadcast(place.value_or("").string());
+  saver_.move_to(folder);
+  write(progress, {.last = std::numeric_limits<int64_t>::max()});
+  saver_.finish();
+  return folder;
 }
 
 Progress Checkpointer::roll_back(int64_t step, const std::function<void(Progress&)>& edit) {
@@ -167,7 +204,7 @@ Progress Checkpointer::roll_back(int64_t step, const std::function<void(Progress
   // again.
   newest_step_ = progress.step;
   save(progress);
-  if (job_.is_leader()) shelf_.remove_after(progress.step);
+  if (job_.is_leader()) saver_.shelf().remove_after(progress.step);
   return progress;
 }
 

@@ -20,6 +20,8 @@ class Checkpointer final : public RunStore {
   std::string load();
   // Refuses a folder that has no room for a checkpoint, or that some rank does not see.
   void check_folder();
+  // If the run's folder or checkpoints/ is lost, saves where that is still possible, and throws the cause.
+  void stop_if_lost(const Progress& progress);
 
   void save(const Progress& progress) override;
   void confirm() override { saver_.confirm(); }
@@ -28,19 +30,24 @@ class Checkpointer final : public RunStore {
 
   bool holds(int64_t step) const override { return newest_step_ == step; }
   bool is_writing() override;
+  bool is_lost() override { return start_.folder->loss().has_value(); }
   double save_seconds() const override { return save_seconds_; }
 
  private:
   void restore(const Checkpoint& checkpoint, bool with_optimizer, bool with_data);
-  void check_space(int64_t bytes) const;
+  void check_space(int64_t bytes);
   void check_shared();
+  void write(const Progress& progress, const Retention& retention);
+  // Returns the run folder that it saved to.
+  std::string rescue(const Progress& progress);
 
   Job& job_;
   Start& start_;
   const Config& config_;
   Worker& worker_;
   LossScaler& scaler_;
-  Shelf shelf_;
+  Reporter& reporter_;
+  bool rescuing_ = false;
   std::optional<int64_t> newest_step_;  // Of this run's own checkpoints.
   std::atomic<double> save_seconds_ = 0;
   Saver saver_;

@@ -5,14 +5,15 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
 
+#include "comm/socket.h"
 #include "core/error.h"
+#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {
@@ -36,9 +37,7 @@ std::string read_if_there(const fs::path& file) {
 std::string kernel_line() { return "boot " + read_if_there("/proc/sys/kernel/random/boot_id"); }
 
 std::string own_lines() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format("process {} on {}\n{}", ::getpid(), host.data(), kernel_line());
+  return fmt::format("process {} on {}\n{}", ::getpid(), host_name(), kernel_line());
 }
 
 }  // namespace
@@ -95,6 +94,10 @@ void FolderLock::release() {
   if (!lost_) fs::remove(file(), ignored);
 }
 
+// It is named through the descriptor, so that the lock follows a folder that is moved, and never touches one
+// that takes its place.
+fs::path FolderLock::file() const { return fmt::format("/proc/self/fd/{}/run.lock", descriptor_.get()); }
+
 std::string FolderLock::contents() const { return read_if_there(file()); }
 
 void FolderLock::refuse(const std::string& contents) const {
@@ -106,10 +109,16 @@ void FolderLock::refuse(const std::string& contents) const {
 
 // In place and at one length, so that a reader never finds it empty. A fault must not end the run: if it
 // lasts, a save will report it.
-void FolderLock::write(int64_t beat) const {
+void FolderLock::write(int64_t beat) {
   const std::string text = fmt::format("{}beat {:012}\n", owner_, beat);
   const FileDescriptor output(::open(file().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-  [[maybe_unused]] const ssize_t written = ::pwrite(output.get(), text.data(), text.size(), 0);
+  const bool written =
+      output.valid() && ::pwrite(output.get(), text.data(), text.size(), 0) == std::ssize(text);
+  // A folder that has been deleted is reported by the run's next look at it.
+  if (written || errno == ENOENT || std::exchange(warned_, true)) return;
+  const std::string cause = system_error_text();
+  warn(fmt::format("{}: cannot write: {}; a run on another host may take the folder for free",
+                   (folder_ / "run.lock").string(), cause));
 }
 
 }  // namespace trainer

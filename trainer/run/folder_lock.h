@@ -28,16 +28,17 @@ class FolderLock {
   void release();
 
  private:
-  std::filesystem::path file() const { return folder_ / "run.lock"; }
+  std::filesystem::path file() const;
   std::string contents() const;
   [[noreturn]] void refuse(const std::string& contents) const;
-  void write(int64_t beat) const;
+  void write(int64_t beat);
 
   std::filesystem::path folder_;
   FileDescriptor descriptor_;
   std::string found_;  // What the file held when the lock was taken.
   std::string owner_;  // How it begins while it is ours.
   std::atomic<bool> lost_ = false;
+  bool warned_ = false;
   std::jthread renewer_;
 };
 

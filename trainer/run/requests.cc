@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <csignal>
+#include <utility>
 
 #include "trainer/report/console.h"
 #include "trainer/run/stop_signals.h"
@@ -10,7 +11,7 @@
 namespace trainer {
 namespace {
 
-enum Vote : size_t { kWriting, kSaveTimer, kSaveFile, kStopFile, kMaxTime, kSigterm, kSigint, kSigusr1 };
+enum Vote : size_t { kWriting, kSave, kSaveFile, kStopFile, kMaxTime, kSigterm, kSigint, kSigusr1 };
 
 constexpr const char* kSaveName = "SAVE";
 constexpr const char* kStopName = "STOP";
@@ -28,6 +29,7 @@ Requests::Requests(Job& job, const Config& config, RunStore& store, Clock::time_
 
 Votes Requests::vote() {
   step_start_ = Clock::now();
+  step_seconds_ = step_seconds_.value_or(0);
   return own_wishes();
 }
 
@@ -56,20 +58,32 @@ Votes Requests::own_wishes() {
   if (!job_.is_leader()) return votes;
 
   const double minutes = config_.checkpoint.every_minutes;
-  votes[kSaveTimer] = minutes > 0 && seconds_since(last_save_) >= 60 * minutes;
-  // An attempt takes at least one step, so that a run always advances.
-  if (const auto& limit = config_.trainer.max_time; limit && step_seconds_) {
-    // The next chance comes after this step and ends after the next, and a save may then still be under way.
-    const double reserve = 2 * *step_seconds_ + 2 * store_.save_seconds();
-    votes[kMaxTime] = seconds_since(start_) + reserve >= limit->seconds;
-  }
+  votes[kSave] = minutes > 0 && seconds_since(last_save_) >= 60 * minutes;
+  votes[kMaxTime] = time_is_up();
   if (Clock::now() >= next_look_) {
     std::error_code ignored;  // There will be another look.
     votes[kSaveFile] = std::filesystem::exists(folder_ / kSaveName, ignored);
     votes[kStopFile] = std::filesystem::exists(folder_ / kStopName, ignored);
+    if (store_.is_lost()) votes[kSave] = 1;
     next_look_ = Clock::now() + kTimeBetweenLooks;
   }
   return votes;
+}
+
+bool Requests::time_is_up() {
+  const auto& limit = config_.trainer.max_time;
+  if (!limit) return false;
+  if (step_seconds_) {
+    // The next chance comes after this step and ends after the next, and a save may then still be under way.
+    return seconds_since(start_) + 2 * *step_seconds_ + 2 * store_.save_seconds() >= limit->seconds;
+  }
+  // A validation cannot be resumed halfway, so to stop the one that comes first would repeat for ever.
+  if (seconds_since(start_) >= limit->seconds && !std::exchange(warned_of_overrun_, true)) {
+    warn(
+        "trainer.max_time is up, but this attempt has not advanced the run yet, and goes on until it has; if "
+        "a validation takes so long, raise trainer.max_time or set trainer.limit_val_batches");
+  }
+  return false;
 }
 
 void Requests::take(const Votes& sum) {
@@ -82,7 +96,7 @@ void Requests::take(const Votes& sum) {
     remove_file(kSaveName);
     save_file_seen_ = false;
   }
-  if (sum[kSaveTimer] > 0) wants_save_ = true;
+  if (sum[kSave] > 0) wants_save_ = true;
   if (sum[kStopFile] > 0) stop_file_seen_ = true;
   if (stop_reason_) return;
   if (sum[kMaxTime] > 0) stop_reason_ = "trainer.max_time is nearly up";

@@ -38,6 +38,7 @@ class Requests {
 
  private:
   Votes own_wishes();
+  bool time_is_up();
   void take(const Votes& sum);
   void remove_file(const char* name) const;
 
@@ -49,7 +50,8 @@ class Requests {
   Clock::time_point last_save_ = Clock::now();
   Clock::time_point next_look_;  // At the folder.
   Clock::time_point step_start_;
-  std::optional<double> step_seconds_;
+  std::optional<double> step_seconds_;  // Nothing until the attempt has begun a step.
+  bool warned_of_overrun_ = false;
 
   bool wants_save_ = false;
   bool save_file_seen_ = false;

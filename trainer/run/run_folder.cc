@@ -8,7 +8,6 @@
 #include "trainer/checkpoint/shelf.h"
 #include "trainer/config/parse.h"
 #include "trainer/report/console.h"
-#include "trainer/report/metrics_log.h"
 
 namespace trainer {
 namespace {
@@ -17,6 +16,10 @@ namespace fs = std::filesystem;
 
 // Tells our config.yaml from a file of the user's, which must not be overwritten.
 constexpr std::string_view kConfigHeader = "# The resolved settings of the run in this folder.\n";
+
+void write_config(const fs::path& folder, const Config& config) {
+  with_retries([&] { replace_file(folder / "config.yaml", std::string(kConfigHeader) + to_yaml(config)); });
+}
 
 void refuse_to_move(const fs::path& folder, const fs::path& needed) {
   const fs::path outer = fs::canonical(folder);
@@ -45,6 +48,7 @@ RunFolder::RunFolder(fs::path path, bool fresh) : path_(std::move(path)), fresh_
           "{} was not written by a run, and would be overwritten; choose another run.dir", file.string()));
     }
   }
+  if (!fresh_) past_ = read_past_attempts(metrics_file());
 }
 
 std::optional<Config> RunFolder::saved_config() const {
@@ -52,7 +56,29 @@ std::optional<Config> RunFolder::saved_config() const {
   return parse_saved_config(read_file(config_file()), config_file().string());
 }
 
-int64_t RunFolder::finished_step() const { return fresh_ ? 0 : finished_step_in(metrics_file()); }
+void RunFolder::check_records(std::optional<int64_t> resumed_step) const {
+  const Shelf shelf(path_);
+  if (resumed_step) {
+    if (past_.saved_step > resumed_step && !fs::exists(shelf.folder_of(*past_.saved_step))) {
+      warn(fmt::format("{} is gone, so the run goes back to step {}",
+                       shelf.folder_of(*past_.saved_step).string(), *resumed_step));
+    }
+  } else if (past_.saved_step) {
+    throw InputError(
+        fmt::format("{} records a checkpoint at step {}, but {} {}; put the checkpoints back (is their disk "
+                    "mounted?), or "
+                    "start anew with --fresh",
+                    metrics_file().string(), *past_.saved_step, shelf.folder().string(),
+                    fs::exists(shelf.folder()) ? "holds none" : "is gone"));
+  } else if (past_.finished_step > 0) {
+    throw InputError(fmt::format(
+        "{} finished at step {} without a checkpoint, so it cannot go on from there; start anew with --fresh",
+        path_.string(), past_.finished_step));
+  } else if (past_.trained_step > 0) {
+    warn(fmt::format("{} reached step {} but ended before its first checkpoint, so it starts again",
+                     path_.string(), past_.trained_step));
+  }
+}
 
 void RunFolder::begin(const Config& config, const std::vector<Fingerprint>& data) {
   if (fresh_ && lock_ && holds_run()) {
@@ -72,7 +98,11 @@ void RunFolder::begin(const Config& config, const std::vector<Fingerprint>& data
     if (holds_run()) throw Error(fmt::format("{}: another run took this folder just now", path_.string()));
   }
   lock_->announce();
-  with_retries([&] { replace_file(config_file(), std::string(kConfigHeader) + to_yaml(config)); });
+  write_config(path_, config);
+  const Shelf shelf(path_);
+  shelf.create();
+  watched_folder_.emplace(path_);
+  watched_checkpoints_.emplace(shelf.folder());
 }
 
 bool RunFolder::holds_run() const {
@@ -85,6 +115,39 @@ void RunFolder::check_lock() const {
     throw Error(
         fmt::format("{}: a run on another host took the folder while this one stood still, and goes on alone",
                     path_.string()));
+  }
+}
+
+std::optional<std::string> RunFolder::loss() {
+  const std::scoped_lock lock(loss_mutex_);
+  if (loss_) return loss_;
+  // In this order, the folder is named as the cause even if it goes between the two looks.
+  const std::optional<std::string> of_checkpoints = watched_checkpoints_->change();
+  loss_ = watched_folder_->change();
+  if (!loss_) loss_ = of_checkpoints;
+  return loss_;
+}
+
+std::optional<fs::path> RunFolder::usable_location() const {
+  std::optional<fs::path> folder = watched_folder_->location();
+  if (!folder) return std::nullopt;
+  // A checkpoints/ that has taken the place of ours may be another run's, or a bare mount point.
+  const fs::path checkpoints = Shelf(*folder).folder();
+  const bool foreign =
+      fs::exists(fs::symlink_status(checkpoints)) && !watched_checkpoints_->is_at(checkpoints);
+  return foreign ? std::nullopt : folder;
+}
+
+fs::path RunFolder::create_rescue_folder(const Config& config) const {
+  const fs::path whole = fs::absolute(path_).lexically_normal();
+  for (int number = 1;; ++number) {
+    fs::path folder =
+        fmt::format("{}.rescued-{}", (whole.has_filename() ? whole : whole.parent_path()).string(), number);
+    if (fs::exists(fs::symlink_status(folder)) || !fs::create_directory(folder)) continue;
+    Config moved = config;
+    moved.run.dir = folder.string();
+    write_config(folder, moved);
+    return folder;
   }
 }
 

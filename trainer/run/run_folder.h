@@ -3,10 +3,14 @@
 #pragma once
 
 #include <filesystem>
+#include <mutex>
 #include <optional>
+#include <string>
 
+#include "core/watched_path.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/config.h"
+#include "trainer/report/metrics_log.h"
 #include "trainer/run/folder_lock.h"
 
 namespace trainer {
@@ -19,8 +23,10 @@ class RunFolder {
   // The settings of an earlier attempt, for when it left no checkpoint.
   std::optional<Config> saved_config() const;
 
-  // The step at which the latest attempt finished, or 0 if it did not.
-  int64_t finished_step() const;
+  const PastAttempts& past() const { return past_; }
+  // Refuses to start again a run that has saved or finished but has no checkpoint now, and warns of other
+  // records that will be dropped. `resumed_step` is that of the run's own checkpoint, if it has one.
+  void check_records(std::optional<int64_t> resumed_step) const;
 
   // Creates the folder and writes config.yaml. A run that holds its own training `data` is not moved aside.
   void begin(const Config& config, const std::vector<Fingerprint>& data);
@@ -30,6 +36,13 @@ class RunFolder {
   bool is_held() const { return lock_->is_held(); }
   void check_lock() const;
   void release() { lock_->release(); }
+  // What has happened to the folder or to checkpoints/, if either has ever been seen out of its place. Any
+  // thread may call it.
+  std::optional<std::string> loss();
+  // After a loss: the run's folder, wherever it is now, if a checkpoint can safely go there.
+  std::optional<std::filesystem::path> usable_location() const;
+  // Otherwise: makes a new run folder beside the lost one.
+  std::filesystem::path create_rescue_folder(const Config& config) const;
 
  private:
   std::filesystem::path config_file() const { return path_ / "config.yaml"; }
@@ -37,7 +50,12 @@ class RunFolder {
 
   std::filesystem::path path_;
   bool fresh_;
+  PastAttempts past_;
   std::optional<FolderLock> lock_;
+  std::optional<WatchedPath> watched_folder_;
+  std::optional<WatchedPath> watched_checkpoints_;
+  std::mutex loss_mutex_;
+  std::optional<std::string> loss_;
 };
 
 }  // namespace trainer

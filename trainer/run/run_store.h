@@ -23,6 +23,8 @@ class RunStore : public Immovable {
 
   virtual bool holds(int64_t step) const = 0;
   virtual bool is_writing() = 0;
+  // On rank 0: whether the place of the checkpoints is gone. The next save then goes elsewhere, and throws.
+  virtual bool is_lost() = 0;
   // On rank 0: how long a save takes, as measured or else as estimated.
   virtual double save_seconds() const = 0;
 };

@@ -119,6 +119,11 @@ Schedule resolve_schedule(const Config& config, int64_t run_steps) {
   return c;
 }
 
+std::optional<int64_t> decay_start(const Schedule& schedule) {
+  const int64_t step = schedule.max_steps - schedule.decay_steps;
+  return schedule.decay_steps > 0 && step > 0 ? std::optional(step) : std::nullopt;
+}
+
 std::string describe(const Schedule& schedule) {
   if (schedule.kind == nullptr) return "constant";
   std::vector<std::string> arguments;

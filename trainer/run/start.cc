@@ -29,8 +29,12 @@ Start::Start(Job& job, const Config& config, bool fresh) {
   }
   experiment = resolve_experiment(config, origin, progress);
   if (folder && unsaved_attempt) check_same_run(experiment, *unsaved_attempt, nullptr);
-  if (folder && saved)
+  if (folder && saved) {
     (branches ? check_branch : check_same_run)(experiment, *saved, &checkpoint->manifest());
+    using enum Extension::Source;
+    const auto own_run = folder->past().finished_step > 0 ? kFinishedRun : kUnfinishedRun;
+    extension = Extension(experiment, *saved, *checkpoint, branches ? kAnotherRun : own_run);
+  }
   job.barrier();
   if (branches && experiment.length.steps_left(progress.step, progress.samples) == 0) {
     config.refuse("checkpoint.from",

@@ -7,6 +7,7 @@
 
 #include "comm/job.h"
 #include "trainer/run/experiment.h"
+#include "trainer/run/extension.h"
 #include "trainer/run/run_folder.h"
 
 namespace trainer {
@@ -25,6 +26,7 @@ struct Start {
   std::optional<StoredModel> origin;  // What model.from names.
   Experiment experiment;
   Progress progress;
+  Extension extension;  // On the leader only.
 };
 
 }  // namespace trainer

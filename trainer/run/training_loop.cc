@@ -6,6 +6,7 @@
 
 #include "trainer/report/console.h"
 #include "trainer/run/meters.h"
+#include "trainer/run/schedule_settings.h"
 #include "trainer/run/stopwatch.h"
 #include "trainer/run/stragglers.h"
 
@@ -37,7 +38,7 @@ std::optional<std::string> TrainingLoop::run() {
     if (requests_.stop_reason()) break;
     if (save_due || requests_.wants_save()) save();
     tracer_.before_step(progress_.step + 1);
-    save_due = step() && (due(saving.every_n_steps) || due(saving.keep_every_n_steps));
+    save_due = step() && checkpoint_is_due();
   }
   // Saved first, so that nothing that happens during validation can lose the weights.
   if (saving.at_end || requests_.wants_save() || requests_.stop_reason()) save();
@@ -56,8 +57,13 @@ int64_t TrainingLoop::steps_left() const {
   return parts_.experiment.length.steps_left(progress_.step, progress_.samples);
 }
 
-bool TrainingLoop::due(const std::optional<int64_t>& interval) const {
-  return interval && progress_.step % *interval == 0;
+bool TrainingLoop::checkpoint_is_due() const {
+  const CheckpointSection& saving = config_.checkpoint;
+  const auto due = [&](std::optional<int64_t> interval) {
+    return interval && progress_.step % *interval == 0;
+  };
+  return due(saving.every_n_steps) || due(saving.keep_every_n_steps) ||
+         (saving.at_end && progress_.step == decay_start(parts_.experiment.schedule));
 }
 
 bool TrainingLoop::step() {

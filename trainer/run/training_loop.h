@@ -25,7 +25,7 @@ class TrainingLoop : public Immovable {
 
  private:
   int64_t steps_left() const;
-  bool due(const std::optional<int64_t>& interval) const;
+  bool checkpoint_is_due() const;
   // Returns whether an update was applied, and stands.
   bool step();
   void skip_unscored(int64_t position);

@@ -114,7 +114,9 @@ void declare(KeyTable& t, TrainerSection& c) {
   t.key("trainer.limit_train_batches", c.limit_train_batches, maybe(batch_limit()),
         "Ends each epoch after so many of its batches; 1 is one of them, and 1.0 is all.");
   t.key("trainer.max_time", c.max_time, maybe(duration()),
-        "From this attempt's start; the run saves in time to exit with status 75 by then.")
+        "From this attempt's start; the run saves in time to exit with status 75 by then, but first finishes "
+        "a "
+        "validation that is overdue and takes one step.")
       .may_change();
   t.key("trainer.global_batch_size", c.global_batch_size, integer(1, kLargestSize),
         "Samples per update, over all ranks.")
