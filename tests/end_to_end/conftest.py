@@ -2,7 +2,10 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from draws import RandomCase  # noqa: E402
 from harness import Workspace  # noqa: E402
+
+LONG_CASES = 200
 
 
 @pytest.fixture
@@ -13,3 +16,26 @@ def workspace(tmp_path):
 @pytest.fixture(scope="module")
 def shared_workspace(tmp_path_factory):
     return Workspace(tmp_path_factory.mktemp("shared"))
+
+
+def pytest_generate_tests(metafunc):
+    """Numbers the cases of a random test. Those past its module's QUICK_CASES are long."""
+    if "random_case" not in metafunc.fixturenames:
+        return
+    count, only = metafunc.config.getoption("count"), metafunc.config.getoption("case")
+    if only is not None:
+        numbers = [only]
+    elif count is not None:
+        numbers = range(count)
+    else:
+        quick = metafunc.module.QUICK_CASES
+        numbers = [pytest.param(n, marks=[pytest.mark.long] * (n >= quick)) for n in range(LONG_CASES)]
+    metafunc.parametrize("random_case", numbers, indirect=True)
+
+
+@pytest.fixture
+def random_case(request, workspace):
+    seed, module = request.config.getoption("seed"), request.module.__name__
+    print(f"To repeat this case: tools/test --random -k {module} --seed {seed} --case {request.param}")
+    print(f"Its files are in {workspace.path}")
+    return RandomCase(workspace, (module, seed, request.param))
