@@ -53,7 +53,6 @@ def test_a_glob_is_its_files_in_bytewise_order(workspace):
         ("short.txt", b"a" * 16, "needs 17"),
         ("absent.txt", None, "absent.txt: cannot read"),
         ("absent*.txt", None, "no file matches"),
-        (".", None, "is a folder"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -11,6 +11,7 @@
 #include "trainer/data/text_dataset.h"
 #include "trainer/report/console.h"
 #include "trainer/run/data_view.h"
+#include "trainer/run/text_files.h"
 
 namespace trainer {
 namespace {
@@ -76,6 +77,8 @@ struct DataCommand final : Command {
     DataView view(parse_config(load_layers(config, overrides), process_environment, /*trains=*/false));
     const auto [first, end] = position ? view.batch_at(*position) : view.step(step.value_or(1));
     view.go_to(first);
+    if (view.model_name()) tell_progress("the model is " + *view.model_name());
+    std::ranges::for_each(view.task().warnings, warn);
     if (!json) {
       std::ranges::for_each(view.task().summary, say);
       say(fmt::format("\n{}positions {} to {}", position ? "" : fmt::format("step {}: ", step.value_or(1)),

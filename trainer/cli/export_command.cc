@@ -7,10 +7,28 @@
 #include "trainer/checkpoint/staged_folder.h"
 #include "trainer/cli/commands.h"
 #include "trainer/report/console.h"
+#include "trainer/run/tokenizer_match.h"
 #include "trainer/tokenizer/tokenizer.h"
 
 namespace trainer {
 namespace {
+
+// Whoever loads the export will take the tokenizer that lies in its folder for the model's.
+void check_exported_tokenizer(const StoredModel& model, const std::string& source,
+                              const std::filesystem::path& folder) {
+  if (!model.tokenizer) {
+    if (!std::filesystem::exists(folder / "tokenizer.json")) return;
+    warn(fmt::format("{} has no tokenizer, so {} stays; remove it unless the model was trained with it",
+                     source, (folder / "tokenizer.json").string()));
+    return;
+  }
+  try {
+    const Tokenizer tokenizer = Tokenizer::open(*model.tokenizer, model.companions, source);
+    if (const auto mismatch = compare_tokenizer(tokenizer, model, source))
+      warn("the exported tokenizer " + mismatch->reason);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): transformers may still read it.
+  }
+}
 
 // A model trained from scratch has no generation config, without which transformers would never stop.
 void add_stop_tokens(StoredModel& model, const std::string& source) {
@@ -63,6 +81,7 @@ struct ExportCommand final : Command {
           fmt::format("{}: transformers has no counterpart of this speech model; keep the checkpoint, whose "
                       "weights are safetensors",
                       source));
+    check_exported_tokenizer(model, source, folder);
     add_stop_tokens(model, source);
     const DType stored = dtype.value_or(model.precision);
     export_hugging_face(model, folder, stored);

@@ -7,6 +7,7 @@
 #include "trainer/report/console.h"
 #include "trainer/run/hardware.h"
 #include "trainer/run/sample.h"
+#include "trainer/run/tokenizer_match.h"
 #include "trainer/tokenizer/chat.h"
 
 namespace trainer {
@@ -94,9 +95,15 @@ struct GenerateCommand final : Command {
     StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
     if (model.spec.is_speech())
       throw InputError(fmt::format("{}: this is a speech model; use `trainer transcribe`", source));
+    const StoredModel as_trained = model;
     choose_tokenizer(model);
     const std::string& folder = tokenizer_name.empty() ? source : tokenizer_name;
     const Tokenizer tokenizer = Tokenizer::open(*model.tokenizer, model.companions, folder);
+    if (const auto mismatch = compare_tokenizer(tokenizer, as_trained, source)) {
+      warn(fmt::format("{} {}",
+                       tokenizer_name.empty() ? "the tokenizer that lies with the model" : tokenizer_name,
+                       mismatch->reason));
+    }
     encode_prompt(tokenizer, model.companions, folder);
 
     Job job(Launch{});

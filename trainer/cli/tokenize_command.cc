@@ -26,7 +26,7 @@ struct TokenizeCommand final : Command {
                 "--tokenizer gpt2/ --out web corpus/*.jsonl.zst"};
     usage.text("--tokenizer", tokenizer, "bytes, a tokenizer.json or its folder").required = true;
     usage.text("--out", prefix, "Writes PREFIX.bin and PREFIX.idx").required = true;
-    usage.list("FILE", paths, "Text or JSONL, also gzip or zstd; a path or a glob").required = true;
+    usage.list("FILE", paths, "Text or JSONL, also gzip or zstd; a path, a folder or a glob").required = true;
     usage.value("--format", format,
                 types::spelt<TokenFormat>("auto, text or jsonl", {{"auto", TokenFormat::kDetect},
                                                                   {"text", TokenFormat::kText},
@@ -42,8 +42,11 @@ struct TokenizeCommand final : Command {
 
   std::vector<InputFile> inputs() const {
     std::vector<InputFile> files;
-    for (const std::string& path : paths)
-      std::ranges::move(find_files({path, format}), std::back_inserter(files));
+    for (const std::string& path : paths) {
+      FoundFiles found = find_files({path, format});
+      std::ranges::for_each(found.notes, tell_progress);
+      std::ranges::move(found.files, std::back_inserter(files));
+    }
     for (const InputFile& file : files) {
       if (!file.needs_tokenizer())
         throw InputError(fmt::format("{}: it holds tokens already; give it to data.train", file.path));

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "trainer/data/sample_order.h"
+
 namespace trainer {
 
 BatchLoader::BatchLoader(Device& device, const BatchGeometry& geometry) : geometry_(geometry) {
@@ -38,13 +40,15 @@ void BatchLoader::start(const BatchRequest& request) {
 }
 
 Batch BatchLoader::pack(const BatchRequest& request, const Tensor& bytes) const {
+  if (geometry_.rank == 0) request.dataset->check_files();
   const int64_t count = samples_in(request);
   Batch batch{.micro_batches = geometry_.micro_batches(count)};
   batch.bytes = bytes.slice(0, batch.micro_batches * geometry_.micro_batch_bytes());
 
   std::vector<int64_t> samples(static_cast<size_t>(count));
   for (int64_t i = 0; i < count; ++i) {
-    samples[i] = request.dataset->sample_at(request.first + i);
+    samples[i] = request.spread ? spread_sample(request.first + i, request.end, request.dataset->size())
+                                : request.dataset->sample_at(request.first + i);
     batch.scored_targets += request.dataset->scored_targets(samples[i]);
   }
   batch.length = request.dataset->batch_length(samples);

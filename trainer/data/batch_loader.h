@@ -18,6 +18,7 @@ struct BatchRequest {
   int64_t first = 0;
   int64_t end = 0;
   Epochs epochs;
+  bool spread = false;  // The positions up to `end` stand for a fixed sample of the whole dataset.
 
   bool operator==(const BatchRequest&) const = default;
 };

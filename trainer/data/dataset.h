@@ -29,6 +29,10 @@ class Dataset : public Immovable {
   // Makes the order go on from a checkpoint, whose sources may have been other ones.
   virtual void resume_at(int64_t /*position*/, const Cursors& /*cursors*/) {}
 
+  // Reading a file that has changed is an InputError. This looks for such a change in a few files, and in
+  // others at the next call.
+  virtual void check_files() const {}
+
   // For people: where the sample comes from.
   virtual std::string name_of(int64_t sample) const { return "sample " + std::to_string(sample); }
   // How many of the sample's targets enter the loss.

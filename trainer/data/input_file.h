@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,19 @@ struct InputFile {
   bool compressed = false;
 };
 
-// A glob's matches come in bytewise order. With `json_is_text`, a plain ".json" file is not taken for JSONL.
-std::vector<InputFile> find_files(const Source& source, bool json_is_text = false);
+struct FindOptions {
+  bool json_is_text = false;  // A plain ".json" file is not taken for JSONL.
+  std::string extension;      // If set, only files that end so count as data below a folder.
+  std::vector<std::filesystem::path> avoided;
+};
+
+struct FoundFiles {
+  // Lines for people: what was taken from below a folder, and what was left out and why.
+  std::vector<std::string> notes;
+  std::vector<InputFile> files;  // In bytewise order.
+};
+
+// A source that stands for no file is an InputError, and so is a file that cannot be what its name says.
+FoundFiles find_files(const Source& source, const FindOptions& options = {});
 
 }  // namespace trainer

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <utility>
 
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -14,7 +15,7 @@
 namespace trainer {
 namespace {
 
-constexpr size_t kHeaderBytes = 34;
+constexpr int64_t kHeaderBytes = 34;
 constexpr int64_t kCheckedAtStart = 1 << 14;
 // By Megatron's number for each. The others are not whole numbers.
 constexpr std::array<IdType, 9> kTypes = {
@@ -22,11 +23,13 @@ constexpr std::array<IdType, 9> kTypes = {
 
 }  // namespace
 
-MegatronIndex::MegatronIndex(std::string path, int64_t bin_bytes)
-    : path_(std::move(path)), file_(path_), bin_bytes_(bin_bytes) {
-  const std::string_view bytes = file_.bytes();
-  if (bytes.size() < kHeaderBytes)
-    refuse(fmt::format("it has {} bytes, and the header takes {}", bytes.size(), kHeaderBytes));
+MegatronIndex::MegatronIndex(std::shared_ptr<const DataFile> file, int64_t bin_bytes)
+    : file_(std::move(file)), bin_bytes_(bin_bytes) {
+  if (file_->size() < kHeaderBytes)
+    refuse(fmt::format("it has {} bytes, and the header takes {}", file_->size(), kHeaderBytes));
+  const auto size = static_cast<uint64_t>(file_->size());
+  const std::string header = file_->read(0, kHeaderBytes);
+  const std::string_view bytes = header;
   if (!bytes.starts_with(kMegatronMagic)) refuse("it does not start with MMIDIDX");
   const auto version = value_at<uint64_t>(bytes.substr(9), 0);
   const auto type = value_at<uint8_t>(bytes.substr(17), 0);
@@ -39,17 +42,14 @@ MegatronIndex::MegatronIndex(std::string path, int64_t bin_bytes)
 
   // One byte for each sequence's mode may follow.
   const uint64_t expected = kHeaderBytes + 12 * sequences + 8 * boundaries;
-  if (std::max(sequences, boundaries) > bytes.size() || boundaries == 0 ||
-      (bytes.size() != expected && bytes.size() != expected + sequences)) {
+  if (std::max(sequences, boundaries) > size || boundaries == 0 ||
+      (size != expected && size != expected + sequences)) {
     refuse(fmt::format(
         "its header promises {} sequences and {} document boundaries, which do not make its {} bytes",
-        sequences, boundaries, with_commas(std::ssize(bytes))));
+        sequences, boundaries, with_commas(file_->size())));
   }
   sequences_ = static_cast<int64_t>(sequences);
   documents_ = static_cast<int64_t>(boundaries) - 1;
-  lengths_ = bytes.substr(kHeaderBytes);
-  offsets_ = lengths_.substr(4 * sequences);
-  boundaries_ = offsets_.substr(8 * sequences);
 
   if (first_sequence(0) != 0 || first_sequence(documents_) != sequences_ || sequence_start(0) != 0) {
     refuse("its documents do not cover its .bin from start to end");
@@ -60,16 +60,29 @@ MegatronIndex::MegatronIndex(std::string path, int64_t bin_bytes)
 }
 
 void MegatronIndex::refuse(const std::string& cause) const {
-  throw InputError(fmt::format(
-      "{}: not a sound Megatron index: {}; copy it and its .bin again, or make them anew", path_, cause));
+  throw InputError(
+      fmt::format("{}: not a sound Megatron index: {}; copy it and its .bin again, or make them anew",
+                  file_->path(), cause));
+}
+
+int64_t MegatronIndex::stored_length(int64_t sequence) const {
+  return file_->value_at_byte<int32_t>(kHeaderBytes + 4 * sequence);
+}
+
+int64_t MegatronIndex::stored_offset(int64_t sequence) const {
+  return file_->value_at_byte<int64_t>(kHeaderBytes + 4 * sequences_ + 8 * sequence);
+}
+
+int64_t MegatronIndex::stored_boundary(int64_t document) const {
+  return file_->value_at_byte<int64_t>(kHeaderBytes + 12 * sequences_ + 8 * document);
 }
 
 int64_t MegatronIndex::sequence_start(int64_t sequence) const {
   if (sequence == sequences_) return ceil_div(bin_bytes_, type_.width);
-  const auto start = value_at<int64_t>(offsets_, sequence);
-  const int64_t length = value_at<int32_t>(lengths_, sequence);
+  const int64_t start = stored_offset(sequence);
+  const int64_t length = stored_length(sequence);
   const bool is_last = sequence + 1 == sequences_;
-  const int64_t end = is_last ? bin_bytes_ : value_at<int64_t>(offsets_, sequence + 1);
+  const int64_t end = is_last ? bin_bytes_ : stored_offset(sequence + 1);
   if (start < 0 || length < 0 || start % type_.width != 0 || start > end || end > bin_bytes_ ||
       end - start != length * type_.width) {
     refuse(fmt::format("sequence {} has {} tokens from byte {}, but {}", with_commas(sequence),
@@ -82,10 +95,9 @@ int64_t MegatronIndex::sequence_start(int64_t sequence) const {
 }
 
 int64_t MegatronIndex::first_sequence(int64_t document) const {
-  const auto first = value_at<int64_t>(boundaries_, document);
+  const int64_t first = stored_boundary(document);
   if (first < 0 ||
-      first > (document == documents_ ? sequences_
-                                      : std::min(sequences_, value_at<int64_t>(boundaries_, document + 1)))) {
+      first > (document == documents_ ? sequences_ : std::min(sequences_, stored_boundary(document + 1)))) {
     refuse(fmt::format("document {} starts at sequence {}, which is out of order", with_commas(document),
                        with_commas(first)));
   }

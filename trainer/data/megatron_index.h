@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
-#include "core/file.h"
+#include "trainer/data/data_file.h"
 
 namespace trainer {
 
@@ -20,8 +21,9 @@ class MegatronIndex {
  public:
   // It is checked against the size of its .bin. So that this does not grow with the corpus, the middle of
   // a very long index is checked only as it is read.
-  MegatronIndex(std::string path, int64_t bin_bytes);
+  MegatronIndex(std::shared_ptr<const DataFile> file, int64_t bin_bytes);
 
+  const std::shared_ptr<const DataFile>& file() const { return file_; }
   IdType type() const { return type_; }
   int64_t documents() const { return documents_; }
   // In tokens. That of the number `documents()` is the end of the last.
@@ -31,18 +33,18 @@ class MegatronIndex {
 
  private:
   [[noreturn]] void refuse(const std::string& cause) const;
+  // The entries of the three tables, as they are stored.
+  int64_t stored_length(int64_t sequence) const;
+  int64_t stored_offset(int64_t sequence) const;
+  int64_t stored_boundary(int64_t document) const;
   int64_t sequence_start(int64_t sequence) const;
   int64_t first_sequence(int64_t document) const;
 
-  std::string path_;
-  MappedFile file_;
+  std::shared_ptr<const DataFile> file_;
   int64_t bin_bytes_;
   IdType type_;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;
-  std::string_view lengths_;
-  std::string_view offsets_;
-  std::string_view boundaries_;
 };
 
 }  // namespace trainer

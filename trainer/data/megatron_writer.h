@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "trainer/data/buffered_output.h"
@@ -19,6 +21,9 @@ class MegatronWriter {
   void append(std::span<const int32_t> ids);
   void end_document();
   void commit();
+
+  // The contents of the .bin and the .idx of a pair that held this document alone.
+  std::pair<std::string, std::string> files_for(std::span<const int32_t> document) const;
 
   int64_t tokens() const { return tokens_; }
   int64_t documents() const { return sequences_ - std::ssize(continuations_); }

@@ -1,4 +1,4 @@
-// Little-endian values in a mapped file, where they need not be aligned.
+// Little-endian values as a file holds them, where they need not be aligned.
 #pragma once
 
 #include <cstdint>

@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "core/error.h"
+#include "core/hash.h"
 #include "trainer/data/buffered_output.h"
 #include "trainer/data/packed_array.h"
 #include "trainer/data/text_samples.h"
@@ -18,6 +20,17 @@ struct Row {
   int64_t scored = 0;
 };
 
+// What follows the rows in their file.
+struct Totals {
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  int64_t scored = 0;
+  int64_t records = 0;
+  int64_t truncated = 0;
+  int64_t unscored = 0;
+  int64_t unused = 0;
+};
+
 class RecordSamples final : public TextSamples {
  public:
   RecordSamples(const OpenFile& file, FilePart part, const SampleShape& shape)
@@ -25,23 +38,27 @@ class RecordSamples final : public TextSamples {
         index_(*file_->index()),
         range_(part.of(index_.documents())),
         shape_(shape),
-        scored_(file.records / "scored"),
-        lines_(file.records / "lines") {
+        records_(file.records) {
     const std::filesystem::path folder =
-        file.records / fmt::format("{}-{}-{}-{}", shape.pack ? "packed" : "single", shape.length,
-                                   range_.first, range_.count);
-    make_once(folder, [&](const std::filesystem::path& place) { write_rows(place / "rows"); }, [] {});
-    const std::string_view bytes = rows_.emplace(folder / "rows").bytes();
-    if (bytes.size() >= sizeof counts_)
-      counts_ = value_at<SampleCounts>(bytes.substr(bytes.size() - sizeof counts_), 0);
-    if (bytes.size() != counts_.samples * sizeof(Row) + sizeof counts_) {
-      throw InputError(fmt::format(
-          "{}: this part of the cache is damaged; delete the folder to have it made again", folder.string()));
+        records_->folder / fmt::format("{}-{}-{}-{}", shape.pack ? "packed" : "single", shape.length,
+                                       range_.first, range_.count);
+    make_once(folder, [&](const std::filesystem::path& place) { store_rows(place); }, [] {});
+    try {
+      rows_ = std::make_shared<const DataFile>(folder / "rows", DataFile::Kind::kCached);
+      if (expected_digest(folder) != hash_text(rows_->digest()))
+        throw InputError("its checksum does not match");
+    } catch (const InputError& error) {
+      throw InputError(
+          fmt::format("{}: this part of the cache is damaged; delete the folder to have it made again ({})",
+                      folder.string(), error.what()));
     }
-    counts_.bad = part.is_tail ? 0 : file.bad_records;
+    const auto totals = rows_->value_at_byte<Totals>(rows_->size() - int64_t{sizeof(Totals)});
+    counts_ = {totals.samples, totals.tokens,    totals.scored,
+               totals.records, totals.truncated, totals.unscored};
   }
 
   const SampleCounts& counts() const override { return counts_; }
+  DataFiles own_files() const override { return {rows_}; }
   int64_t scored_targets(int64_t sample) const override { return row(sample).scored; }
 
   void read(int64_t sample, TextSample& out) const override {
@@ -62,8 +79,8 @@ class RecordSamples final : public TextSamples {
   }
 
   std::string name_of(int64_t sample) const override {
-    const auto first = value_at<int64_t>(lines_.bytes(), row(sample).first);
-    const auto last = value_at<int64_t>(lines_.bytes(), row(sample).last);
+    const auto first = records_->lines->value_at_byte<int64_t>(8 * row(sample).first);
+    const auto last = records_->lines->value_at_byte<int64_t>(8 * row(sample).last);
     return fmt::format("{}:{}{}", file_->name(), first, last == first ? "" : fmt::format("-{}", last));
   }
 
@@ -78,13 +95,13 @@ class RecordSamples final : public TextSamples {
   // As much of a record as a sample can hold.
   struct Record {
     int64_t offset = 0;
-    std::string_view mask;
+    std::string mask;
     int64_t scored = 0;
     bool truncated = false;  // It lost something that would have been scored.
   };
 
   Row row(int64_t sample) const {
-    const Row found = value_at<Row>(rows_->bytes(), sample);
+    const Row found = rows_->value_at_byte<Row>(sample * int64_t{sizeof(Row)});
     ensure(found.first >= 0 && found.first <= found.last && found.last < index_.documents(),
            "a cached row of records is damaged");
     return found;
@@ -92,21 +109,34 @@ class RecordSamples final : public TextSamples {
 
   Record record_at(int64_t number) const {
     const int64_t offset = index_.document_start(number);
-    const std::string_view whole = scored_.bytes().substr(offset, index_.document_start(number + 1) - offset);
-    const std::string_view mask = whole.substr(0, shape_.length + 1);
-    return {offset, mask, std::ranges::count(mask, 1),
-            whole.find('\1', mask.size()) != std::string_view::npos};
+    std::string whole(index_.document_start(number + 1) - offset, '\0');
+    records_->scored->read_buffered(offset, whole);
+    const std::string mask = whole.substr(0, shape_.length + 1);
+    return {offset, mask, std::ranges::count(mask, 1), whole.find('\1', mask.size()) != std::string::npos};
   }
 
-  // The rows, and then the counts.
-  void write_rows(const std::filesystem::path& path) const {
-    BufferedOutput out(path);
-    SampleCounts counts{.records = range_.count};
+  void store_rows(const std::filesystem::path& folder) const {
+    BufferedOutput out(folder / "rows");
+    write_rows([&](std::string_view bytes) { out.write(bytes); });
+    out.commit();
+    replace_file(folder / "digest", hash_text(DataFile(folder / "rows", DataFile::Kind::kCached).digest()));
+  }
+
+  // Earlier versions stored no digest, so their rows are checked by working them out again.
+  std::string expected_digest(const std::filesystem::path& folder) const {
+    if (std::filesystem::exists(folder / "digest")) return read_file(folder / "digest");
+    std::string rows;
+    write_rows([&](std::string_view bytes) { rows += bytes; });
+    return hash_text(digest_of_contents(rows));
+  }
+
+  void write_rows(const std::function<void(std::string_view)>& write) const {
+    Totals counts{.records = range_.count};
     Row open;
     int64_t filled = 0;
     const auto close = [&] {
       if (std::exchange(filled, 0) == 0) return;
-      out.write(bytes_of_value(open));
+      write(bytes_of_value(open));
       ++counts.samples;
     };
     for (int64_t number = range_.first; number < range_.first + range_.count; ++number) {
@@ -125,17 +155,15 @@ class RecordSamples final : public TextSamples {
       counts.truncated += record.truncated ? 1 : 0;
     }
     close();
-    out.write(bytes_of_value(counts));
-    out.commit();
+    write(bytes_of_value(counts));
   }
 
   std::shared_ptr<const TokenFile> file_;
   const MegatronIndex& index_;
   FilePart::Range range_;
   SampleShape shape_;
-  MappedFile scored_;
-  MappedFile lines_;
-  std::optional<MappedFile> rows_;
+  std::shared_ptr<const OpenFile::Records> records_;
+  std::shared_ptr<const DataFile> rows_;
   SampleCounts counts_;
 };
 

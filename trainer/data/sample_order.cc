@@ -27,4 +27,13 @@ int64_t SampleOrder::sample_at(int64_t position) const {
   return static_cast<int64_t>(index);
 }
 
+int64_t spread_sample(int64_t index, int64_t count, int64_t size) {
+  const auto start_of = [&](int64_t stretch) {
+    return static_cast<int64_t>(__int128{size} * stretch / count);
+  };
+  const RandomBits bits = random_bits({0, Purpose::kDataOrder}, 0, static_cast<uint64_t>(index));
+  const auto width = static_cast<uint64_t>(start_of(index + 1) - start_of(index));
+  return start_of(index) + static_cast<int64_t>((uint64_t{bits.word[0]} << 32 | bits.word[1]) % width);
+}
+
 }  // namespace trainer

@@ -16,4 +16,8 @@ struct SampleOrder {
   bool operator==(const SampleOrder&) const = default;
 };
 
+// Cuts `size` samples into `count` even stretches, and picks one from the stretch `index`. The pick looks
+// random, so that it cannot fall in step with a pattern in the data, but it depends on no seed.
+int64_t spread_sample(int64_t index, int64_t count, int64_t size);
+
 }  // namespace trainer

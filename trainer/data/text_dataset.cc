@@ -16,12 +16,26 @@ TextDataset::TextDataset(const std::vector<OpenSource>& sources, FilePart part, 
   ingredients.reserve(sources.size());
   for (const OpenSource& source : sources) {
     SampleCounts& counts = counts_.emplace_back();
+    const auto add = [&](std::unique_ptr<TextSamples> samples) {
+      counts += samples->counts();
+      first_samples_.push_back(first_samples_.back() + samples->counts().samples);
+      watch_.add(samples->own_files());
+      files_.push_back(std::move(samples));
+    };
+    std::vector<std::shared_ptr<const TokenFile>> joined;
     for (const OpenFile& file : source.files) {
-      files_.push_back(file.records.empty() ? stream_samples(file, part, shape)
-                                            : record_samples(file, part, shape));
-      counts += files_.back()->counts();
-      first_samples_.push_back(first_samples_.back() + files_.back()->counts().samples);
+      watch_.add(file.watched);
+      if (!part.is_tail) counts.bad += file.bad_records;
+      if (file.records) {
+        add(record_samples(file, part, shape));
+      } else if (file.is_text && shape.join_files) {
+        joined.push_back(file.tokens);
+      } else {
+        add(stream_samples({file.tokens}, part, shape));
+        if (file.is_text) ++counts.text_streams;
+      }
     }
+    if (!joined.empty()) add(stream_samples(std::move(joined), part, shape));
     // Held-out tails are each scored once, whatever their sources weigh in training.
     Mixture::Ingredient& ingredient = ingredients.emplace_back(Mixture::Ingredient{
         source.source.path, {}, counts.samples, part.is_tail ? std::nullopt : source.source.weight});

@@ -16,7 +16,7 @@ namespace trainer {
 struct OpenSource {
   Source source;
   std::vector<OpenFile> files;
-  std::vector<Fingerprint> fingerprints;  // Of the files, if a checkpoint will need to know them again.
+  std::vector<Fingerprint> fingerprints;  // Of the files, by which a checkpoint knows them again.
 };
 
 class TextDataset final : public Dataset {
@@ -31,6 +31,7 @@ class TextDataset final : public Dataset {
   void resume_at(int64_t position, const Cursors& cursors) override {
     mixture_->resume_at(position, cursors);
   }
+  void check_files() const override { watch_.check_some(); }
   std::string name_of(int64_t sample) const override;
   int64_t scored_targets(int64_t sample) const override;
   int64_t payload_bytes(int64_t micro_batch_size) const override;
@@ -56,6 +57,7 @@ class TextDataset final : public Dataset {
   std::vector<int64_t> first_samples_{0};  // Of each file, and then the total.
   std::vector<SampleCounts> counts_;
   std::optional<Mixture> mixture_;
+  FileWatch watch_;
 };
 
 }  // namespace trainer

@@ -12,6 +12,10 @@ SampleCounts& SampleCounts::operator+=(const SampleCounts& other) {
   truncated += other.truncated;
   unscored += other.unscored;
   bad += other.bad;
+  streams += other.streams;
+  text_streams += other.text_streams;
+  short_streams += other.short_streams;
+  left_out += other.left_out;
   return *this;
 }
 

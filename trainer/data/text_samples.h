@@ -1,4 +1,4 @@
-// The samples that one file gives: windows on a stream of tokens, or fine-tuning records.
+// The samples that files give: windows on a stream of tokens, or fine-tuning records.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,7 @@ struct SampleShape {
   bool pack = false;
   bool isolate = false;
   std::optional<int64_t> delimiter;  // For isolation in files with no index.
+  bool join_files = false;           // A source's text files make one stream.
 };
 
 // Up to length + 1 tokens: each but the last is an input, and each but the first a target.
@@ -37,6 +38,10 @@ struct SampleCounts {
   int64_t truncated = 0;
   int64_t unscored = 0;  // Records skipped for having no target to score.
   int64_t bad = 0;
+  int64_t streams = 0;
+  int64_t text_streams = 0;   // Those that could be joined.
+  int64_t short_streams = 0;  // Those that have tokens, but too few for one sample.
+  int64_t left_out = 0;       // Tokens of streams that are in no sample.
 };
 
 class TextSamples : public Immovable {
@@ -45,6 +50,8 @@ class TextSamples : public Immovable {
   virtual void read(int64_t sample, TextSample& out) const = 0;
   virtual int64_t scored_targets(int64_t sample) const = 0;
   virtual std::string name_of(int64_t sample) const = 0;
+  // Those that it reads beside the files that it was given.
+  virtual DataFiles own_files() const { return {}; }
   // Checks the ids among the first `limit` tokens now, and returns how many those were.
   virtual int64_t check_ids(int64_t limit) const = 0;
 };
@@ -62,8 +69,9 @@ struct FilePart {
   bool is_tail = false;
 };
 
-// Sample i is tokens i * T to i * T + T inclusive.
-std::unique_ptr<TextSamples> stream_samples(const OpenFile& file, FilePart part, const SampleShape& shape);
+// The files, end to end, make one stream. Sample i is its tokens i * T to i * T + T inclusive.
+std::unique_ptr<TextSamples> stream_samples(std::vector<std::shared_ptr<const TokenFile>> files,
+                                            FilePart part, const SampleShape& shape);
 // A sample is one record, or with `pack` as many in a row as fit. The list of them is kept beside the tokens.
 std::unique_ptr<TextSamples> record_samples(const OpenFile& file, FilePart part, const SampleShape& shape);
 

@@ -1,14 +1,15 @@
 #include "trainer/data/token_cache.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
+#include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <ctime>
+#include <utility>
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -25,113 +26,52 @@ namespace fs = std::filesystem;
 // Raise it when the same input would give other files.
 constexpr int kLayoutVersion = 1;
 
+// An entry costs several syncs, so where a source has many short texts, hundreds of them share one: a bundle.
+constexpr int64_t kShortFileBytes = 65536;
+constexpr size_t kFewestInBundle = 64;
+constexpr size_t kUsualInBundle = 512;
+constexpr size_t kMostInBundle = 4096;
+
+constexpr int64_t kFilesNamed = 5;
+constexpr auto kProgressInterval = std::chrono::seconds(5);
+
 struct Facts {
-  uint64_t digest = 0;  // Of the ids and of which are scored.
+  uint64_t digest = 0;  // Of the ids, of which are scored, and of a bundle's list of digests.
   int64_t bad_records = 0;
   int64_t is_supervised = 0;
 };
 
-// Changes whenever the file is written to.
-struct Stamp {
-  explicit Stamp(const std::string& path) {
-    struct stat status{};
-    if (::stat(path.c_str(), &status) != 0)
-      throw InputError(fmt::format("{}: cannot read: {}", path, system_error_text()));
-    if (!S_ISREG(status.st_mode))
-      throw InputError(fmt::format("{}: cannot read: it is not a regular file", path));
-    text = fmt::format("{} {} {} {}.{} {}.{}", fs::canonical(path).string(), status.st_ino, status.st_size,
-                       status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                       status.st_ctim.tv_nsec);
-    // Clocks tick coarsely: a file that was just written could change again and keep its stamp.
-    worth_noting = status.st_size > 65536 && std::time(nullptr) > status.st_ctim.tv_sec + 2;
-  }
-
-  std::string text;
-  bool worth_noting = false;
-};
-
-// In blocks, since a mapping of the whole would count as memory in use.
-std::string hash_contents(const std::string& path) {
-  constexpr size_t kBlockBytes = 1 << 20;
-  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string block(kBlockBytes, '\0');
-  uint64_t hash = 0;
-  for (size_t size = 0;;) {
-    const ssize_t count = ::read(file.get(), block.data() + size, kBlockBytes - size);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw InputError(fmt::format("{}: cannot read: {}", path, system_error_text()));
-    size += static_cast<size_t>(count);
-    if (count == 0 || size == kBlockBytes) hash = hash_of({block.data(), std::exchange(size, 0)}, hash);
-    if (count == 0) return hash_text(hash);
-  }
+// Covers what the digest in the facts leaves out. Entries that earlier versions made have no seal.
+std::string seal_of(const Facts& facts, uint64_t lines_digest) {
+  return hash_text(hash_of(bytes_of_value(facts), lines_digest));
 }
 
-// The file is read once; after that its stamp leads to its digest, so that start-up does not grow with it.
-std::string content_digest(const std::string& path, const Stamp& stamp, const fs::path& cache) {
-  if (!stamp.worth_noting) return hash_contents(path);
-  const fs::path note = cache / "seen" / hash_text(hash_of(stamp.text));
-  try {
-    make_once(
-        note, [&](const fs::path& folder) { replace_file(folder / "digest", hash_contents(path)); }, [] {});
-    return read_file(note / "digest");
-  } catch (const InputError&) {
-    return hash_contents(path);  // A cache that cannot be written may still have the tokens.
-  }
-}
-
-std::string key_of(const InputFile& file, const std::string& contents, const Tokenizing& tokenizing) {
-  std::string key = fmt::format("{} {} {}", kLayoutVersion, contents, tokenizing.tokenizer().digest());
-  if (const RecordOptions& options = tokenizing.options(); file.format == TokenFormat::kJsonl) {
-    key += fmt::format(" {} {} {}", options.chat ? options.chat->digest() : 0, options.skip_bad,
-                       options.text_key);
-  }
-  return hash_text(hash_of(key));
-}
-
-void write_entry(const InputFile& file, Tokenizing& tokenizing, const fs::path& folder) {
-  MegatronWriter writer(folder, tokenizing.tokenizer().size());
-  std::optional<BufferedOutput> scored;
-  std::optional<BufferedOutput> lines;
-  Facts facts;
-  facts.bad_records = tokenizing.run({&file, 1}, [&](const Passage& passage) {
-    writer.append(passage.ids);
-    if (passage.ends_document) writer.end_document();
-    if (passage.kind != RecordKind::kSupervised) return;
-    if (!scored) {
-      scored.emplace(folder / "scored");
-      lines.emplace(folder / "lines");
-    }
-    scored->write(bytes_of_all(passage.scored));
-    lines->write(bytes_of_value(passage.line));
-  });
-  writer.commit();
-  std::string digests = hash_contents(folder / "tokens.bin") + hash_contents(folder / "tokens.idx");
-  if (scored) {
-    scored->commit();
-    lines->commit();
-    digests += hash_contents(folder / "scored");
-    facts.is_supervised = 1;
-  }
-  facts.digest = hash_of(digests);
-  replace_file(folder / "facts", bytes_of_value(facts));
-  tokenizing.tell()(fmt::format("tokenized {}: {} tokens", file.path, with_commas(writer.tokens())));
-}
-
-OpenFile read_entry(const InputFile& file, const fs::path& folder) {
-  const std::string bytes = read_file(folder / "facts");
-  if (bytes.size() != sizeof(Facts)) throw InputError("its facts are cut short");
-  const auto facts = value_at<Facts>(bytes, 0);
-  const auto tokens = std::make_shared<TokenFile>(folder / "tokens.bin", TokenFormat::kDetect);
-  tokens->stand_for(file.path, hash_text(facts.digest));
-  if (facts.is_supervised == 0) return {tokens, facts.bad_records};
-  if (std::ssize(MappedFile(folder / "scored").bytes()) != tokens->size() ||
-      std::ssize(MappedFile(folder / "lines").bytes()) != 8 * tokens->index()->documents()) {
-    throw InputError("its files disagree in size");
-  }
-  return {tokens, facts.bad_records, folder};
+// The digest that a text would have in an entry of its own, so that a checkpoint knows it either way.
+uint64_t digest_of_document(const MegatronWriter& writer, std::span<const int32_t> ids) {
+  const auto [tokens, index] = writer.files_for(ids);
+  return hash_of(hash_text(digest_of_contents(tokens)) + hash_text(digest_of_contents(index)));
 }
 
 }  // namespace
+
+// The files whose tokens one folder of the cache holds.
+struct TokenCache::Entry {
+  void add(const InputFile& file, std::shared_ptr<const DataFile> source, size_t place) {
+    files.push_back(file);
+    sources.push_back(std::move(source));
+    places.push_back(place);
+  }
+  bool is_bundle() const { return files.size() > 1; }
+  std::string name() const {
+    return is_bundle()
+               ? fmt::format("{} and {} more files", files[0].path, with_commas(std::ssize(files) - 1))
+               : files[0].path;
+  }
+
+  std::vector<InputFile> files;
+  DataFiles sources;
+  std::vector<size_t> places;  // Among all that are being opened.
+};
 
 fs::path default_cache_folder() {
   const char* cache = std::getenv("XDG_CACHE_HOME");
@@ -145,32 +85,212 @@ fs::path default_cache_folder() {
   return fs::path(home) / ".cache/trainer/tokens";
 }
 
-OpenFile open_cached(const InputFile& file, Tokenizing& tokenizing, const fs::path& cache) {
-  const Stamp stamp(file.path);
-  const fs::path entry = cache / key_of(file, content_digest(file.path, stamp, cache), tokenizing);
-  bool began = false;
-  const auto fill = [&](const fs::path& folder) {
-    began = true;
-    write_entry(file, tokenizing, folder);
-    if (Stamp(file.path).text != stamp.text) {
-      throw InputError(
-          fmt::format("{}: it changed while it was tokenized; start again once it is complete", file.path));
+std::vector<OpenFile> TokenCache::open(std::span<const InputFile> files) {
+  DataFiles sources;
+  std::vector<bool> is_short;
+  for (const InputFile& file : files) {
+    sources.push_back(std::make_shared<const DataFile>(file.path));
+    is_short.push_back(file.format == TokenFormat::kText && !file.compressed &&
+                       sources.back()->size() <= kShortFileBytes);
+  }
+  const bool bundles = std::cmp_greater_equal(std::ranges::count(is_short, true), kFewestInBundle);
+  std::vector<OpenFile> opened(files.size());
+  Entry bundle;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const uint64_t digest = noted_digest(*sources[i]);
+    if (!bundles || !is_short[i]) {
+      open_entry({{files[i]}, {sources[i]}, {i}}, opened);
+      continue;
     }
+    bundle.add(files[i], sources[i], i);
+    // Contents decide where a bundle ends, so that adding a file leaves most other bundles as they are.
+    const size_t count = bundle.files.size();
+    if (count == kMostInBundle || (count >= kFewestInBundle && digest % kUsualInBundle == 0))
+      open_entry(std::exchange(bundle, {}), opened);
+  }
+  if (!bundle.files.empty()) open_entry(bundle, opened);
+  tell_total();
+  return opened;
+}
+
+// The file is read once; after that its stamp leads to its digest, so that start-up does not grow with it.
+uint64_t TokenCache::noted_digest(const DataFile& file) const {
+  const FileStamp& stamp = file.first_stamp();
+  struct stat status{};
+  // Clocks tick coarsely: a file that was just written could change again and keep its stamp.
+  if (stamp.size <= kShortFileBytes || std::time(nullptr) <= stamp.changed[0] + 2 ||
+      ::stat(file.path().c_str(), &status) != 0) {
+    return file.digest();
+  }
+  const fs::path note =
+      folder_ / "seen" /
+      hash_text(hash_of(fmt::format("{} {} {} {}.{} {}.{}", fs::canonical(file.path()).string(),
+                                    status.st_ino, stamp.size, stamp.modified[0], stamp.modified[1],
+                                    stamp.changed[0], stamp.changed[1])));
+  try {
+    make_once(
+        note, [&](const fs::path& folder) { replace_file(folder / "digest", hash_text(file.digest())); },
+        [] {});
+    const std::string text = read_file(note / "digest");
+    uint64_t digest = 0;
+    std::from_chars(text.data(), text.data() + text.size(), digest, 16);
+    if (hash_text(digest) == text) file.set_digest(digest);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a read-only cache may still have the tokens.
+  }
+  return file.digest();
+}
+
+fs::path TokenCache::folder_of(const Entry& entry) const {
+  std::string contents;
+  for (const auto& source : entry.sources) contents += hash_text(source->digest());
+  std::string key = fmt::format("{} {} {}", kLayoutVersion, contents, tokenizing_.tokenizer().digest());
+  if (const RecordOptions& options = tokenizing_.options(); entry.files[0].format == TokenFormat::kJsonl) {
+    key += fmt::format(" {} {} {}", options.chat ? options.chat->digest() : 0, options.skip_bad,
+                       options.text_key);
+  }
+  return folder_ / hash_text(hash_of(key));
+}
+
+void TokenCache::open_entry(const Entry& entry, std::vector<OpenFile>& opened) {
+  const fs::path folder = folder_of(entry);
+  bool began = false;
+  const auto fill = [&](const fs::path& place) {
+    began = true;
+    write_entry(entry, place);
+  };
+  const auto on_wait = [&] {
+    tokenizing_.tell()(std::exchange(told_of_waiting_, true)
+                           ? ""
+                           : "waiting for another process to tokenize " + entry.name());
   };
   try {
-    make_once(entry, fill, tokenizing.waiting("waiting for another process to tokenize " + file.path));
+    make_once(folder, fill, on_wait);
   } catch (const InputError& error) {
     if (began) throw;
     throw InputError(
-        fmt::format("{}; set data.cache_dir to a folder for the tokens of {}", error.what(), file.path));
+        fmt::format("{}; set data.cache_dir to a folder for the tokens of {}", error.what(), entry.name()));
   }
   try {
-    return read_entry(file, entry);
+    read_entry(entry, folder, opened);
   } catch (const InputError& error) {
     throw InputError(fmt::format(
         "{}: the cached tokens of {} are damaged; delete this folder to have them made again ({})",
-        entry.string(), file.path, error.what()));
+        folder.string(), entry.name(), error.what()));
   }
+}
+
+void TokenCache::write_entry(const Entry& entry, const fs::path& folder) {
+  MegatronWriter writer(folder, tokenizing_.tokenizer().size());
+  std::optional<BufferedOutput> scored;
+  std::optional<BufferedOutput> lines;
+  Ids document;
+  std::vector<uint64_t> document_digests;
+  Facts facts;
+  facts.bad_records = tokenizing_.run(entry.files, [&](const Passage& passage) {
+    writer.append(passage.ids);
+    if (passage.ends_document) writer.end_document();
+    if (entry.is_bundle()) {
+      document.insert(document.end(), passage.ids.begin(), passage.ids.end());
+      if (passage.ends_document)
+        document_digests.push_back(digest_of_document(writer, std::exchange(document, {})));
+    }
+    if (passage.kind != RecordKind::kSupervised) return;
+    if (!scored) {
+      scored.emplace(folder / "scored");
+      lines.emplace(folder / "lines");
+    }
+    scored->write(bytes_of_all(passage.scored));
+    lines->write(bytes_of_value(passage.line));
+  });
+  for (const auto& source : entry.sources) {
+    if (source->is_untouched()) continue;
+    throw InputError(fmt::format("{}: it changed while it was tokenized; start again once it is complete",
+                                 source->path()));
+  }
+  writer.commit();
+  const auto digest_of = [&](const char* name) {
+    return DataFile(folder / name, DataFile::Kind::kCached).digest();
+  };
+  std::string digests = hash_text(digest_of("tokens.bin")) + hash_text(digest_of("tokens.idx"));
+  if (scored) {
+    scored->commit();
+    lines->commit();
+    digests += hash_text(digest_of("scored"));
+    facts.is_supervised = 1;
+  }
+  if (entry.is_bundle()) {
+    replace_file(folder / "digests", bytes_of_all(document_digests));
+    digests += hash_text(digest_of("digests"));
+  }
+  facts.digest = hash_of(digests);
+  replace_file(folder / "facts", bytes_of_value(facts));
+  if (scored || facts.bad_records > 0)
+    replace_file(folder / "seal", seal_of(facts, scored ? digest_of("lines") : 0));
+  tell_written(entry, writer.tokens());
+}
+
+void TokenCache::read_entry(const Entry& entry, const fs::path& folder, std::vector<OpenFile>& opened) {
+  const std::string bytes = read_file(folder / "facts");
+  if (bytes.size() != sizeof(Facts)) throw InputError("its facts are cut short");
+  const auto facts = value_at<Facts>(bytes, 0);
+  DataFiles parts;
+  const auto open_part = [&](const char* name) {
+    auto part = std::make_shared<const DataFile>(folder / name, DataFile::Kind::kCached);
+    const bool reads = part->size() <= bytes_to_verify_;
+    if (reads) bytes_to_verify_ -= part->size();
+    reads ? part->digest() : noted_digest(*part);
+    return parts.emplace_back(std::move(part));
+  };
+  const auto ids = open_part("tokens.bin");
+  const auto index = open_part("tokens.idx");
+  const auto scored = facts.is_supervised != 0 ? open_part("scored") : nullptr;
+  const auto listed = entry.is_bundle() ? open_part("digests") : nullptr;
+  std::string digests;
+  for (const auto& part : parts) digests += hash_text(part->digest());
+  const auto lines = scored ? open_part("lines") : nullptr;
+  if (hash_of(digests) != facts.digest ||
+      (fs::exists(folder / "seal") &&
+       read_file(folder / "seal") != seal_of(facts, lines ? lines->digest() : 0))) {
+    throw InputError("its checksum does not match");
+  }
+
+  const auto tokens = std::make_shared<const TokenFile>(ids, index, entry.files[0].path, facts.digest);
+  if (lines && lines->size() != 8 * tokens->index()->documents())
+    throw InputError("its files disagree in size");
+  for (int64_t i = 0; i < std::ssize(entry.files); ++i) {
+    OpenFile& file = opened[entry.places[i]];
+    file = {.tokens = tokens,
+            .is_text = true,
+            .bad_records = facts.bad_records,
+            .watched = std::exchange(parts, {})};
+    file.watched.push_back(entry.sources[i]);
+    if (scored)
+      file.records = std::make_shared<const OpenFile::Records>(OpenFile::Records{folder, scored, lines});
+    if (listed) {
+      file.tokens = std::make_shared<const TokenFile>(
+          tokens->document(i, entry.files[i].path, listed->value_at_byte<uint64_t>(8 * i)));
+    }
+  }
+}
+
+// The first few files get a line each, and the others a running total.
+void TokenCache::tell_written(const Entry& entry, int64_t tokens) {
+  written_.files += std::ssize(entry.files);
+  written_.tokens += tokens;
+  if (written_.files <= kFilesNamed) {
+    tokenizing_.tell()(fmt::format("tokenized {}: {} tokens", entry.name(), with_commas(tokens)));
+    written_.files_told = written_.files;
+    written_.last_told = std::chrono::steady_clock::now();
+  } else if (std::chrono::steady_clock::now() - written_.last_told >= kProgressInterval) {
+    tell_total();
+  }
+}
+
+void TokenCache::tell_total() {
+  if (std::exchange(written_.files_told, written_.files) == written_.files) return;
+  written_.last_told = std::chrono::steady_clock::now();
+  tokenizing_.tell()(fmt::format("tokenized {} files: {} tokens", with_commas(written_.files),
+                                 with_commas(written_.tokens)));
 }
 
 }  // namespace trainer

@@ -1,9 +1,12 @@
 // Keeps the tokens of text and JSONL files, by content, tokenizer and chat format.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "trainer/data/token_file.h"
 #include "trainer/data/tokenizing.h"
@@ -12,17 +15,54 @@ namespace trainer {
 
 // A file's tokens, wherever they are.
 struct OpenFile {
+  // What a file of fine-tuning records has beside its tokens.
+  struct Records {
+    std::filesystem::path folder;
+    std::shared_ptr<const DataFile> scored;  // A byte for each token.
+    std::shared_ptr<const DataFile> lines;   // An int64 for each record.
+  };
+
   std::shared_ptr<const TokenFile> tokens;
+  bool is_text = false;     // It came as text or JSONL, and not as ids.
   int64_t bad_records = 0;  // That were skipped.
-  // Of supervised records, the folder that has `scored`, a byte for each token, and `lines`, an int64 for
-  // each record. Otherwise empty.
-  std::filesystem::path records;
+  std::shared_ptr<const Records> records;
+  DataFiles watched;  // All that must not change while the tokens are in use.
 };
 
 // trainer/tokens in the user's cache folder.
 std::filesystem::path default_cache_folder();
 
-// Tokenizes the file unless the cache has it.
-OpenFile open_cached(const InputFile& file, Tokenizing& tokenizing, const std::filesystem::path& cache);
+class TokenCache {
+ public:
+  TokenCache(std::filesystem::path folder, Tokenizing& tokenizing)
+      : folder_(std::move(folder)), tokenizing_(tokenizing) {}
+
+  // Tokenizes those that the cache lacks. An entry that is damaged is an InputError.
+  std::vector<OpenFile> open(std::span<const InputFile> files);
+
+ private:
+  struct Entry;
+
+  uint64_t noted_digest(const DataFile& file) const;
+  std::filesystem::path folder_of(const Entry& entry) const;
+  void open_entry(const Entry& entry, std::vector<OpenFile>& opened);
+  void write_entry(const Entry& entry, const std::filesystem::path& folder);
+  void read_entry(const Entry& entry, const std::filesystem::path& folder, std::vector<OpenFile>& opened);
+  void tell_written(const Entry& entry, int64_t tokens);
+  void tell_total();
+
+  std::filesystem::path folder_;
+  Tokenizing& tokenizing_;
+  // So much more of the cache is verified by reading it. The rest is read only if it has been written to
+  // since it was last verified, so that start-up does not grow with the corpus.
+  int64_t bytes_to_verify_ = 256 * kMebibyte;
+  struct {
+    int64_t files = 0;
+    int64_t tokens = 0;
+    int64_t files_told = 0;
+    std::chrono::steady_clock::time_point last_told;
+  } written_;
+  bool told_of_waiting_ = false;
+};
 
 }  // namespace trainer

@@ -17,7 +17,7 @@
 namespace trainer {
 namespace {
 
-constexpr size_t kLlmcHeaderBytes = 1024;
+constexpr int64_t kLlmcHeaderBytes = 1024;
 
 struct LlmcKind {
   int32_t magic;
@@ -47,28 +47,47 @@ std::optional<std::string> index_beside(const std::string& path) {
 }
 
 TokenFile::TokenFile(std::string path, TokenFormat format)
-    : name_(std::move(path)), file_(name_), tokens_(file_.bytes()), type_{width_of(format)} {
-  if (format == TokenFormat::kText || read_index(format) || read_llmc_header(format)) return;
-  if (format == TokenFormat::kDetect)
-    throw InputError(fmt::format("{}: its header or its index is missing", name_));
-  if (std::ssize(tokens_) % type_.width != 0) {
-    throw InputError(fmt::format("{}: {} bytes are not a whole number of uint{} tokens; check its format",
-                                 name_, with_commas(std::ssize(tokens_)), 8 * type_.width));
+    : name_(std::move(path)),
+      file_(std::make_shared<const DataFile>(name_)),
+      bytes_(file_->size()),
+      type_{width_of(format)} {
+  if (format != TokenFormat::kText && !read_index(format) && !read_llmc_header(format)) {
+    if (format == TokenFormat::kDetect)
+      throw InputError(fmt::format("{}: its header or its index is missing", name_));
+    if (bytes_ % type_.width != 0) {
+      throw InputError(fmt::format("{}: {} bytes are not a whole number of uint{} tokens; check its format",
+                                   name_, with_commas(bytes_), 8 * type_.width));
+    }
+    delimiter_ = Delimiter::kEnds;
   }
-  delimiter_ = Delimiter::kEnds;
+  digest_ = hash_tokens();
 }
 
-void TokenFile::stand_for(std::string name, std::string digest) {
-  name_ = std::move(name);
-  digest_ = std::move(digest);
+TokenFile::TokenFile(std::shared_ptr<const DataFile> ids, std::shared_ptr<const DataFile> index,
+                     std::string name, uint64_t digest)
+    : name_(std::move(name)), file_(std::move(ids)), bytes_(file_->size()), digest_(digest) {
+  type_ = index_.emplace(std::move(index), bytes_).type();
+}
+
+TokenFile TokenFile::document(int64_t number, std::string name, uint64_t digest) const {
+  ensure(index_ && number < index_->documents(), "a token file lacks a document");
+  TokenFile part = *this;
+  part.name_ = std::move(name);
+  part.start_ = index_->document_start(number) * type_.width;
+  part.bytes_ = index_->document_start(number + 1) * type_.width - part.start_;
+  part.index_.reset();
+  part.digest_ = digest;
+  return part;
 }
 
 bool TokenFile::read_index(TokenFormat format) {
   const std::optional<std::string> path = index_beside(name_);
   if (!path) return false;
   const bool detect = format == TokenFormat::kDetect;
-  if (!detect && !MappedFile(*path).bytes().starts_with(kMegatronMagic)) return false;  // Another program's.
-  index_.emplace(*path, std::ssize(tokens_));
+  const auto file = std::make_shared<const DataFile>(*path);
+  if (!detect && file->read(0, std::min(file->size(), std::ssize(kMegatronMagic))) != kMegatronMagic)
+    return false;  // It is another program's.
+  index_.emplace(file, bytes_);
   if (!detect && type_.width != index_->type().width) {
     throw InputError(fmt::format("{}: its index says {} bits, but the config says uint{}; leave format out",
                                  name_, 8 * index_->type().width, 8 * type_.width));
@@ -83,8 +102,8 @@ bool TokenFile::read_llmc_header(TokenFormat format) {
     int32_t version;
     uint32_t count;
   } header{};
-  if (tokens_.size() < sizeof header) return false;
-  std::memcpy(&header, tokens_.data(), sizeof header);
+  if (bytes_ < int64_t{sizeof header}) return false;
+  std::memcpy(&header, file_->read(0, sizeof header).data(), sizeof header);
   if (header.magic == kLlmcEvaluationMagic) {
     throw InputError(fmt::format("{}: this is an llm.c evaluation file, not a shard of tokens", name_));
   }
@@ -100,40 +119,44 @@ bool TokenFile::read_llmc_header(TokenFormat format) {
                     8 * kind->width, 8 * type_.width));
   }
   type_.width = kind->width;
-  const int64_t expected = int64_t{kLlmcHeaderBytes} + header.count * type_.width;
-  if (std::ssize(tokens_) != expected) {
-    throw InputError(fmt::format(
-        "{}: its llm.c header promises {} tokens in {} bytes, but it has {} bytes; copy it again", name_,
-        with_commas(header.count), with_commas(expected), with_commas(std::ssize(tokens_))));
+  const int64_t expected = kLlmcHeaderBytes + header.count * type_.width;
+  if (bytes_ != expected) {
+    throw InputError(
+        fmt::format("{}: its llm.c header promises {} tokens in {} bytes, but it has {} bytes; copy it again",
+                    name_, with_commas(header.count), with_commas(expected), with_commas(bytes_)));
   }
-  tokens_.remove_prefix(kLlmcHeaderBytes);
+  start_ = kLlmcHeaderBytes;
+  bytes_ -= start_;
   delimiter_ = Delimiter::kStarts;
   return true;
 }
 
-Fingerprint TokenFile::fingerprint() const {
-  if (!digest_.empty()) return {name_, size(), digest_};
-  // Large files are sampled, so that start-up does not grow with the corpus.
-  constexpr size_t kWholeUpTo = 64 * kMebibyte;
-  constexpr size_t kSamples = 16;
-  constexpr size_t kSampleBytes = 4096;
-  uint64_t hash = 0;
-  if (tokens_.size() <= kWholeUpTo) {
-    hash = hash_of(tokens_);
-  } else {
-    for (size_t i = 0; i <= kSamples; ++i) {
-      const size_t start = (tokens_.size() - kSampleBytes) * i / kSamples;
-      hash = hash_of(tokens_.substr(start, kSampleBytes), hash);
-    }
+// Large files are sampled, so that start-up does not grow with the corpus.
+uint64_t TokenFile::hash_tokens() const {
+  constexpr int64_t kSamples = 16;
+  constexpr int64_t kSampleBytes = 4096;
+  if (bytes_ <= kSmallFileBytes) {
+    const std::string contents = file_->read(0, file_->size());
+    file_->set_digest(digest_of_contents(contents));
+    if (index_) index_->file()->digest();  // So that the pair may be touched.
+    return hash_of(std::string_view(contents).substr(start_));
   }
-  return {name_, size(), hash_text(hash)};
+  uint64_t hash = 0;
+  for (int64_t i = 0; i <= kSamples; ++i)
+    hash = hash_of(file_->read(start_ + (bytes_ - kSampleBytes) * i / kSamples, kSampleBytes), hash);
+  return hash;
 }
+
+Fingerprint TokenFile::fingerprint() const { return {name_, size(), hash_text(digest_)}; }
+
+DataFiles TokenFile::files() const { return index_ ? DataFiles{file_, index_->file()} : DataFiles{file_}; }
 
 void TokenFile::read(int64_t offset, std::span<int32_t> tokens, int64_t vocab_size) const {
   ensure(offset >= 0 && offset + std::ssize(tokens) <= size(), "a read lies outside its token file");
+  const std::string bytes = file_->read(start_ + offset * type_.width, std::ssize(tokens) * type_.width);
   const auto copy = [&]<typename Stored>(Stored /*type*/) {
     for (int64_t i = 0; i < std::ssize(tokens); ++i) {
-      const int64_t id{value_at<Stored>(tokens_, offset + i)};
+      const int64_t id{value_at<Stored>(bytes, i)};
       if (id < 0 || id >= vocab_size) {
         throw InputError(fmt::format(
             "{}: token {} at offset {} is outside the model's {} ids; was it made with another tokenizer?",

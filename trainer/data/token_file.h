@@ -1,13 +1,14 @@
-// One memory-mapped stream of ids: a Megatron pair, an llm.c shard, bare 16- or 32-bit ids, or text as bytes.
+// One stream of ids: a Megatron pair, an llm.c shard, bare 16- or 32-bit ids, or text as bytes.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include "core/file.h"
+#include "trainer/data/data_file.h"
 #include "trainer/data/megatron_index.h"
 #include "trainer/data/source.h"
 
@@ -23,12 +24,16 @@ class TokenFile {
   enum class Delimiter : uint8_t { kUnused, kStarts, kEnds };
 
   TokenFile(std::string path, TokenFormat format);
-  // For a file in the cache: it goes by the name of its text, and its digest is known.
-  void stand_for(std::string name, std::string digest);
+  // A Megatron pair in the cache: it goes by the name of its text, and its digest is known.
+  TokenFile(std::shared_ptr<const DataFile> ids, std::shared_ptr<const DataFile> index, std::string name,
+            uint64_t digest);
+  // One document of a Megatron pair, as a stream of its own.
+  TokenFile document(int64_t number, std::string name, uint64_t digest) const;
 
   const std::string& name() const { return name_; }
-  int64_t size() const { return std::ssize(tokens_) / type_.width; }
+  int64_t size() const { return bytes_ / type_.width; }
   Fingerprint fingerprint() const;
+  DataFiles files() const;
   const std::optional<MegatronIndex>& index() const { return index_; }
   Delimiter delimiter() const { return delimiter_; }
 
@@ -39,14 +44,16 @@ class TokenFile {
  private:
   bool read_index(TokenFormat format);
   bool read_llmc_header(TokenFormat format);
+  uint64_t hash_tokens() const;
 
   std::string name_;
-  MappedFile file_;
-  std::string_view tokens_;
+  std::shared_ptr<const DataFile> file_;
+  int64_t start_ = 0;  // The first byte of the ids in the file.
+  int64_t bytes_ = 0;
   IdType type_;
   std::optional<MegatronIndex> index_;
   Delimiter delimiter_ = Delimiter::kUnused;
-  std::string digest_;
+  uint64_t digest_ = 0;
 };
 
 }  // namespace trainer

@@ -20,9 +20,9 @@ namespace {
 // Takes the chunks in order: numbers their lines, deals with bad records, and reports progress.
 class Collector {
  public:
-  Collector(std::span<const InputFile> files, const Tokenizing& tokenizing,
+  Collector(std::span<const InputFile> files, const Tokenizing& tokenizing, int64_t skipped_before,
             const std::function<void(const Passage&)>& take)
-      : tokenizing_(tokenizing), take_(take) {
+      : tokenizing_(tokenizing), take_(take), skipped_before_(skipped_before) {
     for (const InputFile& file : files) {
       if (std::filesystem::is_regular_file(file.path))
         total_bytes_ += static_cast<int64_t>(std::filesystem::file_size(file.path));
@@ -75,7 +75,7 @@ class Collector {
       throw InputError(
           message + ". Mend the line, or skip such lines with data.skip_bad_records or --skip-bad-records");
     }
-    if (++skipped_ <= kSkipsShown) tokenizing_.tell()("skipping " + message);
+    if (skipped_before_ + ++skipped_ <= kSkipsShown) tokenizing_.tell()("skipping " + message);
   }
 
   void tell_progress(const InputFile& file) {
@@ -91,6 +91,7 @@ class Collector {
 
   const Tokenizing& tokenizing_;
   const std::function<void(const Passage&)>& take_;
+  int64_t skipped_before_;
   int64_t first_line_ = 1;
   std::optional<RecordKind> kind_;
   int64_t skipped_ = 0;
@@ -149,7 +150,7 @@ Tokenizing::~Tokenizing() = default;
 
 int64_t Tokenizing::run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take) {
   if (!cutter_) cutter_ = std::make_unique<Encoder>(tokenizer_);
-  Collector collector(files, *this, take);
+  Collector collector(files, *this, skipped_, take);
   std::deque<std::future<EncodedChunk>> pending;
   const auto collect_down_to = [&](size_t count) {
     for (; pending.size() > count; pending.pop_front()) collector.collect(pending.front().get());
@@ -164,6 +165,7 @@ int64_t Tokenizing::run(std::span<const InputFile> files, const std::function<vo
     }
   }
   collect_down_to(0);
+  skipped_ += collector.skipped();
   return collector.skipped();
 }
 

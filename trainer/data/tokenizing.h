@@ -52,6 +52,7 @@ class Tokenizing {
   Tell tell_;
   std::unique_ptr<EncoderPool> encoders_;  // Their caches last from file to file.
   std::unique_ptr<Encoder> cutter_;
+  int64_t skipped_ = 0;  // Bad records in all files so far.
 };
 
 }  // namespace trainer

@@ -1,11 +1,11 @@
 #include "trainer/plan/plan.h"
 
 #include <fmt/format.h>
-#include <glob.h>
 
 #include <algorithm>
 #include <limits>
 
+#include "trainer/data/file_search.h"
 #include "trainer/data/text_batch.h"
 #include "trainer/engine/stage.h"
 #include "trainer/model/language_model.h"
@@ -40,11 +40,8 @@ class AbsentText final : public Dataset {
 };
 
 bool is_here(const Source& source) {
-  glob_t matches{};
-  const bool found = std::filesystem::exists(source.path) ||
-                     ::glob(source.path.c_str(), GLOB_NOSORT, nullptr, &matches) == 0;
-  ::globfree(&matches);
-  return found;
+  const std::vector<std::string> paths = search_files(source.path).paths;
+  return !paths.empty() && std::filesystem::exists(paths.front());
 }
 
 Task open_task(Plan& plan) {
@@ -58,6 +55,7 @@ Task open_task(Plan& plan) {
     Experiment experiment = resolve_experiment(config, origin);
     plan.steps = experiment.length.steps_left(0, 0);
     config = std::move(experiment.config);
+    std::ranges::copy(experiment.task.warnings, std::back_inserter(plan.notes));
     return std::move(experiment.task);
   }
   check_text_keys(config);

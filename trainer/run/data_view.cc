@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/file.h"
+#include "trainer/config/parse.h"
 #include "trainer/data/mixture.h"
 #include "trainer/report/console.h"
 
@@ -33,14 +34,26 @@ DataView::DataView(Config config) : config_(std::move(config)) {
   std::optional<StoredModel> origin;
   for (const fs::path& folder : checkpoint_folders(config_.run.dir)) {
     try {
-      // Only the tokenizer and the shape are needed, so the weights are not verified.
-      if (config_.model.from && !origin) origin = Checkpoint(folder, Checkpoint::Contents::kModel).model();
-      saved_.push_back(read_manifest(folder / kManifestName));
+      Manifest manifest = read_manifest(folder / kManifestName);
+      if (config_.model.from && !origin) {
+        follows_run_ = parse_saved_config(manifest.config, folder.string()).model.from == config_.model.from;
+        if (!follows_run_) break;
+        // Only the tokenizer and the shape are needed, so the weights are not verified.
+        origin = Checkpoint(folder, Checkpoint::Contents::kModel).model();
+        model_name_ = fmt::format("step {} of {}, which started from {}", manifest.progress.step,
+                                  config_.run.dir, *config_.model.from);
+      }
+      saved_.push_back(std::move(manifest));
     } catch (const InputError& error) {
       warn(fmt::format("passing over a checkpoint: {}", error.what()));
     }
   }
-  if (config_.model.from && !origin) origin = open_model(*config_.model.from);
+  if (config_.model.from && !origin) {
+    origin = open_model(*config_.model.from);
+    model_name_ = (origin->step ? fmt::format("step {} of ", *origin->step) : "") + *config_.model.from;
+    if (!follows_run_)
+      *model_name_ += fmt::format(", not the run in {}, which started elsewhere", config_.run.dir);
+  }
   task_ = open_task(config_, origin);
   length_ = RunLength(config_, task_.train->size());
   auto ranges = config_.spikes.skip_positions;
@@ -59,7 +72,7 @@ RecordedStep DataView::last_known(int64_t step) const {
     if (next.step <= step && next.step > known.step) known = next;
   }
   const fs::path metrics = fs::path(config_.run.dir) / "metrics.jsonl";
-  if (!fs::exists(metrics)) return known;
+  if (!follows_run_ || !fs::exists(metrics)) return known;
   const std::string text = read_file(metrics);
   bool is_recorded = false;
   for (std::string_view rest = text; !rest.empty();) {

@@ -23,6 +23,8 @@ class DataView {
   explicit DataView(Config config);
 
   const Task& task() const { return task_; }
+  // The model that gave the tokenizer and the shape, if model.from is set.
+  const std::optional<std::string>& model_name() const { return model_name_; }
   // From the run's records if it has come that far; otherwise, were no more batches skipped.
   Span step(int64_t step) const;
   Span batch_at(int64_t position) const;
@@ -36,6 +38,8 @@ class DataView {
   Span batch_between(int64_t first, int64_t end) const;
 
   Config config_;
+  bool follows_run_ = true;  // It does not if run.dir holds a run that started from another model.
+  std::optional<std::string> model_name_;
   std::vector<Manifest> saved_;  // Of the run's checkpoints, the newest first.
   Task task_;
   RunLength length_;

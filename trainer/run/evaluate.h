@@ -7,7 +7,8 @@
 
 namespace trainer {
 
-// Takes a checkpoint of run.dir, or else model.from. The leader prints one `val` record for each set.
+// Takes a checkpoint of run.dir, unless there is none or model.from asks for other weights. The leader prints
+// one `val` record for each set.
 void evaluate(Job& job, const Config& config, Pick pick);
 
 }  // namespace trainer

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "trainer/config/changes.h"
 #include "trainer/report/console.h"
+#include "trainer/run/older_runs.h"
 
 namespace trainer {
 namespace {
@@ -36,6 +37,7 @@ std::vector<Difference> differences_from(const Experiment& experiment, Config sa
   std::vector<Difference> found =
       differences(saved, config, !any_end && experiment.length.steps_left(0, 0) < saved_steps);
   if (manifest != nullptr) {
+    std::ranges::move(changes_in_meaning(experiment, saved, *manifest), std::back_inserter(found));
     if (auto file = changed_file(manifest->data, experiment.task.fingerprints))
       found.push_back(std::move(*file));
   }

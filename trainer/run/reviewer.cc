@@ -37,7 +37,7 @@ void Reviewer::validate() {
   for (const ValidationSet& set : parts_.experiment.task.validation) {
     if (progress_.val_losses.contains(set.name)) continue;
     const Stopwatch stopwatch({"validation"}, milliseconds_);
-    Score result = score(parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
+    Score result = score(parts_.job, parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
     if (!result.complete) return;
     progress_.val_losses[set.name] = result.loss;
     sum_over_ranks(parts_.job, result.tally);

@@ -29,6 +29,7 @@ void refuse_text_keys(const Config& config) {
         {"data.text_key", data.text_key != DataSection{}.text_key},
         {"data.chat_format", data.chat_format.has_value()},
         {"data.pack", data.pack},
+        {"data.join_files", data.join_files},
         {"data.isolate_documents", data.isolate_documents},
         {"data.delimiter_id", data.delimiter_id.has_value()},
         {"model.max_position_embeddings", model.max_position_embeddings.has_value()},

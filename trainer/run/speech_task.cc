@@ -17,7 +17,7 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kFaultsShown = 10;
-// Validation batches come in one mixed order, so that `limit_val_batches` does not pick by length.
+// A whole validation set is scored in one order, whatever the run's seed.
 constexpr uint64_t kValidationSeed = 0;
 
 struct Set {
@@ -26,13 +26,26 @@ struct Set {
   std::vector<Utterance> utterances;
 };
 
+// The lists that have been read.
+struct Lists {
+  DataFiles files;
+  std::vector<std::string> notes;  // On those that were found below folders.
+};
+
 // Moves the tail of each list to `held_out`.
-void read_lists(const std::vector<Source>& sources, double tail_share, Set& set, Set& held_out) {
+void read_lists(const Config& config, const std::vector<Source>& sources, double tail_share, Set& set,
+                Set& held_out, Lists& lists) {
   for (const Source& source : sources) {
     if (source.format != TokenFormat::kDetect) {
       throw InputError(fmt::format("{}: speech reads only list files; leave its format out", source.path));
     }
-    for (const InputFile& file : find_files({source.path, TokenFormat::kText})) {
+    FoundFiles found =
+        find_files({source.path, TokenFormat::kText}, {.extension = ".lst", .avoided = own_folders(config)});
+    std::ranges::move(found.notes, std::back_inserter(lists.notes));
+    for (const InputFile& file : found.files) {
+      // With its digest known, a list may be touched. A pipe cannot change once it has been read.
+      if (std::filesystem::is_regular_file(file.path))
+        lists.files.emplace_back(std::make_shared<const DataFile>(file.path))->digest();
       std::vector<Utterance> list = read_list(file.path);
       // The margin keeps 0.1 * 30 from counting as more than 3.
       const auto tail =
@@ -44,15 +57,16 @@ void read_lists(const std::vector<Source>& sources, double tail_share, Set& set,
 }
 
 // The training set comes first.
-std::vector<Set> read_sets(const DataSection& data, Sets wanted) {
+std::vector<Set> read_sets(const Config& config, Sets wanted, Lists& lists) {
+  const DataSection& data = config.data;
   std::vector<Set> sets = {{"train", "data.train"}};
   Set held_out{"val", "data.val_fraction"};
   if (wanted == Sets::kAll || data.val_fraction > 0)
-    read_lists(data.train, data.val_fraction, sets[0], held_out);
+    read_lists(config, data.train, data.val_fraction, sets[0], held_out, lists);
   if (wanted != Sets::kAll) sets[0].utterances.clear();
   for (const NamedSources& named : data.val.value_or(std::vector<NamedSources>{})) {
     sets.push_back({named.name, "data.val"});
-    read_lists(named.sources, 0, sets.back(), held_out);
+    read_lists(config, named.sources, 0, sets.back(), held_out, lists);
   }
   if (data.val_fraction > 0) sets.push_back(std::move(held_out));
   return sets;
@@ -139,7 +153,9 @@ Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, 
   SpeechFormat& format = setup.format;
   Lexicon lexicon(*keys.word_separator);
   if (keys.lexicon) lexicon.read(*keys.lexicon);
-  std::vector<Set> sets = read_sets(config.data, wanted);
+  Lists lists;
+  std::vector<Set> sets = read_sets(config, wanted, lists);
+  setup.lists = lists.files;
   if (!origin && !keys.tokens)
     format.alphabet = {tokens_in(sets[0].utterances, lexicon), *keys.word_separator};
   Task task{.model = resolve_speech_model(config, origin, settings)};
@@ -157,6 +173,7 @@ Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, 
       task.summary.begin(),
       fmt::format("speech at {} Hz, {} mel bins, {} tokens and the blank", format.features.sample_rate,
                   format.features.mel_bins, format.alphabet.blank()));
+  task.summary.insert(task.summary.end(), lists.notes.begin(), lists.notes.end());
   for (const Set& set : sets) setup.cover(set.utterances);
 
   task.sample_length = setup.length();

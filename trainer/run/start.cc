@@ -5,6 +5,7 @@
 #include "trainer/config/parse.h"
 #include "trainer/run/branch.h"
 #include "trainer/run/resume.h"
+#include "trainer/run/text_files.h"
 
 namespace trainer {
 
@@ -31,6 +32,7 @@ Start::Start(Job& job, const Config& config, bool fresh) {
   if (folder && unsaved_attempt) check_same_run(experiment, *unsaved_attempt, nullptr);
   if (folder && saved) {
     (branches ? check_branch : check_same_run)(experiment, *saved, &checkpoint->manifest());
+    check_saved_tokenizer(experiment.config, *checkpoint, experiment.task);
     using enum Extension::Source;
     const auto own_run = folder->past().finished_step > 0 ? kFinishedRun : kUnfinishedRun;
     extension = Extension(experiment, *saved, *checkpoint, branches ? kAnotherRun : own_run);

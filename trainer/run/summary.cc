@@ -123,6 +123,7 @@ void print_summary(const Job& job, const Experiment& experiment, const Worker& w
   print_row("schedule", describe(experiment.schedule));
   const std::string mfu = Utilization(experiment, device.info(), layout.precision(), job.size()).describe();
   if (!mfu.empty()) print_row("MFU", mfu);
+  for (const std::string& warning : experiment.task.warnings) warn(warning);
   note_idle_keys(job.launch(), experiment, layout.precision(), device);
 }
 

@@ -9,6 +9,12 @@ bool is_speech(const Config& config, const std::optional<StoredModel>& origin) {
   return config.model.arch ? config.model.arch == "speech" : origin && origin->spec.is_speech();
 }
 
+std::vector<std::filesystem::path> own_folders(const Config& config) {
+  std::vector<std::filesystem::path> folders = {config.run.dir};
+  if (config.data.cache_dir) folders.emplace_back(*config.data.cache_dir);
+  return folders;
+}
+
 Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
   const bool speech = is_speech(config, origin);
   if (!speech) check_text_keys(config);

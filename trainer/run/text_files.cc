@@ -11,6 +11,7 @@
 #include "core/hash.h"
 #include "trainer/checkpoint/hugging_face.h"
 #include "trainer/run/stop_signals.h"
+#include "trainer/run/tokenizer_match.h"
 
 namespace trainer {
 namespace {
@@ -22,7 +23,7 @@ class Opener {
     if (!data_.tokenizer && origin) {
       result.tokenizer_name = origin->tokenizer;
       result.companions = origin->companions;
-      place_ = config.model.from.value_or(config.run.dir);
+      place_ = origin_name();
       if (origin->tokenizer == "bytes") data_.tokenizer = "bytes";
     } else if (data_.tokenizer) {
       take_named_tokenizer(*data_.tokenizer);
@@ -36,11 +37,16 @@ class Opener {
   }
 
   // Apart from `open`, so that a mistyped path is refused before hours of tokenizing.
-  std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources) const {
+  std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources) {
+    const FindOptions options{.json_is_text = result_.tokenizer_name.value_or("bytes") == "bytes",
+                              .avoided = own_folders(config_)};
     std::vector<std::vector<InputFile>> files;
     files.reserve(sources.size());
-    for (const Source& source : sources)
-      files.push_back(find_files(source, result_.tokenizer_name.value_or("bytes") == "bytes"));
+    for (const Source& source : sources) {
+      FoundFiles found = find_files(source, options);
+      std::ranges::move(found.notes, std::back_inserter(result_.notes));
+      files.push_back(std::move(found.files));
+    }
     return files;
   }
 
@@ -49,8 +55,8 @@ class Opener {
     std::vector<OpenSource> opened;
     opened.reserve(sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
-      opened.push_back({sources[i]});
-      for (const InputFile& file : files[i]) opened.back().files.push_back(open(file));
+      OpenSource& source = opened.emplace_back(OpenSource{sources[i], open(files[i])});
+      for (const OpenFile& file : source.files) source.fingerprints.push_back(file.tokens->fingerprint());
     }
     return opened;
   }
@@ -71,32 +77,57 @@ class Opener {
   }
 
   void read_tokenizer() {
-    if (!result_.tokenizer)
-      result_.tokenizer = Tokenizer::open(*result_.tokenizer_name, result_.companions, place_);
+    if (result_.tokenizer) return;
+    result_.tokenizer = Tokenizer::open(*result_.tokenizer_name, result_.companions, place_);
+    if (!origin_) return;
+    if (auto warning = check_tokenizer(config_, *result_.tokenizer, *origin_, origin_name()))
+      result_.warnings.push_back(std::move(*warning));
   }
 
-  OpenFile open(const InputFile& file) {
-    if (file.needs_tokenizer()) {
-      if (!result_.tokenizer_name && origin_) {
-        config_.refuse(
-            "model.from",
-            fmt::format("has no tokenizer, and {} is text; give token files, or set data.tokenizer: bytes, "
-                        "or the path of a tokenizer.json",
-                        file.path));
-      }
-      if (!result_.tokenizer_name) result_.tokenizer_name = data_.tokenizer = "bytes";
-      read_tokenizer();
-      if (!result_.tokenizer->is_bytes() || file.compressed || file.format == TokenFormat::kJsonl) {
-        return open_cached(
-            file, tokenizing(),
-            data_.cache_dir ? std::filesystem::path(*data_.cache_dir) : default_cache_folder());
-      }
+  std::string origin_name() const { return config_.model.from.value_or(config_.run.dir); }
+
+  // Reads the tokenizer if the file needs one. Plain text is its own tokens under the tokenizer `bytes`.
+  bool needs_cache(const InputFile& file) {
+    if (!file.needs_tokenizer()) return false;
+    if (!result_.tokenizer_name && origin_) {
+      config_.refuse(
+          "model.from",
+          fmt::format("has no tokenizer, and {} is text; give token files, or set data.tokenizer: bytes, "
+                      "or the path of a tokenizer.json",
+                      file.path));
     }
-    return {std::make_shared<const TokenFile>(file.path, file.format)};
+    if (!result_.tokenizer_name) result_.tokenizer_name = data_.tokenizer = "bytes";
+    read_tokenizer();
+    return !result_.tokenizer->is_bytes() || file.compressed || file.format == TokenFormat::kJsonl;
   }
 
-  Tokenizing& tokenizing() {
-    if (tokenizing_) return *tokenizing_;
+  std::vector<OpenFile> open(const std::vector<InputFile>& files) {
+    std::vector<OpenFile> opened;
+    std::vector<InputFile> to_tokenize;
+    for (const InputFile& file : files) {
+      OpenFile& next = opened.emplace_back();
+      if (needs_cache(file)) {
+        to_tokenize.push_back(file);
+        continue;
+      }
+      next.tokens = std::make_shared<const TokenFile>(file.path, file.format);
+      next.is_text = file.needs_tokenizer();
+      next.watched = next.tokens->files();
+    }
+    if (to_tokenize.empty()) return opened;
+    if (!cache_) {
+      cache_.emplace(data_.cache_dir ? std::filesystem::path(*data_.cache_dir) : default_cache_folder(),
+                     start_tokenizing());
+    }
+    std::vector<OpenFile> cached = cache_->open(to_tokenize);
+    auto next = cached.begin();
+    for (OpenFile& file : opened) {
+      if (!file.tokens) file = std::move(*next++);
+    }
+    return opened;
+  }
+
+  Tokenizing& start_tokenizing() {
     RecordOptions options{data_.text_key, data_.skip_bad_records};
     try {
       options.chat.emplace(*result_.tokenizer, result_.companions, place_, data_.chat_format);
@@ -115,6 +146,7 @@ class Opener {
   TextFiles& result_;
   std::filesystem::path place_;  // Of the tokenizer, for errors.
   std::optional<Tokenizing> tokenizing_;
+  std::optional<TokenCache> cache_;
 };
 
 }  // namespace
@@ -130,12 +162,20 @@ TextFiles open_text_files(Config& config, const std::optional<StoredModel>& orig
   for (const NamedSources& set : all) files.push_back(opener.find(set.sources));
 
   result.train = opener.open(all[0].sources, files[0]);
-  for (OpenSource& source : result.train) {
-    for (const OpenFile& file : source.files) source.fingerprints.push_back(file.tokens->fingerprint());
-  }
   for (size_t i = 1; i < all.size(); ++i)
     result.validation.push_back({all[i].name, opener.open(all[i].sources, files[i])});
   return result;
+}
+
+void check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint, Task& task) {
+  // With model.from, the tokenizer has been compared with that model's, or with the checkpoint's, already.
+  if (config.model.from || !task.tokenizer || !checkpoint.manifest().tokenizer) return;
+  const StoredModel saved = checkpoint.model();
+  if (saved.tokenizer == task.tokenizer && saved.companions == task.companions) return;
+  const Tokenizer tokenizer =
+      Tokenizer::open(*task.tokenizer, task.companions, config.data.tokenizer.value_or(""));
+  if (auto warning = check_tokenizer(config, tokenizer, saved, checkpoint.folder().string()))
+    task.warnings.push_back(std::move(*warning));
 }
 
 int tokenizing_threads(std::optional<int64_t> wanted) {

@@ -22,6 +22,13 @@ SampleCounts total_of(const TextDataset& dataset) {
   return total;
 }
 
+std::vector<Fingerprint> fingerprints_of(const std::vector<OpenSource>& sources) {
+  std::vector<Fingerprint> all;
+  for (const OpenSource& source : sources)
+    all.insert(all.end(), source.fingerprints.begin(), source.fingerprints.end());
+  return all;
+}
+
 void check_has_samples(const Config& config, const std::string& key, const std::string& what,
                        const SampleCounts& counts) {
   if (counts.samples > 0) return;
@@ -32,6 +39,8 @@ void check_has_samples(const Config& config, const std::string& key, const std::
     cause = fmt::format("none of its {} records has an answer within data.seq_length, {}",
                         with_commas(counts.records), length);
   }
+  if (counts.text_streams > 1 && counts.tokens > length)
+    cause += "; set data.join_files: true to make one stream of the files";
   if (counts.bad > 0) cause += fmt::format("; {} bad records were skipped", with_commas(counts.bad));
   config.refuse(key, fmt::format("gives {} no sample: {}", what, cause));
 }
@@ -49,8 +58,30 @@ std::string describe(const SampleCounts& counts, bool isolated) {
   return text;
 }
 
+// Counts the tokens that are in no sample. The end of a single long file is not worth a line.
+void describe_left_out(const Config& config, const std::string& name, const SampleCounts& counts,
+                       Task& task) {
+  constexpr double kPercentToWarnAt = 5;
+  if (counts.left_out == 0 || (counts.streams == 1 && counts.short_streams == 0)) return;
+  const double percent = 100 * static_cast<double>(counts.left_out) / static_cast<double>(counts.tokens);
+  const std::string cause =
+      counts.short_streams > 0
+          ? fmt::format("{} of {} files give no sample, which takes {} tokens",
+                        with_commas(counts.short_streams), with_commas(counts.streams),
+                        with_commas(config.data.seq_length + 1))
+          : fmt::format("the ends of {} files do not fill a sample", with_commas(counts.streams));
+  const std::string line =
+      fmt::format("{}: {} of {} tokens ({:.3g}%) are left out; {}", name, with_commas(counts.left_out),
+                  with_commas(counts.tokens), percent, cause);
+  task.summary.push_back(line);
+  if (percent < kPercentToWarnAt) return;
+  task.warnings.push_back(line + (counts.text_streams > 1
+                                      ? ". Set data.join_files: true to make one stream of the files"
+                                      : ". Put short files together in one, or lower data.seq_length"));
+}
+
 // Lines on each source, with how often the whole run would pass over it.
-void describe_sources(const Config& config, const TextDataset& train, std::vector<std::string>& lines) {
+void describe_sources(const Config& config, const TextDataset& train, Task& task) {
   const auto drawn = static_cast<double>(RunLength(config, train.size()).samples_trained());
   for (size_t i = 0; i < train.counts().size(); ++i) {
     const SampleCounts& counts = train.counts()[i];
@@ -60,7 +91,8 @@ void describe_sources(const Config& config, const TextDataset& train, std::vecto
     if ((config.trainer.max_steps || config.trainer.max_epochs) && counts.samples > 0) {
       line += fmt::format("; {:.2f} epochs", drawn * train.share(i) / static_cast<double>(counts.samples));
     }
-    lines.push_back(std::move(line));
+    task.summary.push_back(std::move(line));
+    if (config.data.train[i].weight != 0) describe_left_out(config, config.data.train[i].path, counts, task);
   }
 }
 
@@ -76,9 +108,10 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Se
             .sample_length = data.seq_length,
             .isolate_documents = data.isolate_documents,
             .tokenizer = files.tokenizer_name,
-            .companions = std::move(files.companions)};
-  SampleShape shape{data.seq_length, task.model.vocab_size, data.pack, data.isolate_documents,
-                    data.delimiter_id};
+            .companions = std::move(files.companions),
+            .warnings = std::move(files.warnings)};
+  SampleShape shape{data.seq_length,        task.model.vocab_size, data.pack,
+                    data.isolate_documents, data.delimiter_id,     data.join_files};
   if (!shape.delimiter && tokenizer) shape.delimiter = tokenizer->end_token();
 
   const std::vector<OpenSource> none;
@@ -86,6 +119,7 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Se
       sets == Sets::kAll ? files.train : none, FilePart{data.val_fraction}, shape,
       data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt);
   task.summary = {fmt::format("{} samples of {} tokens", with_commas(train->size()), data.seq_length)};
+  task.summary.insert(task.summary.end(), files.notes.begin(), files.notes.end());
   if (sets == Sets::kAll) {
     check_has_samples(config, "data.train", "set train", total_of(*train));
     for (size_t i = 0; i < data.train.size(); ++i) {
@@ -93,13 +127,11 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Se
         check_has_samples(config, "data.train", data.train[i].path, train->counts()[i]);
     }
     train->check_ids(kTokensCheckedAtStart);
-    describe_sources(config, *train, task.summary);
+    describe_sources(config, *train, task);
   }
   task.train = std::move(train);
   if (files.tokenizer_fingerprint) task.fingerprints.push_back(*files.tokenizer_fingerprint);
-  for (const OpenSource& source : files.train) {
-    task.fingerprints.insert(task.fingerprints.end(), source.fingerprints.begin(), source.fingerprints.end());
-  }
+  std::ranges::move(fingerprints_of(files.train), std::back_inserter(task.fingerprints));
 
   const auto add_validation = [&](const char* key, const std::string& name,
                                   const std::vector<OpenSource>& sources, FilePart part) {
@@ -110,7 +142,8 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Se
     task.summary.front() += fmt::format("; {} in {}", with_commas(counts.samples), name);
     if (counts.records > 0 || counts.bad > 0)
       task.summary.push_back(fmt::format("set {}: {}", name, describe(counts, data.isolate_documents)));
-    task.validation.push_back({name, std::move(samples)});
+    describe_left_out(config, "set " + name, counts, task);
+    task.validation.push_back({name, std::move(samples), fingerprints_of(sources)});
   };
   if (data.val_fraction > 0)
     add_validation("data.val_fraction", "val", files.train, {data.val_fraction, true});

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 
+#include "trainer/run/agreed_batch.h"
 #include "trainer/run/meters.h"
 
 namespace trainer {
 
-Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const TrainerSection& settings,
-            const std::function<bool()>& give_up) {
+Score score(Job& job, Engine& engine, BatchLoader& loader, const Dataset& samples,
+            const TrainerSection& settings, const std::function<bool()>& give_up) {
   BatchRequest wanted{.dataset = &samples, .end = samples.size()};
   if (const auto limit = settings.limit_val_batches) {
     wanted.end = std::min(wanted.end, *limit * settings.global_batch_size);
+    wanted.spread = wanted.end < samples.size();
   }
   Score total{.tally = samples.blank_tally()};
   for (; wanted.first < wanted.end; wanted.first += loader.samples_in(wanted)) {
@@ -18,7 +20,7 @@ Score score(Engine& engine, BatchLoader& loader, const Dataset& samples, const T
       total.complete = false;
       break;
     }
-    const Batch batch = loader.load(wanted);
+    const Batch batch = load_agreed(job, loader, wanted).batch;
     total.loss += engine.evaluate(batch);
     total.tokens += batch.scored_targets;
     count_batch(engine, batch, samples, total.tally);

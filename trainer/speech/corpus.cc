@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <filesystem>
 #include <set>
 
 #include "core/error.h"
@@ -23,6 +24,9 @@ int64_t rows_needed(std::span<const int32_t> target) {
 void check_one(const CorpusCheck& check, Utterance& utterance) {
   const FeatureOptions& features = check.format.features;
   utterance.target = check.format.alphabet.encode(check.lexicon.spell(utterance.transcript));
+  // What is wrong with any other path is for the decoder to say.
+  if (std::error_code error; std::filesystem::is_regular_file(utterance.audio, error))
+    utterance.file = std::make_shared<const DataFile>(utterance.audio);
   utterance.audio_samples = check.decodes ? std::ssize(read_audio(utterance.audio, features.sample_rate))
                                           : count_audio_samples(utterance.audio, features.sample_rate);
   const double seconds = features.seconds_in(utterance.audio_samples);

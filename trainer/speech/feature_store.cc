@@ -31,7 +31,10 @@ std::vector<FeatureStore::Features> FeatureStore::get(std::span<const Utterance*
 
 FeatureStore::Features FeatureStore::compute(const Utterance& utterance) const {
   try {
+    // The first check names the cause, where decoding would fail; the second covers the time of the read.
+    if (utterance.file) utterance.file->check();
     const std::vector<float> audio = read_audio(utterance.audio, options_.sample_rate);
+    if (utterance.file) utterance.file->check();
     if (std::ssize(audio) != utterance.audio_samples) {
       throw InputError(fmt::format("{} has changed since the start; put it back", utterance.audio));
     }

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "trainer/data/data_file.h"
+
 namespace trainer {
 
 struct Utterance {
@@ -18,6 +20,7 @@ struct Utterance {
   std::string fault;       // Why it cannot be used, if so.
 
   // Known once it has been checked.
+  std::shared_ptr<const DataFile> file;  // Tells whether the audio has changed since.
   int64_t audio_samples = 0;
   std::vector<int32_t> target;
 

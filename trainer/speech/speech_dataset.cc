@@ -41,7 +41,12 @@ SpeechDataset::SpeechDataset(std::vector<Utterance> utterances, SpeechSetup setu
     : utterances_(std::move(utterances)),
       setup_(std::move(setup)),
       order_{std::ssize(utterances_), batch_size, seed},
-      metered_percent_(metered_percent) {}
+      metered_percent_(metered_percent) {
+  watch_.add(setup_.lists);
+  for (const Utterance& utterance : utterances_) {
+    if (utterance.file) watch_.add({utterance.file});
+  }
+}
 
 int64_t SpeechDataset::frames_of(int64_t sample) const {
   return setup_.format.features.frames_in(utterances_.at(sample).audio_samples);

@@ -24,6 +24,7 @@ struct SpeechSetup {
   bool norm_root = false;  // Divides by the square root instead.
   SpeechBounds bounds;
   std::shared_ptr<FeatureStore> store;
+  DataFiles lists;
 
   // Widens the bounds.
   void cover(std::span<const Utterance> utterances);
@@ -46,6 +47,7 @@ class SpeechDataset final : public Dataset {
   int64_t size() const override { return order_.size; }
   int64_t sample_at(int64_t position) const override { return order_.rank_at(position); }
   void follow(const Epochs& epochs) override { order_.runs_on = !epochs.taken; }
+  void check_files() const override { watch_.check_some(); }
   std::string name_of(int64_t sample) const override { return utterances_.at(sample).name(); }
   int64_t scored_targets(int64_t /*sample*/) const override { return 1; }
   int64_t batch_length(std::span<const int64_t> samples) const override;
@@ -67,6 +69,7 @@ class SpeechDataset final : public Dataset {
   SpeechSetup setup_;
   LengthOrder order_;
   double metered_percent_;
+  FileWatch watch_;
 };
 
 }  // namespace trainer

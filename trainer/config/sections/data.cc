@@ -61,7 +61,7 @@ Node write_source(const Source& source) {
 }
 
 ValueType<std::vector<Source>> sources() {
-  return {"a path, a glob or {path, weight, format}, or a list of those",
+  return {"a path, a folder, a glob or {path, weight, format}, or a list of those",
           [](const Node& node) {
             auto values = read_list(node, ValueType<Source>{.read = read_source});
             return values && !values->empty() ? values : std::nullopt;
@@ -108,6 +108,8 @@ void declare(KeyTable& t, DataSection& c) {
   t.key("data.tokenizer", c.tokenizer, maybe(text("bytes, a tokenizer.json or its folder")),
         "For text; by default that of model.from, or bytes from scratch.");
   t.key("data.seq_length", c.seq_length, length(), "Tokens per sample; required for text.");
+  t.key("data.join_files", c.join_files, boolean(),
+        "Makes one stream of each source's text files, so that those shorter than a sample count too.");
   t.key("data.shuffle", c.shuffle, boolean(), "Gives each epoch its own order.");
   t.key("data.drop_last", c.drop_last, maybe(boolean()),
         "true drops an epoch's incomplete batch, and false trains on it; null fills it from the next epoch.");

@@ -22,6 +22,7 @@ struct DataSection {
   double val_fraction = 0;
   std::optional<std::string> tokenizer;
   int64_t seq_length = 0;
+  bool join_files = false;
   bool shuffle = true;
   std::optional<bool> drop_last;
   std::optional<int64_t> epoch_batch_size;

@@ -135,7 +135,7 @@ void declare(KeyTable& t, TrainerSection& c) {
         "Steps between validations; there is also one at the end.")
       .may_change();
   t.key("trainer.limit_val_batches", c.limit_val_batches, size(),
-        "Global batches to score from each validation set; null is all.")
+        "Global batches to score from each validation set, spread evenly over it; null is all.")
       .may_change();
   t.key("trainer.deterministic", c.deterministic, boolean(),
         "false allows a faster attention backward pass on a GPU, whose last bits vary between runs.");

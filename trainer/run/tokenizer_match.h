@@ -1,0 +1,27 @@
+// Compares the tokenizer in use with the one that a stored model was trained with.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "trainer/checkpoint/stored_model.h"
+#include "trainer/config/config.h"
+#include "trainer/tokenizer/tokenizer.h"
+
+namespace trainer {
+
+struct TokenizerMismatch {
+  std::string reason;      // Follows the tokenizer's name in a sentence.
+  bool other_ids = false;  // Ids that the model has learnt would stand for other text.
+};
+
+// `source` names the model. Of a model that has no tokenizer, only the size of its vocabulary is known.
+std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, const StoredModel& model,
+                                                   const std::string& source);
+
+// Refuses other ids, unless checkpoint.allow_changes names data.tokenizer. Returns a warning about any
+// mismatch that it lets pass.
+std::optional<std::string> check_tokenizer(const Config& config, const Tokenizer& tokenizer,
+                                           const StoredModel& model, const std::string& source);
+
+}  // namespace trainer
