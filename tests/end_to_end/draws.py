@@ -109,6 +109,7 @@ EXPERIMENT = [
     Draw("data.pack", [True], 0.5, FINE_TUNING),
     Draw("data.isolate_documents", [True], 0.5, has("corpus", "tokens", "documents", "completions", "chats")),
     Draw("data.delimiter_id", [0], when=lambda s: s["corpus"] == "tokens" and "data.isolate_documents" in s),
+    Draw("data.join_files", [True], 0.6, has("corpus", "notes", "documents")),
     Draw("data.shuffle", [False], 0.3),
     Draw("data.drop_last", FLAG, 0.3),
     Draw("data.val", ["corpus/test.lst"], when=SPEECH),

@@ -10,6 +10,8 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
+
 from draws import FP16, LAYOUT, Draw, has
 from harness import Run, digests
 
@@ -37,11 +39,11 @@ HISTORY = [
     Draw("amp.initial_scale", [2**18], when=FP16),  # The first steps overflow.
     Draw("guard", ["skip", "roll back"], 0.25),
     Draw("trainer.max_steps", [STEPS + 12], when=GUARDED),  # Outliers are judged only after 16 steps.
-    Draw("spikes.norm_sigmas", [0.7], when=GUARDED),
+    Draw("spikes.norm_sigmas", [0.7, 1.2], when=GUARDED),
     Draw("spikes.window", [16], when=GUARDED),
     Draw("spikes.patience", [2], when=GUARDED),
     Draw("spikes.skip", [True], when=has("guard", "skip")),
-    Draw("spikes.max_rollbacks", [1000], when=has("guard", "roll back")),
+    Draw("spikes.max_rollbacks", [8], when=has("guard", "roll back")),
     Draw("parallel.mode", ["local"], 0.6, may_be_local),
     Draw("parallel.local_sync_every", [5], 0.7, has("parallel.mode", "local")),
 ]
@@ -143,6 +145,11 @@ def test_random_signals_leave_the_result_of_an_undisturbed_run(random_case):
     workspace, folder = case.workspace, case.workspace.path / "hit"
     (workspace.path / "tmp").mkdir()
     workspace.environment["TMPDIR"] = str(workspace.path / "tmp")
+    calm = case.train("calm", status=None)
+    if "spikes.max_rollbacks" in case.settings and calm.records()[-1]["status"] == "diverged":
+        pytest.skip("the undisturbed run uses up its rollbacks")
+    assert "error" not in calm.stderr and calm.records()[-1]["status"] == "finished", calm.stderr
+
     command = ["train", case.CONFIG, *case.overrides("hit", {})]
     for attempt in range(ATTEMPTS):
         plan = case.draw(DISTURBANCE, attempt)
@@ -159,7 +166,7 @@ def test_random_signals_leave_the_result_of_an_undisturbed_run(random_case):
     hit = Run(folder, *workspace.call(*command))
     assert "damaged" not in hit.stderr
 
-    actual, expected = result(hit), result(case.train("calm"))
+    actual, expected = result(hit), result(calm)
     for name in expected:
         assert actual[name] == expected[name], name
     for scratch in ("tmp/*", "swap/*", "cache/**/.*"):
