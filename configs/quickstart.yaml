@@ -11,6 +11,7 @@ model:
   sample_prompt: "// The "
 data:
   train: ["*.md", "docs/*.md", "core/*.h", "core/*.cc", "trainer/*/*.cc", "trainer/*/*.h"]
+  join_files: true
   val_fraction: 0.1
   seq_length: 64
 optim:
@@ -20,4 +21,4 @@ optim:
   weight_decay: 0.1
   sched: {name: CosineAnnealing, warmup_ratio: 0.05, min_lr_ratio: 0.1}
 checkpoint:
-  allow_changes: [data.train]  # The text changes with every edit of the checkout.
+  allow_changes: [data.train, data.join_files]  # The text changes with every edit of the checkout.
