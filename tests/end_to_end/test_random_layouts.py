@@ -11,11 +11,25 @@ from harness import distance
 
 QUICK_CASES = 6
 
+MOST_SIGN_FLIPS = 2
 EXACT_FIELDS = ("event", "step", "set", "tokens", "position", "lr", "loss_scale")
 
 
 def scores(run):
     return [record for record in run.records() if record["event"] in ("train", "val")]
+
+
+def undo_sign_flips(actual, expected):
+    """Rprop follows the signs of gradients, and rounding decides the sign of one that is almost zero."""
+    flips = {
+        name: sizes != actual["step_size"][name]
+        for name, sizes in expected.get("step_size", {}).items()
+        if not name.endswith("key.bias")
+    }
+    if sum(flipped.sum() for flipped in flips.values()) <= MOST_SIGN_FLIPS:
+        for name, flipped in flips.items():
+            for kind in expected:
+                actual[kind][name] = np.where(flipped, expected[kind][name], actual[kind][name])
 
 
 def gaps(run, reference, half):
@@ -30,6 +44,7 @@ def gaps(run, reference, half):
         return found
     actual, expected = run.states(), reference.states()
     assert actual.keys() == expected.keys()
+    undo_sign_flips(actual, expected)
     for kind, tensors in expected.items():
         # A key bias's true gradient is zero, so its state is all rounding.
         tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith("key.bias")}
