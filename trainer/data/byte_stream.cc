@@ -62,7 +62,7 @@ struct Gzip final : ByteStream::Unpacker {
     in.remove_prefix(in.size() - stream.avail_in);
     out = out.last(stream.avail_out);
     may_end = result == Z_STREAM_END;
-    if (may_end) inflateReset(&stream);
+    if (may_end) ensure(inflateReset(&stream) == Z_OK, "zlib cannot start the next member");
     if (may_end || result == Z_OK || result == Z_BUF_ERROR) return nullptr;
     return stream.msg != nullptr ? stream.msg : zError(result);
   }
@@ -73,7 +73,9 @@ struct Gzip final : ByteStream::Unpacker {
 struct Zstd final : ByteStream::Unpacker {
   Zstd() {
     if (!context) throw std::bad_alloc();
-    ZSTD_DCtx_setParameter(context.get(), ZSTD_d_windowLogMax, 31);  // As `zstd --long=31` writes.
+    // Files from `zstd --long=31` need a window of this size.
+    const size_t result = ZSTD_DCtx_setParameter(context.get(), ZSTD_d_windowLogMax, 31);
+    ensure(ZSTD_isError(result) == 0, "zstd refuses its largest window");
   }
 
   const char* unpack(std::string_view& in, std::span<char>& out) override {

@@ -16,7 +16,7 @@ namespace {
 
 std::string error_text(int code) {
   std::array<PCRE2_UCHAR, 256> text{};
-  pcre2_get_error_message(code, text.data(), text.size());
+  if (pcre2_get_error_message(code, text.data(), text.size()) < 0) return fmt::format("PCRE2 error {}", code);
   return reinterpret_cast<const char*>(text.data());
 }
 

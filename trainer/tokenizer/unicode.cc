@@ -36,6 +36,7 @@ void compose_run(std::string_view run, std::string& out, std::vector<int32_t>& s
       utf8proc_decompose(unsigned_bytes(run), std::ssize(run), scratch.data(), std::ssize(scratch), options);
   ensure(count >= 0 && count < std::ssize(scratch), "valid text did not decompose");
   const auto size = utf8proc_reencode(scratch.data(), count, options);
+  ensure(size >= 0, "valid text did not compose");
   out.append(reinterpret_cast<const char*>(scratch.data()), static_cast<size_t>(size));
 }
 
