@@ -78,6 +78,7 @@ class CurveBuilder {
 };
 
 // Exact up to kMostValuesForMedian values, and beyond that the median of a uniform sample of that size.
+// NOLINTNEXTLINE(bugprone-random-generator-seed): with a fixed seed, one file always gives one report.
 class Median {
  public:
   void add(double value) {
@@ -96,7 +97,7 @@ class Median {
  private:
   std::vector<double> sample_;
   int64_t count_ = 0;
-  std::mt19937_64 random_;  // NOLINT(bugprone-random-generator-seed): one file always gives one report.
+  std::mt19937_64 random_;
 };
 
 struct SetBuilder {

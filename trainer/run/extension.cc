@@ -76,9 +76,14 @@ Extension::Extension(const Experiment& experiment, const Config& saved, const Ch
   if (!before || !rate_jumps(*before, experiment.schedule, progress.step)) return;
   warning_ = describe_jump(*before, experiment.schedule, progress.step);
 
-  const std::filesystem::path folder = checkpoint.folder();
+  const std::filesystem::path& folder = checkpoint.folder();
   const Shelf shelf((folder.has_filename() ? folder : folder.parent_path()).parent_path().parent_path());
-  if (const auto step = find_branch_point(shelf, *before, experiment.schedule, progress.step)) {
+  // A checkpoint that was copied out of its run has no siblings to offer.
+  std::error_code absent;
+  const bool in_its_run = std::filesystem::equivalent(shelf.folder_of(progress.step), folder, absent);
+  const auto step =
+      in_its_run ? find_branch_point(shelf, *before, experiment.schedule, progress.step) : std::nullopt;
+  if (step) {
     warning_ += fmt::format(
         ".\n  To avoid that, branch from before the decay: give the same command a new run.dir and "
         "checkpoint.from={}",
