@@ -145,3 +145,14 @@ def test_a_stop_after_a_skipped_batch_keeps_the_new_position_and_scale(workspace
     assert stopped.saved_steps() == [0]
     assert stopped.manifest()["samples"] == 24
     assert outcome(workspace.train(*settings, name="run")) == outcome(workspace.train(*settings))
+
+
+def test_a_kill_just_after_the_final_validation_does_not_record_it_twice(workspace):
+    """The kill comes as the validation's losses are added to the final checkpoint's manifest."""
+    kill = inject("signal 9", "write manifest.json.partial 1")
+    killed = workspace.train(*SETTINGS, name="run", env=kill, status=-signal.SIGKILL)
+    assert killed.column("step", "val")[-2:] == [12, 12]
+    assert not killed.manifest()["val_losses"]
+    resumed = workspace.train(*SETTINGS, name="run")
+    assert resumed.manifest()["val_losses"]
+    assert resumed.records("val") == workspace.train(*SETTINGS).records("val")

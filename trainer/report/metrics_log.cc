@@ -79,6 +79,15 @@ OutputFile open_at_step(const fs::path& file, int64_t step) {
   return OutputFile(file, OutputFile::Mode::kAppend);
 }
 
+bool follows_last_update(const fs::path& file, std::string_view wanted) {
+  bool found = false;
+  visit_backwards(file, [&](std::string_view line, int64_t /*end*/) {
+    found = line == wanted;
+    return !found && !line.starts_with(R"({"event":"train")");
+  });
+  return found;
+}
+
 }  // namespace
 
 MetricsLog::MetricsLog(const fs::path& file, int64_t step)
@@ -99,6 +108,8 @@ void MetricsLog::write(const char* event, int64_t step, const Fields& fields) {
   const std::string line = record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
   std::string_view rest = line;
   const std::scoped_lock lock(mutex_);
+  // A run that was killed after a validation, but before its checkpoint held the result, validates again.
+  if (record["event"] == "val" && follows_last_update(watched_.handle(), line)) return;
   with_retries([&] { file_.drain(rest); });
 }
 
