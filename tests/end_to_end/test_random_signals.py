@@ -44,6 +44,8 @@ HISTORY = [
     Draw("spikes.patience", [2], when=GUARDED),
     Draw("spikes.skip", [True], when=has("guard", "skip")),
     Draw("spikes.max_rollbacks", [8], when=has("guard", "roll back")),
+    # Otherwise a stop's checkpoint would give a rollback a target that the undisturbed run lacks.
+    Draw("checkpoint.every_n_steps", [1], when=has("guard", "roll back")),
     Draw("parallel.mode", ["local"], 0.6, may_be_local),
     Draw("parallel.local_sync_every", [5], 0.7, has("parallel.mode", "local")),
 ]
