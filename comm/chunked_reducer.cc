@@ -1,6 +1,7 @@
 #include "comm/chunked_reducer.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace trainer {
@@ -14,22 +15,33 @@ std::vector<int64_t> even_chunk_ends(int64_t count, double chunk_bytes) {
   return ends;
 }
 
-ChunkedReducer::ChunkedReducer(std::vector<int64_t> chunk_ends, bool overlap, Send send)
-    : chunk_ends_(std::move(chunk_ends)), overlap_(overlap), send_(std::move(send)) {}
+ChunkedReducer::ChunkedReducer(std::span<const int64_t> chunk_ends, std::vector<int64_t> milestones,
+                               bool overlap, Send send)
+    : overlap_(overlap), send_(std::move(send)) {
+  std::ranges::sort(milestones);
+  const auto completed_by = [&](int64_t end) { return std::ranges::lower_bound(milestones, end); };
+  int64_t start = 0;
+  for (const int64_t end : chunk_ends) {
+    if (groups_.empty() || completed_by(end) != completed_by(start)) groups_.emplace_back();
+    groups_.back().push_back({start, end - start});
+    start = end;
+  }
+}
 
 void ChunkedReducer::ready_up_to(int64_t count) {
   if (overlap_) send_up_to(count);
 }
 
 void ChunkedReducer::finish() {
-  send_up_to(chunk_ends_.back());
-  next_chunk_ = 0;
+  send_up_to(std::numeric_limits<int64_t>::max());
+  next_group_ = 0;
 }
 
 void ChunkedReducer::send_up_to(int64_t count) {
-  for (; next_chunk_ < chunk_ends_.size() && chunk_ends_[next_chunk_] <= count; ++next_chunk_) {
-    const int64_t start = next_chunk_ == 0 ? 0 : chunk_ends_[next_chunk_ - 1];
-    send_(start, chunk_ends_[next_chunk_] - start);
+  for (; next_group_ < groups_.size(); ++next_group_) {
+    const Chunk& last = groups_[next_group_].back();
+    if (last.first + last.count > count) return;
+    send_(groups_[next_group_]);
   }
 }
 

@@ -1,8 +1,9 @@
-// Sends a flat gradient buffer off a chunk at a time, while the backward pass still fills its tail.
+// Sends a flat gradient buffer off a few chunks at a time, while the backward pass still fills its tail.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 namespace trainer {
@@ -12,10 +13,18 @@ std::vector<int64_t> even_chunk_ends(int64_t count, double chunk_bytes);
 
 class ChunkedReducer {
  public:
-  using Send = std::function<void(int64_t first, int64_t count)>;
+  struct Chunk {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
 
-  // `chunk_ends` rises to the buffer's size. Without `overlap` the same chunks go, but all in `finish`.
-  ChunkedReducer(std::vector<int64_t> chunk_ends, bool overlap, Send send);
+  using Send = std::function<void(std::span<const Chunk> group)>;
+
+  // `chunk_ends` rises to the buffer's size. `milestones` holds the counts that `ready_up_to` may be given,
+  // and the chunks that one of them completes go as one group. Without `overlap` the same groups go, so that
+  // the sums keep their order, but all in `finish`.
+  ChunkedReducer(std::span<const int64_t> chunk_ends, std::vector<int64_t> milestones, bool overlap,
+                 Send send);
 
   // The compute work queued so far leaves the first `count` elements final.
   void ready_up_to(int64_t count);
@@ -25,10 +34,10 @@ class ChunkedReducer {
  private:
   void send_up_to(int64_t count);
 
-  std::vector<int64_t> chunk_ends_;
+  std::vector<std::vector<Chunk>> groups_;
   bool overlap_;
   Send send_;
-  size_t next_chunk_ = 0;
+  size_t next_group_ = 0;
 };
 
 }  // namespace trainer

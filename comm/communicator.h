@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "core/device.h"
@@ -30,6 +31,9 @@ class Communicator : public Immovable {
   virtual void reduce_scatter(const Tensor& buffer, Stream& stream) = 0;
   // Of size() equal slices of any type, each rank supplies slice rank() and gets the others.
   virtual void all_gather(const Tensor& buffer, Stream& stream) = 0;
+  // Starts the collectives that `calls` issues, all on one stream, as one operation. They reach the stream
+  // only when `calls` has returned. The grouping may change the order in which a sum is taken.
+  virtual void group(const std::function<void()>& calls) { calls(); }
   // Sends and receives of any type that progress together, matched in order for each peer. Only the peers
   // take part. A send to oneself needs its receive in the same call.
   virtual void exchange(std::span<const Transfer> transfers, Stream& stream) = 0;

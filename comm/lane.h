@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "comm/communicator.h"
 #include "core/profile/profiler.h"
@@ -34,12 +36,19 @@ class Lane {
   int size() const { return communicator_.size(); }
 
   // Each starts once the compute work queued so far is done. In a group of one they do nothing. A trace
-  // shows the subject of `what`.
+  // shows the subject of `what`. This rank's slice of a buffer is copied to or from `own`, if that is given.
   void all_reduce(const Tensor& buffer, const Label& what = {});
-  // In the next two, this rank's slice is copied to or from `own`, if that is given.
-  void reduce_scatter(const Tensor& buffer, const Tensor& own = {}, const Label& what = {});
-  void all_gather(const Tensor& buffer, const Tensor& own = {}, const Label& what = {});
+  void reduce_scatter(const Tensor& buffer, const Tensor& own = {});
+  void all_gather(const Tensor& buffer, const Tensor& own = {});
   void exchange(std::span<const Transfer> transfers);
+
+  // Each of these sends several buffers as one operation. On a GPU, an operation on any lane waits until the
+  // one issued before it has started, so separate calls would hold up the other lanes.
+  void all_reduce(std::span<const Tensor> buffers, const Label& what);
+  void reduce_scatter(std::span<const Tensor> buffers, const Label& what);
+  void all_gather(std::span<const Tensor> buffers, std::span<const Tensor> own, const Label& what);
+  // Counts an all-gather's traffic now, and returns the call that starts it.
+  std::function<void()> defer_all_gather(std::vector<Tensor> buffers, const Label& what);
 
   // Marks the operations queued so far.
   void record(Event& event) { stream_->record(event); }
@@ -54,6 +63,10 @@ class Lane {
   Traffic take_traffic();
 
  private:
+  using Collective = void (Communicator::*)(const Tensor&, Stream&);
+
+  void start_group(Collective collective, std::span<const Tensor> buffers);
+  void start_all_gather(std::span<const Tensor> buffers, std::span<const Tensor> own, const Label& what);
   // False in a group of one.
   bool follow_compute();
   Span span(const char* action, Label what, int64_t bytes);

@@ -22,7 +22,7 @@ class Event : public Immovable {
   virtual bool complete() = 0;
   // Blocks the host until it has.
   virtual void synchronize() = 0;
-  // Both events must be complete.
+  // Both events must be complete, and come from `Device::create_timed_event`.
   virtual double milliseconds_since(const Event& earlier) const = 0;
 };
 
@@ -93,7 +93,9 @@ class Device : public Immovable {
   virtual int64_t free_memory() const { return info().total_memory; }
   virtual Buffer allocate(int64_t bytes, MemoryKind kind) = 0;
   virtual std::unique_ptr<Stream> create_stream(StreamRole role) = 0;
+  // A plain event only orders work. On a GPU it is cheaper to record and to wait for than a timed one.
   virtual std::unique_ptr<Event> create_event() = 0;
+  virtual std::unique_ptr<Event> create_timed_event() { return create_event(); }
 
   // The scratch memory that kernels need within `limits`. Found without touching the device.
   virtual int64_t workspace_bytes(const KernelLimits& limits) const = 0;

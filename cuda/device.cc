@@ -68,7 +68,8 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return make_stream(role); }
-  std::unique_ptr<Event> create_event() override { return make_event(); }
+  std::unique_ptr<Event> create_event() override { return make_event(cudaEventDisableTiming); }
+  std::unique_ptr<Event> create_timed_event() override { return make_event(cudaEventDefault); }
 
   int64_t workspace_bytes(const KernelLimits& limits) const override {
     return kernel_workspace_bytes(gpu_, limits);

@@ -11,9 +11,9 @@ namespace {
 
 class CudaEvent final : public Event {
  public:
-  CudaEvent() {
+  explicit CudaEvent(unsigned flags) {
     cudaEvent_t event = nullptr;
-    check(cudaEventCreate(&event), "create an event");
+    check(cudaEventCreateWithFlags(&event, flags), "create an event");
     event_.reset(event);
   }
 
@@ -119,7 +119,7 @@ class CudaStream final : public Stream {
 
 std::unique_ptr<Stream> make_stream(StreamRole role) { return std::make_unique<CudaStream>(role); }
 
-std::unique_ptr<Event> make_event() { return std::make_unique<CudaEvent>(); }
+std::unique_ptr<Event> make_event(unsigned flags) { return std::make_unique<CudaEvent>(flags); }
 
 cudaStream_t native_stream(Stream& stream) {
   const auto* cuda_stream = dynamic_cast<CudaStream*>(&stream);

@@ -11,7 +11,7 @@ namespace trainer::cuda {
 
 // Both belong to the calling thread's current GPU.
 std::unique_ptr<Stream> make_stream(StreamRole role);
-std::unique_ptr<Event> make_event();
+std::unique_ptr<Event> make_event(unsigned flags);  // Those of cudaEventCreateWithFlags.
 
 // The handle that libraries take. `stream` must come from a CUDA device.
 cudaStream_t native_stream(Stream& stream);

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <exception>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -50,6 +51,20 @@ ncclDataType_t type_of(const Tensor& buffer) {
   return ncclUint8;
 }
 
+// One call of NCCL that queues communication.
+using Call = std::function<ncclResult_t()>;
+
+ncclResult_t issue_as_group(std::span<const Call> calls) {
+  if (const ncclResult_t result = ncclGroupStart(); result != ncclSuccess) return result;
+  ncclResult_t error = ncclSuccess;
+  for (const Call& call : calls) {
+    const ncclResult_t result = call();
+    if (error == ncclSuccess && result != ncclInProgress) error = result;
+  }
+  const ncclResult_t end = ncclGroupEnd();
+  return error != ncclSuccess ? error : end;
+}
+
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(Job& job, Group group) : job_(job), group_(std::move(group)) {
@@ -81,9 +96,8 @@ class NcclCommunicator final : public Communicator {
   void all_reduce(const Tensor& buffer, Stream& stream) override {
     if (buffer.empty()) return;
     ensure_summable(buffer);
-    start_collective("start an all-reduce", [&] {
-      return ncclAllReduce(buffer.data, buffer.data, buffer.size(), type_of(buffer), ncclSum, comm_,
-                           cuda::native_stream(stream));
+    start_collective("start an all-reduce", [=, this, native = cuda::native_stream(stream)] {
+      return ncclAllReduce(buffer.data, buffer.data, buffer.size(), type_of(buffer), ncclSum, comm_, native);
     });
   }
 
@@ -91,26 +105,40 @@ class NcclCommunicator final : public Communicator {
     if (buffer.empty()) return;
     ensure_summable(buffer);
     const Tensor own = own_slice(*this, buffer);
-    start_collective("start a reduce-scatter", [&] {
-      return ncclReduceScatter(buffer.data, own.data, own.size(), type_of(buffer), ncclSum, comm_,
-                               cuda::native_stream(stream));
+    start_collective("start a reduce-scatter", [=, this, native = cuda::native_stream(stream)] {
+      return ncclReduceScatter(buffer.data, own.data, own.size(), type_of(buffer), ncclSum, comm_, native);
     });
   }
 
   void all_gather(const Tensor& buffer, Stream& stream) override {
     if (buffer.empty()) return;
     const Tensor own = own_slice(*this, buffer);
-    start_collective("start an all-gather", [&] {
-      return ncclAllGather(own.data, buffer.data, own.size(), type_of(buffer), comm_,
-                           cuda::native_stream(stream));
+    start_collective("start an all-gather", [=, this, native = cuda::native_stream(stream)] {
+      return ncclAllGather(own.data, buffer.data, own.size(), type_of(buffer), comm_, native);
     });
   }
 
+  // The calls are only noted while `calls` runs, so that an exception cannot leave NCCL's group open.
+  void group(const std::function<void()>& calls) override {
+    ensure(!grouped_, "groups of collectives were nested");
+    grouped_.emplace();
+    calls();
+    const std::vector<Call> noted = *std::move(grouped_);
+    grouped_.reset();
+    if (!noted.empty()) start(noted, noted_action_);
+  }
+
   void exchange(std::span<const Transfer> transfers, Stream& stream) override {
-    const std::vector<Transfer> rest = copy_own_and_list_rest(*this, transfers, stream);
-    if (rest.empty()) return;
-    check(settle(handles_.call([&] { return start_group(rest, cuda::native_stream(stream)); })),
-          "start an exchange");
+    std::vector<Call> calls;
+    for (const Transfer& transfer : copy_own_and_list_rest(*this, transfers, stream)) {
+      calls.emplace_back([this, transfer, native = cuda::native_stream(stream)] {
+        const auto& [way, peer, buffer] = transfer;
+        return way == Transfer::Way::kSend
+                   ? ncclSend(buffer.data, buffer.size(), type_of(buffer), peer, comm_, native)
+                   : ncclRecv(buffer.data, buffer.size(), type_of(buffer), peer, comm_, native);
+      });
+    }
+    if (!calls.empty()) start(calls, "start an exchange");
   }
 
   // Spins, as cudaEventSynchronize does: the GPU idles from the moment that the event completes.
@@ -133,24 +161,15 @@ class NcclCommunicator final : public Communicator {
     return id;
   }
 
-  template <typename Call>
   void start_collective(const char* action, const Call& call) {
     job_.pulse().count_collective(group_.number);
-    check(settle(handles_.call(call)), action);
+    if (!grouped_) return start({&call, 1}, action);
+    grouped_->push_back(call);
+    noted_action_ = action;
   }
 
-  ncclResult_t start_group(const std::vector<Transfer>& transfers, cudaStream_t stream) const {
-    if (const ncclResult_t result = ncclGroupStart(); result != ncclSuccess) return result;
-    ncclResult_t error = ncclSuccess;
-    for (const auto& [way, peer, buffer] : transfers) {
-      const ncclResult_t result =
-          way == Transfer::Way::kSend
-              ? ncclSend(buffer.data, buffer.size(), type_of(buffer), peer, comm_, stream)
-              : ncclRecv(buffer.data, buffer.size(), type_of(buffer), peer, comm_, stream);
-      if (error == ncclSuccess && result != ncclInProgress) error = result;
-    }
-    const ncclResult_t end = ncclGroupEnd();
-    return error != ncclSuccess ? error : end;
+  void start(std::span<const Call> calls, const char* action) {
+    check(settle(handles_.call([&] { return issue_as_group(calls); })), action);
   }
 
   // Polls until a call has taken effect. Before that its kernel is not on the stream, and an event
@@ -183,6 +202,8 @@ class NcclCommunicator final : public Communicator {
   Group group_;
   Handles& handles_ = Handles::instance();
   ncclComm_t comm_ = nullptr;
+  std::optional<std::vector<Call>> grouped_;  // Within `group`, the collectives issued so far.
+  const char* noted_action_ = "";             // What the last of them does, for an error.
 };
 
 }  // namespace

@@ -32,7 +32,7 @@ PhaseTimes PhaseTimer::read() const {
 }
 
 void PhaseTimer::mark(Phase phase) {
-  if (used_ == marks_.size()) marks_.push_back({device_.create_event()});
+  if (used_ == marks_.size()) marks_.push_back({device_.create_timed_event()});
   Mark& next = marks_[used_++];
   next.phase = phase;
   compute_.record(*next.event);

@@ -72,7 +72,7 @@ void Profiler::close(Pending& pending) {
 }
 
 std::unique_ptr<Event> Profiler::record(Stream& stream) {
-  if (pool_.empty()) pool_.push_back(device_.create_event());
+  if (pool_.empty()) pool_.push_back(device_.create_timed_event());
   std::unique_ptr<Event> event = std::move(pool_.back());
   pool_.pop_back();
   stream.record(*event);

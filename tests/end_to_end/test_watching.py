@@ -233,7 +233,8 @@ def test_h3_the_trace_shows_gradient_chunks_in_flight_during_backward(workspace,
                 {"communication"},
             )
             assert weights <= sum(span["args"]["bytes"] for span in chunks) < 1.05 * weights
-            assert chunks[0]["args"]["bytes"] == 2**17
+            assert all(chunk["args"]["bytes"] % 2**17 == 0 for chunk in chunks[:-1])
+            assert 8 <= len(chunks) <= len(blocks)  # The chunks that a block completes go as one group.
             in_flight += sum(chunk["ts"] < passes[-1]["end"] for chunk in chunks)
     assert (in_flight > 0) == overlap
 

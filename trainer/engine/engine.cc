@@ -62,6 +62,7 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   const auto targets = static_cast<double>(batch.scored_targets);
   const double replicas = options_.local ? options_.mesh.data : 1;  // That each have a norm of their own.
   for (const Axis axis : kAxes) lanes_[axis].take_traffic();
+  replayer_.take_launches();
   timer_.start();
   run_blocks(batch,
              {.votes = request.votes,
@@ -87,7 +88,8 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
       .learning_rate = own_rate(options_.optimizer.arguments, static_cast<double>(request.number))
                            .value_or(request.learning_rate),
       .votes = values.votes,
-      .times = timer_.read()};
+      .times = timer_.read(),
+      .graph_launches = replayer_.take_launches()};
   // The world comes last, since it may be the data lane.
   for (const Axis axis : std::views::reverse(kAxes))
     result.sent_bytes[axis] = lanes_[axis].take_traffic().bytes();

@@ -28,7 +28,7 @@ struct StepRequest {
   Votes votes{};
 };
 
-// The same on every rank, except for the last two.
+// The same on every rank, except for the times and the counts of bytes and launches.
 struct StepResult {
   bool applied = false;  // If not, the loss or the norm was not finite or too large, and nothing has changed.
   double loss = 0;       // Mean per scored target, before the update.
@@ -37,6 +37,7 @@ struct StepResult {
   Votes votes{};
   PhaseTimes times{};
   ByAxis<int64_t> sent_bytes{};
+  int64_t graph_launches = 0;
 };
 
 class Engine : public Immovable {

@@ -33,6 +33,7 @@ class FlatLayout {
 
   // How many leading elements are complete once the backward pass has left `block`.
   int64_t complete_after(size_t block) const { return complete_after_.at(block); }
+  const std::vector<int64_t>& complete_after_each_block() const { return complete_after_; }
 
  private:
   const Stage& stage_;

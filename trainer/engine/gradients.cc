@@ -18,12 +18,8 @@ Gradients::Gradients(Ledger& ledger, const Model& model, const Stage& stage, con
                         options.trains() ? layout_.size() : 0)),
       window_(stage, [&](size_t) { return !flat_.empty() && (scatters_ || flat_.dtype != DType::kF32); }),
       passing_(ledger.take("gradients in transit", DType::kF32, window_.size())),
-      reducer_(chunk_ends(model, options.reduction.chunk_bytes), overlap_,
-               [this](int64_t first, int64_t count) {
-                 const Tensor chunk = for_sending(flat_, first, count);
-                 stage_.shards > 1 ? lane_->reduce_scatter(chunk, {}, next_chunk())
-                                   : lane_->all_reduce(chunk, next_chunk());
-               }) {
+      reducer_(chunk_ends(model, options.reduction.chunk_bytes), layout_.complete_after_each_block(),
+               overlap_, [this](std::span<const ChunkedReducer::Chunk> chunks) { reduce(flat_, chunks); }) {
   const Tensor& sent = scatters_ ? passing_ : flat_;
   if (!options.reduction.fp32_transfer && (scatters_ || reduces_) && sent.dtype != model.limits.precision) {
     narrowed_ = ledger.take("gradients in transit", model.limits.precision, sent.size());
@@ -84,14 +80,7 @@ const SegmentViews& Gradients::destinations(size_t block) {
 
 void Gradients::ready(size_t block, bool complete) {
   if (window_.size() > 0) {
-    for (const Window::Place& place : window_.places(block, side_)) {
-      for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
-        if (scatters_)
-          lane_->reduce_scatter(for_sending(passing_, place.offset + bucket.offset, bucket.size), {},
-                                next_chunk());
-      }
-    }
-    if (scatters_) lane_->record(*reduced_[side_]);
+    if (scatters_) reduce_window(block);
     waiting_[side_] = block;
     add_window_to_flat(scatters_ && overlap_ ? 1 - side_ : side_);
   }
@@ -105,10 +94,25 @@ void Gradients::finish() {
   lane_->join();
 }
 
-Tensor Gradients::for_sending(const Tensor& buffer, int64_t first, int64_t count) const {
-  if (narrowed_.empty()) return buffer.slice(first, count);
-  kernels_->convert({buffer.slice(first, count), narrowed_.slice(first, count)});
-  return narrowed_.slice(first, count);
+void Gradients::reduce_window(size_t block) {
+  std::vector<ChunkedReducer::Chunk> buckets;
+  for (const Window::Place& place : window_.places(block, side_)) {
+    for (const Bucket& bucket : stage_.segments[place.segment].buckets)
+      buckets.push_back({place.offset + bucket.offset, bucket.size});
+  }
+  if (!buckets.empty()) reduce(passing_, buckets);
+  lane_->record(*reduced_[side_]);
+}
+
+void Gradients::reduce(const Tensor& buffer, std::span<const ChunkedReducer::Chunk> chunks) {
+  std::vector<Tensor> sent;
+  for (const auto& [first, count] : chunks) {
+    sent.push_back((narrowed_.empty() ? buffer : narrowed_).slice(first, count));
+    if (!narrowed_.empty()) kernels_->convert({buffer.slice(first, count), sent.back()});
+  }
+  const Label what{.subject = "gradient chunk", .index = chunks_sent_};
+  chunks_sent_ += std::ssize(chunks);
+  stage_.shards > 1 ? lane_->reduce_scatter(sent, what) : lane_->all_reduce(sent, what);
 }
 
 void Gradients::add_window_to_flat(int side) {

@@ -8,6 +8,7 @@
 #include <array>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "comm/chunked_reducer.h"
@@ -42,10 +43,10 @@ class Gradients {
   void finish();
 
  private:
-  Label next_chunk() { return {.subject = "gradient chunk", .index = chunks_sent_++}; }
   std::vector<int64_t> chunk_ends(const Model& model, double chunk_bytes) const;
-  // The elements in the type that they are sent in.
-  Tensor for_sending(const Tensor& buffer, int64_t first, int64_t count) const;
+  void reduce_window(size_t block);
+  // Sends these parts of the buffer as one group, in 16 bits if the options say so.
+  void reduce(const Tensor& buffer, std::span<const ChunkedReducer::Chunk> chunks);
   void add_window_to_flat(int side);
 
   const Stage& stage_;

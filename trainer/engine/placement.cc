@@ -108,12 +108,14 @@ void Placement::finish_gradients() {
 void Placement::reconcile(bool has_terms) {
   for (const Axis axis : {Axis::kTied, Axis::kTensor}) {
     Lane& lane = (*lanes_)[axis];
-    const std::vector<Shared> shared = shared_along(axis);
-    for (const auto& [values, is_term] : shared) {
+    std::vector<Tensor> buffers;
+    for (const auto& [values, is_term] : shared_along(axis)) {
       if (lane.rank() > 0 && !(has_terms && is_term)) context_->stream.zero(values);
-      lane.all_reduce(values, {.subject = "shared gradients"});
+      buffers.push_back(values);
     }
-    if (!shared.empty()) lane.join();
+    if (buffers.empty()) continue;
+    lane.all_reduce(buffers, {.subject = "shared gradients"});
+    lane.join();
   }
 }
 

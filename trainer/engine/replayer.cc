@@ -17,6 +17,7 @@ void Replayer::run(const Action& action, bool is_head, bool training, int64_t le
   }
   if (graph) {
     graph->launch();
+    ++launches_;
   } else {
     work();
   }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "core/device.h"
 #include "trainer/engine/actions.h"
@@ -20,6 +21,8 @@ class Replayer {
   void run(const Action& action, bool is_head, bool training, int64_t length,
            const std::function<void()>& work);
 
+  // The graphs that were launched since the last call.
+  int64_t take_launches() { return std::exchange(launches_, 0); }
   // Why a graph could not be recorded, after which no other is tried; or "".
   const std::string& problem() const { return problem_; }
 
@@ -29,6 +32,7 @@ class Replayer {
   Stream& stream_;
   std::map<Key, std::unique_ptr<Graph>> graphs_;  // Null until the action's second run.
   std::string problem_;
+  int64_t launches_ = 0;
 };
 
 }  // namespace trainer

@@ -6,6 +6,13 @@
 #include "core/profile/phase_timer.h"
 
 namespace trainer {
+namespace {
+
+Label label_of(size_t segment) {
+  return {.subject = "weights of segment", .index = static_cast<int64_t>(segment)};
+}
+
+}  // namespace
 
 int Weights::Tenants::admit(const Window& window, size_t block, const Gather& gather) {
   if (blocks_[current_] == block) return current_;
@@ -25,6 +32,7 @@ void Weights::Tenants::prefetch(const Window& window, size_t block, const Gather
 Weights::Weights(Ledger& ledger, const Stage& stage, DType precision, const EngineOptions& options)
     : stage_(stage),
       overlap_(options.reduction.overlap),
+      has_other_lanes_(options.mesh.data < options.mesh.ranks()),
       layout_(stage, options.zero_stage == 3 && stage.shards > 1 ? FlatLayout::Sharded::kAllButSmall
                                                                  : FlatLayout::Sharded::kNone),
       window_(stage, [&](size_t segment) { return !layout_.is_whole(segment); }),
@@ -60,8 +68,16 @@ void Weights::start(Device& device, Stream& compute, Lane& lane) {
   compute.zero(flat_);
   if (stage_.shards == 1) return;
   for (auto& event : arrived_) event = device.create_event();
-  gathered_.resize(stage_.segments.size());
-  for (const size_t segment : stage_.use_order) gathered_[segment] = device.create_event();
+  std::vector<bool> seen(stage_.segments.size());
+  for (size_t block = 0; block < stage_.segments_of.size(); ++block) {
+    std::vector<size_t> segments;
+    for (const size_t segment : stage_.segments_of[block]) {
+      if (layout_.is_whole(segment) && !seen[segment]) segments.push_back(segment);
+      seen[segment] = true;
+    }
+    if (!segments.empty()) refreshes_.push_back({block, std::move(segments), device.create_event()});
+  }
+  refreshes_started_ = refreshes_awaited_ = refreshes_.size();
 }
 
 void Weights::begin(std::vector<size_t> uses) {
@@ -69,12 +85,10 @@ void Weights::begin(std::vector<size_t> uses) {
   position_ = 0;
 }
 
-bool Weights::is_passive() const { return in_flight_.empty() && window_.size() == 0; }
+bool Weights::is_passive() const { return refreshes_awaited_ == refreshes_.size() && window_.size() == 0; }
 
 const SegmentViews& Weights::acquire(size_t block) {
-  for (const size_t segment : stage_.segments_of[block]) {
-    if (std::erase(in_flight_, segment) > 0) wait_for_communication(*compute_, *gathered_[segment]);
-  }
+  await_refreshes_for(block);
   if (window_.size() == 0) return views_;
   const size_t position = position_++;
   ensure(uses_.at(position) == block, "a block was acquired out of turn");
@@ -92,34 +106,56 @@ const SegmentViews& Weights::acquire(size_t block) {
 
 // It follows the compute work so far, and so the last use of what it overwrites.
 void Weights::gather(size_t block, int side) {
-  for (const Window::Place& place : window_.places(block, side)) {
+  const std::vector<Window::Place> places = window_.places(block, side);
+  std::vector<Tensor> buckets;
+  std::vector<Tensor> shards;
+  for (const Window::Place& place : places) {
     for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
-      lane_->all_gather(passing_.slice(place.offset + bucket.offset, bucket.size),
-                        layout_.shard(flat_, place.segment, bucket),
-                        {.subject = "weights of segment", .index = static_cast<int64_t>(place.segment)});
+      buckets.push_back(passing_.slice(place.offset + bucket.offset, bucket.size));
+      shards.push_back(layout_.shard(flat_, place.segment, bucket));
     }
   }
+  lane_->all_gather(buckets, shards, label_of(places.front().segment));
   lane_->record(*arrived_[side]);
 }
 
+// Refreshes that have not started are dropped, since `changed` gathers everything again.
 void Weights::will_change() {
-  if (!in_flight_.empty()) lane_->join();
-  in_flight_.clear();
+  if (refreshes_awaited_ < refreshes_started_) lane_->join();
+  refreshes_started_ = refreshes_awaited_ = refreshes_.size();
 }
 
+// An operation on another lane waits until the gather issued last has started, and so for all gathers before
+// that one. Where there are such operations, the gathers therefore stay only one block ahead of compute.
 void Weights::changed() {
   if (stage_.shards == 1) return;
   tenants_ = {};
-  for (const size_t segment : stage_.use_order) {
-    if (!layout_.is_whole(segment)) continue;
-    for (const Bucket& bucket : stage_.segments[segment].buckets) {
-      lane_->all_gather(views_.segments[segment].slice(bucket.offset, bucket.size), {},
-                        {.subject = "weights of segment", .index = static_cast<int64_t>(segment)});
+  for (Refresh& refresh : refreshes_) {
+    std::vector<Tensor> buckets;
+    for (const size_t segment : refresh.segments) {
+      for (const Bucket& bucket : stage_.segments[segment].buckets)
+        buckets.push_back(views_.segments[segment].slice(bucket.offset, bucket.size));
     }
-    lane_->record(*gathered_[segment]);
-    in_flight_.push_back(segment);
+    refresh.start = lane_->defer_all_gather(std::move(buckets), label_of(refresh.segments.front()));
   }
+  refreshes_started_ = refreshes_awaited_ = 0;
+  start_refreshes(overlap_ && has_other_lanes_ ? 1 : refreshes_.size());
   if (!overlap_) will_change();
+}
+
+void Weights::start_refreshes(size_t count) {
+  for (; refreshes_started_ < std::min(count, refreshes_.size()); ++refreshes_started_) {
+    refreshes_[refreshes_started_].start();
+    lane_->record(*refreshes_[refreshes_started_].done);
+  }
+}
+
+void Weights::await_refreshes_for(size_t block) {
+  for (; refreshes_awaited_ < refreshes_.size() && refreshes_[refreshes_awaited_].block <= block;
+       ++refreshes_awaited_) {
+    start_refreshes(refreshes_awaited_ + 2);
+    wait_for_communication(*compute_, *refreshes_[refreshes_awaited_].done);
+  }
 }
 
 }  // namespace trainer

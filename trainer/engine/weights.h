@@ -53,11 +53,22 @@ class Weights {
     int current_ = 0;
   };
 
+  // The gather, after an update, of the whole segments that one block is the first to use.
+  struct Refresh {
+    size_t block = 0;
+    std::vector<size_t> segments;
+    std::unique_ptr<Event> done;
+    std::function<void()> start;
+  };
+
+  void start_refreshes(size_t count);
+  void await_refreshes_for(size_t block);
   std::optional<size_t> next_use(const std::vector<size_t>& uses, size_t position) const;
   void gather(size_t block, int side);
 
   const Stage& stage_;
   bool overlap_;
+  bool has_other_lanes_;  // Whether a forward pass also communicates along the tensor or the pipeline axis.
   FlatLayout layout_;
   Window window_;
   Tensor flat_;
@@ -70,8 +81,9 @@ class Weights {
   size_t position_ = 0;
   Tenants tenants_;
   std::array<std::unique_ptr<Event>, 2> arrived_;
-  std::vector<std::unique_ptr<Event>> gathered_;  // For each whole segment.
-  std::vector<size_t> in_flight_;                 // Whole segments that compute has not waited for yet.
+  std::vector<Refresh> refreshes_;  // In the order of the blocks.
+  size_t refreshes_started_ = 0;
+  size_t refreshes_awaited_ = 0;  // By the compute stream.
 };
 
 }  // namespace trainer

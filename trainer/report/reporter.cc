@@ -62,6 +62,7 @@ void Reporter::trained(const StepReport& report) {
                                {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds}};
   add_times(fields, report);
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
+  if (report.graph_launches > 0) fields.emplace_back("graph_launches", report.graph_launches);
   add_figures(fields, report.figures, seconds);
   write("train", "train", fields);
   show(report);

@@ -35,6 +35,7 @@ struct StepReport {
   std::optional<double> mfu;
   std::optional<SlowestRank> slowest;
   MetricsLog::Fields sent_bytes;  // By rank 0, along each axis of the mesh.
+  int64_t graph_launches = 0;     // By rank 0.
 };
 
 // A batch that gave no update.

@@ -33,6 +33,7 @@ class MeteredDevice final : public Device {
   int64_t free_memory() const override { return device_->free_memory(); }
   std::unique_ptr<Stream> create_stream(StreamRole role) override { return device_->create_stream(role); }
   std::unique_ptr<Event> create_event() override { return device_->create_event(); }
+  std::unique_ptr<Event> create_timed_event() override { return device_->create_timed_event(); }
   int64_t workspace_bytes(const KernelLimits& limits) const override {
     return device_->workspace_bytes(limits);
   }

@@ -160,6 +160,7 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.step_tokens = batch.scored_targets;
   report.total_tokens = progress_.tokens;
   report.times = result.times;
+  report.graph_launches = result.graph_launches;
   report.checkpoint_ms = std::exchange(checkpoint_ms_, 0);
   report.validation_ms = reviewer_.take_milliseconds();
   report.slowest = find_slowest_rank(parts_.job, report.milliseconds - result.times[Phase::kCommunication]);

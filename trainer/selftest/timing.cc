@@ -76,7 +76,7 @@ class Timer {
   double median_milliseconds(const std::function<void()>& work) {
     constexpr size_t kRuns = 7;
     std::array<std::unique_ptr<Event>, kRuns + 1> marks;
-    for (auto& mark : marks) mark = station_.device().create_event();
+    for (auto& mark : marks) mark = station_.device().create_timed_event();
     work();
     for (const auto& mark : marks) {
       work();
