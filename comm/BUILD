@@ -114,11 +114,13 @@ cc_library(
     srcs = [
         "chunked_reducer.cc",
         "lane.cc",
+        "warm_up.cc",
     ],
     hdrs = [
         "chunked_reducer.h",
         "lane.h",
         "mesh.h",
+        "warm_up.h",
     ],
     deps = [
         ":communicator",

@@ -103,6 +103,8 @@ int choose_gpu(const Launch& launch, int visible_count, const std::vector<int>& 
                                launch.local_size, visible_count));
 }
 
+bool ranks_may_share_gpus() { return process_environment("TRAINER_SHARE_GPUS") == "1"; }
+
 void check_distinct_gpus(Job& job, const std::string& uuid) {
   const std::vector<std::string> places = job.all_gather(fmt::format("{} on {}", uuid, host_name()));
   std::map<std::string, int> holders;

@@ -36,4 +36,8 @@ int choose_gpu(const Launch& launch, int visible_count, const std::vector<int>& 
 // Refuses a job in which two ranks hold one GPU, naming them. Every rank calls it.
 void check_distinct_gpus(Job& job, const std::string& uuid);
 
+// Whether TRAINER_SHARE_GPUS=1 lifts that rule. Ranks that share a GPU take turns on it and communicate
+// through sockets, so the setting serves tools/gpu-check and not real work.
+bool ranks_may_share_gpus();
+
 }  // namespace trainer

@@ -6,7 +6,7 @@ trainer:
   max_steps: 100000
   global_batch_size: 512
   val_check_interval: 1000
-  deterministic: false  # At this length, cuDNN's attention fits its workspace only so.
+  deterministic: false  # Saves 1 GiB, and lets cuDNN take attention's backward pass in one call.
 model:
   arch: llama
   num_layers: 32

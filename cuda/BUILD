@@ -92,21 +92,33 @@ cc_library(
     tags = NEEDS_CUDA,
     deps = [
         ":cudnn_interface",
-        "@cuda_toolkit//:cudnn",
         "@cuda_toolkit//:cudnn_frontend",
     ],
     alwayslink = True,
 )
 
 cc_library(
-    name = "cublaslt_loader",
-    srcs = ["cublaslt_loader.cc"],
+    name = "shared_library",
+    srcs = ["shared_library.cc"],
+    hdrs = ["shared_library.h"],
     linkopts = ["-ldl"],
-    tags = NEEDS_CUDA,
+    visibility = [
+        "//comm/nccl:__pkg__",
+        "//tests/cuda:__pkg__",
+    ],
     deps = [
         "//core",
-        "@cuda_toolkit//:headers",
         "@libs//:fmt",
+    ],
+)
+
+cc_library(
+    name = "loaders",
+    srcs = glob(["*_loader.cc"]),
+    tags = NEEDS_CUDA,
+    deps = [
+        ":shared_library",
+        "@cuda_toolkit//:headers",
     ],
     alwayslink = True,
 )
@@ -122,7 +134,8 @@ cc_library(
             "absent.cc",
             "backend.h",
             "card.*",
-            "cublaslt_loader.cc",
+            "*_loader.cc",
+            "shared_library.*",
             "cudnn_graphs.*",
             "fused_attention.h",
             "gpu.h",
@@ -149,9 +162,9 @@ cc_library(
     name = "real",
     tags = NEEDS_CUDA,
     deps = [
-        ":cublaslt_loader",
         ":cudnn",
         ":host",
+        ":loaders",
         "//cuda/kernels:real",
         "//cuda/update:real",
         "@cuda_toolkit//:cudart",

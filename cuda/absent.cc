@@ -11,6 +11,8 @@ Availability probe() {
           .unusable_card = card_is_exposed()};
 }
 
+std::optional<int> runtime_version() { return std::nullopt; }
+
 std::unique_ptr<Device> open_device(int /*index*/) { throw InputError(probe().problem); }
 
 std::optional<int64_t> hopper_workspace_bytes(const KernelLimits& /*limits*/) { return std::nullopt; }

@@ -3,12 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "core/arena.h"
-#include "cuda/fused_attention.h"
 #include "cuda/kernels/operations.h"
 #include "cuda/update/operations.h"
 
@@ -18,36 +17,51 @@ namespace {
 // Rounding to bf16 parts the two by about 0.3%; a wrong mask, stride or scale by tens of per cent.
 constexpr double kTolerance = 0.02;
 
-// Two samples and two tiles of rows reach every stride and both sides of the mask.
-KernelLimits shortened(KernelLimits limits) {
-  limits.attention.batch = std::min<int64_t>(limits.attention.batch, 2);
-  limits.attention.length = std::min<int64_t>(limits.attention.length, 256);
+constexpr int64_t kMostTensorBytes = 256 * kMebibyte;
+
+// cuDNN chooses its engine by the length and the head size, so those stay. A second sample and all heads
+// reach every stride, and are kept while they take little memory.
+KernelLimits trial_limits(KernelLimits limits) {
+  AttentionShape& shape = limits.attention;
+  const int64_t heads_per_key = shape.heads / shape.kv_heads;
+  const int64_t bytes_per_key =
+      4 * (heads_per_key + 1) * shape.length * shape.head_size * size_of(limits.precision);
+  shape.kv_heads = std::clamp<int64_t>(kMostTensorBytes / bytes_per_key, 1, shape.kv_heads);
+  shape.heads = shape.kv_heads * heads_per_key;
+  shape.batch = std::min<int64_t>(shape.batch, shape.length <= 1024 ? 2 : 1);
   return limits;
 }
 
 struct Trial {
-  Trial(Arena& arena, const Gpu& gpu, const KernelLimits& limits) {
+  // The workspace takes what the tensors leave of `available`, or else what it is estimated to need.
+  Trial(Arena& arena, const Gpu& gpu, const KernelLimits& limits, Pass pass, int64_t available) {
     const AttentionShape& shape = limits.attention;
     const int64_t rows = shape.batch * shape.length;
     args = {.shape = shape,
             .qkv = arena.take(limits.precision, rows, shape.qkv_width()),
             .output = arena.take(limits.precision, rows, shape.heads * shape.head_size),
             .log_sum_exp = arena.take(DType::kF32, shape.batch * shape.heads, shape.length)};
-    output_grad = arena.take(limits.precision, rows, args.output.cols);
-    qkv_grad = arena.take(limits.precision, rows, args.qkv.cols);
-    workspace = arena.take_bytes(
-        std::max(FusedAttention::workspace_bytes(gpu, limits), args.qkv.size() * size_of(DType::kF32)));
+    if (pass == Pass::kBackward) {
+      output_grad = arena.take(limits.precision, rows, args.output.cols);
+      qkv_grad = arena.take(limits.precision, rows, args.qkv.cols);
+    }
+    workspace = arena.take_bytes(std::max({available - arena.used(), args.qkv.size() * size_of(DType::kF32),
+                                           FusedAttention::workspace_bytes(gpu, limits, pass)}));
   }
 
-  std::array<Tensor, 3> results() const { return {args.output, args.log_sum_exp, qkv_grad}; }
+  std::vector<std::pair<const char*, Tensor>> results() const {
+    if (!qkv_grad.empty()) return {{"gradient", qkv_grad}};
+    return {{"output", args.output}, {"log-sum-exp", args.log_sum_exp}};
+  }
 
   Attention args;
   Tensor output_grad;
   Tensor qkv_grad;
-  Tensor workspace;  // Last, so that it can grow into whatever lies behind it.
+  Tensor workspace;
 };
 
 void randomize(const Queue& queue, const Tensor& tensor, uint64_t subject) {
+  if (tensor.empty()) return;
   const Tensor normals{tensor.device, queue.scratch<float>(tensor.size()), DType::kF32, tensor.size()};
   fill_normal(queue,
               {.output = normals, .region = {.count = normals.size()}, .deviation = 1, .subject = subject});
@@ -63,6 +77,22 @@ std::vector<float> download(Stream& stream, const Tensor& tensor) {
   return values;
 }
 
+// Lowers all scores of every fourth query by 128, as trained models do. Their probabilities stay the same,
+// but e^-x overflows for their log-sum-exp, which some versions of cuDNN turn into NaN gradients.
+void lower_some_scores(Stream& stream, const Attention& args) {
+  const AttentionShape& shape = args.shape;
+  std::vector<float> values = download(stream, args.qkv);
+  const float query = -64 * std::sqrt(static_cast<float>(shape.head_size));
+  for (int64_t row = 0; row < args.qkv.rows; ++row) {
+    for (int64_t head = row % 4 == 3 ? 0 : shape.heads; head < shape.heads + shape.kv_heads; ++head)
+      values[row * args.qkv.cols + head * shape.head_size] = head < shape.heads ? query : 2;
+  }
+  std::vector<uint8_t> bytes(args.qkv.bytes());
+  convert(values.data(), DType::kF32, bytes.data(), args.qkv.dtype, args.qkv.size());
+  stream.copy(host_tensor(bytes.data(), args.qkv.bytes()), args.qkv);
+  stream.synchronize();
+}
+
 double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
   double error = 0;
   double norm = 0;
@@ -73,38 +103,43 @@ double relative_error(const std::vector<float>& actual, const std::vector<float>
   return std::sqrt(error / norm);
 }
 
-}  // namespace
-
-int64_t attention_check_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
-  return layout_bytes<Trial>(gpu, shortened(limits));
-}
-
-void check_fused_attention(Stream& stream, const Queue& queue, const KernelLimits& limits) {
-  const auto trial = lay_out<Trial>(queue.workspace, queue.gpu, shortened(limits));
-  const int64_t taken =
-      static_cast<std::byte*>(trial.workspace.data) - static_cast<std::byte*>(queue.workspace.data);
-  const Queue rest{queue.gpu, queue.stream, queue.workspace.slice(taken, queue.workspace.size() - taken)};
-  FusedAttention fused(rest, shortened(limits));
-  randomize(rest, trial.args.qkv, 0);
-  randomize(rest, trial.output_grad, 1);
-
-  attention_forward(rest, trial.args);
-  attention_backward(rest, trial.args, trial.output_grad, trial.qkv_grad);
+void compare(Stream& stream, const Queue& queue, const Trial& trial, FusedAttention& fused,
+             const char* inputs) {
+  attention_forward(queue, trial.args);
+  if (!trial.qkv_grad.empty()) attention_backward(queue, trial.args, trial.output_grad, trial.qkv_grad);
   std::vector<std::vector<float>> expected;
-  for (const Tensor& result : trial.results()) {
+  for (const auto& [name, result] : trial.results()) {
     expected.push_back(download(stream, result));
     stream.zero(result);
   }
-
-  fused.forward(trial.args);
-  fused.backward(trial.args, trial.output_grad, trial.qkv_grad);
-  constexpr std::array kNames{"output", "log-sum-exp", "gradient"};
-  for (size_t i = 0; i < kNames.size(); ++i) {
-    const double error = relative_error(download(stream, trial.results()[i]), expected[i]);
-    if (std::isnan(error) || error > kTolerance) {
-      throw Error(fmt::format("the {} of {} is off by {:.1f}%", kNames[i], cudnn_name(), 100 * error));
-    }
+  fused.run(trial.args, trial.output_grad, trial.qkv_grad);
+  for (size_t index = 0; const auto& [name, result] : trial.results()) {
+    const double error = relative_error(download(stream, result), expected[index++]);
+    if (error <= kTolerance) continue;
+    throw Error(fmt::format("the {} of {} is {}{}", name, cudnn_name(),
+                            std::isfinite(error) ? fmt::format("off by {:.1f}%", 100 * error) : "not finite",
+                            inputs));
   }
+}
+
+}  // namespace
+
+int64_t attention_check_workspace_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
+  return layout_bytes<Trial>(gpu, trial_limits(limits), pass, int64_t{0});
+}
+
+void check_fused_attention(Stream& stream, const Queue& queue, const KernelLimits& limits, Pass pass,
+                           const AttentionShape& part) {
+  const auto trial =
+      lay_out<Trial>(queue.workspace, queue.gpu, trial_limits(limits), pass, queue.workspace.bytes());
+  const Queue rest{queue.gpu, queue.stream, trial.workspace};
+  FusedAttention fused(rest, trial_limits(limits), pass, part);
+  randomize(rest, trial.args.qkv, 0);
+  randomize(rest, trial.output_grad, 1);
+  compare(stream, rest, trial, fused, "");
+  if (pass == Pass::kForward) return;
+  lower_some_scores(stream, trial.args);
+  compare(stream, rest, trial, fused, " where scores are very low");
 }
 
 }  // namespace trainer::cuda

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "core/device.h"
-#include "cuda/gpu.h"
+#include "cuda/fused_attention.h"
 
 namespace trainer::cuda {
 
-int64_t attention_check_workspace_bytes(const Gpu& gpu, const KernelLimits& limits);
+int64_t attention_check_workspace_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass);
 
-// Runs both on a few short samples with the heads of `limits`, and throws if cuDNN refuses or disagrees.
-void check_fused_attention(Stream& stream, const Queue& queue, const KernelLimits& limits);
+// Runs both at the real length, with calls of cuDNN no larger than `part`, and throws if cuDNN refuses or
+// disagrees.
+void check_fused_attention(Stream& stream, const Queue& queue, const KernelLimits& limits, Pass pass,
+                           const AttentionShape& part);
 
 }  // namespace trainer::cuda

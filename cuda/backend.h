@@ -19,6 +19,9 @@ struct Availability {
 
 Availability probe();
 
+// 13000 stands for CUDA 13.0. Nothing in a build without a toolkit.
+std::optional<int> runtime_version();
+
 // Opens the visible GPU with this index. The thread that opens it is the one that may use it.
 std::unique_ptr<Device> open_device(int index);
 

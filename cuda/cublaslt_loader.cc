@@ -1,28 +1,11 @@
-// cuBLASLt's functions, which load the library at their first call. Linking it instead would cost every
-// process 200 MiB and a tenth of a second, also launchers and ranks on the CPU.
+// cuBLASLt's functions, which load the library at their first call. It takes 200 MiB and a tenth of a second.
 #include <cublasLt.h>
-#include <dlfcn.h>
-#include <fmt/format.h>
 
-#include "core/error.h"
+#include "cuda/shared_library.h"
 
 namespace {
 
-void* find(const char* name) {
-  static void* const kLibrary = dlopen("libcublasLt.so.13", RTLD_NOW);
-  void* function = kLibrary != nullptr ? dlsym(kLibrary, name) : nullptr;
-  if (function == nullptr) {
-    throw trainer::Error(fmt::format(
-        "cannot load {} from libcublasLt.so.13; add CUDA 13's libraries to LD_LIBRARY_PATH", name));
-  }
-  return function;
-}
-
-template <auto kFunction>
-auto forward(const char* name, auto... arguments) {
-  static const auto kReal = reinterpret_cast<decltype(kFunction)>(find(name));
-  return kReal(arguments...);
-}
+constexpr trainer::cuda::SharedLibrary kCublasLt{"libcublasLt.so.13", "cuBLAS for CUDA 13"};
 
 }  // namespace
 
@@ -30,56 +13,56 @@ auto forward(const char* name, auto... arguments) {
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-size_t cublasLtGetVersion() { return forward<cublasLtGetVersion>(__func__); }
+size_t cublasLtGetVersion() { return kCublasLt.call<cublasLtGetVersion>(__func__); }
 
 const char* cublasLtGetStatusString(cublasStatus_t status) {
-  return forward<cublasLtGetStatusString>(__func__, status);
+  return kCublasLt.call<cublasLtGetStatusString>(__func__, status);
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
-  return forward<cublasLtCreate>(__func__, lightHandle);
+  return kCublasLt.call<cublasLtCreate>(__func__, lightHandle);
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
-  return forward<cublasLtDestroy>(__func__, lightHandle);
+  return kCublasLt.call<cublasLtDestroy>(__func__, lightHandle);
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cudaDataType type, uint64_t rows,
                                           uint64_t cols, int64_t ld) {
-  return forward<cublasLtMatrixLayoutCreate>(__func__, matLayout, type, rows, cols, ld);
+  return kCublasLt.call<cublasLtMatrixLayoutCreate>(__func__, matLayout, type, rows, cols, ld);
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
-  return forward<cublasLtMatrixLayoutDestroy>(__func__, matLayout);
+  return kCublasLt.call<cublasLtMatrixLayoutDestroy>(__func__, matLayout);
 }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc, cublasComputeType_t computeType,
                                         cudaDataType_t scaleType) {
-  return forward<cublasLtMatmulDescCreate>(__func__, matmulDesc, computeType, scaleType);
+  return kCublasLt.call<cublasLtMatmulDescCreate>(__func__, matmulDesc, computeType, scaleType);
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) {
-  return forward<cublasLtMatmulDescDestroy>(__func__, matmulDesc);
+  return kCublasLt.call<cublasLtMatmulDescDestroy>(__func__, matmulDesc);
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
                                               cublasLtMatmulDescAttributes_t attr, const void* buf,
                                               size_t sizeInBytes) {
-  return forward<cublasLtMatmulDescSetAttribute>(__func__, matmulDesc, attr, buf, sizeInBytes);
+  return kCublasLt.call<cublasLtMatmulDescSetAttribute>(__func__, matmulDesc, attr, buf, sizeInBytes);
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {
-  return forward<cublasLtMatmulPreferenceCreate>(__func__, pref);
+  return kCublasLt.call<cublasLtMatmulPreferenceCreate>(__func__, pref);
 }
 
 cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t pref) {
-  return forward<cublasLtMatmulPreferenceDestroy>(__func__, pref);
+  return kCublasLt.call<cublasLtMatmulPreferenceDestroy>(__func__, pref);
 }
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
                                                     cublasLtMatmulPreferenceAttributes_t attr,
                                                     const void* buf, size_t sizeInBytes) {
-  return forward<cublasLtMatmulPreferenceSetAttribute>(__func__, pref, attr, buf, sizeInBytes);
+  return kCublasLt.call<cublasLtMatmulPreferenceSetAttribute>(__func__, pref, attr, buf, sizeInBytes);
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
@@ -89,15 +72,16 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
                                               cublasLtMatmulPreference_t preference, int requestedAlgoCount,
                                               cublasLtMatmulHeuristicResult_t heuristicResultsArray[],
                                               int* returnAlgoCount) {
-  return forward<cublasLtMatmulAlgoGetHeuristic>(__func__, lightHandle, operationDesc, Adesc, Bdesc, Cdesc,
-                                                 Ddesc, preference, requestedAlgoCount, heuristicResultsArray,
-                                                 returnAlgoCount);
+  return kCublasLt.call<cublasLtMatmulAlgoGetHeuristic>(__func__, lightHandle, operationDesc, Adesc, Bdesc,
+                                                        Cdesc, Ddesc, preference, requestedAlgoCount,
+                                                        heuristicResultsArray, returnAlgoCount);
 }
 
 cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* algo,
                                                  cublasLtMatmulAlgoCapAttributes_t attr, void* buf,
                                                  size_t sizeInBytes, size_t* sizeWritten) {
-  return forward<cublasLtMatmulAlgoCapGetAttribute>(__func__, algo, attr, buf, sizeInBytes, sizeWritten);
+  return kCublasLt.call<cublasLtMatmulAlgoCapGetAttribute>(__func__, algo, attr, buf, sizeInBytes,
+                                                           sizeWritten);
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
@@ -106,8 +90,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               cublasLtMatrixLayout_t Cdesc, void* D, cublasLtMatrixLayout_t Ddesc,
                               const cublasLtMatmulAlgo_t* algo, void* workspace, size_t workspaceSizeInBytes,
                               cudaStream_t stream) {
-  return forward<cublasLtMatmul>(__func__, lightHandle, computeDesc, alpha, A, Adesc, B, Bdesc, beta, C,
-                                 Cdesc, D, Ddesc, algo, workspace, workspaceSizeInBytes, stream);
+  return kCublasLt.call<cublasLtMatmul>(__func__, lightHandle, computeDesc, alpha, A, Adesc, B, Bdesc, beta,
+                                        C, Cdesc, D, Ddesc, algo, workspace, workspaceSizeInBytes, stream);
 }
 
 }  // extern "C"

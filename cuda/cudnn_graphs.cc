@@ -84,85 +84,71 @@ void define_backward(Graph& graph, const GraphSpec& spec) {
                               .set_attn_scale(spec.scale)
                               .set_deterministic_algorithm(spec.deterministic));
   output(query_grad, kQueryGrad, spec.query);
-  output(key_grad, kKeyGrad, spec.key_value);
-  output(value_grad, kValueGrad, spec.key_value);
+  output(key_grad, kKeyGrad, spec.key_value_grad);
+  output(value_grad, kValueGrad, spec.key_value_grad);
   check_cudnn(graph.validate(), "accept attention's backward pass");
 }
 
-Addresses forward_addresses(const GraphOperands& operands) {
-  return {{kQuery, operands.query},
-          {kKey, operands.key},
-          {kValue, operands.value},
-          {kOutput, operands.output},
-          {kStats, operands.stats}};
+void define(Graph& graph, const GraphSpec& spec) {
+  spec.pass == Pass::kForward ? define_forward(graph, spec) : define_backward(graph, spec);
 }
 
-class CudnnGraphs final : public AttentionGraphs {
+class CudnnGraph final : public AttentionGraph {
  public:
-  CudnnGraphs(const GraphSpec& spec, cudaStream_t stream) {
-    // Otherwise its backward pass copies from short-lived host memory, which a graph would do again.
-    if (cudnnGetVersion() < 91501 && spec.query.dims[2] % 128 != 0) {
-      throw Error("cuDNN before 9.15.1 needs a length that is a multiple of 128");
-    }
+  CudnnGraph(const GraphSpec& spec, cudaStream_t stream) : pass_(spec.pass) {
     cudnnHandle_t handle = nullptr;
     check_cudnn(cudnnCreate(&handle), "start");
     handle_.reset(handle);
     check_cudnn(cudnnSetStream(handle, stream), "take a stream");
-    define_forward(forward_, spec);
-    define_backward(backward_, spec);
-    build(forward_);
-    build(backward_);
+    define(graph_, spec);
+    check_cudnn(graph_.build_operation_graph(handle), "build a graph");
+    check_cudnn(graph_.create_execution_plans({fe::HeurMode_t::A}), "find an engine");
+    check_cudnn(graph_.check_support(), "find an engine for this GPU");
+    check_cudnn(graph_.build_plans(), "compile an engine");
+    check_cudnn(graph_.get_workspace_size(workspace_bytes_), "size a workspace");
   }
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
-  void forward(const GraphOperands& operands, void* workspace) override {
-    Addresses addresses = forward_addresses(operands);
-    check_cudnn(forward_.execute(handle_.get(), addresses, workspace), "apply attention");
-  }
-
-  void backward(const GraphOperands& operands, void* workspace) override {
-    Addresses addresses = forward_addresses(operands);
-    addresses.insert({{kOutputGrad, operands.output_grad},
-                      {kQueryGrad, operands.query_grad},
-                      {kKeyGrad, operands.key_grad},
-                      {kValueGrad, operands.value_grad}});
-    check_cudnn(backward_.execute(handle_.get(), addresses, workspace), "differentiate attention");
+  void execute(const GraphOperands& operands, void* workspace) override {
+    Addresses addresses{{kQuery, operands.query},
+                        {kKey, operands.key},
+                        {kValue, operands.value},
+                        {kOutput, operands.output},
+                        {kStats, operands.stats}};
+    if (pass_ == Pass::kBackward) {
+      addresses.insert({{kOutputGrad, operands.output_grad},
+                        {kQueryGrad, operands.query_grad},
+                        {kKeyGrad, operands.key_grad},
+                        {kValueGrad, operands.value_grad}});
+    }
+    check_cudnn(graph_.execute(handle_.get(), addresses, workspace),
+                pass_ == Pass::kForward ? "apply attention" : "differentiate attention");
   }
 
  private:
-  void build(Graph& graph) {
-    check_cudnn(graph.build_operation_graph(handle_.get()), "build a graph");
-    check_cudnn(graph.create_execution_plans({fe::HeurMode_t::A}), "find an engine");
-    check_cudnn(graph.check_support(), "find an engine for this GPU");
-    check_cudnn(graph.build_plans(), "compile an engine");
-    int64_t bytes = 0;
-    check_cudnn(graph.get_workspace_size(bytes), "size a workspace");
-    workspace_bytes_ = std::max(workspace_bytes_, bytes);
-  }
-
+  Pass pass_;
   Owned<cudnnHandle_t, cudnnDestroy> handle_;
-  Graph forward_;
-  Graph backward_;
+  Graph graph_;
   int64_t workspace_bytes_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<AttentionGraphs> build_graphs(const GraphSpec& spec, cudaStream_t stream) {
-  return std::make_unique<CudnnGraphs>(spec, stream);
+std::unique_ptr<AttentionGraph> build_graph(const GraphSpec& spec, cudaStream_t stream) {
+  return std::make_unique<CudnnGraph>(spec, stream);
 }
 
-void validate_graphs(const GraphSpec& spec, int capability) {
-  for (const auto define : {define_forward, define_backward}) {
-    Graph graph;
-    graph.set_sm_version(capability);
-    define(graph, spec);
-  }
+void validate_graph(const GraphSpec& spec, int capability) {
+  Graph graph;
+  graph.set_sm_version(capability);
+  define(graph, spec);
 }
+
+int64_t cudnn_version() { return static_cast<int64_t>(cudnnGetVersion()); }
 
 std::string cudnn_name() {
-  const size_t version = cudnnGetVersion();
+  const int64_t version = cudnn_version();
   return fmt::format("cuDNN {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

@@ -18,11 +18,15 @@ struct StridedShape {
   std::array<int64_t, 4> strides{};
 };
 
-// Each gradient is laid out like its tensor.
+enum class Pass : uint8_t { kForward, kBackward };
+
+// The gradients of the queries and of the output are laid out like those tensors.
 struct GraphSpec {
+  Pass pass = Pass::kForward;
   DType dtype = DType::kBF16;
   StridedShape query;
   StridedShape key_value;
+  StridedShape key_value_grad;
   StridedShape output;
   StridedShape stats;  // fp32
   float scale = 1;
@@ -42,19 +46,20 @@ struct GraphOperands {
   void* value_grad = nullptr;
 };
 
-class AttentionGraphs : public Immovable {
+class AttentionGraph : public Immovable {
  public:
   virtual int64_t workspace_bytes() const = 0;
-  virtual void forward(const GraphOperands& operands, void* workspace) = 0;
-  virtual void backward(const GraphOperands& operands, void* workspace) = 0;
+  virtual void execute(const GraphOperands& operands, void* workspace) = 0;
 };
 
 // Takes seconds, and throws if cuDNN cannot run `spec` on the current GPU.
-std::unique_ptr<AttentionGraphs> build_graphs(const GraphSpec& spec, cudaStream_t stream);
+std::unique_ptr<AttentionGraph> build_graph(const GraphSpec& spec, cudaStream_t stream);
 
-// The checks of `build_graphs` that need no GPU.
-void validate_graphs(const GraphSpec& spec, int capability);
+// The checks of `build_graph` that need no GPU.
+void validate_graph(const GraphSpec& spec, int capability);
 
+// 91900 stands for 9.19.0. It throws if the library cannot be loaded.
+int64_t cudnn_version();
 // Such as "cuDNN 9.19.0".
 std::string cudnn_name();
 

@@ -1,10 +1,15 @@
 // One GPU: what it is, its memory, and the way to its streams and kernels.
 #include <cuda_runtime_api.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
 
 #include "cuda/backend.h"
 #include "cuda/gpu.h"
 #include "cuda/kernel_set.h"
+#include "cuda/kernels/compiled_code.h"
 #include "cuda/status.h"
 #include "cuda/stream.h"
 #include "cuda/update/operations.h"
@@ -25,6 +30,25 @@ std::string format_uuid(const cudaUUID_t& uuid) {
   return text;
 }
 
+// Returns the capability that the code which the driver chooses for the current GPU was built for.
+int require_code_for(int index, const cudaDeviceProp& gpu) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t status = load_a_kernel(attributes);
+  constexpr std::array kLackOfCode{cudaErrorNoKernelImageForDevice, cudaErrorInvalidDeviceFunction,
+                                   cudaErrorUnsupportedPtxVersion, cudaErrorJitCompilerNotFound,
+                                   cudaErrorJitCompilationDisabled};
+  if (std::ranges::count(kLackOfCode, status) > 0) {
+    static_cast<void>(cudaGetLastError());
+    throw InputError(
+        fmt::format("GPU {0} ({1}) has compute capability {2}.{3}, and this binary has no code that it can "
+                    "run, having been "
+                    "built for {4}; build it with tools/build --//tools/rules:cuda_archs={2}{3}",
+                    index, gpu.name, gpu.major, gpu.minor, fmt::join(built_capabilities(), ",")));
+  }
+  check(status, fmt::format("load a kernel on GPU {}", index));
+  return attributes.ptxVersion;
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int index) {
@@ -34,10 +58,21 @@ class CudaDevice final : public Device {
             .multiprocessors = properties.multiProcessorCount,
             .max_shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
     if (gpu_.capability < kOldestCapability) {
-      throw InputError(fmt::format("GPU {} ({}) has compute capability {}.{}, and CUDA 13 needs 7.5 or later",
-                                   index, properties.name, properties.major, properties.minor));
+      throw InputError(
+          fmt::format("GPU {} ({}) has compute capability {}.{}, and CUDA 13 needs 7.5 or later; choose "
+                      "another with trainer.devices, or set trainer.device=cpu",
+                      index, properties.name, properties.major, properties.minor));
     }
-    check(cudaSetDevice(index), fmt::format("open GPU {}", index));
+    const cudaError_t status = cudaSetDevice(index);
+    if (status == cudaErrorMemoryAllocation || status == cudaErrorDevicesUnavailable) {
+      static_cast<void>(cudaGetLastError());
+      throw Error(
+          fmt::format("cannot open GPU {} ({}): {}; nvidia-smi lists the processes that hold it, and "
+                      "trainer.devices chooses another",
+                      index, properties.name, cudaGetErrorString(status)));
+    }
+    check(status, fmt::format("open GPU {}", index));
+    gpu_.compiled_for = require_code_for(index, properties);
     info_ = describe_gpu(gpu_.capability, gpu_.multiprocessors);
     info_.name = properties.name;
     info_.uuid = format_uuid(properties.uuid);
@@ -88,9 +123,8 @@ class CudaDevice final : public Device {
   [[noreturn]] void fail_to_allocate(int64_t bytes) const {
     cudaGetLastError();
     throw Error(fmt::format(
-        "{} has {} of {} MiB free, and {} MiB are needed; use a smaller micro-batch, or free the "
-        "GPU of other "
-        "processes",
+        "{} has {} of {} MiB free, and {} MiB are needed; use a smaller micro-batch, or free the GPU of "
+        "other processes",
         info_.name, free_memory() / kMebibyte, info_.total_memory / kMebibyte, ceil_div(bytes, kMebibyte)));
   }
 
@@ -101,7 +135,8 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::optional<int64_t> hopper_workspace_bytes(const KernelLimits& limits) {
-  return kernel_workspace_bytes({kHopperCapability, kHopperMultiprocessors, kHopperSharedBytes}, limits);
+  return kernel_workspace_bytes(
+      {kHopperCapability, kHopperMultiprocessors, kHopperSharedBytes, kHopperCapability}, limits);
 }
 
 std::unique_ptr<Device> open_device(int index) {

@@ -4,103 +4,167 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
+
+#include "core/arena.h"
+#include "cuda/kernels/operations.h"
 
 namespace trainer::cuda {
 namespace {
 
-// Holds the deterministic backward pass of 64 samples of 12 heads and 1024 tokens.
-constexpr int64_t kMaxWorkspaceBytes = 2048 * kMebibyte;
+// This holds the deterministic backward pass of 64 samples of 12 heads and 1,024 tokens.
+constexpr int64_t kUsualWorkspaceBytes = 2048 * kMebibyte;
+// The smallest part may take more, so that one head of 32,768 tokens fits.
+constexpr int64_t kMostWorkspaceBytes = 2560 * kMebibyte;
 constexpr int64_t kSlackBytes = kMebibyte;
 constexpr int64_t kTileRows = 128;
 
 bool is_hopper(const Gpu& gpu) { return gpu.capability / 10 == 9; }
 
-int64_t bytes_per_sample(const Gpu& gpu, const KernelLimits& limits) {
-  const AttentionShape& shape = limits.attention;
-  const int64_t length = round_up(shape.length, kTileRows);
-  // The queries' gradient and a few sums in fp32; with shared keys, also each query head's share of theirs.
-  const int64_t floats = round_up(shape.head_size, 64) * (shape.heads == shape.kv_heads ? 1 : 3) + 4;
-  // Hopper avoids atomics by keeping the 16-bit gradient of every score.
-  const int64_t scores = limits.deterministic && is_hopper(gpu) ? length : 0;
-  return shape.heads * length * (4 * floats + 2 * scores);
+int64_t heads_per_key(const AttentionShape& shape) { return shape.heads / shape.kv_heads; }
+
+// How many calls add to the gradient of one key/value head. If that is several, each writes a term of its
+// own.
+int64_t term_count(const AttentionShape& shape, Pass pass, const AttentionShape& part) {
+  return pass == Pass::kBackward ? heads_per_key(shape) / heads_per_key(part) : 1;
 }
 
-// As few equal calls as have at most `most` samples each.
-int64_t split_evenly(int64_t batch, int64_t most) { return ceil_div(batch, ceil_div(batch, most)); }
+// The terms lie at the start of the workspace.
+int64_t term_bytes(const AttentionShape& shape, Pass pass, const AttentionShape& part) {
+  const int64_t terms = term_count(shape, pass, part);
+  if (terms == 1) return 0;
+  return round_up(2 * terms * shape.length * shape.head_size * size_of(DType::kBF16), Arena::kAlignment);
+}
 
-int64_t planned_samples(const Gpu& gpu, const KernelLimits& limits) {
-  return split_evenly(limits.attention.batch,
-                      (kMaxWorkspaceBytes - kSlackBytes) / bytes_per_sample(gpu, limits));
+// From the largest to the smallest.
+std::vector<AttentionShape> possible_parts(const AttentionShape& shape) {
+  std::vector<AttentionShape> parts;
+  const auto add = [&](int64_t samples, int64_t heads, int64_t kv_heads) {
+    const AttentionShape part{samples, shape.length, heads, kv_heads, shape.head_size};
+    const bool statistics_are_aligned = heads * shape.length * size_of(DType::kF32) % kVectorBytes == 0;
+    if (parts.empty() || (statistics_are_aligned && part != parts.back())) parts.push_back(part);
+  };
+  for (int64_t calls = 1; calls <= shape.batch; ++calls)
+    add(ceil_div(shape.batch, calls), shape.heads, shape.kv_heads);
+  for (int64_t kv_heads = shape.kv_heads; kv_heads > 0; --kv_heads) {
+    if (shape.kv_heads % kv_heads == 0) add(1, kv_heads * heads_per_key(shape), kv_heads);
+  }
+  for (int64_t heads = heads_per_key(shape); heads > 0; --heads) {
+    if (heads_per_key(shape) % heads == 0) add(1, heads, 1);
+  }
+  return parts;
+}
+
+int64_t estimated_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass, const AttentionShape& part) {
+  if (pass == Pass::kForward) return kSlackBytes;
+  const int64_t length = round_up(part.length, kTileRows);
+  // The queries' gradient and a few sums in fp32; with shared keys, also each query head's share of theirs.
+  const int64_t floats = round_up(part.head_size, 64) * (part.heads == part.kv_heads ? 1 : 3) + 4;
+  // Hopper avoids atomics by keeping the 16-bit gradient of every score.
+  const int64_t scores = limits.deterministic && is_hopper(gpu) ? length : 0;
+  return part.batch * part.heads * length * (4 * floats + 2 * scores) +
+         term_bytes(limits.attention, pass, part) + kSlackBytes;
 }
 
 }  // namespace
 
-GraphSpec graph_spec(const AttentionShape& shape, DType dtype, bool deterministic) {
+GraphSpec graph_spec(const KernelLimits& limits, Pass pass, const AttentionShape& part) {
+  const AttentionShape& shape = limits.attention;
   const auto heads_in_rows = [&](int64_t heads, int64_t width) -> StridedShape {
-    return {{shape.batch, heads, shape.length, shape.head_size},
+    return {{part.batch, heads, shape.length, shape.head_size},
             {shape.length * width, shape.head_size, width, 1}};
   };
-  return {.dtype = dtype,
-          .query = heads_in_rows(shape.heads, shape.qkv_width()),
-          .key_value = heads_in_rows(shape.kv_heads, shape.qkv_width()),
-          .output = heads_in_rows(shape.heads, shape.heads * shape.head_size),
-          .stats = {{shape.batch, shape.heads, shape.length, 1},
-                    {shape.heads * shape.length, shape.length, 1, 1}},
-          .scale = 1.0F / std::sqrt(static_cast<float>(shape.head_size)),
-          .deterministic = deterministic};
+  const bool writes_terms = term_count(shape, pass, part) > 1;
+  return {
+      .pass = pass,
+      .dtype = limits.precision,
+      .query = heads_in_rows(part.heads, shape.qkv_width()),
+      .key_value = heads_in_rows(part.kv_heads, shape.qkv_width()),
+      .key_value_grad = heads_in_rows(part.kv_heads, writes_terms ? shape.head_size : shape.qkv_width()),
+      .output = heads_in_rows(part.heads, shape.heads * shape.head_size),
+      .stats = {{part.batch, part.heads, shape.length, 1}, {part.heads * shape.length, shape.length, 1, 1}},
+      .scale = 1.0F / std::sqrt(static_cast<float>(shape.head_size)),
+      .deterministic = limits.deterministic};
 }
 
-std::string FusedAttention::obstacle(const Gpu& gpu, const KernelLimits& limits) {
+std::string FusedAttention::obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
   const AttentionShape& shape = limits.attention;
   const int64_t largest_head = is_hopper(gpu) ? 256 : 128;
   if (limits.precision == DType::kF32) return "cuDNN has no fp32 attention";
   if (limits.attention_dropout) return "cuDNN would draw other dropout masks";
   if (!limits.plainly_causal) return "cuDNN is used only for causal attention over whole samples";
   if (gpu.capability < 80) return "cuDNN needs compute capability 8.0";
-  if (limits.deterministic && !is_hopper(gpu) && gpu.capability / 10 != 10) {
-    return "cuDNN is not deterministic on this GPU, and is used once determinism is off";
-  }
   if (shape.batch < 1 || shape.length < 2) return "cuDNN needs two tokens or more";
   if (shape.head_size % 8 != 0 || shape.head_size > largest_head) {
     return fmt::format("cuDNN needs a head size that is a multiple of 8 up to {}, not {}", largest_head,
                        shape.head_size);
   }
-  if (bytes_per_sample(gpu, limits) > kMaxWorkspaceBytes - kSlackBytes) {
-    return fmt::format("cuDNN would need {} MiB for one sample{}", bytes_per_sample(gpu, limits) / kMebibyte,
+  if (pass == Pass::kForward) return {};
+  if (limits.deterministic && !is_hopper(gpu) && gpu.capability / 10 != 10) {
+    return "cuDNN is not deterministic on this GPU, and is used once determinism is off";
+  }
+  // Beyond this, the gradients of one head's scores take over 2^31 bytes, where cuDNN is reported to crash.
+  if (limits.deterministic && is_hopper(gpu) && shape.length > 32768) {
+    return "cuDNN is deterministic up to 32,768 tokens, and is used once determinism is off";
+  }
+  if (const int64_t bytes = workspace_bytes(gpu, limits, pass); bytes > kMostWorkspaceBytes) {
+    return fmt::format("cuDNN would need {} MiB for one call{}", bytes / kMebibyte,
                        limits.deterministic ? ", and less once determinism is off" : "");
   }
   return {};
 }
 
-int64_t FusedAttention::workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
-  return planned_samples(gpu, limits) * bytes_per_sample(gpu, limits) + kSlackBytes;
+// The two limits for Blackwell are those of NVIDIA's TransformerEngine.
+std::string FusedAttention::version_obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
+  const int64_t version = cudnn_version();
+  const int generation = gpu.capability / 10;
+  if (version < 91801 && generation == 12) return "this GPU needs cuDNN 9.18.1 or later";
+  if (pass == Pass::kForward) return {};
+  if (version < 91801 && generation == 10 && limits.deterministic)
+    return "determinism on this GPU needs cuDNN 9.18.1 or later";
+  // Otherwise the backward pass copies from short-lived host memory, which a CUDA graph would do again.
+  if (version < 91501 && limits.attention.length % kTileRows != 0)
+    return "cuDNN before 9.15.1 needs a length that is a multiple of 128";
+  return {};
 }
 
-FusedAttention::FusedAttention(const Queue& queue, const KernelLimits& limits)
-    : queue_(queue), shape_(limits.attention), precision_(limits.precision) {
-  AttentionShape part = shape_;
-  part.batch = planned_samples(queue.gpu, limits);
-  while (true) {
-    graphs_ = build_graphs(graph_spec(part, precision_, limits.deterministic), queue.stream);
-    const int64_t needed = graphs_->workspace_bytes();
-    if (needed <= queue.workspace.bytes()) break;
-    const int64_t fitting = part.batch * queue.workspace.bytes() / needed;
-    if (fitting == 0) {
-      throw Error(fmt::format("cuDNN needs {} MiB for one sample, and {} MiB were planned",
-                              needed / part.batch / kMebibyte, queue.workspace.bytes() / kMebibyte));
-    }
-    part.batch = split_evenly(shape_.batch, fitting);
-  }
-  samples_per_call_ = part.batch;
-  if (samples_per_call_ < shape_.batch &&
-      shape_.heads * shape_.length * size_of(DType::kF32) % kVectorBytes != 0) {
-    throw Error("cuDNN needs the batch split, which would misalign its statistics at this length");
-  }
+AttentionShape FusedAttention::planned_part(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
+  const std::vector<AttentionShape> parts = possible_parts(limits.attention);
+  const auto fitting = std::ranges::find_if(parts, [&](const AttentionShape& part) {
+    return estimated_bytes(gpu, limits, pass, part) <= kUsualWorkspaceBytes;
+  });
+  return fitting != parts.end() ? *fitting : parts.back();
 }
 
-std::string FusedAttention::describe() const {
-  if (samples_per_call_ == shape_.batch) return cudnn_name();
-  return fmt::format("{}, {} of {} samples a call", cudnn_name(), samples_per_call_, shape_.batch);
+int64_t FusedAttention::workspace_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
+  return estimated_bytes(gpu, limits, pass, planned_part(gpu, limits, pass));
+}
+
+// A graph takes seconds to build, so one that is too large rules out the parts that would be, in proportion.
+FusedAttention::FusedAttention(const Queue& queue, const KernelLimits& limits, Pass pass,
+                               const AttentionShape& at_most)
+    : queue_(queue), shape_(limits.attention), precision_(limits.precision), pass_(pass) {
+  const std::vector<AttentionShape> parts = possible_parts(shape_);
+  int64_t needed = 0;
+  int64_t bytes_per_head = 0;
+  for (const AttentionShape& part : parts) {
+    const bool too_large = part.batch > at_most.batch || part.heads > at_most.heads ||
+                           part.batch * part.heads * bytes_per_head > queue.workspace.bytes();
+    if (too_large && part != parts.back()) continue;
+    part_ = part;
+    graph_ = build_graph(graph_spec(limits, pass, part), queue.stream);
+    needed = term_bytes(shape_, pass, part) + graph_->workspace_bytes();
+    if (needed <= queue.workspace.bytes()) return;
+    bytes_per_head = graph_->workspace_bytes() / (part.batch * part.heads);
+  }
+  throw Error(fmt::format("cuDNN needs {} MiB for one call, and {} MiB were planned", needed / kMebibyte,
+                          queue.workspace.bytes() / kMebibyte));
+}
+
+std::string FusedAttention::describe_split() const {
+  if (part_.heads < shape_.heads) return fmt::format(", {} of {} heads a call", part_.heads, shape_.heads);
+  if (part_.batch < shape_.batch) return fmt::format(", {} of {} samples a call", part_.batch, shape_.batch);
+  return {};
 }
 
 bool FusedAttention::accepts(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) const {
@@ -110,37 +174,53 @@ bool FusedAttention::accepts(const Attention& args, const Tensor& output_grad, c
                              is_vector_aligned);
 }
 
-GraphOperands FusedAttention::operands_from(int64_t sample, const Attention& args, const Tensor& output_grad,
-                                            const Tensor& qkv_grad) const {
-  // The last call steps back to stay whole. It repeats a few samples, and one graph serves all calls.
-  const int64_t first = std::min(sample, shape_.batch - samples_per_call_);
-  const auto address = [&](const Tensor& tensor, int64_t head = 0) {
-    return tensor.empty()
-               ? nullptr
-               : tensor.slice(tensor.size() / shape_.batch * first + head * shape_.head_size, 1).data;
+GraphOperands FusedAttention::operands_at(int64_t sample, int64_t head, const Attention& args,
+                                          const Tensor& output_grad, const Tensor& qkv_grad) const {
+  const auto address = [&](const Tensor& tensor, int64_t offset) {
+    return tensor.empty() ? nullptr : tensor.slice(tensor.size() / shape_.batch * sample + offset, 1).data;
   };
-  const int64_t keys = shape_.heads;
-  const int64_t values = keys + shape_.kv_heads;
-  return {.query = address(args.qkv),
-          .key = address(args.qkv, keys),
-          .value = address(args.qkv, values),
-          .output = address(args.output),
-          .stats = address(args.log_sum_exp),
-          .output_grad = address(output_grad),
-          .query_grad = address(qkv_grad),
-          .key_grad = address(qkv_grad, keys),
-          .value_grad = address(qkv_grad, values)};
+  const int64_t query = head * shape_.head_size;
+  const int64_t key = (shape_.heads + head / heads_per_key(shape_)) * shape_.head_size;
+  const int64_t value = key + shape_.kv_heads * shape_.head_size;
+  return {.query = address(args.qkv, query),
+          .key = address(args.qkv, key),
+          .value = address(args.qkv, value),
+          .output = address(args.output, query),
+          .stats = address(args.log_sum_exp, head * shape_.length),
+          .output_grad = address(output_grad, query),
+          .query_grad = address(qkv_grad, query),
+          .key_grad = address(qkv_grad, key),
+          .value_grad = address(qkv_grad, value)};
 }
 
-void FusedAttention::forward(const Attention& args) {
-  for (int64_t sample = 0; sample < shape_.batch; sample += samples_per_call_) {
-    graphs_->forward(operands_from(sample, args, {}, {}), queue_.workspace.data);
-  }
+Tensor FusedAttention::terms(int64_t which) const {
+  const int64_t count = term_count(shape_, pass_, part_);
+  const Tensor both{queue_.workspace.device, queue_.workspace.data, precision_, 2 * count,
+                    shape_.length * shape_.head_size};
+  return both.slice_rows(which * count, count);
 }
 
-void FusedAttention::backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) {
-  for (int64_t sample = 0; sample < shape_.batch; sample += samples_per_call_) {
-    graphs_->backward(operands_from(sample, args, output_grad, qkv_grad), queue_.workspace.data);
+void FusedAttention::run(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) {
+  const int64_t count = term_count(shape_, pass_, part_);
+  void* workspace = static_cast<std::byte*>(queue_.workspace.data) + term_bytes(shape_, pass_, part_);
+  for (int64_t next = 0; next < shape_.batch; next += part_.batch) {
+    // The last call steps back to stay whole. It repeats a few samples, and one graph serves all calls.
+    const int64_t sample = std::min(next, shape_.batch - part_.batch);
+    for (int64_t head = 0; head < shape_.heads; head += part_.heads) {
+      GraphOperands operands = operands_at(sample, head, args, output_grad, qkv_grad);
+      const int64_t term = head / part_.heads % count;
+      if (count > 1) {
+        operands.key_grad = terms(0).slice_rows(term, 1).data;
+        operands.value_grad = terms(1).slice_rows(term, 1).data;
+      }
+      graph_->execute(operands, workspace);
+      if (count == 1 || term + 1 < count) continue;
+      for (const int64_t which : {0, 1}) {
+        const int64_t place = shape_.heads + which * shape_.kv_heads + head / heads_per_key(shape_);
+        sum_into_columns(queue_, terms(which), qkv_grad.slice_rows(sample * shape_.length, shape_.length),
+                         place * shape_.head_size);
+      }
+    }
   }
 }
 

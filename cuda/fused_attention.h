@@ -1,4 +1,7 @@
-// Attention on tensor cores through cuDNN, with the batch split to fit the workspace.
+// One pass of attention on tensor cores through cuDNN, split into calls that fit the workspace.
+//
+// A call covers a part of the micro-batch: some samples; or else some key/value heads of one sample; or else
+// some of the query heads that share one key/value head. Only the backward pass needs much workspace.
 #pragma once
 
 #include <memory>
@@ -10,33 +13,44 @@
 
 namespace trainer::cuda {
 
-// The tensors of `Attention`, in cuDNN's terms.
-GraphSpec graph_spec(const AttentionShape& shape, DType dtype, bool deterministic);
+// A part of the tensors of `Attention`, in cuDNN's terms.
+GraphSpec graph_spec(const KernelLimits& limits, Pass pass, const AttentionShape& part);
 
 class FusedAttention {
  public:
-  // Why cuDNN is not to be tried; empty if it is.
-  static std::string obstacle(const Gpu& gpu, const KernelLimits& limits);
-  // An estimate, since only a built graph knows.
-  static int64_t workspace_bytes(const Gpu& gpu, const KernelLimits& limits);
+  // Why cuDNN is not to be tried, whatever its version; empty if it is.
+  static std::string obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass);
+  // The same for the version in use, some of which have known faults.
+  static std::string version_obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass);
+  // The part that a call is planned to cover, and its workspace. Both are estimates, since only a built graph
+  // knows what it needs, and both require that there is no obstacle.
+  static AttentionShape planned_part(const Gpu& gpu, const KernelLimits& limits, Pass pass);
+  static int64_t workspace_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass);
 
-  // Throws if cuDNN refuses, or if one sample needs more than the queue's workspace.
-  FusedAttention(const Queue& queue, const KernelLimits& limits);
+  // Takes the largest part within `at_most` that fits the queue's workspace. Throws if none does, or if cuDNN
+  // refuses.
+  FusedAttention(const Queue& queue, const KernelLimits& limits, Pass pass, const AttentionShape& at_most);
 
-  std::string describe() const;
+  const AttentionShape& part() const { return part_; }
+  // Such as ", 8 of 32 heads a call"; empty if one call covers everything.
+  std::string describe_split() const;
+
+  // The forward pass leaves out the two gradients.
   bool accepts(const Attention& args, const Tensor& output_grad = {}, const Tensor& qkv_grad = {}) const;
-  void forward(const Attention& args);
-  void backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad);
+  void run(const Attention& args, const Tensor& output_grad = {}, const Tensor& qkv_grad = {});
 
  private:
-  GraphOperands operands_from(int64_t sample, const Attention& args, const Tensor& output_grad,
-                              const Tensor& qkv_grad) const;
+  GraphOperands operands_at(int64_t sample, int64_t head, const Attention& args, const Tensor& output_grad,
+                            const Tensor& qkv_grad) const;
+  // The terms of the keys' gradient, for 0, or of the values', for 1: [terms, T * head_size].
+  Tensor terms(int64_t which) const;
 
   Queue queue_;
   AttentionShape shape_;
   DType precision_;
-  int64_t samples_per_call_ = 0;
-  std::unique_ptr<AttentionGraphs> graphs_;
+  Pass pass_;
+  AttentionShape part_;
+  std::unique_ptr<AttentionGraph> graph_;
 };
 
 }  // namespace trainer::cuda

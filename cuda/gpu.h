@@ -13,6 +13,7 @@ struct Gpu {
   int capability = 0;  // 90 for Hopper.
   int multiprocessors = 0;
   int64_t max_shared_bytes = 0;  // For one block that opts in.
+  int compiled_for = 0;          // The capability that the code which it runs was built for.
 };
 
 // Where kernels are launched.

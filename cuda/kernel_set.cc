@@ -16,30 +16,47 @@
 namespace trainer::cuda {
 namespace {
 
+// cuDNN for one pass of attention, or else the reason why that pass is hand-written.
+struct AttentionChoice {
+  AttentionChoice(const Queue& queue, Stream& stream, const KernelLimits& limits, Pass pass)
+      : reason(FusedAttention::obstacle(queue.gpu, limits, pass)) {
+    // This loads cuDNN. A missing library ends the run, since the user can mend that.
+    if (reason.empty()) reason = FusedAttention::version_obstacle(queue.gpu, limits, pass);
+    if (!reason.empty()) return;
+    try {
+      fused.emplace(queue, limits, pass, FusedAttention::planned_part(queue.gpu, limits, pass));
+      check_fused_attention(stream, queue, limits, pass, fused->part());
+    } catch (const std::exception& error) {
+      stream.synchronize();  // Throws in turn if the failure has spoilt the context.
+      fused.reset();
+      reason = error.what();
+      std::ranges::replace(reason, '\n', ' ');
+    }
+  }
+
+  std::string reason;
+  std::optional<FusedAttention> fused;
+};
+
 class CudaKernels final : public Kernels {
  public:
   CudaKernels(const Queue& queue, Stream& stream, const KernelLimits& limits)
       : queue_(queue),
-        products_(queue, limits.bias_grad_epilogue),
+        products_(queue, limits),
         suits_mma_(attention_suits_mma(queue.gpu, limits.precision, limits.attention)),
-        fallback_reason_(FusedAttention::obstacle(queue.gpu, limits)) {
-    if (!fallback_reason_.empty()) return;
-    try {
-      check_fused_attention(stream, queue, limits);
-      fused_.emplace(queue, limits);
-    } catch (const std::exception& error) {
-      stream.synchronize();  // Throws in turn if the failure has spoilt the context.
-      fallback_reason_ = error.what();
-      std::ranges::replace(fallback_reason_, '\n', ' ');
-    }
-  }
+        forward_(queue, stream, limits, Pass::kForward),
+        backward_(queue, stream, limits, Pass::kBackward) {}
 
   std::string describe() const override {
-    const std::string own_attention =
-        fmt::format("hand-written {} tensor cores ({})", suits_mma_ ? "on" : "without", fallback_reason_);
-    const size_t version = cublasLtGetVersion();
-    return fmt::format("products: cuBLASLt {}.{}; attention: {}", version / 10000, version / 100 % 100,
-                       fused_ ? fused_->describe() : own_attention);
+    const auto name_of_pass = [&](const AttentionChoice& choice) {
+      if (choice.fused) return cudnn_name() + choice.fused->describe_split();
+      return fmt::format("hand-written {} tensor cores ({})", suits_mma_ ? "on" : "without", choice.reason);
+    };
+    std::string attention = name_of_pass(forward_);
+    // A fault that rules out the forward pass is reason enough for the backward pass.
+    if (name_of_pass(backward_) != attention && (forward_.fused || backward_.fused))
+      attention += "; its backward pass: " + name_of_pass(backward_);
+    return fmt::format("products: {}; attention: {}", products_.describe(), attention);
   }
 
   SpeechKernels& speech() override { return speech_; }
@@ -89,16 +106,16 @@ class CudaKernels final : public Kernels {
 
   // Both implementations save the same statistics, so either backward pass can follow either forward pass.
   void attention_forward(const Attention& args) override {
-    if (fused_ && fused_->accepts(args)) {
-      fused_->forward(args);
+    if (forward_.fused && forward_.fused->accepts(args)) {
+      forward_.fused->run(args);
     } else {
       cuda::attention_forward(queue_, args);
     }
   }
 
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
-    if (fused_ && fused_->accepts(args, output_grad, qkv_grad)) {
-      fused_->backward(args, output_grad, qkv_grad);
+    if (backward_.fused && backward_.fused->accepts(args, output_grad, qkv_grad)) {
+      backward_.fused->run(args, output_grad, qkv_grad);
     } else {
       cuda::attention_backward(queue_, args, output_grad, qkv_grad);
     }
@@ -112,8 +129,8 @@ class CudaKernels final : public Kernels {
   Speech speech_{queue_};
   Products products_;
   bool suits_mma_;
-  std::string fallback_reason_;
-  std::optional<FusedAttention> fused_;
+  AttentionChoice forward_;
+  AttentionChoice backward_;
 };
 
 }  // namespace
@@ -123,9 +140,10 @@ int64_t kernel_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
                             norm_workspace_bytes(gpu, limits), column_sum_workspace_bytes(gpu, limits),
                             rotary_workspace_bytes(gpu), attention_workspace_bytes(limits.attention),
                             sum_workspace_bytes(gpu)});
-  if (FusedAttention::obstacle(gpu, limits).empty()) {
-    bytes = std::max(
-        {bytes, FusedAttention::workspace_bytes(gpu, limits), attention_check_workspace_bytes(gpu, limits)});
+  for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
+    if (!FusedAttention::obstacle(gpu, limits, pass).empty()) continue;
+    bytes = std::max({bytes, FusedAttention::workspace_bytes(gpu, limits, pass),
+                      attention_check_workspace_bytes(gpu, limits, pass)});
   }
   return round_up(bytes, Arena::kAlignment);
 }
@@ -135,7 +153,7 @@ std::unique_ptr<Kernels> make_kernels(const Gpu& gpu, Stream& stream, const Tens
   const int64_t bytes = kernel_workspace_bytes(gpu, limits);
   ensure(workspace.bytes() >= bytes && reinterpret_cast<uintptr_t>(workspace.data) % Arena::kAlignment == 0,
          "the kernels' workspace is too small or misaligned");
-  // A larger workspace must not change how attention splits its batch.
+  // A larger workspace must not change how attention is split.
   return std::make_unique<CudaKernels>(
       Queue{gpu, native_stream(stream), workspace.as_bytes().slice(0, bytes)}, stream, limits);
 }

@@ -27,6 +27,8 @@ std::string explain(cudaError_t status) {
 
 }  // namespace
 
+std::optional<int> runtime_version() { return CUDART_VERSION; }
+
 Availability probe() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);

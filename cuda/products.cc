@@ -66,11 +66,33 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
 
 }  // namespace
 
-Products::Products(const Queue& queue, bool bias_grad_epilogue)
-    : queue_(queue), bias_grad_epilogue_(bias_grad_epilogue) {
+Products::Products(const Queue& queue, const KernelLimits& limits)
+    : queue_(queue), bias_grad_epilogue_(limits.bias_grad_epilogue) {
   cublasLtHandle_t handle = nullptr;
   check_blas(cublasLtCreate(&handle), "start");
   handle_.reset(handle);
+
+  // A matmul like a layer's last, which adds the residual. Choosing its kernel touches no memory.
+  const auto matrix = [&](int64_t rows, int64_t cols) {
+    return Tensor{nullptr, nullptr, limits.precision, std::max<int64_t>(rows, 1), std::max<int64_t>(cols, 1)};
+  };
+  const int64_t width = limits.attention.heads * limits.attention.head_size;
+  const Plan plan = make_plan({.a = matrix(width, limits.max_width),
+                               .op_a = CUBLAS_OP_T,
+                               .b = matrix(limits.max_rows, limits.max_width),
+                               .d = matrix(limits.max_rows, width)});
+  if (!plan.algorithm && limits.precision == DType::kBF16 && queue.gpu.capability < 80) {
+    throw InputError(
+        fmt::format("this GPU has compute capability {}.{}, and bf16 needs 8.0; set trainer.precision=fp16",
+                    queue.gpu.capability / 10, queue.gpu.capability % 10));
+  }
+  copies_residuals_ = plan.algorithm && !plan.adds_out_of_place;
+}
+
+std::string Products::describe() const {
+  const size_t version = cublasLtGetVersion();
+  return fmt::format("cuBLASLt {}.{}{}", version / 10000, version / 100 % 100,
+                     copies_residuals_ ? ", which needs a copy of each residual" : "");
 }
 
 void Products::linear_forward(const LinearForward& args) {
@@ -200,7 +222,8 @@ Products::Plan Products::make_plan(const Product& product) const {
   const cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.a.get(), plan.b.get(), plan.d.get(),
                                      plan.d.get(), preference, 1, &result, &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_blas(status, "choose a kernel");
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH)
+    check_blas(status, "choose a kernel");
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) return plan;
   plan.algorithm = result.algo;
   plan.adds_out_of_place = adds_out_of_place(result.algo);

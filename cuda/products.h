@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <string>
 
 #include "core/kernels.h"
 #include "cuda/gpu.h"
@@ -20,7 +21,11 @@ class Products {
   static constexpr int64_t kStagingBytes = 4 * kMebibyte;
   static constexpr int64_t kWorkspaceBytes = kLibraryBytes + kStagingBytes;
 
-  Products(const Queue& queue, bool bias_grad_epilogue);
+  // Refuses a precision for which the library has no kernel on this GPU.
+  Products(const Queue& queue, const KernelLimits& limits);
+
+  // The library's version, and whether a residual costs a copy.
+  std::string describe() const;
 
   void linear_forward(const LinearForward& args);
   void linear_backward(const LinearBackward& args);
@@ -68,6 +73,7 @@ class Products {
 
   Queue queue_;
   bool bias_grad_epilogue_;
+  bool copies_residuals_ = false;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   std::map<PlanKey, Plan> plans_;
 };

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <utility>
@@ -24,9 +23,11 @@ SwapFile::SwapFile(std::string folder, int64_t bytes) : folder_(std::move(folder
         fmt::format("parallel.offload_dir {}: cannot create a file: {}", folder_, system_error_text()));
   }
   direct_ = FileDescriptor(::open(path.c_str(), O_RDWR | O_DIRECT | O_CLOEXEC));
-  ::unlink(path.c_str());
+  if (::unlink(path.c_str()) != 0) {
+    throw InputError(
+        fmt::format("parallel.offload_dir {}: cannot remove {}: {}", folder_, path, system_error_text()));
+  }
 
-  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file sizes is an error, and not a death.
   const auto free = static_cast<int64_t>(std::filesystem::space(folder_).available);
   do {
     errno = bytes > free ? ENOSPC : ::posix_fallocate(cached_.get(), 0, std::max<int64_t>(bytes, 1));
@@ -40,13 +41,19 @@ SwapFile::SwapFile(std::string folder, int64_t bytes) : folder_(std::move(folder
 
 template <typename Call>
 void SwapFile::transfer(const char* action, int64_t offset, const Tensor& host, Call call) const {
+  bool may_be_direct = direct_.valid();
   for (int64_t done = 0; done < host.bytes();) {
     char* data = static_cast<char*>(host.data) + done;
     const bool aligned =
         (reinterpret_cast<intptr_t>(data) | (offset + done) | (host.bytes() - done)) % kAlignment == 0;
-    const ssize_t moved = call((aligned && direct_.valid() ? direct_ : cached_).get(), data,
-                               host.bytes() - done, offset + done);
+    const bool direct = aligned && may_be_direct;
+    const ssize_t moved = call((direct ? direct_ : cached_).get(), data, host.bytes() - done, offset + done);
     if (moved < 0 && errno == EINTR) continue;
+    // A device may want a larger alignment, or be unable to reach memory that a GPU's driver has pinned.
+    if (moved < 0 && direct && (errno == EINVAL || errno == EFAULT)) {
+      may_be_direct = false;
+      continue;
+    }
     if (moved <= 0) {
       throw Error(fmt::format("cannot {} the swap file in {}: {}", action, folder_,
                               moved == 0 ? "it has been cut short" : system_error_text()));

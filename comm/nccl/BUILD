@@ -38,6 +38,7 @@ cc_library(
         "handles.cc",
         "handles.h",
     ],
+    linkopts = ["-ldl"],
     tags = NEEDS_CUDA,
     visibility = ["//visibility:private"],
     deps = [
@@ -52,13 +53,16 @@ cc_library(
 
 cc_library(
     name = "real",
+    srcs = ["loader.cc"],
     tags = NEEDS_CUDA,
     visibility = ["//visibility:private"],
     deps = [
         ":host",
+        "//cuda:shared_library",
         "@cuda_toolkit//:cudart",
-        "@cuda_toolkit//:nccl",
+        "@cuda_toolkit//:headers",
     ],
+    alwayslink = True,
 )
 
 cc_library(

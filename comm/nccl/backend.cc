@@ -1,6 +1,9 @@
 #include "comm/nccl/backend.h"
 
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <fmt/format.h>
+#include <link.h>
 #include <nccl.h>
 
 #include <chrono>
@@ -14,6 +17,7 @@
 #include "comm/library_settings.h"
 #include "comm/nccl/handles.h"
 #include "comm/operands.h"
+#include "comm/resources.h"
 #include "cuda/stream.h"
 
 namespace trainer::nccl {
@@ -23,12 +27,51 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kTimeToFinalize(30);
 
+// All versions have the same file name, so the path tells a user which copy was found.
+std::string path_of_library() {
+  void* library = ::dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
+  const link_map* loaded = nullptr;
+  return library != nullptr && ::dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0
+             ? loaded->l_name
+             : "libnccl.so.2";
+}
+
+// Older versions ignore NCCL_LAUNCH_ORDER_IMPLICIT, and two communicators on one GPU can then deadlock.
+void require_version() {
+  constexpr int kOldestVersion = 22600;
+  int version = 0;
+  if (ncclGetVersion(&version) != ncclSuccess || version < kOldestVersion) {
+    throw Error(fmt::format(
+        "{} is NCCL {}.{}.{}, and 2.26 or later is needed; replace it, or name a newer one in LD_PRELOAD",
+        path_of_library(), version / 10000, version / 100 % 100, version % 100));
+  }
+}
+
 void configure(const Launch& launch) {
   force_setting("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
   force_setting("NCCL_COMM_BLOCKING", "0");  // It would override the config, and make an abort unsafe.
   // It would give all jobs one address.
   ensure(::unsetenv("NCCL_COMM_ID") == 0, "cannot unset NCCL_COMM_ID");
   if (launch.on_one_host()) default_setting("NCCL_SOCKET_IFNAME", "lo");
+  if (ranks_may_share_gpus()) {
+    // NCCL refuses two ranks on one GPU of one host, so each rank poses as a host, and sends through sockets.
+    force_setting("NCCL_HOSTID", fmt::format("trainer-rank-{}", launch.rank));
+    force_setting("NCCL_NET", "Socket");
+    force_setting("NCCL_NET_PLUGIN", "none");
+    force_setting("NCCL_MNNVL_ENABLE", "0");
+  }
+}
+
+// NCCL reports a lack of GPU memory only as an error of CUDA's.
+std::string advice_on_memory() {
+  size_t free = 0;
+  size_t total = 0;
+  if (cudaMemGetInfo(&free, &total) != cudaSuccess) return {};
+  return fmt::format(
+      "; the GPU has {} of {} MiB free, and NCCL takes up to about 1,100 for each group of ranks. If that is "
+      "the cause, free the GPU of other processes, or lower NCCL's needs with NCCL_MAX_NCHANNELS=8 and "
+      "NCCL_NVLS_ENABLE=0",
+      free / kMebibyte, total / kMebibyte);
 }
 
 ncclDataType_t type_of(const Tensor& buffer) {
@@ -186,11 +229,12 @@ class NcclCommunicator final : public Communicator {
 
   void check(ncclResult_t result, const char* action) {
     if (result == ncclSuccess) return;
-    const std::string message = handles_.call([&] {
+    std::string message = handles_.call([&] {
       const std::string_view detail = ncclGetLastError(nullptr);
       return fmt::format("NCCL cannot {}: {}{}{}", action, ncclGetErrorString(result),
                          detail.empty() ? "" : ": ", detail);
     });
+    if (result == ncclUnhandledCudaError) message += advice_on_memory();
     const bool may_be_remote =
         result == ncclRemoteError || result == ncclSystemError || result == ncclInternalError;
     if (may_be_remote) job_.wait_for_root_cause();
@@ -210,6 +254,7 @@ class NcclCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> connect(Job& job, int color) {
   configure(job.launch());
+  require_version();
   job.on_abort([] { Handles::instance().abort_all(); });
   const BlockedSignals blocked;
   return std::make_unique<NcclCommunicator>(job, form_group(job, color));

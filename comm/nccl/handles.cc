@@ -1,5 +1,6 @@
 #include "comm/nccl/handles.h"
 
+#include <cuda_runtime_api.h>
 #include <unistd.h>
 
 namespace trainer::nccl {
@@ -19,6 +20,7 @@ std::unique_lock<std::mutex> Handles::enter() {
 
 ncclResult_t Handles::open(ncclComm_t& comm, const std::function<ncclResult_t()>& create) {
   const std::unique_lock lock = enter();
+  if (cudaGetDevice(&device_) != cudaSuccess) return ncclUnhandledCudaError;
   const ncclResult_t result = create();
   if (comm != nullptr) open_.push_back(comm);
   return result;
@@ -45,6 +47,9 @@ ncclResult_t Handles::first_error() {
 void Handles::abort_all() {
   aborting_ = true;
   const std::scoped_lock lock(inside_);
+  if (open_.empty()) return;
+  // A new thread starts on GPU 0, where NCCL would open a context, although that may be somebody else's GPU.
+  static_cast<void>(cudaSetDevice(device_));
   static_cast<void>(ncclGroupStart());
   for (ncclComm_t comm : open_) static_cast<void>(ncclCommAbort(comm));
   static_cast<void>(ncclGroupEnd());

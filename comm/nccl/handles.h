@@ -36,6 +36,7 @@ class Handles {
   std::mutex inside_;
   std::atomic<bool> aborting_ = false;
   std::vector<ncclComm_t> open_;
+  int device_ = 0;  // The GPU that all of them are on.
 };
 
 }  // namespace trainer::nccl

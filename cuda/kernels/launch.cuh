@@ -32,8 +32,15 @@ void launch(const Queue& queue, const char* action, const Grid& grid, void (*ker
             std::type_identity_t<Params>... params) {
   if (grid.blocks == 0) return;
   ensure(grid.blocks <= std::numeric_limits<int32_t>::max(), "a grid has too many blocks");
-  check(start_kernel<Params...>(kernel, dim3(grid.blocks), dim3(grid.threads_x, grid.threads_y),
-                                static_cast<int>(grid.shared_bytes), queue.stream, params...),
+  constexpr int64_t kSharedBytesByDefault = int64_t{48} * 1024;
+  if (grid.shared_bytes > kSharedBytesByDefault) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(grid.shared_bytes)),
+          action);
+  }
+  void* addresses[] = {static_cast<void*>(&params)...};
+  check(cudaLaunchKernel(kernel, dim3(grid.blocks), dim3(grid.threads_x, grid.threads_y), addresses,
+                         static_cast<size_t>(grid.shared_bytes), queue.stream),
         action);
 }
 

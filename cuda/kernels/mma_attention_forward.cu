@@ -92,8 +92,9 @@ __global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D, kCausal>)
 }  // namespace
 
 bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& shape) {
-  return has_mma(gpu.capability) && precision != DType::kF32 && shape.head_size % kOctet == 0 &&
-         shape.head_size <= kMaxMmaHeadSize;
+  constexpr int kFirstMmaCapability = 80;
+  return gpu.compiled_for >= kFirstMmaCapability && precision != DType::kF32 &&
+         shape.head_size % kOctet == 0 && shape.head_size <= kMaxMmaHeadSize;
 }
 
 bool mma_attention_accepts(const Gpu& gpu, const Attention& args, const Tensor& output_grad,

@@ -32,6 +32,8 @@ void attention_backward(const Queue& queue, const Attention& args, const Tensor&
                         const Tensor& qkv_grad);
 void cross_entropy(const Queue& queue, const CrossEntropy& args);
 void add_sum(const Queue& queue, const Tensor& values, const Tensor& total);
+// Sums the rows of `terms`, each a [output.rows, width] matrix, into `width` columns of `output`.
+void sum_into_columns(const Queue& queue, const Tensor& terms, const Tensor& output, int64_t first_column);
 
 // Whether attention runs on tensor cores, as it then does for all tensors that are aligned to 16 bytes.
 bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& shape);

@@ -5,27 +5,12 @@
 
 #include <cuda_runtime.h>
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "core/dtype.h"
 
 namespace trainer::cuda {
-
-template <typename... Params>
-cudaError_t start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, int shared_bytes,
-                         cudaStream_t stream, Params... params) {
-  constexpr int kSharedBytesByDefault = 48 * 1024;
-  if (shared_bytes > kSharedBytesByDefault) {
-    const cudaError_t status =
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
-    if (status != cudaSuccess) return status;
-  }
-  void* addresses[] = {&params...};
-  return cudaLaunchKernel(kernel, grid, block, addresses, shared_bytes, stream);
-}
 
 // The block's shared memory, all of which is dynamic.
 __device__ inline void* shared_memory() {
@@ -66,12 +51,7 @@ __device__ uint32_t round_pair(float low, float high) {
   }
 }
 
-// Whether the code that a GPU runs has the instructions below, which it lacks if built for an older one.
-inline bool has_mma(int capability) {
-  return std::ranges::any_of(std::array{__CUDA_ARCH_LIST__},
-                             [&](int built) { return built >= 800 && built <= 10 * capability; });
-}
-
+// Code that was built for an older GPU lacks the instructions of capability 8.0; see `Gpu::compiled_for`.
 #if __CUDA_ARCH__ >= 800
 #define TRAINER_SM80_ASM(...) asm volatile(__VA_ARGS__)
 #else

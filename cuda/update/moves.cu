@@ -58,8 +58,10 @@ void copy_regions(const Queue& queue, const RegionCopies& args) {
 }
 
 void fill_normal(const Queue& queue, const NormalFill& args) {
+  NormalFill values = args;
+  values.output = {};  // A tensor holds a pointer to host memory, which no kernel may be given.
   launch(queue, "draw random values", thread_per_item(args.region.count), normal_kernel,
-         args.output.as<float>(), args);
+         args.output.as<float>(), values);
 }
 
 }  // namespace trainer::cuda

@@ -6,6 +6,7 @@
 //   FAULT_POINT    where FAULT strikes
 //   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it
 //                  exists
+//   FAULT_DIRECT   a file to list the transfers past the page cache in, each of which is refused
 //   FAULT_FREE     the bytes that every file system has free
 //   FAULT_READS    a file to list the files of checkpoints in, each time that one is closed after reading
 #include <dlfcn.h>
@@ -86,6 +87,13 @@ bool fails(const char* call, const std::string& path) {
   return fails(call, path, [] {});
 }
 
+bool refuses_direct_transfer(const char* call, int descriptor) {
+  if (setting("FAULT_DIRECT").empty() || (::fcntl(descriptor, F_GETFL) & O_DIRECT) == 0) return false;
+  append_line("FAULT_DIRECT", call);
+  errno = EINVAL;
+  return true;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved ones.
@@ -94,6 +102,14 @@ extern "C" {
 ssize_t write(int descriptor, const void* data, size_t size) {
   const auto tear = [&] { std::ignore = REAL(write)(descriptor, data, size / 2); };
   return fails("write", path_of(descriptor), tear) ? -1 : REAL(write)(descriptor, data, size);
+}
+
+ssize_t pread(int descriptor, void* data, size_t size, off_t offset) {
+  return refuses_direct_transfer("read", descriptor) ? -1 : REAL(pread)(descriptor, data, size, offset);
+}
+
+ssize_t pwrite(int descriptor, const void* data, size_t size, off_t offset) {
+  return refuses_direct_transfer("write", descriptor) ? -1 : REAL(pwrite)(descriptor, data, size, offset);
 }
 
 int fsync(int descriptor) {

@@ -46,6 +46,7 @@ cc_binary(
     tags = NEEDS_CUDA,
     deps = [
         ":collective_scenarios",
+        "//comm:lanes",
         "//comm/nccl:simulated",
         "//cuda:simulated",
     ],

@@ -39,11 +39,12 @@ void check_failures(const std::string& probe) {
     CHECK(std::ranges::count(printed, '\n') == 1);
     CHECK(outcomes[1].status == 1);
   }
-  for (const char* scenario : {" 2 desert 1 throw", " 2 unwind"}) {
+  for (const auto& [scenario, collectives] : {std::pair{" 2 desert 1 throw", 1}, {" 2 unwind", 2}}) {
     const Outcome outcome = run(probe + scenario);
     CAPTURE(scenario, outcome.out, outcome.err);
     CHECK((outcome.out + outcome.err)
-              .starts_with(blamed_on(1) + "a bad token (phase: starting, collective 1)\n"));
+              .starts_with(blamed_on(1) +
+                           fmt::format("a bad token (phase: starting, collective {})\n", collectives)));
     CHECK(std::ranges::count(outcome.err, '\n') == 1);
     CHECK(outcome.status == 2);
   }

@@ -89,6 +89,8 @@ void desert(Job& job, Node& node, const Arguments& arguments) {
 
 // The last rank throws with an all-reduce queued that no other rank will ever join.
 void unwind(Job& job, Node& node, const Arguments& /*arguments*/) {
+  node.reduce_zeroes(*node.communicator, DType::kF32, 1000);  // The first waits for the peers to connect.
+  node.await();
   if (job.rank() + 1 < job.size()) idle();
   node.reduce_zeroes(*node.communicator, DType::kF32, 1000);
   throw InputError("a bad token");

@@ -62,6 +62,32 @@ TEST_CASE("NCCL gets an implicit launch order, and loopback on one host unless t
   CHECK(run(command, spread_variables(1, 2, port)).out == "1\nunset\nunset\n");
 }
 
+TEST_CASE("an NCCL that has no implicit launch order is refused") {
+  check_refused("2 sum 1", "NCCL 2.25.1, and 2.26 or later is needed", {"CUDA_SIM_NCCL_VERSION=22501"});
+  CHECK(run("nccl_probe 2 sum 1", {"CUDA_SIM_NCCL_VERSION=22600"}).status == 0);
+}
+
+TEST_CASE("ranks share a GPU only if they are told to") {
+  check_refused("2 one-gpu", "Duplicate GPU detected");
+  CHECK(run("nccl_probe 2 one-gpu", {"TRAINER_SHARE_GPUS=1"}).status == 0);
+}
+
+TEST_CASE("a first call takes GPU memory, and waits for the peers") {
+  check_refused("2 sum 1", "the GPU has 91 of 8192 MiB free", {"CUDA_SIM_TAKEN_MIB=8100"});
+  check_refused("2 first-call", "waits to connect to rank 1", {"CUDA_SIM_NCCL_PATIENCE=0.2"});
+}
+
+// In fp32, 1 + 2^24 is 2^24.
+TEST_CASE("the order of a sum depends on where an element lies") {
+  CHECK(run("nccl_probe 3 sums").out == "0\n1\n");
+}
+
+TEST_CASE("the end of a group needs a thread that has chosen its GPU") {
+  const Outcome outcome = run("nccl_probe 1 new-thread");
+  CHECK(outcome.err == "simulator: a thread that chose no GPU called CUDA\n");
+  CHECK(outcome.status == 0);
+}
+
 TEST_CASE("the NCCL stand-in fails where the library would hang or corrupt") {
   CHECK(run("nccl_probe 2 mismatch none").status == 0);
   check_refused("2 mismatch count", "rank 0 all-reduces 100 fp32 elements and rank 1 all-reduces 99 fp32");
@@ -75,7 +101,6 @@ TEST_CASE("the NCCL stand-in fails where the library would hang or corrupt") {
   check_refused("4 ring", "a cycle of waits among 4 processes");
   check_refused("2 mismatch missing", "rank 1, which has finalized its communicator");
   check_refused("2 mismatch barrier", "rank 1, which does not come", {"CUDA_SIM_NCCL_PATIENCE=0.2"});
-  check_refused("2 one-gpu", "Duplicate GPU detected");
   check_refused("1 host-memory", "does not lie within device memory");
 }
 

@@ -2,9 +2,12 @@ load("//tools/rules:cuda.bzl", "NEEDS_CUDA")
 
 cc_test(
     name = "simulated_test",
+    size = "large",
     srcs = [
         "attention_test.cc",
         "cases.h",
+        "cublaslt_test.cc",
+        "huge_tensors_test.cc",
         "kernels_test.cc",
         "streams_test.cc",
         "threads_test.cc",
@@ -25,6 +28,7 @@ cc_test(
     tags = NEEDS_CUDA,
     deps = [
         "//cuda",
+        "//cuda:shared_library",
         "@libs//:catch2",
     ],
 )

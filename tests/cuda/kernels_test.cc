@@ -18,6 +18,22 @@ TEST_CASE("kernels fit the shared memory of the oldest GPU") {
   CHECK_THAT(failures({.filter = filter, .quick = true}, {.seed = 2, .capability = 75}), Equals(""));
 }
 
+TEST_CASE("kernels fit the 99 KiB of shared memory of a desktop GPU") {
+  const std::string filter = GENERATE("attention bf16 B=1", "cross_entropy bf16", "norm_backward bf16");
+  CHECK_THAT(failures({.filter = filter, .quick = true}, {.seed = 4, .capability = 86}), Equals(""));
+}
+
+// These are the kernels whose grids and workspaces depend on the count.
+TEST_CASE("kernels agree with the reference on an H100's 132 multiprocessors") {
+  const std::string filter = GENERATE("_backward bf16", "sum");
+  CHECK_THAT(failures({.filter = filter, .quick = true}, {.seed = 5, .multiprocessors = 132}), Equals(""));
+}
+
+TEST_CASE("every kernel agrees with the reference on other GPUs", "[.long]") {
+  CHECK_THAT(failures({.quick = true}, {.seed = 6, .multiprocessors = 132}), Equals(""));
+  CHECK_THAT(failures({.quick = true}, {.seed = 7, .capability = 89, .multiprocessors = 142}), Equals(""));
+}
+
 // The kernels whose work is split differently once it is large.
 TEST_CASE("hand-written kernels agree with the reference on the large shapes", "[.long]") {
   const std::string filter =

@@ -9,6 +9,7 @@
 
 #include "cuda/backend.h"
 #include "cuda/fused_attention.h"
+#include "cuda/shared_library.h"
 
 namespace trainer::cuda {
 namespace {
@@ -41,25 +42,38 @@ TEST_CASE("cuBLASLt is loaded at its first call, and takes the arguments given")
   CHECK(cublasLtMatmulDescDestroy(operation) == CUBLAS_STATUS_SUCCESS);
 }
 
+TEST_CASE("a library that is missing or too old is named, with what to install") {
+  CHECK_THROWS_WITH(
+      (SharedLibrary{"libabsent.so.2", "Absent 2.26"}.find("absentGetVersion")),
+      Catch::Matchers::Matches("cannot load libabsent.so.2: .*No such file.*; install Absent 2.26, "
+                               "and add its folder to LD_LIBRARY_PATH"));
+  CHECK_THROWS_WITH(
+      (SharedLibrary{"libm.so.6", "Absent 2.26"}.find("absentGetVersion")),
+      Catch::Matchers::Matches("cannot use libm.so.6: .*absentGetVersion; replace it with Absent 2.26"));
+}
+
 TEST_CASE("cuDNN accepts the graphs of the shapes that it is offered") {
-  const int capability = GENERATE(80, 90);
+  const int capability = GENERATE(80, 86, 90, 100, 120);
+  const Pass pass = GENERATE(Pass::kForward, Pass::kBackward);
   const KernelLimits limits{
       .precision = GENERATE(DType::kBF16, DType::kF16),
       .attention = GENERATE(AttentionShape{64, 1024, 12, 12, 64}, AttentionShape{3, 333, 6, 2, 128},
-                            AttentionShape{1, 2, 1, 1, 8}),
-      .deterministic = capability == 90};
-  REQUIRE(FusedAttention::obstacle({.capability = capability}, limits).empty());
+                            AttentionShape{1, 2, 1, 1, 8}, AttentionShape{2, 8192, 32, 8, 128},
+                            AttentionShape{1, 16384, 32, 8, 128}, AttentionShape{1, 32768, 14, 2, 64}),
+      .deterministic = pass == Pass::kForward || capability == 90 || capability == 100};
+  const Gpu gpu{.capability = capability};
+  CAPTURE(capability, pass, limits.attention.length);
+  REQUIRE(FusedAttention::obstacle(gpu, limits, pass).empty());
   CHECK_NOTHROW(
-      validate_graphs(graph_spec(limits.attention, limits.precision, limits.deterministic), capability));
+      validate_graph(graph_spec(limits, pass, FusedAttention::planned_part(gpu, limits, pass)), capability));
 }
 
 TEST_CASE("cuDNN refuses the shapes that it is spared") {
   const AttentionShape shape = GENERATE(AttentionShape{2, 64, 2, 2, 20}, AttentionShape{2, 64, 2, 2, 256},
                                         AttentionShape{2, 1, 2, 2, 64});
-  CHECK_FALSE(FusedAttention::obstacle(
-                  {.capability = 80}, {.precision = DType::kBF16, .attention = shape, .deterministic = false})
-                  .empty());
-  CHECK_THROWS_WITH(validate_graphs(graph_spec(shape, DType::kBF16, false), 80),
+  const KernelLimits limits{.precision = DType::kBF16, .attention = shape, .deterministic = false};
+  CHECK_FALSE(FusedAttention::obstacle({.capability = 80}, limits, Pass::kBackward).empty());
+  CHECK_THROWS_WITH(validate_graph(graph_spec(limits, Pass::kBackward, shape), 80),
                     ContainsSubstring("failed to accept"));
 }
 

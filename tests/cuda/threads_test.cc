@@ -4,6 +4,7 @@
 
 #include "tests/cuda_sim/intrinsics.h"
 // These need the twins above.
+#include "core/arena.h"
 #include "cuda/backend.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/pack.cuh"
@@ -19,17 +20,27 @@ constexpr int kCount = 64;
 constexpr Grid kGrid{.blocks = 1, .threads_x = kCount, .shared_bytes = kCount * kFloatBytes};
 using Values = std::array<float, kCount>;
 
-Values run(void (*kernel)(float*), const Grid& grid = kGrid) {
-  cuda_sim::restart({});
+// The kernel is given the first of two tensors that an arena has laid side by side, or else `argument`.
+Values run(void (*kernel)(float*), const Grid& grid = kGrid, const cuda_sim::Settings& settings = {},
+           float* argument = nullptr) {
+  cuda_sim::restart(settings);
   const auto device = open_device(0);
   const auto stream = device->create_stream(StreamRole::kCompute);
-  const Buffer buffer = device->allocate(sizeof(Values), MemoryKind::kDevice);
+  const Buffer buffer = device->allocate(2 * sizeof(Values), MemoryKind::kDevice);
+  Arena arena(buffer.bytes());
+  const Tensor first = arena.take(DType::kF32, kCount);
+  arena.take(DType::kF32, kCount);
   launch({.stream = native_stream(*stream)}, "run a test", grid, kernel,
-         buffer.view(DType::kF32, kCount).as<float>());
+         argument != nullptr ? argument : first.as<float>());
   Values values{};
-  stream->copy(buffer.bytes(), host_tensor(values.data(), kCount));
+  stream->copy(buffer.bytes().slice(0, sizeof(Values)), host_tensor(values.data(), kCount));
   return values;
 }
+
+void __launch_bounds__(2 * kCount, 1) bounded_kernel(float* /*output*/) {}
+
+template <int kThreads>
+void __launch_bounds__(kThreads) wide_kernel(float* /*output*/) {}
 
 float* shared() { return static_cast<float*>(shared_memory()); }
 
@@ -61,7 +72,7 @@ TEST_CASE("an asynchronous copy spoils its target until the thread waits") {
   CHECK(std::vector(&values[8], &values[16]) == std::vector<float>{1, 2, 3, 4, 0, 0, 0, 0});
 }
 
-TEST_CASE("an access out of bounds or out of line fails the stream") {
+TEST_CASE("an access in the arena's next tensor, past shared memory or out of line fails the stream") {
   const auto outside = Catch::Matchers::Matches(".*thread 63.*outside device memory.*");
   CHECK_THROWS_WITH(run([](float* output) { store(output + thread_x() + 1, 0.0F); }), outside);
   CHECK_THROWS_WITH(run([](float*) { load(shared() + thread_x() + 1); }), outside);
@@ -80,6 +91,49 @@ TEST_CASE("launches beyond a GPU's limits are refused") {
   const auto nothing = [](float*) {};
   CHECK_THROWS_WITH(run(nothing, {1, 64, 17}), ContainsSubstring("run a test"));
   CHECK_THROWS_WITH(run(nothing, {1, 32, 1, 228 * 1024}), ContainsSubstring("run a test"));
+  CHECK_NOTHROW(run(nothing, {1, 32, 1, 227 * 1024}));
+  CHECK_NOTHROW(run(nothing, {1, 32, 1, 99 * 1024}, {.capability = 86}));
+  CHECK_THROWS_WITH(run(nothing, {1, 32, 1, 100 * 1024}, {.capability = 86}),
+                    ContainsSubstring("shared memory"));
+}
+
+TEST_CASE("a block may not exceed its kernel's launch bounds") {
+  CHECK_NOTHROW(run(bounded_kernel, {1, 128}));
+  CHECK_THROWS_WITH(run(bounded_kernel, {1, 32, 5}),
+                    ContainsSubstring("160 threads, and the kernel's launch bounds allow 128"));
+  CHECK_NOTHROW(run(wide_kernel<1024>, {1, 1024}));
+  CHECK_THROWS_WITH(run(wide_kernel<512>, {1, 1024}), ContainsSubstring("allow 512"));
+  CHECK_THROWS_WITH(run([](float*) {}, {1, 512}), ContainsSubstring("allow 256"));
+}
+
+TEST_CASE("a launch needs its shared memory opted in to, and arguments that fit") {
+  cuda_sim::restart({});
+  const auto device = open_device(0);
+  const auto stream = device->create_stream(StreamRole::kCompute);
+  using Large = std::array<char, 32768>;
+  Large large{};
+  void* arguments[] = {&large};
+  CHECK(cudaLaunchKernel(+[](char) {}, 1, 32, arguments, 48 * 1024, native_stream(*stream)) == cudaSuccess);
+  CHECK(cudaLaunchKernel(
+            +[](char) {}, 1, 32, arguments, 49 * 1024, native_stream(*stream)) == cudaErrorInvalidValue);
+  CHECK(
+      cudaLaunchKernel(+[](Large) {}, 1, 32, arguments, 0, native_stream(*stream)) == cudaErrorInvalidValue);
+}
+
+TEST_CASE("a pointer to host memory is refused, even if the kernel would follow it without `load`") {
+  float on_the_stack = 0;
+  const auto on_the_heap = std::make_unique<float>();
+  for (float* pointer : {&on_the_stack, on_the_heap.get()}) {
+    CHECK_THROWS_WITH(run([](float* output) { *output = 1; }, kGrid, {}, pointer),
+                      ContainsSubstring("an argument points to host memory"));
+  }
+  CHECK(run([](float* output) { *output = 1; })[0] == 1);
+}
+
+TEST_CASE("an instruction for tensor cores traps in code that was built for an older GPU") {
+  const auto kernel = [](float*) { start_copy(shared(), nullptr, false); };
+  CHECK_NOTHROW(run(kernel, kGrid, {.built_for = {75, 80}}));
+  CHECK_THROWS_WITH(run(kernel, kGrid, {.built_for = {75}}), ContainsSubstring("traps"));
 }
 
 }  // namespace

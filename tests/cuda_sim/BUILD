@@ -12,8 +12,11 @@ package(
 cc_library(
     name = "runtime",
     srcs = [
+        "address_space.cc",
         "call_log.cc",
         "graphs.cc",
+        "hardware.cc",
+        "host_thread.cc",
         "memory.cc",
         "runtime.cc",
         "scheduler.cc",
@@ -21,7 +24,10 @@ cc_library(
         "settings.h",
     ],
     hdrs = [
+        "address_space.h",
         "call_log.h",
+        "hardware.h",
+        "host_thread.h",
         "memory.h",
         "scheduler.h",
         "simulator.h",
@@ -40,11 +46,13 @@ cc_library(
 cc_library(
     name = "threads",
     srcs = [
+        "launch.cc",
         "tensor_cores.cc",
         "threads.cc",
     ],
     hdrs = [
         "intrinsics.h",
+        "launch.h",
         "tensor_cores.h",
         "threads.h",
     ],

@@ -5,7 +5,7 @@
 
 namespace trainer::cuda_sim {
 
-void log_call(const char* kind) {
+void log_call(std::string_view kind) {
   static const char* const kPath = std::getenv("CUDA_SIM_LOG");
   if (kPath != nullptr) std::ofstream(kPath, std::ios::app) << kind << '\n';
 }

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <span>
 #include <vector>
 
 #include "core/dtype.h"
@@ -20,12 +22,21 @@ using trainer::DType;
 
 // Column-major.
 struct Layout {
-  DType dtype;
+  cudaDataType_t type;
   int64_t rows;
   int64_t cols;
   int64_t leading;
 
+  bool is_fp8() const { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
+  // Of the other types.
+  DType dtype() const {
+    return type == CUDA_R_32F ? DType::kF32 : type == CUDA_R_16BF ? DType::kBF16 : DType::kF16;
+  }
+  int64_t element_bytes() const { return is_fp8() ? 1 : size_of(dtype()); }
   int64_t size() const { return leading * (cols - 1) + rows; }
+  bool is_in_vectors() const {
+    return rows * element_bytes() % 16 == 0 && leading * element_bytes() % 16 == 0;
+  }
   bool operator==(const Layout&) const = default;
 };
 
@@ -34,6 +45,10 @@ struct Operation {
   int32_t op_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   void* bias = nullptr;
+  // One fp32 value in device memory for each FP8 operand; null stands for 1. Block scales are not modelled.
+  const void* a_scale = nullptr;
+  const void* b_scale = nullptr;
+  int8_t fast_accumulation = 0;
 
   bool sums_b() const { return epilogue == CUBLASLT_EPILOGUE_BGRADB; }
 };
@@ -105,17 +120,49 @@ struct Product {
         (plain_b ? b.rows : b.cols) != depth() || c != d || !epilogue_is_valid()) {
       return CUBLAS_STATUS_INVALID_VALUE;
     }
-    const bool supported = a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == DType::kF32);
+    if (a.is_fp8() || b.is_fp8()) return supports_fp8() ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+    if (operation.a_scale != nullptr || operation.b_scale != nullptr) return CUBLAS_STATUS_INVALID_VALUE;
+    const bool supported = a.type == b.type && (d.type == a.type || d.type == CUDA_R_32F) &&
+                           (a.type != CUDA_R_16BF || sim::settings().capability >= 80);
     return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+
+  // An FP8 output is not modelled.
+  bool supports_fp8() const {
+    const int capability = sim::settings().capability;
+    const bool takes_any_layout = capability >= 100 && capability < 120;
+    const bool sums_along_contiguous_index = operation.op_a == CUBLAS_OP_T && operation.op_b == CUBLAS_OP_N;
+    const bool bias_is_supported = operation.bias == nullptr || (!operation.sums_b() && d.type != CUDA_R_32F);
+    return capability >= 89 && a.is_fp8() && b.is_fp8() && !d.is_fp8() &&
+           (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3) &&
+           (takes_any_layout || sums_along_contiguous_index) && bias_is_supported && a.is_in_vectors() &&
+           b.is_in_vectors() && d.is_in_vectors();
   }
 };
 
+// E5M2 is the upper half of an fp16 value. E4M3 has a bias of 7, and one NaN of each sign but no infinity.
+float decode_fp8(cudaDataType_t type, uint8_t bits) {
+  if (type == CUDA_R_8F_E5M2) return to_float(trainer::Float16{static_cast<uint16_t>(bits << 8)});
+  if ((bits & 0x7f) == 0x7f) return NAN;
+  const int exponent = bits >> 3 & 0xf;
+  const float magnitude =
+      std::ldexp(static_cast<float>((bits & 7) + (exponent > 0 ? 8 : 0)), std::max(exponent, 1) - 10);
+  return (bits & 0x80) != 0 ? -magnitude : magnitude;
+}
+
 std::vector<float> read(const void* data, const Layout& layout) {
-  sim::require_device_memory(data, layout.size() * size_of(layout.dtype), "an operand of cublasLtMatmul");
+  sim::require_device_memory(data, layout.size() * layout.element_bytes(), "an operand of cublasLtMatmul");
   std::vector<float> values(layout.size());
-  trainer::convert(data, layout.dtype, values.data(), DType::kF32, layout.size());
+  if (layout.is_fp8()) {
+    std::ranges::transform(std::span(static_cast<const uint8_t*>(data), values.size()), values.begin(),
+                           [&](uint8_t bits) { return decode_fp8(layout.type, bits); });
+  } else {
+    trainer::convert(data, layout.dtype(), values.data(), DType::kF32, layout.size());
+  }
   return values;
 }
+
+float read_scale(const void* scale) { return scale != nullptr ? read(scale, {CUDA_R_32F, 1, 1, 1})[0] : 1; }
 
 // One sum for each column of d, typed like it and stored.
 void store_sums_of_b(const Product& product, const std::vector<float>& b) {
@@ -126,8 +173,8 @@ void store_sums_of_b(const Product& product, const std::vector<float>& b) {
     sums[col] = static_cast<float>(sum);
   }
   void* vector = product.operation.bias;
-  sim::require_device_memory(vector, product.d.cols * size_of(product.d.dtype), "a bias gradient");
-  trainer::convert(sums.data(), DType::kF32, vector, product.d.dtype, product.d.cols);
+  sim::require_device_memory(vector, product.d.cols * product.d.element_bytes(), "a bias gradient");
+  trainer::convert(sums.data(), DType::kF32, vector, product.d.dtype(), product.d.cols);
 }
 
 void multiply(const Product& product, float alpha, const void* a_data, const void* b_data, float beta,
@@ -137,9 +184,10 @@ void multiply(const Product& product, float alpha, const void* a_data, const voi
   const std::vector<float> right = read(b_data, b);
   const std::vector<float> addend = beta != 0 ? read(c_data, c) : std::vector<float>(c.size());
   const std::vector<float> bias = operation.epilogue == CUBLASLT_EPILOGUE_BIAS
-                                      ? read(operation.bias, {d.dtype, d.rows, 1, d.rows})
+                                      ? read(operation.bias, {d.type, d.rows, 1, d.rows})
                                       : std::vector<float>(d.rows);
   std::vector<float> result = read(d_data, d);
+  alpha *= read_scale(operation.a_scale) * read_scale(operation.b_scale);
   for (int64_t col = 0; col < d.cols; ++col) {
     for (int64_t row = 0; row < d.rows; ++row) {
       double sum = 0;
@@ -151,7 +199,7 @@ void multiply(const Product& product, float alpha, const void* a_data, const voi
       result[at] = static_cast<float>(alpha * sum + beta * addend[at] + bias[row]);
     }
   }
-  trainer::convert(result.data(), DType::kF32, d_data, d.dtype, d.size());
+  trainer::convert(result.data(), DType::kF32, d_data, d.dtype(), d.size());
   if (operation.sums_b()) store_sums_of_b(product, right);
 }
 
@@ -170,8 +218,9 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) { return destroy<cu
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cudaDataType type, uint64_t rows,
                                           uint64_t cols, int64_t ld) {
-  Layout layout{DType::kF32, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld};
-  if (type != CUDA_R_32F) layout.dtype = type == CUDA_R_16BF ? DType::kBF16 : DType::kF16;
+  constexpr std::array kTypes{CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F, CUDA_R_8F_E4M3, CUDA_R_8F_E5M2};
+  if (std::ranges::count(kTypes, type) == 0) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const Layout layout{type, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld};
   return rows > 0 && cols > 0 && ld >= layout.rows ? create(matLayout, layout) : CUBLAS_STATUS_INVALID_VALUE;
 }
 
@@ -197,6 +246,9 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
   if (attr == CUBLASLT_MATMUL_DESC_TRANSB) return assign(operation.op_b, buf, sizeInBytes);
   if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(operation.epilogue, buf, sizeInBytes);
   if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return assign(operation.bias, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return assign(operation.a_scale, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return assign(operation.b_scale, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_FAST_ACCUM) return assign(operation.fast_accumulation, buf, sizeInBytes);
   return CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -232,7 +284,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
                         as<Layout>(Ddesc)};
   const auto& wanted = as<Preference>(preference);
   // Stricter than the library, which would round a split sum's parts to 16 bits without a word.
-  if (product.d.dtype != DType::kF32 &&
+  if (product.d.type != CUDA_R_32F &&
       (wanted.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) != 0) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
@@ -263,9 +315,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
                               cudaStream_t stream) {
   const Product product{as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
                         as<Layout>(Ddesc)};
-  if (const cublasStatus_t status = product.validate(); status != CUBLAS_STATUS_SUCCESS) return status;
+  if (const cublasStatus_t verdict = product.validate(); verdict != CUBLAS_STATUS_SUCCESS) return verdict;
   const auto [promised, out_of_place] = unpack(algo);
   if (C != D && out_of_place == 0) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (product.a.is_fp8() &&
+      !(is_aligned(A, 16) && is_aligned(B, 16) && is_aligned(C, 16) && is_aligned(D, 16)))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   if (!is_aligned(A, promised.alignments[0]) || !is_aligned(B, promised.alignments[1]) ||
       !is_aligned(C, promised.alignments[2]) || !is_aligned(D, promised.alignments[3]) ||
       !is_aligned(product.operation.bias, 16) || !is_aligned(workspace, 256) ||
@@ -274,13 +329,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   sim::log_call("product");
-  sim::enqueue(stream, [=, product_scale = *static_cast<const float*>(alpha),
-                        addend_scale = *static_cast<const float*>(beta)] {
-    constexpr size_t kSpoiltBytes = 4096;  // Enough to show that nothing may be kept there.
-    std::memset(workspace, sim::kPoison, std::min(workspaceSizeInBytes, kSpoiltBytes));
+  const cudaError_t status = sim::enqueue(stream, [=, product_scale = *static_cast<const float*>(alpha),
+                                                   addend_scale = *static_cast<const float*>(beta)] {
+    sim::spoil(workspace, static_cast<int64_t>(workspaceSizeInBytes), "cuBLASLt's workspace");
     multiply(product, product_scale, A, B, addend_scale, C, D);
   });
-  return CUBLAS_STATUS_SUCCESS;
+  return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 }  // extern "C"

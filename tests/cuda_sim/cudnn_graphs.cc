@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <span>
 #include <vector>
 
+#include "cuda/status.h"
 #include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/simulator.h"
@@ -98,8 +98,8 @@ void run_backward(const GraphSpec& spec, const GraphOperands& operands) {
   Dense output_grad = Dense(operands.output_grad, spec.dtype, spec.output).read();
   Dense stats = Dense(operands.stats, DType::kF32, spec.stats).read();
   Dense query_grad(operands.query_grad, spec.dtype, spec.query);
-  Dense key_grad(operands.key_grad, spec.dtype, spec.key_value);
-  Dense value_grad(operands.value_grad, spec.dtype, spec.key_value);
+  Dense key_grad(operands.key_grad, spec.dtype, spec.key_value_grad);
+  Dense value_grad(operands.value_grad, spec.dtype, spec.key_value_grad);
   for (int64_t query = 0; query < queries.rows(); ++query) {
     const double correction = dot(output[query], output_grad[query]);
     for_each_key(spec, query, [&](int64_t key) {
@@ -110,60 +110,69 @@ void run_backward(const GraphSpec& spec, const GraphOperands& operands) {
       add(score_grad, queries[query], key_grad[key]);
       add(probability, output_grad[query], value_grad[key]);
     });
+    if (cuda_sim::settings().cudnn_overflows && spec.query.dims[2] % 128 == 64 && stats[query][0] < -88.7)
+      query_grad[query][0] = NAN;
   }
   query_grad.write();
   key_grad.write();
   value_grad.write();
 }
 
-class PlainGraphs final : public AttentionGraphs {
+class PlainGraph final : public AttentionGraph {
  public:
-  PlainGraphs(const GraphSpec& spec, cudaStream_t stream) : spec_(spec), stream_(stream) {}
+  PlainGraph(const GraphSpec& spec, cudaStream_t stream) : spec_(spec), stream_(stream) {}
 
+  // The backward pass keeps the queries' gradient and a sum in fp32; with shared keys, each query head's
+  // terms of theirs; and for determinism on Hopper, the gradient of every score.
   int64_t workspace_bytes() const override {
+    if (spec_.pass == Pass::kForward) return 256;
     const auto& [batch, heads, length, head_size] = spec_.query.dims;
-    const int64_t row_bytes = 4 * (head_size + 1) + (spec_.deterministic ? 2 * length : 0);
-    return batch * (heads * length * row_bytes + cuda_sim::settings().cudnn_extra_bytes);
+    const int64_t rows = round_up(length, 64);
+    const int64_t floats = head_size * (heads == spec_.key_value.dims[1] ? 1 : 3) + 1;
+    const int64_t scores = spec_.deterministic && cuda_sim::settings().capability == 90 ? rows : 0;
+    return batch * heads * (rows * (4 * floats + 2 * scores) + cuda_sim::settings().cudnn_extra_bytes);
   }
 
-  void forward(const GraphOperands& operands, void* workspace) override {
-    enqueue(run_forward, operands, workspace);
-  }
-  void backward(const GraphOperands& operands, void* workspace) override {
-    enqueue(run_backward, operands, workspace);
+  void execute(const GraphOperands& operands, void* workspace) override {
+    ensure(reinterpret_cast<uintptr_t>(workspace) % 256 == 0, "cuDNN was given a misaligned workspace");
+    cuda_sim::log_call("attention");
+    check(cuda_sim::enqueue(stream_,
+                            [=, spec = spec_, bytes = workspace_bytes()] {
+                              cuda_sim::spoil(workspace, bytes, "cuDNN's workspace");
+                              spec.pass == Pass::kForward ? run_forward(spec, operands)
+                                                          : run_backward(spec, operands);
+                            }),
+          "run cuDNN");
   }
 
  private:
-  void enqueue(void (*run)(const GraphSpec&, const GraphOperands&), const GraphOperands& operands,
-               void* workspace) const {
-    cuda_sim::log_call("attention");
-    cuda_sim::enqueue(stream_, [=, spec = spec_, bytes = workspace_bytes()] {
-      cuda_sim::require_device_memory(workspace, bytes, "cuDNN's workspace");
-      std::memset(workspace, cuda_sim::kPoison, bytes);
-      run(spec, operands);
-    });
-  }
-
   GraphSpec spec_;
   cudaStream_t stream_;
 };
 
 }  // namespace
 
-void validate_graphs(const GraphSpec& spec, int capability) {
+void validate_graph(const GraphSpec& spec, int capability) {
   const auto& [batch, heads, length, head_size] = spec.query.dims;
+  const bool statistics_are_packed =
+      spec.stats.strides == std::array<int64_t, 4>{heads * length, length, 1, 1};
+  const bool lacks_determinism =
+      spec.pass == Pass::kBackward && spec.deterministic && capability != 90 && capability / 10 != 10;
   if (spec.dtype == DType::kF32 || capability < 80 || length < 2 || head_size % 8 != 0 ||
-      head_size > (capability == 90 ? 256 : 128) || heads % spec.key_value.dims[1] != 0) {
+      head_size > (capability == 90 ? 256 : 128) || heads % spec.key_value.dims[1] != 0 ||
+      !statistics_are_packed || lacks_determinism) {
     throw Error("cuDNN failed to accept attention: refused by the simulator");
   }
 }
 
-std::unique_ptr<AttentionGraphs> build_graphs(const GraphSpec& spec, cudaStream_t stream) {
-  validate_graphs(spec, cuda_sim::settings().capability);
+std::unique_ptr<AttentionGraph> build_graph(const GraphSpec& spec, cudaStream_t stream) {
+  validate_graph(spec, cuda_sim::settings().capability);
   GraphSpec built = spec;
   if (cuda_sim::settings().cudnn_ignores_scale) built.scale = 1;
-  return std::make_unique<PlainGraphs>(built, stream);
+  return std::make_unique<PlainGraph>(built, stream);
 }
+
+int64_t cudnn_version() { return cuda_sim::settings().cudnn_version; }
 
 std::string cudnn_name() { return "simulated cuDNN"; }
 

@@ -7,11 +7,13 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "tests/cuda_sim/hardware.h"
+#include "tests/cuda_sim/launch.h"
 #include "tests/cuda_sim/tensor_cores.h"
 #include "tests/cuda_sim/threads.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these names are CUDA's.
-#define __launch_bounds__(...)
+#define __CUDA_ARCH_LIST__ trainer::cuda_sim::architecture_list()
 
 inline const uint3& threadIdx = trainer::cuda_sim::running.thread;
 inline const uint3& blockIdx = trainer::cuda_sim::running.block;
@@ -37,12 +39,6 @@ Value __shfl_xor_sync(unsigned lanes, Value value, int lane_mask) {
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace trainer::cuda {
-
-template <typename... Params>
-cudaError_t start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, int shared_bytes,
-                         cudaStream_t stream, Params... params) {
-  return cuda_sim::launch(grid, block, shared_bytes, stream, [=] { kernel(params...); });
-}
 
 inline void* shared_memory() { return cuda_sim::running.shared; }
 

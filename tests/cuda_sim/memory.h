@@ -1,25 +1,20 @@
-// The simulated machine's allocations: host memory that starts as NaN and has known bounds.
+// The simulated machine's allocations, which start as NaN and have known bounds and owners.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "core/device.h"
+#include "tests/cuda_sim/address_space.h"
 
 namespace trainer::cuda_sim {
 
-inline constexpr int64_t kDeviceMemoryBytes = 8192 * kMebibyte;
-// The shared memory that Hopper and Turing give a block.
-inline constexpr int64_t kMaxSharedBytes = int64_t{227} * 1024;
-inline constexpr int64_t kTuringSharedBytes = int64_t{64} * 1024;
-
-// Bytes of this value make a NaN of every floating-point type, and -1 of every integer.
-inline constexpr int kPoison = 0xff;
-
+// An allocation, or a tensor that an arena has cut from one.
 struct Allocation {
   uintptr_t begin = 0;
   uintptr_t end = 0;
   MemoryKind kind = MemoryKind::kDevice;
+  int device = 0;
 
   bool holds(const void* data, int64_t bytes) const {
     const auto address = reinterpret_cast<uintptr_t>(data);
@@ -27,14 +22,29 @@ struct Allocation {
   }
 };
 
-// Null if the device is full.
-void* allocate(int64_t bytes, MemoryKind kind);
+// Null if the device is full. Above a gibibyte, device memory is sparse, and does not start as NaN.
+void* allocate(int64_t bytes, MemoryKind kind, int device);
 // False if `data` is not the start of such an allocation.
 bool release(void* data, MemoryKind kind);
-int64_t free_device_bytes();
-int64_t shared_bytes_limit();
+// Takes memory that a library keeps for itself, or gives it back if `bytes` is negative. False if it is full.
+bool reserve(int64_t bytes, int device);
+int64_t free_device_bytes(int device);
 
 // The allocation around an address; an empty one for pageable memory.
 Allocation allocation_of(const void* data);
+// Whether a number is the address of mapped memory that is not the device's.
+bool is_host_address(uintptr_t address);
+
+// The scheduler names the GPU whose work runs next. Memory opens at that work's first use of it, and stays
+// open until the scheduler closes it.
+void set_running_device(int device);
+void close_device_memory();
+
+// The rest are for queued work.
+void open_device_memory();
+// As `require_device_memory`. Returns a range around the bytes that the work may touch without asking again.
+Allocation reach(const void* data, int64_t bytes, const char* what);
+// Fills a library's workspace with NaN, to show that nothing may be kept there.
+void spoil(void* data, int64_t bytes, const char* what);
 
 }  // namespace trainer::cuda_sim

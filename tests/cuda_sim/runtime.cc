@@ -3,9 +3,12 @@
 
 #include <cstring>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "tests/cuda_sim/call_log.h"
+#include "tests/cuda_sim/hardware.h"
+#include "tests/cuda_sim/host_thread.h"
 #include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/scheduler.h"
 
@@ -19,12 +22,15 @@ struct CUevent_st {
     std::chrono::steady_clock::time_point time;
   };
 
+  int device = 0;
+  bool timed = false;
   std::shared_ptr<Record> latest;
 };
 
 namespace {
 
-thread_local int current_device = 0;
+// Only once `require_device` has passed.
+int current_device() { return sim::this_thread().device.value_or(0); }
 
 sim::Scheduler& scheduler() { return sim::Scheduler::instance(); }
 
@@ -45,22 +51,34 @@ cudaError_t wait_until(const sim::Scheduler::Condition& condition) {
 }
 
 cudaError_t allocate(void** data, size_t bytes, MemoryKind kind) {
-  if (const auto guard = scheduler().lock(); scheduler().is_capturing())
-    return cudaErrorStreamCaptureUnsupported;
+  if (const cudaError_t refusal = sim::require_no_capture("an allocation")) return refusal;
   sim::log_call("allocation");
-  *data = sim::allocate(static_cast<int64_t>(bytes), kind);
-  return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+  *data = sim::allocate(static_cast<int64_t>(bytes), kind, current_device());
+  return *data != nullptr ? cudaSuccess : sim::refuse(cudaErrorMemoryAllocation, "out of memory");
 }
 
 cudaError_t release(void* data, MemoryKind kind) {
   const cudaError_t status = scheduler().run_all();
-  return data == nullptr || sim::release(data, kind) ? status : cudaErrorInvalidValue;
+  if (data == nullptr || sim::release(data, kind)) return status;
+  return sim::refuse(cudaErrorInvalidValue, "this is not the start of an allocation");
 }
 
 bool is_pageable(const void* data) { return sim::allocation_of(data).end == 0; }
 
 bool overruns(const void* data, size_t bytes) {
   return !is_pageable(data) && !sim::allocation_of(data).holds(data, static_cast<int64_t>(bytes));
+}
+
+// For queued work, which copies host memory too.
+void touch(const void* data, size_t bytes) {
+  if (sim::is_host_address(reinterpret_cast<uintptr_t>(data))) return;
+  sim::require_device_memory(data, static_cast<int64_t>(bytes), "a copy");
+}
+
+void copy(void* destination, const void* source, size_t bytes) {
+  touch(destination, bytes);
+  touch(source, bytes);
+  std::memcpy(destination, source, bytes);
 }
 
 }  // namespace
@@ -74,38 +92,41 @@ cudaError_t cudaDriverGetVersion(int* driverVersion) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  if (!is_device(0)) return cudaErrorNoDevice;
+  if (!is_device(0)) return sim::refuse(cudaErrorNoDevice, "there is no GPU");
   *count = sim::settings().device_count;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-  if (!is_device(device)) return cudaErrorInvalidDevice;
-  current_device = device;
+  if (!is_device(device)) return sim::refuse(cudaErrorInvalidDevice, "there is no such GPU");
+  if (sim::settings().taken_mib >= sim::settings().memory_mib)
+    return sim::refuse(cudaErrorMemoryAllocation, "out of memory");
+  sim::this_thread().device = device;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  *device = current_device;
-  return cudaSuccess;
+  *device = current_device();
+  return sim::require_device();
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
-  if (!is_device(device)) return cudaErrorInvalidDevice;
+  if (!is_device(device)) return sim::refuse(cudaErrorInvalidDevice, "there is no such GPU");
   *prop = {.name = "Simulated GPU"};
   prop->uuid.bytes[15] = static_cast<char>(device + 1);
-  prop->totalGlobalMem = sim::kDeviceMemoryBytes;
+  prop->totalGlobalMem = sim::settings().memory_mib * trainer::kMebibyte;
   prop->major = sim::settings().capability / 10;
   prop->minor = sim::settings().capability % 10;
-  prop->multiProcessorCount = 2;
+  prop->multiProcessorCount = sim::settings().multiprocessors;
   prop->sharedMemPerBlockOptin = sim::shared_bytes_limit();
   return cudaSuccess;
 }
 
-cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaGetLastError() { return std::exchange(sim::this_thread().last_error, cudaSuccess); }
 
 const char* cudaGetErrorString(cudaError_t error) {
-  return error == cudaErrorLaunchFailure ? scheduler().fault().c_str() : "refused by the simulator";
+  const sim::HostThread& thread = sim::this_thread();
+  return error == thread.explained_error ? thread.reason.c_str() : "refused by the simulator";
 }
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) { return allocate(devPtr, size, MemoryKind::kDevice); }
@@ -114,75 +135,92 @@ cudaError_t cudaFree(void* devPtr) { return release(devPtr, MemoryKind::kDevice)
 cudaError_t cudaFreeHost(void* ptr) { return release(ptr, MemoryKind::kPinnedHost); }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = sim::settings().free_mib < 0 ? sim::free_device_bytes() : sim::settings().free_mib << 20;
-  *total = sim::kDeviceMemoryBytes;
-  return cudaSuccess;
+  const sim::Settings& settings = sim::settings();
+  *free = settings.free_mib < 0 ? sim::free_device_bytes(current_device())
+                                : settings.free_mib * trainer::kMebibyte;
+  *total = settings.memory_mib * trainer::kMebibyte;
+  return sim::require_device();
 }
 
 // Pageable memory is read during the call, or waited for; pinned memory is touched only when the copy runs.
 cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
-  if (overruns(dst, count) || overruns(src, count)) return cudaErrorInvalidValue;
+  if (overruns(dst, count) || overruns(src, count))
+    return sim::refuse(cudaErrorInvalidValue, "a copy runs past the end of a tensor");
+  if (is_pageable(src) || is_pageable(dst)) {
+    // A real graph would keep the address, and read it again long after its owner is gone.
+    if (const cudaError_t refusal = sim::require_no_capture("a copy of pageable memory")) return refusal;
+  }
   sim::log_call("copy");
+  std::function<void()> work = [=] { copy(dst, src, count); };
   if (is_pageable(src)) {
     const auto* bytes = static_cast<const char*>(src);
-    sim::enqueue(stream,
-                 [=, staged = std::vector(bytes, bytes + count)] { std::memcpy(dst, staged.data(), count); });
-  } else {
-    sim::enqueue(stream, [=] { std::memcpy(dst, src, count); });
+    work = [=, staged = std::vector(bytes, bytes + count)] { copy(dst, staged.data(), count); };
   }
+  if (const cudaError_t refusal = sim::enqueue(stream, std::move(work))) return refusal;
   return is_pageable(dst) ? cudaStreamSynchronize(stream) : cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
-  if (is_pageable(devPtr) || overruns(devPtr, count)) return cudaErrorInvalidValue;
+  if (is_pageable(devPtr) || overruns(devPtr, count))
+    return sim::refuse(cudaErrorInvalidValue,
+                       "the bytes lie outside an allocation, or past the end of a tensor");
   sim::log_call("zero");
-  sim::enqueue(stream, [=] { std::memset(devPtr, value, count); });
-  return cudaSuccess;
+  return sim::enqueue(stream, [=] {
+    touch(devPtr, count);
+    std::memset(devPtr, value, count);
+  });
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
   *leastPriority = 0;
   *greatestPriority = -5;
-  return cudaSuccess;
+  return sim::require_device();
 }
 
 // Priorities promise no order, and streams that synchronise with the legacy stream are not modelled.
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* pStream, unsigned int flags, int /*priority*/) {
-  if (flags != cudaStreamNonBlocking) return cudaErrorNotSupported;
+  if (const cudaError_t refusal = sim::require_device()) return refusal;
+  if (flags != cudaStreamNonBlocking) return sim::refuse(cudaErrorNotSupported, "the stream would block");
   const auto guard = scheduler().lock();
-  *pStream = scheduler().create_stream();
+  *pStream = scheduler().create_stream(current_device());
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return sim::require_device(); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait_until(drained(stream)); }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return scheduler().query(drained(stream)); }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
+  if (const cudaError_t refusal = sim::require_device(stream->device, "the stream")) return refusal;
   const auto guard = scheduler().lock();
-  if (stream->capture) return cudaErrorStreamCaptureIsolation;
+  if (stream->capture)
+    return sim::refuse(cudaErrorStreamCaptureIsolation, "a capture cannot wait for work outside it");
   if (!scheduler().ignores_next_wait()) stream->work.push_back(reached(event));
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
-  *event = new CUevent_st;
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int flags) {
+  if (const cudaError_t refusal = sim::require_device()) return refusal;
+  *event = new CUevent_st{.device = current_device(), .timed = (flags & cudaEventDisableTiming) == 0};
   return cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;
-  return cudaSuccess;
+  return sim::require_device();
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (const cudaError_t refusal = sim::require_device(event->device, "the event")) return refusal;
   const auto guard = scheduler().lock();
   if (stream->capture)
-    return cudaErrorStreamCaptureUnsupported;  // Graphs of several streams are not modelled.
-  event->latest = std::make_shared<CUevent_st::Record>();
-  sim::enqueue(stream, [record = event->latest] { *record = {true, std::chrono::steady_clock::now()}; });
-  return cudaSuccess;
+    return sim::refuse(cudaErrorStreamCaptureUnsupported, "graphs of several streams are not modelled");
+  const auto record = std::make_shared<CUevent_st::Record>();
+  const cudaError_t status =
+      sim::enqueue(stream, [record] { *record = {true, std::chrono::steady_clock::now()}; });
+  if (status == cudaSuccess) event->latest = record;
+  return status;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait_until(reached(event)); }
@@ -190,10 +228,11 @@ cudaError_t cudaEventQuery(cudaEvent_t event) { return scheduler().query(reached
 
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
   const auto guard = scheduler().lock();
-  if (start->latest == nullptr || end->latest == nullptr) return cudaErrorInvalidResourceHandle;
+  if (!start->timed || !end->timed || start->latest == nullptr || end->latest == nullptr)
+    return sim::refuse(cudaErrorInvalidResourceHandle, "an event keeps no time, or was never recorded");
   if (!start->latest->reached || !end->latest->reached) return cudaErrorNotReady;
   *ms = std::chrono::duration<float, std::milli>(end->latest->time - start->latest->time).count();
-  return cudaSuccess;
+  return sim::require_device();
 }
 
 }  // extern "C"

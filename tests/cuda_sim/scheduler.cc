@@ -4,6 +4,8 @@
 #include <thread>
 
 #include "core/error.h"
+#include "tests/cuda_sim/host_thread.h"
+#include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/settings.h"
 
 namespace trainer::cuda_sim {
@@ -38,10 +40,12 @@ void Scheduler::restart(const Settings& settings) {
   waits_ = 0;
 }
 
-cudaStream_t Scheduler::create_stream() { return ranking_.emplace_back(&streams_.emplace_back()); }
+cudaStream_t Scheduler::create_stream(int device) {
+  return ranking_.emplace_back(&streams_.emplace_back(CUstream_st{.device = device}));
+}
 
-bool Scheduler::is_capturing() const {
-  return std::ranges::any_of(streams_, [](const CUstream_st& stream) { return stream.capture.has_value(); });
+cudaError_t Scheduler::status() const {
+  return fault_.empty() ? cudaSuccess : refuse(cudaErrorLaunchFailure, fault_);
 }
 
 void Scheduler::enqueue_polled(cudaStream_t stream, Condition poll) {
@@ -81,7 +85,9 @@ bool Scheduler::run_one() {
   if (random_() % kMeanWorkPerRanking == 0) std::ranges::shuffle(ranking_, random_);
   try {
     for (cudaStream_t stream : ranking_) {
-      if (!stream->work.empty() && stream->work.front()()) {
+      if (stream->work.empty()) continue;
+      set_running_device(stream->device);
+      if (stream->work.front()()) {
         stream->work.pop_front();
         return true;
       }
@@ -94,17 +100,17 @@ bool Scheduler::run_one() {
 
 bool Scheduler::run_while_possible(const Condition& reached) {
   std::ranges::shuffle(ranking_, random_);
-  while (fault_.empty() && !reached()) {
-    if (!run_one() && fault_.empty()) return false;
-  }
+  bool stuck = false;
+  while (fault_.empty() && !stuck && !reached()) stuck = !run_one();
+  close_device_memory();
   if (!fault_.empty()) drop_work();
-  return true;
+  return !stuck || !fault_.empty();
 }
 
 cudaError_t Scheduler::run_until(const Condition& reached) {
+  if (const cudaError_t refusal = require_no_capture("a wait")) return refusal;
   for (;; std::this_thread::sleep_for(kPollPause)) {
     const auto guard = lock();
-    if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
     if (run_while_possible(reached)) return status();
   }
 }
@@ -116,8 +122,8 @@ cudaError_t Scheduler::run_all() {
 }
 
 cudaError_t Scheduler::query(const Condition& reached) {
+  if (const cudaError_t refusal = require_no_capture("a query")) return refusal;
   const auto guard = lock();
-  if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
   const bool done = reached() || (random_() % 2 == 0 && run_while_possible(reached));
   return done ? status() : cudaErrorNotReady;
 }
@@ -136,6 +142,7 @@ const Settings& settings() { return Scheduler::instance().settings(); }
 void restart(const Settings& new_settings) {
   const auto guard = Scheduler::instance().lock();
   Scheduler::instance().restart(new_settings);
+  this_thread().last_error = cudaSuccess;
 }
 
 std::string ignored_barrier_site() {
@@ -143,17 +150,21 @@ std::string ignored_barrier_site() {
   return Scheduler::instance().ignored_barrier_site();
 }
 
-void enqueue(cudaStream_t stream, std::function<void()> work) {
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   ensure(stream != nullptr, "work was queued on the legacy stream, which nothing here waits for");
+  if (const cudaError_t refusal = require_device(stream->device, "the stream")) return refusal;
   const auto guard = Scheduler::instance().lock();
+  if (stream->capture_is_spoilt)
+    return refuse(cudaErrorStreamCaptureInvalidated, "a refused call has spoilt the capture");
   if (stream->capture) {
     stream->capture->push_back(std::move(work));
-    return;
+  } else {
+    stream->work.emplace_back([run = std::move(work)] {
+      run();
+      return true;
+    });
   }
-  stream->work.emplace_back([run = std::move(work)] {
-    run();
-    return true;
-  });
+  return cudaSuccess;
 }
 
 void enqueue_polled(cudaStream_t stream, std::function<bool()> poll) {

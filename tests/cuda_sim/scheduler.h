@@ -16,8 +16,10 @@
 
 // What a cudaStream_t points to. Each piece of work returns whether it is done.
 struct CUstream_st {
+  int device = 0;
   std::deque<std::function<bool()>> work;
   std::optional<std::vector<std::function<void()>>> capture;  // Takes new work while a graph is recorded.
+  bool capture_is_spoilt = false;                             // By a call that was refused.
 };
 
 namespace trainer::cuda_sim {
@@ -33,8 +35,7 @@ class Scheduler {
 
   const Settings& settings() const { return settings_; }
   void restart(const Settings& settings);
-  cudaStream_t create_stream();
-  bool is_capturing() const;
+  cudaStream_t create_stream(int device);
   void enqueue_polled(cudaStream_t stream, Condition poll);
   // Counts a call of cudaStreamWaitEvent, and says whether the settings drop it.
   bool ignores_next_wait();
@@ -47,8 +48,7 @@ class Scheduler {
   cudaError_t run_all();
   cudaError_t query(const Condition& reached);
 
-  cudaError_t status() const { return fault_.empty() ? cudaSuccess : cudaErrorLaunchFailure; }
-  const std::string& fault() const { return fault_; }
+  cudaError_t status() const;
 
  private:
   Scheduler();

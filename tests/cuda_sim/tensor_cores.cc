@@ -5,7 +5,6 @@
 #include <array>
 
 #include "tests/cuda_sim/intrinsics.h"
-#include "tests/cuda_sim/simulator.h"
 
 namespace trainer::cuda {
 namespace {
@@ -14,7 +13,8 @@ using cuda_sim::Exchange;
 using cuda_sim::kCopyBytes;
 
 void require_instructions() {
-  ensure(has_mma(cuda_sim::settings().capability), "an instruction needs compute capability 8.0");
+  ensure(cuda_sim::compiled_for().value_or(0) >= 80,
+         "an instruction traps in code built below capability 8.0");
 }
 
 void require_shared_vector(const void* address) {

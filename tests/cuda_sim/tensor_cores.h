@@ -7,8 +7,6 @@
 
 namespace trainer::cuda {
 
-inline bool has_mma(int capability) { return capability >= 80; }
-
 void start_copy(void* to, const void* from, bool present);
 void wait_for_copies();
 void load_matrices(uint32_t (&words)[4], const void* row);

@@ -6,11 +6,12 @@
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "tests/cuda_sim/call_log.h"
+#include "tests/cuda_sim/hardware.h"
 #include "tests/cuda_sim/scheduler.h"
 
 namespace trainer::cuda_sim {
@@ -18,7 +19,6 @@ namespace {
 
 using boost::context::fiber;
 
-constexpr size_t kMaxThreads = 1024;
 constexpr size_t kStackBytes = size_t{64} * 1024;
 
 struct Copy {
@@ -162,36 +162,25 @@ class Block {
   std::string fault_;
 };
 
-void run_grid(dim3 grid, dim3 block, int shared_bytes, const std::function<void()>& thread) {
+}  // namespace
+
+void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread) {
   alignas(16) static std::array<std::byte, kMaxSharedBytes> shared;
   const auto begin = reinterpret_cast<uintptr_t>(shared.data());
   running = {.block_size = block, .grid_size = grid, .shared = shared.data()};
   running.reachable[0] = {begin, begin + shared_bytes};
+  open_device_memory();
 
-  std::vector<uint3> blocks(size_t{grid.x} * grid.y * grid.z);
-  for (unsigned i = 0; i < blocks.size(); ++i)
-    blocks[i] = {i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y};
+  const int64_t count = int64_t{grid.x} * grid.y * grid.z;
+  std::vector<int64_t> blocks(settings().last_blocks > 0 ? std::min(count, settings().last_blocks) : count);
+  std::iota(blocks.begin(), blocks.end(), count - std::ssize(blocks));
   std::ranges::shuffle(blocks, Scheduler::instance().random());
-  for (const uint3& index : blocks) {
-    running.block = index;
+  for (const int64_t index : blocks) {
+    running.block = {static_cast<unsigned>(index % grid.x), static_cast<unsigned>(index / grid.x % grid.y),
+                     static_cast<unsigned>(index / grid.x / grid.y)};
     std::memset(shared.data(), kPoison, shared_bytes);
     Block::instance().run(thread);
   }
-}
-
-}  // namespace
-
-cudaError_t launch(dim3 grid, dim3 block, int shared_bytes, cudaStream_t stream,
-                   std::function<void()> thread) {
-  const auto within = [](uint64_t value, uint64_t limit) { return value >= 1 && value <= limit; };
-  if (!within(grid.x, INT32_MAX) || !within(grid.y, UINT16_MAX) || !within(grid.z, UINT16_MAX) ||
-      !within(uint64_t{block.x} * block.y * block.z, kMaxThreads) || !within(block.z, 64)) {
-    return cudaErrorInvalidConfiguration;
-  }
-  if (shared_bytes < 0 || shared_bytes > shared_bytes_limit()) return cudaErrorInvalidValue;
-  log_call("kernel");
-  enqueue(stream, [=, body = std::move(thread)] { run_grid(grid, block, shared_bytes, body); });
-  return cudaSuccess;
 }
 
 void synchronize_block(const std::source_location& site) { Block::instance().synchronize(site); }
@@ -215,9 +204,10 @@ void check_unfamiliar_access(const void* address, size_t bytes, size_t alignment
   if (reinterpret_cast<uintptr_t>(address) % alignment != 0) {
     throw Error(fmt::format("an access at {} is not aligned to {} bytes", address, alignment));
   }
-  require_device_memory(address, static_cast<int64_t>(bytes), "an access that is not to shared memory");
+  const Allocation range =
+      reach(address, static_cast<int64_t>(bytes), "an access that is not to shared memory");
   std::shift_right(running.reachable.begin() + 1, running.reachable.end(), 1);
-  running.reachable[1] = allocation_of(address);
+  running.reachable[1] = range;
 }
 
 }  // namespace trainer::cuda_sim

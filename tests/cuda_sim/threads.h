@@ -15,6 +15,7 @@
 namespace trainer::cuda_sim {
 
 inline constexpr size_t kWarpSize = 32;
+inline constexpr size_t kMaxThreads = 1024;
 inline constexpr size_t kCopyBytes = 16;
 
 using LaneValue = std::array<std::byte, 48>;
@@ -28,14 +29,13 @@ struct Running {
   dim3 grid_size;
   void* shared = nullptr;
   // The block's shared memory, then the allocations that the kernel has touched lately.
-  std::array<Allocation, 8> reachable;
+  std::array<Allocation, 12> reachable;
 };
 
 inline Running running;
 
-// Queues `thread` to run once for each thread of the grid, unless the launch breaks a limit.
-cudaError_t launch(dim3 grid, dim3 block, int shared_bytes, cudaStream_t stream,
-                   std::function<void()> thread);
+// For queued work: runs `thread` once for each thread of the grid.
+void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread);
 
 // A thread gives way to others only here. All threads of the block, or of the warp, must call.
 void synchronize_block(const std::source_location& site);

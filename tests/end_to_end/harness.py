@@ -142,6 +142,8 @@ class Workspace:
         assert status in (None, process.returncode), f"status {process.returncode}\n{stdout}\n{stderr}"
         # Otherwise a breach of capture's rules would go unnoticed.
         assert ("without CUDA graphs" in stderr) == ("CUDA_SIM_REFUSE_GRAPHS" in (options.get("env") or {}))
+        # A destructor or an abort drops the status of a call that the simulator refuses.
+        assert "simulator: " not in stderr, stderr
         return stdout, stderr
 
     def train(self, *overrides, name=None, config="tiny.yaml", **options):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from faults import inject
 from harness import ROOT, SIMULATED, TRAINER, needs_simulator, outcome
 from test_layouts import EXPERIMENT, MODELS, layout, row, train
 
@@ -235,6 +236,15 @@ def test_a_failing_swap_file_ends_the_run_with_its_cause_and_leaves_nothing_behi
     resumed = workspace.train(*NVME, "checkpoint.allow_changes=[trainer.max_steps]", name="run")
     assert outcome(resumed) == outcome(workspace.train(*NVME))
     assert list((workspace.path / "swap").iterdir()) == []
+
+
+def test_offload_goes_through_the_page_cache_where_direct_transfers_are_refused(workspace):
+    log = workspace.path / "refused"
+    run = workspace.train(*NVME, env=inject(direct=log))
+    if not log.exists():
+        pytest.skip("this file system has no direct transfers")
+    assert set(log.read_text().split()) == {"read", "write"}
+    assert outcome(run) == outcome(workspace.train(*NVME))
 
 
 @needs_simulator

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archives.licences import write_licences
-from gpu_check.bundle import CUDA_LIBRARY, environment_libraries, linked_libraries, place
+from gpu_check.bundle import environment_libraries, place
 from gpu_check.layout import ROOT
 
 CHECKOUT_FILES = ("LICENSE", "*.md", "docs/**/*", "configs/**/*")
@@ -18,7 +18,14 @@ COMPLETIONS = {
     "zsh": "share/zsh/trainer.zsh",
 }
 # What the trainer, cuDNN and NVRTC open by name.
-CUDA_MODULES = ("libcublasLt.so.13", "libcudnn_*.so.9", "libnvrtc-builtins.so.13.?")
+CUDA_MODULES = (
+    "libcublasLt.so.13",
+    "libcudnn.so.9",
+    "libcudnn_*.so.9",
+    "libnccl.so.2",
+    "libnvrtc.so.13",
+    "libnvrtc-builtins.so.13.?",
+)
 
 
 @dataclass(frozen=True)
@@ -32,12 +39,8 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def cuda_libraries(program: Path) -> dict[str, Path]:
-    linked = {name: path for name, path in linked_libraries(program).items() if CUDA_LIBRARY.match(name)}
-    folders = sorted({path.parent for path in linked.values()})
-    return linked | {
-        path.name: path for folder in folders for pattern in CUDA_MODULES for path in folder.glob(pattern)
-    }
+def cuda_libraries(toolkit: Path) -> dict[str, Path]:
+    return {path.name: path for pattern in CUDA_MODULES for path in sorted(toolkit.glob(f"lib*/{pattern}"))}
 
 
 def keep_present_text(config: Path, staged: Path) -> None:
@@ -69,7 +72,7 @@ def stage(program: Path, sources: Sources, staged: Path) -> None:
     ours = environment_libraries(program)
     for name, path in ours.items():
         place_stripped(path, staged / "lib" / name)
-    nvidias = cuda_libraries(program)
+    nvidias = cuda_libraries(sources.toolkit) if sources.toolkit else {}
     for name, path in nvidias.items():
         shutil.copy(path, staged / "lib" / name)  # Their licence allows no change.
     write_licences(

@@ -55,7 +55,9 @@ def conda_components(prefix: Path, libraries: list[Path], names: set[str]) -> li
 
 def nvidia_components(toolkit: Path, frontend: Path, libraries: list[Path]) -> list[Component]:
     components = conda_components(
-        toolkit, [path for path in libraries if CUDA_LIBRARY.match(path.name)], {"cuda-nvtx-dev"}
+        toolkit,
+        [path for path in libraries if CUDA_LIBRARY.match(path.name)],
+        {"cuda-cudart-static", "cuda-nvtx-dev"},
     )
     if not components:
         for name, (licence, own, packaged) in NVIDIA_TERMS.items():

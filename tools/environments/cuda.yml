@@ -3,6 +3,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - cuda-version=13.0
   - cuda-cudart-dev
+  - cuda-cudart-static
   - cuda-nvcc-tools
   - cuda-nvcc-impl
   - cuda-nvrtc-dev

@@ -22,7 +22,16 @@ for file in "$kept"/*.ptx; do mv "$file" "$ptx"; done
 _ArchitecturesInfo = provider("GPU architectures to compile for.", fields = ["values"])
 
 def _architectures_flag_impl(ctx):
-    return [_ArchitecturesInfo(values = ctx.build_setting_value.split(","))]
+    numbers = {}
+    for entry in ctx.build_setting_value.split(","):
+        name = entry.strip().removeprefix("sm_").replace(".", "")
+        digits = name.rstrip("af")  # These suffixes add the instructions of one GPU, or of one family.
+        if not digits.isdigit() or int(digits) < 75:
+            fail("cuda_archs takes compute capabilities from 75 up, such as 80,90, not '{}'".format(entry))
+        numbers[name] = int(digits)
+
+    # The newest comes last and gets the PTX, so that a newer GPU runs the best code that was built.
+    return [_ArchitecturesInfo(values = sorted(numbers, key = numbers.get))]
 
 architectures_flag = rule(implementation = _architectures_flag_impl, build_setting = config.string(flag = True))
 

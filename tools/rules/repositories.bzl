@@ -48,15 +48,10 @@ def _libraries_impl(ctx):
 
 libraries = repository_rule(implementation = _libraries_impl)
 
-# Target name: libraries to link. `headers` links nothing, so that the simulator can stand in.
-_CUDA_LIBRARIES = {
-    "cudart": [":libcudart.so.13"],
-    "cudnn": [":libcudnn.so.9", ":libnvrtc.so.13"],
-    "nccl": [":libnccl.so.2"],
-}
-
-_CUDA_LINK = """
-cc_library(name = "{name}", linkopts = {linkopts}, visibility = ["//visibility:public"])
+# The runtime is linked statically, as nvcc does by default, and the search path serves the libraries that are
+# loaded at run time. `headers` links nothing, so that the simulator can stand in.
+_CUDART = """
+cc_library(name = "cudart", linkopts = {linkopts}, visibility = ["//visibility:public"])
 """
 
 def _cuda_toolkit_impl(ctx):
@@ -79,9 +74,8 @@ def _cuda_toolkit_impl(ctx):
         folders = [home + "/" + name for name in ["lib64", "lib"] if ctx.path(home + "/" + name).exists]
     build = _LIBRARY.format(name = "headers", root = "include", includes = includes, linkopts = [])
     build += _LIBRARY.format(name = "cudnn_frontend", root = "frontend", includes = ["frontend"], linkopts = [])
-    for name, links in _CUDA_LIBRARIES.items():
-        linkopts = [option for folder in folders for option in _link_options(folder, [])]
-        build += _CUDA_LINK.format(name = name, linkopts = linkopts + ["-l" + link for link in links])
+    search = [option for folder in folders for option in _link_options(folder, [])]
+    build += _CUDART.format(linkopts = search + ["-l:libcudart_static.a", "-ldl", "-lrt", "-pthread"])
     ctx.file("BUILD", build)
 
 cuda_toolkit = repository_rule(implementation = _cuda_toolkit_impl)

@@ -16,6 +16,7 @@ cc_library(
     hdrs = ["version.h"],
     linkopts = ["-ldl"],
     deps = [
+        "//trainer/run",
         "@libs//:cli11",
         "@libs//:fmt",
         "@libs//:highway",

@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <nlohmann/json_fwd.hpp>
 
+#include "trainer/run/hardware.h"
+
 namespace trainer {
 
 // The build writes it into a file of its own, so that a new commit recompiles nothing else.
@@ -31,18 +33,19 @@ std::string entry(const char* library, size_t version) {
 }
 
 std::string cuda_libraries() {
-  auto* const runtime = loaded<int(int*)>("cudaRuntimeGetVersion");
-  if (runtime == nullptr) return "";
+  const std::optional<int> runtime = cuda_version();
+  if (!runtime) return "";
+  std::string text = fmt::format("CUDA {}.{}", *runtime / 1000, *runtime % 1000 / 10);
+  // A run loads these only when it needs them.
+  for (const char* file : {"libcublasLt.so.13", "libcudnn_graph.so.9", "libnccl.so.2"})
+    ::dlopen(file, RTLD_NOW | RTLD_GLOBAL);
+  auto* const blas = loaded<size_t()>("cublasLtGetVersion");
+  text += blas != nullptr ? entry("cuBLASLt", blas()) : ", no cuBLASLt";
+  auto* const cudnn = loaded<size_t()>("cudnnGetVersion");
+  text += cudnn != nullptr ? entry("cuDNN", cudnn()) : ", no cuDNN";
+  auto* const nccl = loaded<int(int*)>("ncclGetVersion");
   int version = 0;
-  std::string text =
-      runtime(&version) == 0 ? fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10) : "CUDA";
-  // A run loads it only to use a GPU.
-  ::dlopen("libcublasLt.so.13", RTLD_NOW | RTLD_GLOBAL);
-  if (auto* const ask = loaded<size_t()>("cublasLtGetVersion")) text += entry("cuBLASLt", ask());
-  if (auto* const ask = loaded<size_t()>("cudnnGetVersion")) text += entry("cuDNN", ask());
-  if (auto* const ask = loaded<int(int*)>("ncclGetVersion"); ask != nullptr && ask(&version) == 0)
-    text += entry("NCCL", version);
-  return text;
+  return text + (nccl != nullptr && nccl(&version) == 0 ? entry("NCCL", version) : ", no NCCL");
 }
 
 std::string other_libraries() {

@@ -28,10 +28,12 @@ int usable_gpus(const TrainerSection& settings) {
 
 }  // namespace
 
+std::optional<int> cuda_version() { return cuda::runtime_version(); }
+
 int processes_to_start(const TrainerSection& settings) {
   const int gpus = usable_gpus(settings);
   if (!settings.devices) return std::max(gpus, 1);
-  if (gpus > 0 && settings.devices->count > gpus) {
+  if (gpus > 0 && settings.devices->count > gpus && !ranks_may_share_gpus()) {
     throw InputError(
         fmt::format("trainer.devices asks for {} GPUs, but {} can be seen; lower it, or set it to auto",
                     settings.devices->count, gpus));
@@ -49,6 +51,7 @@ std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings) {
     return settings.threads ? cpu::open_device(static_cast<int>(*settings.threads)) : open_host_device(job);
   }
 
+  if (ranks_may_share_gpus()) return cuda::open_device(job.launch().local_rank % gpus);
   auto device =
       cuda::open_device(choose_gpu(job.launch(), gpus, settings.devices.value_or(Devices{}).indices));
   check_distinct_gpus(job, device->info().uuid);

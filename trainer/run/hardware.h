@@ -2,12 +2,16 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "comm/communicator.h"
 #include "comm/job.h"
 #include "trainer/config/config.h"
 
 namespace trainer {
+
+// 13000 stands for CUDA 13.0. Nothing in a build for the CPU alone.
+std::optional<int> cuda_version();
 
 // How many processes to start where no launcher has.
 int processes_to_start(const TrainerSection& settings);

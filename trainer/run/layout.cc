@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "comm/resources.h"
 #include "core/text.h"
 #include "trainer/run/model_settings.h"
 #include "trainer/run/optim_settings.h"
@@ -154,9 +155,15 @@ Layout heaviest_layout(const Config& config, const Task& task, const Hardware& h
 int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh) {
   // NCCL takes about half of this for each peer of a pipeline stage, and a middle stage has two.
   constexpr int64_t kBytesPerGroup = 1024 * kMebibyte;
-  if (hardware.on_cpu() || mesh.data == mesh.ranks()) return 0;
-  return kBytesPerGroup *
-         std::ranges::count_if(kAxes, [&](Axis axis) { return axis != Axis::kWorld && mesh.size(axis) > 1; });
+  // The device's own reserve holds only a part of what the first communicator takes.
+  constexpr int64_t kBytesForTheFirst = 512 * kMebibyte;
+  if (hardware.on_cpu() || mesh.ranks() == 1) return 0;
+  const int64_t more_groups = mesh.data == mesh.ranks() ? 0 : std::ranges::count_if(kAxes, [&](Axis axis) {
+    return axis != Axis::kWorld && mesh.size(axis) > 1;
+  });
+  // Ranks that share a GPU communicate through sockets, whose buffers are in host memory.
+  if (ranks_may_share_gpus()) return (1 + more_groups) * 128 * kMebibyte;
+  return kBytesForTheFirst + more_groups * kBytesPerGroup;
 }
 
 std::string weights_problem(const Task& task, const Hardware& hardware) {

@@ -41,7 +41,7 @@ std::vector<std::string> layout_problems(const Config& config, const ModelSpec& 
 
 // Why no layout at all could fit, or "". It spares working out the layout of an absurdly large model.
 std::string weights_problem(const Task& task, const Hardware& hardware);
-// An estimate of what the communicators beyond the first take on the device.
+// An estimate of what the communicators take on the device, beyond the device's own reserve.
 int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh);
 
 // Those of a model that is not split.

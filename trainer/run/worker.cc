@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "comm/socket.h"
+#include "comm/warm_up.h"
 #include "cpu/backend.h"
+#include "trainer/report/console.h"
 #include "trainer/run/hardware.h"
 
 namespace trainer {
@@ -51,6 +53,46 @@ Communicators connect_mesh(Job& job, const Device& device, const Mesh& mesh, boo
   return all;
 }
 
+Workload workload_along(Axis axis, const Layout& layout) {
+  constexpr int64_t kStatisticsBytes = sizeof(StepValues);
+  const EngineOptions& options = layout.engine;
+  MemoryPlan memory = layout.plan.memory;
+  // No collective is larger than this. The world carries only statistics, unless it is the data axis too.
+  const int64_t bytes = memory.total.device - memory.of("workspace").device;
+  switch (axis) {
+    case Axis::kData:
+      return {bytes, options.shards() > 1};
+    case Axis::kTensor:
+      return {bytes, true};
+    case Axis::kTied:
+      return {bytes};
+    case Axis::kPipeline:
+      return {.largest_bytes = options.local ? kStatisticsBytes : 0,
+              .neighbours =
+                  options.virtual_stages > 1 ? Workload::Neighbours::kInRing : Workload::Neighbours::kInLine};
+    case Axis::kWorld:
+      break;
+  }
+  return {kStatisticsBytes};
+}
+
+void warm_up_mesh(Job& job, Device& device, const Communicators& communicators, const Layout& layout) {
+  for (const Axis axis : kAxes) {
+    if (!communicators[axis]) continue;
+    Workload workload = workload_along(axis, layout);
+    workload.largest_bytes = -least_of_all(job, -workload.largest_bytes);  // The stages differ in size.
+    if (communicators[axis]->size() > 1) warm_up(device, *communicators[axis], workload);
+  }
+}
+
+// The summary shows only rank 0's kernels, and a fallback on any rank slows all of them.
+void warn_of_other_kernels(Job& job, const Kernels& kernels) {
+  const std::vector<std::string> all = job.all_gather(kernels.describe());
+  const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != all.front(); });
+  if (job.is_leader() && other != all.end())
+    warn(fmt::format("rank {} uses other kernels than rank 0: {}", other - all.begin(), *other));
+}
+
 }  // namespace
 
 void Worker::open(Job& job, const Experiment& experiment, std::optional<DType> precision) {
@@ -65,17 +107,21 @@ void Worker::open(Job& job, const Experiment& experiment, std::optional<DType> p
   }
   Device& processors = host ? *host : *device;
   const int neighbours = job.launch().local_size;
+  whereabouts =
+      job.all_gather(fmt::format("{:<20} {}", host_name(), info.uuid.empty() ? info.kind : info.uuid));
+  const int sharers =
+      host ? static_cast<int>(std::ranges::count(whereabouts, whereabouts[job.rank()])) : neighbours;
   const Hardware hardware{
       .device = *device,
       .precision = common_precision(job, config, precision.value_or(info.preferred_precision)),
       .ranks = job.size(),
-      .device_bytes = least_of_all(job, memory_for_one(info, host ? 1 : neighbours)),
+      .device_bytes = least_of_all(job, memory_for_one(info, sharers)),
       .host_bytes = least_of_all(job, memory_for_one(processors.info(), neighbours))};
   layout = choose_layout(job, experiment, hardware);
-  whereabouts =
-      job.all_gather(fmt::format("{:<20} {}", host_name(), info.uuid.empty() ? info.kind : info.uuid));
   communicators = connect_mesh(job, *device, layout.engine.mesh, experiment.task.model.tie_embeddings);
+  if (host) warm_up_mesh(job, *device, communicators, layout);
   engine = std::make_unique<Engine>(*device, processors, communicators, layout.model, layout.engine);
+  if (host) warn_of_other_kernels(job, engine->kernels());
   loader = std::make_unique<BatchLoader>(*device, layout.engine.geometry);
 }
 

@@ -22,15 +22,19 @@ cc_library(
             "*.h",
         ],
         exclude = [
+            "compare.h",
             "matrix.*",
+            "station.h",
             "reference*",
             "selftest.h",
             "timing.h",
         ],
     ),
     hdrs = [
+        "compare.h",
         "reference.h",
         "selftest.h",
+        "station.h",
         "timing.h",
     ],
     deps = [

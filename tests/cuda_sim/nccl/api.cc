@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "tests/cuda_sim/memory.h"
 #include "tests/cuda_sim/nccl/handle.h"
 #include "tests/cuda_sim/simulator.h"
 
@@ -22,6 +23,7 @@ constexpr std::chrono::microseconds kNap(200);
 
 std::string last_error;
 int open_communicators = 0;
+int communicators_ever = 0;
 std::atomic<int> threads_polling = 0;
 
 ncclResult_t check_members(const sim::Group& group) {
@@ -29,7 +31,7 @@ ncclResult_t check_members(const sim::Group& group) {
     if (seat.presence == sim::Presence::kExpected) return ncclInProgress;
     if (seat.group_size != group.own().group_size)
       return refuse(ncclInvalidUsage, "the ranks differ on nranks");
-    if (&seat != &group.own() && seat.device == group.own().device) {
+    if (&seat != &group.own() && seat.device == group.own().device && seat.host == group.own().host) {
       return refuse(ncclInvalidUsage, fmt::format("Duplicate GPU detected: device {}", seat.device));
     }
   }
@@ -38,10 +40,11 @@ ncclResult_t check_members(const sim::Group& group) {
 
 bool launch_order_is_implicit() {
   const char* setting = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
-  return setting != nullptr && std::string_view(setting) == "1";
+  return setting != nullptr && std::string_view(setting) == "1" && sim::settings().nccl_version >= 22600;
 }
 
 ncclResult_t close(ncclComm_t comm) {
+  sim::reserve(-comm->connections.bytes(), comm->group->own().device);
   delete comm;
   --open_communicators;
   return ncclSuccess;
@@ -70,7 +73,13 @@ ncclResult_t ncclComm::check_ready() const {
 // The parameters keep the names that nccl.h gives them.
 extern "C" {
 
+ncclResult_t ncclGetVersion(int* version) {
+  *version = sim::settings().nccl_version;
+  return ncclSuccess;
+}
+
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclUnhandledCudaError) return "unhandled cuda error";
   return result == ncclRemoteError ? "remote process exited" : "refused by the simulator";
 }
 
@@ -98,7 +107,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
     return refuse(ncclInvalidUsage, "two communicators can deadlock without NCCL_LAUNCH_ORDER_IMPLICIT=1");
   }
   const auto group = std::make_shared<sim::Group>(commId.internal, rank, nranks, device);
-  *comm = new ncclComm{group, std::mt19937_64(sim::settings().seed + rank)};
+  *comm = new ncclComm{group, std::mt19937_64(sim::settings().seed + rank), communicators_ever++};
   ++open_communicators;
   return (*comm)->defer([group] { return check_members(*group); });
 } catch (const trainer::Error& error) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "tests/cuda_sim/memory.h"
@@ -18,31 +19,30 @@ std::string describe(const Seat& seat) {
                      name_of(seat.dtype));
 }
 
-// Each partial sum is rounded to the type, as on a ring.
+// Goes round the ring from `first_rank`, and rounds each partial sum to the type.
 template <typename T>
-void sum_staged(std::span<const Seat> seats, int64_t first, const Tensor& sums) {
-  const std::span<T> out(sums.as<T>(), sums.size());
-  const auto terms_of = [&](const Seat& seat) {
-    return reinterpret_cast<const T*>(seat.staging.data()) + first;
+T sum_staged(std::span<const Seat> seats, int64_t index, int64_t first_rank) {
+  const auto term = [&](int64_t hop) {
+    return reinterpret_cast<const T*>(seats[(first_rank + hop) % seats.size()].staging.data())[index];
   };
-  std::copy_n(terms_of(seats.front()), out.size(), out.begin());
-  for (const Seat& seat : seats.subspan(1)) {
-    const T* terms = terms_of(seat);
-    for (size_t index = 0; index < out.size(); ++index) {
-      if constexpr (std::is_same_v<T, double>) {
-        out[index] += terms[index];
-      } else {
-        out[index] = from_float<T>(to_float(out[index]) + to_float(terms[index]));
-      }
+  T sum = term(0);
+  for (int64_t hop = 1; hop < std::ssize(seats); ++hop) {
+    if constexpr (std::is_same_v<T, double>) {
+      sum += term(hop);
+    } else {
+      sum = from_float<T>(to_float(sum) + to_float(term(hop)));
     }
   }
+  return sum;
 }
 
-// Goes piece by piece: each rank stages its part, and then reads everybody's in rank order.
+// Goes piece by piece: each rank stages its part, and then reads everybody's.
 class Collective final : public Operation {
  public:
-  Collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer)
+  Collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer,
+             int64_t launched_elements)
       : Operation(group),
+        launched_elements_(launched_elements),
         kind_(kind),
         buffer_(buffer),
         slice_(buffer.size() / std::ssize(group->seats())),
@@ -58,7 +58,6 @@ class Collective final : public Operation {
     }
     Seat& own = group().own();
     while (done_ < input_.size()) {
-      require_device_memory(buffer_.data, buffer_.bytes(), "a collective's buffer");
       const int64_t count = std::min(input_.size() - done_, kStagingBytes / size_of(input_.dtype));
       if (own.pieces_offered == own.pieces_taken) {
         if (!all_reached(&Seat::pieces_taken)) return false;
@@ -79,7 +78,12 @@ class Collective final : public Operation {
                                [&](const Seat& peer) { return peer.*counter >= group().own().*counter; });
   }
 
+  void require_buffer() const {
+    require_device_memory(buffer_.data, buffer_.bytes(), "a collective's buffer");
+  }
+
   void offer(const Tensor& piece) {
+    require_buffer();
     Seat& own = group().own();
     own.kind = kind_;
     own.count = buffer_.size();
@@ -100,6 +104,7 @@ class Collective final : public Operation {
   }
 
   void take(int64_t count) const {
+    require_buffer();
     if (kind_ == CollectiveKind::kAllGather) {
       for (int rank = 0; rank < std::ssize(group().seats()); ++rank) {
         const Tensor part = buffer_.slice(rank * slice_ + done_, count);
@@ -119,7 +124,14 @@ class Collective final : public Operation {
   void sum(int64_t begin, int64_t end) const {
     if (begin >= end) return;
     const Tensor sums = buffer_.slice(begin, end - begin);
-    const auto in_type = [&]<typename T>(T) { sum_staged<T>(group().seats(), begin - done_, sums); };
+    // Each rank starts the sums of two chunks.
+    const int64_t chunk = ceil_div(buffer_.size(), 2 * std::ssize(group().seats()));
+    const int64_t rotation = std::popcount(static_cast<uint64_t>(launched_elements_));
+    const auto in_type = [&]<typename T>(T) {
+      T* out = sums.as<T>();
+      for (int64_t at = begin; at < end; ++at)
+        out[at - begin] = sum_staged<T>(group().seats(), at - done_, at / chunk + rotation);
+    };
     if (sums.dtype == DType::kF64) {
       in_type(double{});
     } else {
@@ -127,6 +139,7 @@ class Collective final : public Operation {
     }
   }
 
+  int64_t launched_elements_;
   CollectiveKind kind_;
   Tensor buffer_;
   int64_t slice_;
@@ -138,8 +151,8 @@ class Collective final : public Operation {
 }  // namespace
 
 void enqueue_collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer,
-                        cudaStream_t stream) {
-  Operation::enqueue(std::make_shared<Collective>(group, kind, buffer), stream);
+                        int64_t launched_elements, cudaStream_t stream) {
+  Operation::enqueue(std::make_shared<Collective>(group, kind, buffer, launched_elements), stream);
 }
 
 }  // namespace trainer::cuda_sim

@@ -1,14 +1,17 @@
 // NCCL's collectives, transfers and groups, for the uses that the trainer makes of them.
+#include <cuda_runtime_api.h>
+#include <fmt/format.h>
 #include <nccl.h>
 
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "tests/cuda_sim/call_log.h"
 #include "tests/cuda_sim/nccl/collective.h"
 #include "tests/cuda_sim/nccl/exchange.h"
 #include "tests/cuda_sim/nccl/handle.h"
-#include "tests/cuda_sim/simulator.h"
+#include "tests/cuda_sim/scheduler.h"
 
 namespace sim = trainer::cuda_sim;
 using sim::CollectiveKind;
@@ -19,13 +22,20 @@ using trainer::Transfer;
 
 namespace {
 
-struct OpenGroup {
+struct CollectiveCall {
+  CollectiveKind kind;
+  Tensor buffer;
+};
+
+// A call outside a group is a group of its own.
+struct Calls {
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
+  std::vector<CollectiveCall> collectives;
   std::vector<Transfer> transfers;
 };
 
-thread_local std::optional<OpenGroup> open_group;
+thread_local std::optional<Calls> open_group;
 
 // Nothing unless it is a known type, and lies in device memory.
 std::optional<Tensor> device_tensor(const void* data, size_t count, ncclDataType_t type) {
@@ -46,20 +56,51 @@ ncclResult_t refuse_buffer() {
   return refuse(ncclInvalidArgument, "a buffer is empty or does not lie within device memory");
 }
 
-// Half the time, the kernel reaches the stream only through polling.
-ncclResult_t launch(ncclComm_t comm, const std::function<void()>& enqueue) {
-  const auto rest = [enqueue] {
-    enqueue();
-    return ncclSuccess;
+void enqueue(const Calls& calls) {
+  const std::shared_ptr<sim::Group>& group = calls.comm->group;
+  sim::log_call(fmt::format("gpu{}-communicator{}", group->own().device, calls.comm->number));
+  int64_t elements = 0;
+  for (const CollectiveCall& call : calls.collectives) elements += call.buffer.size();
+  for (const auto& [kind, buffer] : calls.collectives)
+    sim::enqueue_collective(group, kind, buffer, elements, calls.stream);
+  if (!calls.transfers.empty()) sim::enqueue_exchange(group, calls.transfers, calls.stream);
+}
+
+// Half the time, and always while it connects, the kernel reaches the stream only through polling.
+ncclResult_t launch(const Calls& calls) {
+  ncclComm_t comm = calls.comm;
+  for (const auto& [kind, buffer] : calls.collectives) {
+    if (const ncclResult_t error = comm->connections.need_collective(*comm->group, kind, buffer.bytes()))
+      return error;
+  }
+  for (const Transfer& transfer : calls.transfers) {
+    if (const ncclResult_t error = comm->connections.need_transfer(*comm->group, transfer)) return error;
+  }
+  const auto rest = [calls] {
+    const ncclResult_t connected = calls.comm->connections.poll(*calls.comm->group);
+    if (connected == ncclSuccess) enqueue(calls);
+    return connected;
   };
-  return comm->random() % 2 == 0 ? comm->defer(rest) : rest();
+  return comm->random() % 2 == 0 || comm->connections.is_waiting() ? comm->defer(rest) : rest();
+}
+
+ncclResult_t join(Calls& calls, ncclComm_t comm, cudaStream_t stream) {
+  if (const ncclResult_t ready = comm->check_ready(); ready != ncclSuccess) return ready;
+  if (calls.comm != nullptr && (calls.comm != comm || calls.stream != stream))
+    return refuse(ncclInvalidUsage, "only groups of one communicator and one stream are simulated");
+  if (stream->device != comm->group->own().device)
+    return refuse(ncclUnhandledCudaError, "the stream belongs to another GPU than the communicator");
+  calls.comm = comm;
+  calls.stream = stream;
+  return ncclSuccess;
 }
 
 // `part` is this rank's slice of `whole`, or all of it in an all-reduce; `count` is its size.
 ncclResult_t collective(CollectiveKind kind, const void* whole, const void* part, size_t count,
                         ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  if (const ncclResult_t ready = comm->check_ready(); ready != ncclSuccess) return ready;
-  if (open_group) return refuse(ncclInvalidUsage, "collectives within a group are not simulated");
+  Calls alone;
+  Calls& calls = open_group ? *open_group : alone;
+  if (const ncclResult_t error = join(calls, comm, stream)) return error;
   const bool sliced = kind != CollectiveKind::kAllReduce;
   const auto buffer = device_tensor(whole, sliced ? count * comm->group->seats().size() : count, type);
   if (!buffer) return refuse_buffer();
@@ -71,22 +112,18 @@ ncclResult_t collective(CollectiveKind kind, const void* whole, const void* part
   if (op != ncclSum || (is_integer && kind != CollectiveKind::kAllGather)) {
     return refuse(ncclInvalidArgument, "only floating-point sums are simulated");
   }
-  return launch(comm, [=] { sim::enqueue_collective(comm->group, kind, *buffer, stream); });
+  calls.collectives.push_back({kind, *buffer});
+  return open_group ? ncclSuccess : launch(calls);
 }
 
 ncclResult_t transfer(Transfer::Way way, const void* data, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  if (const ncclResult_t ready = comm->check_ready(); ready != ncclSuccess) return ready;
-  if (!open_group ||
-      (open_group->comm != nullptr && (open_group->comm != comm || open_group->stream != stream))) {
-    return refuse(ncclInvalidUsage, "only transfers in a group of one communicator and stream are simulated");
-  }
+  if (!open_group) return refuse(ncclInvalidUsage, "only transfers in a group are simulated");
+  if (const ncclResult_t error = join(*open_group, comm, stream)) return error;
   if (peer < 0 || peer >= std::ssize(comm->group->seats()))
     return refuse(ncclInvalidArgument, "no such peer");
   const auto buffer = device_tensor(data, count, type);
   if (!buffer) return refuse_buffer();
-  open_group->comm = comm;
-  open_group->stream = stream;
   open_group->transfers.push_back({way, peer, *buffer});
   return ncclSuccess;
 }
@@ -132,11 +169,13 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclGroupEnd() {
   if (!open_group) return refuse(ncclInvalidUsage, "no group is open");
-  const OpenGroup group = std::move(*open_group);
+  const Calls calls = std::move(*open_group);
   open_group.reset();
-  if (group.comm == nullptr) return ncclSuccess;
-  return launch(group.comm,
-                [group] { sim::enqueue_exchange(group.comm->group, group.transfers, group.stream); });
+  // NCCL gives the caller its device back, which opens GPU 0 for a thread that chose none.
+  int device = 0;
+  if (cudaGetDevice(&device) != cudaSuccess || cudaSetDevice(device) != cudaSuccess)
+    return ncclUnhandledCudaError;
+  return calls.comm == nullptr ? ncclSuccess : launch(calls);
 }
 
 }  // extern "C"

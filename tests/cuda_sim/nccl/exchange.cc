@@ -38,7 +38,6 @@ class Exchange final : public Operation {
     std::set<std::pair<Transfer::Way, int>> busy;
     for (Part& part : parts_) {
       if (busy.contains({part.way, part.peer}) || part.number == 0) continue;
-      require_device_memory(part.buffer.data, part.buffer.bytes(), "a transfer's buffer");
       if (part.way == Transfer::Way::kSend ? send(part) : receive(part)) {
         part.number = 0;
       } else {
@@ -87,6 +86,7 @@ class Exchange final : public Operation {
   }
 
   Tensor next_piece(Part& part) {
+    require_device_memory(part.buffer.data, part.buffer.bytes(), "a transfer's buffer");
     const int64_t bytes = std::min(part.buffer.bytes() - part.bytes_done, kLinkBytes);
     part.bytes_done += bytes;
     note_progress();

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "core/error.h"
 #include "tests/cuda_sim/nccl/board.h"
 #include "tests/cuda_sim/nccl/shared_memory.h"
@@ -24,6 +26,8 @@ Group::Group(const std::string& path, int rank, int size, int device)
   own().process = ::getpid();
   own().board = own_board();
   own().device = device;
+  const char* host = std::getenv("NCCL_HOSTID");
+  own().host = std::hash<std::string>()(host != nullptr ? host : "");
   own().group_size = size;
   own().presence = Presence::kJoined;
 }

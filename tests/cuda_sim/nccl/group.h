@@ -24,6 +24,8 @@ enum class CollectiveKind : uint8_t { kAllReduce, kReduceScatter, kAllGather };
 
 // One rank's side of its transfers with another.
 struct Link {
+  std::atomic<bool> connects_to_send;
+  std::atomic<bool> connects_to_receive;
   std::atomic<int64_t> sends_begun;
   std::atomic<int64_t> receives_begun;
   std::atomic<int64_t> pieces_sent;
@@ -39,7 +41,9 @@ struct Seat {
   int process;
   int board;
   int device;
+  size_t host;  // A hash of NCCL_HOSTID.
   int group_size;
+  std::atomic<int64_t> algorithms_connected;
   std::atomic<int64_t> collectives_begun;
   std::atomic<int64_t> pieces_offered;
   std::atomic<int64_t> pieces_taken;

@@ -8,6 +8,7 @@
 #include <random>
 #include <string>
 
+#include "tests/cuda_sim/nccl/connections.h"
 #include "tests/cuda_sim/nccl/group.h"
 
 // What an ncclComm_t points to.
@@ -18,6 +19,8 @@ struct ncclComm {
 
   std::shared_ptr<trainer::cuda_sim::Group> group;
   std::mt19937_64 random;
+  int number = 0;  // Among this process's communicators, for the log.
+  trainer::cuda_sim::Connections connections;
   std::function<ncclResult_t()> deferred;
   ncclResult_t state = ncclSuccess;
 };

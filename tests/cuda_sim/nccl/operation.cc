@@ -18,11 +18,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::microseconds kTimeToStall(200);
 
-std::chrono::duration<double> patience() {
-  const char* seconds = std::getenv("CUDA_SIM_NCCL_PATIENCE");
-  return std::chrono::duration<double>(seconds != nullptr ? std::stod(seconds) : 120);
-}
-
 // What this process has issued, on all its groups.
 struct Launches {
   std::mutex mutex;
@@ -40,6 +35,11 @@ bool is_next(const Operation* operation) {
 }
 
 }  // namespace
+
+std::chrono::duration<double> patience() {
+  const char* seconds = std::getenv("CUDA_SIM_NCCL_PATIENCE");
+  return std::chrono::duration<double>(seconds != nullptr ? std::stod(seconds) : 120);
+}
 
 Operation::Operation(std::shared_ptr<Group> group) : group_(std::move(group)) {
   const std::scoped_lock lock(launches().mutex);

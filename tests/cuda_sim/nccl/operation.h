@@ -13,8 +13,11 @@
 
 namespace trainer::cuda_sim {
 
+// How long a rank waits for a peer: CUDA_SIM_NCCL_PATIENCE seconds, or 120.
+std::chrono::duration<double> patience();
+
 // A process's operations run one at a time in the order of their creation, across streams and groups: the
-// least that NCCL_LAUNCH_ORDER_IMPLICIT promises. One that waits CUDA_SIM_NCCL_PATIENCE seconds (120) fails.
+// least that NCCL_LAUNCH_ORDER_IMPLICIT promises.
 class Operation : public Immovable {
  public:
   explicit Operation(std::shared_ptr<Group> group);
