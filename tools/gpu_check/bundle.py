@@ -12,7 +12,7 @@ from gpu_check.layout import LAUNCHER, LIBRARIES, PROGRAM, ROOT
 from gpu_check.session import CheckError
 
 FOLDER_NAME = "trainer-gpu-check"
-MAX_BYTES = 60 << 20
+MAX_BYTES = 50 << 20
 # The last three are the text that configs/ci-smoke.yaml trains on.
 CHECKOUT_FILES = (
     "configs/*",

@@ -15,10 +15,9 @@ from pathlib import Path
 from gpu_check import host
 from gpu_check.bundle import write_bundle
 from gpu_check.layout import BUILT_TRAINER, IN_CHECKOUT, LAUNCHER, ROOT
-from gpu_check.session import CheckError, NotApplicableError, Session, Setup
-from gpu_check.stages import DEVICE, STAGES, Stage
+from gpu_check.session import OUTPUT_ERRORS, CheckError, NotApplicableError, Session, Setup
+from gpu_check.stages import DEVICE, PARTS, STAGES, Stage
 
-TOTAL_SECONDS = 570
 LOG_TAIL_LINES = 60
 
 
@@ -39,7 +38,14 @@ def parse_arguments() -> argparse.Namespace:
     names = [stage.name for stage in STAGES]
     parser = argparse.ArgumentParser(prog="tools/gpu-check", description=__doc__)
     add = parser.add_argument
-    add("--only", type=lambda text: text.split(","), default=names, help=f"stages, of {','.join(names)}")
+    choice = parser.add_mutually_exclusive_group().add_argument
+    choice("--only", type=lambda text: text.split(","), default=names, help=f"stages, of {','.join(names)}")
+    choice(
+        "--part",
+        type=int,
+        choices=range(1, len(PARTS) + 1),
+        help="one part, of under eight minutes; its stages join those already in the result",
+    )
     add("--out", type=Path, default=Path("gpu-check.json"), help="the result (default: %(default)s)")
     add("--compile", action="store_true", help="also benchmark torch.compile, which takes minutes")
     add("--trainer", type=Path, help="use this program, and build nothing")
@@ -49,6 +55,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := [name for name in args.only if name not in names]:
         parser.error(f"unknown stage '{unknown[0]}'; choose from {','.join(names)}")
+    if args.part:
+        args.only = [stage.name for stage in PARTS[args.part - 1]]
     if args.bundle and not (IN_CHECKOUT and args.bundle.name.endswith((".tar.gz", ".tar.xz"))):
         parser.error("--bundle needs a checkout, and a name that ends in .tar.gz or .tar.xz")
     return args
@@ -63,42 +71,59 @@ def find_trainer(archs: str | None) -> Path:
     return BUILT_TRAINER
 
 
-def run_stage(stage: Stage, setup: Setup, deadline: float) -> Result:
+def run_stage(stage: Stage, setup: Setup) -> Result:
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        session = Session(setup, Path(scratch), min(deadline, start + stage.seconds))
+        session = Session(setup, Path(scratch), start + stage.seconds)
         try:
             status, summary = "passed", stage.body(session)
         except NotApplicableError as reason:
             status, summary = "skipped", str(reason)
         except CheckError as error:
             status, summary = "failed", str(error)
-        except (OSError, ValueError, LookupError, ArithmeticError) as error:  # Missing or malformed output.
+        except OUTPUT_ERRORS as error:
             status, summary = "failed", f"{type(error).__name__}: {error}"
     seconds = round(time.monotonic() - start, 1)
     return Result(stage.name, status, seconds, summary, session.figures, session.log[-LOG_TAIL_LINES:])
 
 
-def check(setup: Setup, names: list[str], out: Path) -> bool:
-    deadline = time.monotonic() + TOTAL_SECONDS
-    description = host.describe()
+def earlier_results(out: Path, description: dict[str, object]) -> dict[str, Result]:
+    """Those of other parts, which count only if they are of this program on this kind of GPU."""
+    if not out.exists():
+        return {}
+    try:
+        report = json.loads(out.read_text())
+        if all(report[key] == description[key] for key in ("cards", "trainer")):
+            return {stage["name"]: Result(**stage) for stage in report["stages"]}
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise CheckError(f"{out} is not a result of this program on this GPU; remove it, or name another --out")
+
+
+def check(setup: Setup, names: list[str], out: Path, adds: bool) -> bool:
+    description = host.describe(setup.trainer)
+    results = earlier_results(out, description) if adds else {}
     stages = [DEVICE, *(stage for stage in STAGES if stage.name in names)]
-    results: list[Result] = []
+    results = {name: result for name, result in results.items() if name not in names}
     passed = False
     for stage in stages:
         print(f"Running {stage.name}", flush=True)
-        results.append(run_stage(stage, setup, deadline))
-        if results[-1].status == "failed":
-            print("\n".join(results[-1].log_tail[-10:]), flush=True)
-        passed = len(results) == len(stages) and all(result.status != "failed" for result in results)
+        results[stage.name] = result = run_stage(stage, setup)
+        if result.status == "failed":
+            print("\n".join(result.log_tail[-10:]), flush=True)
+        passed = stage is stages[-1] and all(each.status != "failed" for each in results.values())
         # Written after every stage, so that a check that is cut short leaves what it has.
-        report = {"passed": passed, **description, "stages": [asdict(result) for result in results]}
+        report = {
+            "passed": passed,
+            "not_run": [each.name for each in STAGES if each.name not in results],
+            **description,
+            "stages": [asdict(each) for each in results.values()],
+        }
         out.write_text(json.dumps(report, indent=1) + "\n")
-        if results[0].status == "failed":
+        if results[DEVICE.name].status == "failed":
             break
-    print(
-        "", *(result.row() for result in results), f"{'Passed' if passed else 'FAILED'}; see {out}", sep="\n"
-    )
+    rows = (result.row() for result in results.values())
+    print("", *rows, f"{'Passed' if passed else 'FAILED'}; see {out}", sep="\n")
     return passed
 
 
@@ -109,8 +134,8 @@ def main() -> int:
         if args.bundle:
             write_bundle(trainer, args.bundle)
             return 0
-        setup = Setup(trainer, args.gpus or host.visible_gpus(), args.compile)
-        return 0 if check(setup, args.only, args.out) else 1
+        setup = Setup(trainer, args.gpus or host.visible_gpus(), args.compile, host.capability())
+        return 0 if check(setup, args.only, args.out, adds=bool(args.part)) else 1
     except (CheckError, OSError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

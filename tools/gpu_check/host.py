@@ -1,9 +1,10 @@
-"""Describes the host: its cards, its driver and the versions of NVIDIA's software."""
+"""Describes the host: its GPUs, its driver and the versions of NVIDIA's software."""
 
 import importlib.metadata
 import os
 import platform
 import subprocess
+from pathlib import Path
 
 
 def output_of(*command: str) -> list[str]:
@@ -27,13 +28,20 @@ def visible_gpus() -> int:
     return len(cards()) if chosen is None else min(len(cards()), len(chosen.split(",")))
 
 
-def describe() -> dict[str, object]:
+def capability() -> int:
+    """That of the oldest GPU, such as 90. Without nvidia-smi it is Hopper's, of which the check asks most."""
+    return min((int(card["compute_cap"].replace(".", "")) for card in cards()), default=90)
+
+
+def describe(trainer: Path) -> dict[str, object]:
     wheels = {wheel.name: wheel.version for wheel in importlib.metadata.distributions()}
     versions = {name: wheels[name] for name in wheels if str(name).startswith("nvidia") or name == "torch"}
     for tool in ("nvcc", "compute-sanitizer"):
         versions[tool] = (output_of(tool, "--version") or ["absent"])[-1]
     return {
         "cards": cards(),
+        # It names the commit, and the version of each library as the trainer loads it.
+        "trainer": output_of(str(trainer), "--version"),
         "system": platform.platform(),
         "processors": len(os.sched_getaffinity(0)),
         "versions": dict(sorted(versions.items())),

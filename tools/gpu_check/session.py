@@ -1,6 +1,7 @@
 """Runs the commands of one stage against its deadline, and keeps their output."""
 
 import contextlib
+import math
 import os
 import shlex
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gpu_check.layout import ROOT
 
@@ -20,11 +22,21 @@ class NotApplicableError(Exception):
     """A stage that this host cannot run, through no fault of the trainer."""
 
 
+# What reading output that is missing or malformed raises.
+OUTPUT_ERRORS = (OSError, ValueError, LookupError, ArithmeticError)
+
+
 @dataclass(frozen=True)
 class Setup:
     trainer: Path
     gpus: int
     compile_baseline: bool
+    capability: int = 90
+
+    @property
+    def half(self) -> str:
+        """The 16-bit precision that the trainer chooses on this GPU."""
+        return "bf16" if self.capability >= 80 else "fp16"
 
 
 @dataclass
@@ -33,10 +45,13 @@ class Session:
     scratch: Path
     deadline: float  # On time.monotonic().
     log: list[str] = field(default_factory=list)
-    figures: dict[str, object] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, *command: str | Path) -> tuple[int, list[str]]:
-        """Returns the exit status and the lines of output."""
+    def run(self, *command: str | Path, seconds: float = math.inf) -> tuple[int, list[str]]:
+        """Returns the exit status and the lines of output. `seconds` keeps a hang from using up the stage."""
+        seconds = min(seconds, self.deadline - time.monotonic())
+        if seconds <= 0:
+            raise CheckError("not run, since the stage had no time left")
         self.log.append("$ " + shlex.join(map(str, command)))
         output = self.scratch / "output"
         with output.open("wb") as sink:
@@ -44,9 +59,10 @@ class Session:
                 command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
             )
         try:
-            status = process.wait(max(self.deadline - time.monotonic(), 0))
+            status = process.wait(seconds)
         except subprocess.TimeoutExpired:
-            raise CheckError(f"{Path(command[0]).name} ran out of time") from None
+            program = next(word for word in command if word != "env" and "=" not in Path(word).name)
+            raise CheckError(f"{Path(program).name} ran out of time") from None
         finally:
             if process.poll() is None:
                 # The whole group, so that no rank is left holding a GPU.
@@ -57,8 +73,8 @@ class Session:
             self.log += lines
         return status, lines
 
-    def expect(self, wanted: int, *command: str | Path) -> list[str]:
-        status, lines = self.run(*command)
+    def expect(self, wanted: int, *command: str | Path, seconds: float = math.inf) -> list[str]:
+        status, lines = self.run(*command, seconds=seconds)
         if status != wanted:
             raise CheckError(f"status {status}, not {wanted}: {lines[-1] if lines else 'no output'}")
         return lines

@@ -117,14 +117,18 @@ def sweep(session: Session) -> str:
 
 # If this one fails, no other is tried.
 DEVICE = Stage("device", 60, device)
-STAGES = (
-    Stage("selftest", 240, selftest),
-    Stage("smoke", 120, training.smoke),
-    Stage("parity", 120, training.parity),
-    Stage("features", 120, training.features),
-    Stage("ranks", 120, training.ranks),
-    Stage("timing", 60, timing),
-    Stage("bench", 300, bench),
-    Stage("sweep", 120, sweep),
-    *(Stage(tool, 120, partial(sanitize, tool)) for tool in ("memcheck", "racecheck", "synccheck")),
+# The most valuable come first. With DEVICE, the limits of a part's stages add up to under eight minutes.
+PARTS = (
+    (
+        Stage("parity", 170, training.parity),
+        Stage("gpt2", 120, training.gpt2),
+        Stage("smoke", 120, training.smoke),
+    ),
+    (Stage("selftest", 410, selftest),),
+    (Stage("ranks", 410, training.ranks),),
+    (Stage("features", 260, training.features), Stage("resume", 150, training.resume)),
+    (Stage("bench", 410, bench),),
+    (Stage("long", 170, training.long_contexts), Stage("timing", 90, timing), Stage("sweep", 150, sweep)),
+    tuple(Stage(tool, 135, partial(sanitize, tool)) for tool in ("memcheck", "racecheck", "synccheck")),
 )
+STAGES = tuple(stage for part in PARTS for stage in part)

@@ -1,136 +1,185 @@
-"""The stages that train: the smoke run, and short runs that must agree with one another."""
+"""The stages that train: the shipped configs, and short runs that must agree with one another."""
 
-import hashlib
 import json
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
+from gpu_check.inputs import SAMPLE_RATE, write_speech, write_text
+from gpu_check.runs import Row, Verdicts, records, require_fast_paths, train
 from gpu_check.session import CheckError, NotApplicableError, Session
 
-FP32_BOUND = 1e-4
-HALF_BOUND = 0.02
-STEPS = 10
-# Two micro-batches a step, and gradients in several chunks.
-CONFIG = {
-    "trainer": {"max_steps": STEPS, "global_batch_size": 4, "micro_batch_size": 2, "devices": 1},
-    "model": {"num_layers": 2, "hidden_size": 128, "num_attention_heads": 2, "dropout": 0.1},
-    "data": {"train": "tools/gpu_check/*.py", "seq_length": 72},
-    "optim": {"name": "adamw", "lr": 0.001, "weight_decay": 0.1},
-    "parallel": {"grad_allreduce_chunk_size_mb": 0.25},
-    # Low enough that fp16 skips no batch, which would put it out of step with fp32.
-    "amp": {"initial_scale": 1024},
-}
-
 FEATURES = {
-    "llama": ("model.arch=llama", "model.num_key_value_heads=1", "optim.name=muon", "model.recompute=full"),
-    "qwen3": ("model.arch=qwen3", "data.isolate_documents=true", "data.delimiter_id=10", "optim.name=lamb"),
-    "offload": (
-        "model.bias=false",
-        "optim.name=adafactor",
-        "optim.relative_step=false",
-        "parallel.offload=cpu",
-        "parallel.sub_group_size=50000",
+    "llama": Row(
+        ("model.arch=llama", "model.num_key_value_heads=1", "optim.name=muon", "model.recompute=full")
     ),
-    "narrow": ("model.activation=relu2", "model.logit_softcap=5", "amp.fp32_grad_accum=false"),
-    "epilogue": ("trainer.bias_grad_epilogue=true",),
+    "qwen3": Row(
+        ("model.arch=qwen3", "data.isolate_documents=true", "data.delimiter_id=10", "optim.name=lamb"),
+        cudnn=False,
+    ),
+    "offload": Row(
+        (
+            "model.bias=false",
+            "optim.name=adafactor",
+            "optim.relative_step=false",
+            "parallel.offload=cpu",
+            "parallel.sub_group_size=50000",
+        )
+    ),
+    "narrow": Row(("model.activation=relu2", "model.logit_softcap=5", "amp.fp32_grad_accum=false")),
+    "epilogue": Row(("trainer.bias_grad_epilogue=true",)),
 }
-SPLITS = {
-    "zero": ("parallel.zero_stage=3", "parallel.persistence_threshold=1000", "trainer.micro_batch_size=1"),
-    "tensor": ("parallel.tensor=2", "parallel.sequence=true"),
-    "pipeline": ("parallel.pipeline=2", "parallel.virtual_stages=2"),
+
+ONE_SAMPLE = "trainer.micro_batch_size=1"
+ZERO_3 = ("parallel.zero_stage=3", "parallel.persistence_threshold=1000", ONE_SAMPLE)
+TENSOR = ("parallel.tensor=2", "parallel.sequence=true")
+PIPELINE = ("parallel.pipeline=2", "parallel.virtual_stages=2")
+# Passes that communicate are not recorded as graphs. Each entry says whether it runs in 16 bits.
+LAYOUTS = {
+    "tensor x data": (Row((*TENSOR, "parallel.zero_stage=1", ONE_SAMPLE), ranks=4, graphs=False), False),
+    "16-bit collectives": (Row(("parallel.zero_stage=1", "amp.fp32_grad_reduce=false", ONE_SAMPLE), 2), True),
+    "zero": (Row(ZERO_3, ranks=2, graphs=False), False),
+    "pipeline": (Row(PIPELINE, ranks=2), False),
+    "tensor": (Row(("parallel.tensor=2",), ranks=2, graphs=False), True),
+    "data x pipeline x tensor": (Row((*TENSOR, *PIPELINE, *ZERO_3), ranks=8, graphs=False), True),
 }
 
-
-@dataclass(frozen=True)
-class Run:
-    values: list[float]  # The loss and the gradient norm of each step.
-    checkpoint_digest: str
-
-
-def records(folder: Path, event: str) -> list[dict[str, Any]]:
-    lines = (folder / "metrics.jsonl").read_text().splitlines()
-    return [record for record in map(json.loads, lines) if record["event"] == event]
-
-
-def train(session: Session, name: str, device: str, precision: str, *overrides: str) -> Run:
-    config, folder = session.scratch / "config.yaml", session.scratch / name
-    config.write_text(json.dumps(CONFIG))
-    settings = (f"run.dir={folder}", f"trainer.device={device}", f"trainer.precision={precision}", *overrides)
-    session.expect(0, session.setup.trainer, "train", config, *settings)
-    values = [record[key] for record in records(folder, "train") for key in ("loss", "grad_norm")]
-    tensors = sorted(folder.glob("checkpoints/*/*.safetensors"))
-    if len(values) != 2 * STEPS or None in values or not tensors:
-        raise CheckError(f"the run '{name}' did not leave {STEPS} finite steps and a checkpoint")
-    return Run(values, hashlib.sha256(b"".join(path.read_bytes() for path in tensors)).hexdigest())
-
-
-def require_close(session: Session, comparisons: dict[str, tuple[Run, Run, float]]) -> None:
-    """Each comparison is a run, its baseline and a relative bound. All are recorded before any fails."""
-    misses = []
-    for name, (run, baseline, bound) in comparisons.items():
-        error = max(abs(a - b) / abs(b) for a, b in zip(run.values, baseline.values, strict=True))
-        session.figures[name] = {"error": error, "bound": bound}
-        if error > bound:
-            misses.append(f"{name} differs by {error:.1e}, over {bound}")
-    if misses:
-        raise CheckError("; ".join(misses))
+# Lengths, heads and key/value heads for which cuDNN's deterministic backward pass is split by key/value head,
+# by query head, and down to one head.
+LONG_SHAPES = ((8192, 32, 8), (16384, 4, 1), (32768, 2, 1))
 
 
 def smoke(session: Session) -> str:
     command = (session.setup.trainer, "train", "configs/ci-smoke.yaml")
-    session.expect(0, *command, f"run.dir={session.scratch / 'learning'}")
-    steps = records(session.scratch / "learning", "train")
+    folder = session.scratch / "learning"
+    lines = session.expect(0, *command, f"run.dir={folder}")
+    steps = records(folder, "train")
     session.figures.update(first_step=steps[0], last_step=steps[-1])
+    require_fast_paths(session, Row(), session.setup.half, lines, folder)
     session.expect(4, *command, f"run.dir={session.scratch / 'frozen'}", "optim.lr=0")
     return f"loss {steps[0]['loss']:.2f} to {steps[-1]['loss']:.2f}; status 4 with optim.lr=0"
 
 
+def gpt2(session: Session) -> str:
+    """The shipped model at its real size, on the bytes of this project's text."""
+    folder = session.scratch / "gpt2"
+    samples = 32 if session.setup.capability >= 80 else 4
+    settings = (
+        f"run.dir={folder}",
+        f"data={{train: {json.dumps(str(write_text(session.scratch)))}, val: null}}",
+        f"trainer={{device: cuda, devices: 1, max_steps: 60, global_batch_size: {samples}}}",
+        "optim.sched.warmup_ratio=0.2",
+        "checkpoint.at_end=false",
+    )
+    lines = session.expect(0, session.setup.trainer, "train", "configs/gpt2-124m.yaml", *settings)
+    first, *_, last = records(folder, "train")
+    session.figures.update(first_step=first, last_step=last)
+    require_fast_paths(session, Row(), session.setup.half, lines, folder)
+    summary = f"loss {first['loss']:.2f} to {last['loss']:.2f}"
+    # Knowing which of the 50,257 ids are ASCII gives ln 128, or 4.85.
+    if not last["loss"] < 4.5:
+        raise CheckError(f"{summary}, and not under 4.5")
+    return f"{summary}, at {last['tokens_per_second']:,.0f} tokens/s"
+
+
+def compare_with_cpu(verdicts: Verdicts, name: str, row: Row, *precisions: str) -> None:
+    session = verdicts.session
+    with verdicts.row(f"{name} on the CPU"):
+        baseline = train(session, f"{name}-cpu", "cpu", "fp32", row)
+        for precision in dict.fromkeys(precisions):
+            with verdicts.row(f"{name} in {precision}"):
+                run = train(session, f"{name}-{precision}", "cuda", precision, row)
+                verdicts.require_close(run, baseline, precision)
+
+
 def parity(session: Session) -> str:
+    verdicts, half = Verdicts(session), session.setup.half
+    compare_with_cpu(verdicts, "plain", Row(), "fp32", half, "fp16")
     # Attention dropout rules out cuDNN, so each way of computing attention gets its own runs.
-    variants = {"": (), " with attention dropout": ("model.attention_dropout=0.1",)}
-    comparisons = {}
-    for number, (variant, overrides) in enumerate(variants.items()):
-        baseline = train(session, f"cpu-{number}", "cpu", "fp32", *overrides)
-        for precision, bound in (("fp32", FP32_BOUND), ("bf16", HALF_BOUND), ("fp16", HALF_BOUND)):
-            run = train(session, f"{precision}-{number}", "cuda", precision, *overrides)
-            comparisons[precision + variant] = (run, baseline, bound)
-    again = train(session, "again", "cuda", "bf16", "trainer.cuda_graphs=false")
-    session.figures["repeats"] = again == comparisons["bf16"][0]
-    require_close(session, comparisons)
-    if not session.figures["repeats"]:
-        raise CheckError("bf16 runs with and without CUDA graphs gave different bits")
-    return "fp32, bf16 and fp16 match the CPU; a repeat without graphs gives the same bits"
+    dropout = Row(("model.attention_dropout=0.1",), cudnn=False)
+    compare_with_cpu(verdicts, "attention-dropout", dropout, "fp32", half, "fp16")
+    compare_with_cpu(verdicts, "nondeterministic", Row(("trainer.deterministic=false",)), half)
+    with verdicts.row("repeat"):
+        launched = Row(("trainer.cuda_graphs=false",), graphs=False)
+        runs = [train(session, f"repeat-{row.graphs}", "cuda", half, row) for row in (Row(), launched)]
+        session.figures["repeats"] = runs[0] == runs[1]
+        if runs[0] != runs[1]:
+            raise CheckError("runs with and without CUDA graphs gave different bits")
+    return verdicts.conclude("each precision matches the CPU; a repeat without graphs gives the same bits")
 
 
 def features(session: Session) -> str:
-    comparisons = {}
-    for name, overrides in FEATURES.items():
-        baseline = train(session, f"cpu-{name}", "cpu", "fp32", *overrides)
-        for precision, bound in (("fp32", FP32_BOUND), ("bf16", HALF_BOUND)):
-            run = train(session, f"{precision}-{name}", "cuda", precision, *overrides)
-            comparisons[f"{name} in {precision}"] = (run, baseline, bound)
-    require_close(session, comparisons)
-    return f"{', '.join(FEATURES)} match the CPU"
+    swap = json.dumps(str(session.scratch / "swap"))
+    nvme = Row(("parallel.offload=nvme", f"parallel.offload_dir={swap}", "parallel.sub_group_size=65536"))
+    speech = Row(
+        (
+            "model.arch=speech",
+            f"data.train={json.dumps(str(write_speech(session.scratch)))}",
+            "data.seq_length=null",
+            f"speech={{sample_rate: {SAMPLE_RATE}, mel_bins: 16, conv_kernel: 5, conv_stride: 3}}",
+            "speech.spec_augment={start_step: 3, freq_width: 4, time_share: 0.2}",
+            "amp.initial_scale=16",
+        ),
+        cudnn=False,
+    )
+    verdicts, rows = Verdicts(session), FEATURES | {"nvme": nvme, "speech": speech}
+    for name, row in rows.items():
+        compare_with_cpu(verdicts, name, row, "fp32", session.setup.half)
+    return verdicts.conclude(f"{', '.join(rows)} match the CPU")
+
+
+def long_contexts(session: Session) -> str:
+    """A CPU would take too long, so the baseline is cuDNN without determinism, which needs no split."""
+    if session.setup.capability < 80:
+        raise NotApplicableError("cuDNN needs compute capability 8.0")
+    verdicts = Verdicts(session)
+    for length, heads, kv_heads in LONG_SHAPES:
+        model = f"num_attention_heads: {heads}, num_key_value_heads: {kv_heads}, head_dim: 128"
+        row = Row(
+            (
+                f"model={{arch: llama, num_layers: 1, {model}}}",
+                f"data.seq_length={length}",
+                "trainer.global_batch_size=1",
+                ONE_SAMPLE,
+            )
+        )
+        with verdicts.row(f"length {length}"):
+            whole = train(
+                session, f"whole-{length}", "cuda", "bf16", row.plus("trainer.deterministic=false"), 3
+            )
+            verdicts.require_close(train(session, f"split-{length}", "cuda", "bf16", row, 3), whole, "bf16")
+    return verdicts.conclude(f"deterministic attention is right up to {LONG_SHAPES[-1][0]:,} tokens")
+
+
+def sharing(session: Session, ranks: int) -> str:
+    return f"; up to {ranks} ranks shared {session.setup.gpus} GPU(s)" if ranks > session.setup.gpus else ""
 
 
 def ranks(session: Session) -> str:
-    if session.setup.gpus < 2:
-        raise NotApplicableError("needs two GPUs")
-    session.expect(0, session.setup.trainer, "selftest", "--device=cuda", "--devices=2", "--filter=reduce")
-    one = train(session, "one", "cuda", "fp32")
-    two = train(session, "two", "cuda", "fp32", "trainer.devices=2")
-    serial = train(
-        session, "serial", "cuda", "fp32", "trainer.devices=2", "parallel.async_grad_allreduce=false"
-    )
-    comparisons = {"2 ranks": (two, one, FP32_BOUND)}
-    for name, overrides in SPLITS.items():
-        comparisons[name] = (
-            train(session, name, "cuda", "fp32", "trainer.devices=2", *overrides),
-            one,
-            FP32_BOUND,
-        )
-    require_close(session, comparisons)
-    if serial != two:
-        raise CheckError("overlap on and off gave different bits")
-    return "2 ranks match 1, also under ZeRO, tensor and pipeline parallelism; overlap changes no bit"
+    verdicts = Verdicts(session)
+    with verdicts.row("collectives"):
+        launcher = ("env", "TRAINER_SHARE_GPUS=1") if session.setup.gpus < 2 else ()
+        selftest = ("selftest", "--device=cuda", "--devices=2", "--filter=ranks=2")
+        session.expect(0, *launcher, session.setup.trainer, *selftest, seconds=70)
+    baseline = train(session, "one", "cpu", "fp32", Row())
+    with verdicts.row("2 ranks"):
+        row = Row((ONE_SAMPLE,), ranks=2)
+        two = train(session, "two", "cuda", "fp32", row)
+        verdicts.require_close(two, baseline, "fp32")
+        if two != train(session, "serial", "cuda", "fp32", row.plus("parallel.async_grad_allreduce=false")):
+            raise CheckError("overlap on and off gave different bits")
+    for number, (name, (row, in_16_bits)) in enumerate(LAYOUTS.items()):
+        precision = session.setup.half if in_16_bits else "fp32"
+        with verdicts.row(name):
+            run = train(session, f"layout-{number}", "cuda", precision, row)
+            verdicts.require_close(run, baseline, precision)
+    return verdicts.conclude(f"{', '.join(LAYOUTS)} match one CPU process{sharing(session, 8)}")
+
+
+def resume(session: Session) -> str:
+    """One run passes from layout to layout, and through the CPU."""
+    verdicts = Verdicts(session)
+    baseline = train(session, "one", "cpu", "fp32", Row())
+    with verdicts.row("relay"):
+        train(session, "relay", "cuda", "fp32", Row((*TENSOR, *ZERO_3), ranks=4, graphs=False), 3)
+        train(session, "relay", "cpu", "fp32", Row(), 5)
+        train(session, "relay", "cuda", "fp32", Row(PIPELINE, ranks=2), 8)
+        verdicts.require_close(train(session, "relay", "cuda", "fp32", Row()), baseline, "fp32")
+    return verdicts.conclude(f"a run resumed on three other layouts matches one process{sharing(session, 4)}")

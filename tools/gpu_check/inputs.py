@@ -1,0 +1,41 @@
+"""Writes the data that the check trains on, since a GPU host may have none and no network."""
+
+import math
+import random
+import struct
+import wave
+from pathlib import Path
+
+from gpu_check.layout import ROOT
+
+SAMPLE_RATE = 8000
+TONES = {"a": 400, "b": 900, "c": 1500, " ": 0}  # In hertz.
+
+
+def write_text(folder: Path) -> Path:
+    """The manual and the sources that a bundle holds, as one file."""
+    path = folder / "text.txt"
+    if not path.exists():
+        sources = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("core/*.h")])
+        path.write_bytes(b"".join(source.read_bytes() for source in sources))
+    return path
+
+
+def write_speech(folder: Path) -> Path:
+    """A list of recordings of different lengths, in which each letter is a tone."""
+    draw = random.Random(0)
+    lines = []
+    for number in range(24):
+        transcript = " ".join(draw.choices(["ab", "abba", "c", "cab"], k=1 + number % 2))
+        signal = [0.0] * draw.randrange(250, 900)
+        for letter in transcript:
+            signal += [math.sin(2 * math.pi * TONES[letter] * n / SAMPLE_RATE) for n in range(480)]
+            signal += [0.0] * 240
+        samples = [round(8000 * value + draw.gauss(0, 60)) for value in signal]
+        with wave.open(str(folder / f"{number}.wav"), "wb") as file:
+            file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            file.writeframes(struct.pack(f"<{len(samples)}h", *samples))
+        lines.append(f"take-{number} {number}.wav {1000 * len(samples) / SAMPLE_RATE:.1f} {transcript}\n")
+    path = folder / "speech.lst"
+    path.write_text("".join(lines))
+    return path
