@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "trainer/report/console.h"
+#include "trainer/run/agreed_batch.h"
 #include "trainer/run/meters.h"
 #include "trainer/run/schedule_settings.h"
 #include "trainer/run/stopwatch.h"
@@ -31,6 +32,18 @@ TrainingLoop::TrainingLoop(const LoopParts& parts, Progress progress, Clock::tim
       requests_(parts.job, config_, parts.store, start) {}
 
 std::optional<std::string> TrainingLoop::run() {
+  try {
+    return run_to_end();
+  } catch (const UnreadableBatch& error) {
+    if (progress_.step == 0) throw;
+    save();
+    parts_.store.finish();
+    parts_.job.barrier();  // No rank may end the job before the save is committed.
+    throw InputError(fmt::format("{}\nThe run is saved at step {}.", error.what(), progress_.step));
+  }
+}
+
+std::optional<std::string> TrainingLoop::run_to_end() {
   const CheckpointSection& saving = config_.checkpoint;
   bool save_due = spikes_.start();
   while (steps_left() > 0 && !requests_.stop_reason()) {
@@ -77,7 +90,9 @@ bool TrainingLoop::step() {
                             .end = end,
                             .epochs = parts_.experiment.length.epochs};
   StepReport report{.position = position};
-  const Batch batch = timed({"data wait"}, report.data_wait_ms, [&] { return parts_.loader.load(wanted); });
+  const auto [batch, waited_ms] = timed({"data wait"}, report.data_wait_ms,
+                                        [&] { return load_agreed(parts_.job, parts_.loader, wanted); });
+  report.data_wait_ms -= waited_ms;
   progress_.samples += parts_.loader.samples_in(wanted);
   if (batch.scored_targets == 0) {
     skip_unscored(position);
@@ -91,6 +106,7 @@ bool TrainingLoop::step() {
     request.loss_scale = parts_.scaler.scale();
     result = train(batch, request);
   }
+  result.times[Phase::kCommunication] += waited_ms;
   Tally tally = wanted.dataset->blank_tally();
   count_batch(parts_.engine, batch, *wanted.dataset, tally);
   sum_over_ranks(parts_.job, tally);

@@ -19,11 +19,13 @@ class TrainingLoop : public Immovable {
 
   TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start = Clock::now());
 
-  // Trains to the end, then saves and validates; or saves and stops early, and returns why.
+  // Trains to the end, then saves and validates; or saves and stops early, and returns why. Data that
+  // cannot be read is an InputError, after a save.
   std::optional<std::string> run();
   const Progress& progress() const { return progress_; }
 
  private:
+  std::optional<std::string> run_to_end();
   int64_t steps_left() const;
   bool checkpoint_is_due() const;
   // Returns whether an update was applied, and stands.
