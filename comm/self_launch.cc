@@ -38,7 +38,10 @@ int launch_ranks(int count, const std::vector<std::string>& arguments, const Lau
     const bool wants_restart = status == static_cast<int>(ExitStatus::kFailed) &&
                                attempt < options.max_restarts && !workers.signalled() &&
                                (!options.may_restart || options.may_restart());
-    if (!link.conclude(status, wants_restart) || workers.signalled()) return status;
+    if (!link.conclude(status, wants_restart) || workers.signalled()) {
+      workers.ignore_later_signals();
+      return status;
+    }
     tell(fmt::format("warning: starting the job again: restart {} of {}", attempt + 1, options.max_restarts));
   }
 }

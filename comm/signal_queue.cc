@@ -51,6 +51,14 @@ std::optional<SignalQueue::Signal> SignalQueue::next(Deadline deadline) {
   return std::nullopt;
 }
 
+void SignalQueue::ignore_afterwards() {
+  for (auto& [number, action] : previous_) {
+    if (number == SIGCHLD) continue;
+    action = {};
+    action.sa_handler = SIG_IGN;
+  }
+}
+
 void SignalQueue::restore_handlers() const {
   for (const auto& [number, action] : previous_) ::sigaction(number, &action, nullptr);
 }

@@ -26,6 +26,8 @@ class SignalQueue : public Immovable {
   const FileDescriptor& descriptor() const { return reader_; }
   // Nothing if the deadline passes first.
   std::optional<Signal> next(Deadline deadline);
+  // Makes the process ignore these signals once the queue is gone.
+  void ignore_afterwards();
   // Safe between fork and exec.
   void restore_handlers() const;
 

@@ -26,6 +26,8 @@ class Workers : public Immovable {
   bool blamed() const { return blamed_; }
   // Whether the launcher has been sent a signal to pass on.
   bool signalled();
+  // For a launcher that has only its exit status left to give, which a late signal would replace.
+  void ignore_later_signals() { signals_.ignore_afterwards(); }
 
  private:
   struct Worker {

@@ -19,7 +19,6 @@ QUICK_CASES = 4
 ATTEMPTS = 3
 STEPS = 24
 TIMEOUT = 300
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 def may_be_local(settings):
@@ -164,10 +163,7 @@ def test_random_signals_leave_the_result_of_an_undisturbed_run(random_case):
                 _, stderr = process.communicate(timeout=TIMEOUT)
             finally:
                 process.kill()
-        if process.returncode not in statuses:
-            # A launcher whose ranks have all ended no longer handles signals, and may die of a late one.
-            assert -process.returncode in STOP_SIGNALS, stderr
-            assert Run(folder, "", stderr).records()[-1].get("status") == "finished", stderr
+        assert process.returncode in statuses, stderr
         assert "damaged" not in stderr
     hit = Run(folder, *workspace.call(*command))
     assert "damaged" not in hit.stderr

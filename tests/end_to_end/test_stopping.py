@@ -61,6 +61,14 @@ def test_g5_a_signal_to_the_launcher_stops_its_ranks(workspace):
     assert run.saved_steps() == run.column("step")[-1:]
 
 
+def test_signals_to_a_launcher_that_is_exiting_leave_its_status(workspace):
+    with running(workspace, "trainer={max_steps: 1e6, devices: 2}") as (process, _):
+        while process.poll() is None:
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.0001)
+    assert process.returncode == 75
+
+
 def test_a_second_interrupt_ends_a_run_that_cannot_stop(workspace):
     with running(workspace, env=inject("wait never", "write metrics.jsonl 2")) as (process, _):
         process.send_signal(signal.SIGINT)
