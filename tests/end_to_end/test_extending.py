@@ -78,3 +78,11 @@ def test_a_rollback_past_the_former_end_moves_its_checkpoint_aside(workspace):
     assert run.column("step", "rollback") == [30]
     assert digests(read_checkpoint(run.folder / "checkpoints/step-00000035.old-1")) == finished
     assert run.saved_steps() == [40, 44]
+
+
+def test_an_extension_too_small_for_a_warning_keeps_the_checkpoint_from_before_the_decay(workspace):
+    settings = ["optim.sched={name: WarmupStableDecay, decay_steps: 4}", "checkpoint.keep_last=1"]
+    workspace.train(*settings, "trainer.max_steps=10", name="run")
+    extended = workspace.train(*settings, "trainer.max_steps=11", name="run")
+    assert "jumps" not in extended.stderr
+    assert extended.saved_steps() == [6, 10, 11]

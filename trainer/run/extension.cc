@@ -73,6 +73,11 @@ Extension::Extension(const Experiment& experiment, const Config& saved, const Ch
 
   if (is_left == 0 || (branches && experiment.config.checkpoint.reset_optimizer)) return;
   const std::optional<Schedule> before = saved_schedule(saved, length, progress);
+  // The retention keeps only the present schedule's, and this one is the way back to the full rate.
+  if (const auto start = before && !branches && is_left > was_left ? decay_start(*before) : std::nullopt;
+      start && std::filesystem::exists(Shelf(run_).folder_of(*start))) {
+    branch_point_ = start;
+  }
   if (!before || !rate_jumps(*before, experiment.schedule, progress.step)) return;
   warning_ = describe_jump(*before, experiment.schedule, progress.step);
 
