@@ -176,3 +176,11 @@ def test_text_with_a_nul_is_refused_with_its_place(workspace):
     for name in ("a.txt", "a.txt.gz"):
         assert "byte 7, in line 2, is a NUL" in workspace.refusal(f"data.train={name}")
     assert one_epoch(workspace, "data.train={path: a.txt, format: text}")[0]["ids"] == list(text[:17])
+
+
+def test_a_folder_of_data_leaves_out_the_runs_within_it(workspace):
+    (workspace.path / "work").mkdir()
+    (workspace.path / "input.txt").rename(workspace.path / "work/input.txt")
+    first, second = (workspace.train("data.train=work", name=f"work/runs/{name}") for name in "ab")
+    assert second.column("loss") == first.column("loss")
+    assert "a run's folder" in second.stdout

@@ -87,7 +87,12 @@ class Walk {
         matches_.left_out.push_back({path.string(), "no regular file"});
       }
     } else if (!next.empty() && !avoided_.contains(fs::canonical(path))) {
-      enter(path, next);
+      // Its records would otherwise be read as data by the next run that starts in the same place.
+      if (fs::exists(path / "metrics.jsonl", broken_link) && fs::exists(path / "config.yaml", broken_link)) {
+        matches_.left_out.push_back({path.string(), "a run's folder"});
+      } else {
+        enter(path, next);
+      }
     }
   }
 
