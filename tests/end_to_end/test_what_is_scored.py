@@ -1,6 +1,7 @@
 """Validation and `trainer eval` score the samples and the weights that were asked for, and say which."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -122,3 +123,49 @@ def test_eval_warns_of_speech_that_was_trained_on(workspace):
     add_speech(workspace).train(name="run")
     assert WARNING not in evaluate(workspace, "run.dir=run")[1]
     assert WARNING in evaluate(workspace, "run.dir=run", "data={val: null, val_fraction: 0.2}")[1]
+
+
+def test_a_limit_of_1_is_one_batch_and_of_1_0_is_all(workspace):
+    (workspace.path / "val.txt").write_text(sample_text(16 * 20 + 1, seed=1))
+    for limit, samples in [("1", 6), ("1.0", 20)]:
+        run = workspace.train("data.val=val.txt", f"trainer.limit_val_batches={limit}")
+        assert run.column("tokens", "val") == [16 * samples]
+
+
+def test_training_warns_of_a_validation_file_that_it_trains_on(workspace):
+    (workspace.path / "notes").mkdir()
+    for seed, name in enumerate(["notes/a.txt", "notes/val.txt", "other.txt"]):
+        (workspace.path / name).write_text(sample_text(1601, seed))
+    assert (
+        "notes/val.txt is also in data.train"
+        in workspace.train("data={train: notes, val: notes/val.txt}").stderr
+    )
+    assert workspace.train("data={train: notes, val: other.txt}").stderr == ""
+
+
+def test_a_resume_that_holds_out_more_warns_that_it_was_trained_on(workspace):
+    workspace.train("data.val_fraction=0.1", name="run")
+    more = ["data.val_fraction=0.3", "checkpoint.allow_changes=[data.val_fraction]", "trainer.max_steps=5"]
+    assert "set val now has data that this run was trained on" in workspace.train(*more, name="run").stderr
+
+
+def test_a_joined_folder_that_has_lost_its_last_note_is_named_by_eval_and_by_a_resume(workspace):
+    (workspace.path / "notes").mkdir()
+    for number in range(10):
+        (workspace.path / f"notes/{number}.txt").write_text(sample_text(200, number))
+    settings = ["data={train: notes, join_files: true, val_fraction: 0.1}", "run.dir=run"]
+    workspace.train(*settings, name="run")
+    assert WARNING not in evaluate(workspace, *settings)[1]
+    (workspace.path / "notes/9.txt").unlink()
+    assert "the run joined other files" in evaluate(workspace, *settings)[1]
+    (workspace.path / "notes/5.txt").unlink()
+    refusal = workspace.train(*settings, "trainer.max_steps=5", name="run", status=2).stderr
+    assert re.search(r"was notes/5.txt \(.*\), now without that file", refusal)
+
+
+def test_eval_scores_a_run_that_overrode_the_file_s_model(shared_workspace, runs):
+    overrides = ["data.val=val.txt", "model.from=tuned", "trainer.max_steps=1"]
+    run = shared_workspace.train(*overrides, config="tune.yaml", name="again")
+    record, told = evaluate(shared_workspace, "data.val=val.txt", "run.dir=again", config="tune.yaml")
+    assert "scoring step 1 of again" in told
+    assert record["loss"] == pytest.approx(run.column("loss", "val")[-1], rel=1e-6)

@@ -27,14 +27,13 @@ bool is_from_command_line(const Config& config, const std::string& key) {
   return config.is_set(key) && config.origins.at(key) == "command line";
 }
 
-// A model.from that the run started from only describes the run, as when the overrides of `train` are
-// repeated. But one that overrides the file with the file's own value can have no other purpose than to ask
-// for that model.
+// Only an override asks for another model than the run. One that the run started from merely describes the
+// run, as when the overrides of `train` are repeated, unless it repeats the file's own value, which can have
+// no other purpose.
 bool asks_for_model_from(const Config& config, const Config& saved) {
-  if (!config.model.from) return false;
+  if (!config.model.from || !is_from_command_line(config, "model.from")) return false;
   if (config.model.from != saved.model.from) return true;
-  if (!is_from_command_line(config, "model.from") || !std::filesystem::is_regular_file(config.file))
-    return false;
+  if (!std::filesystem::is_regular_file(config.file)) return false;
   const Node file = load_layers(config.file, {});
   const Node* written = file.find("model.from");
   return written != nullptr && written->text == config.model.from;
@@ -98,21 +97,35 @@ std::optional<std::string> trained_file(const Config& config, const ValidationSe
   return std::nullopt;
 }
 
+// Joined files hold out their end, which lies within the run's only if they are the last of the run's files.
+bool ends_as_in_the_run(const ValidationSet& set, const Manifest& manifest) {
+  const auto same = [](const Fingerprint& a, const Fingerprint& b) {
+    return a.tokens == b.tokens && a.digest == b.digest;
+  };
+  return set.fingerprints.size() <= manifest.data.size() &&
+         std::equal(set.fingerprints.rbegin(), set.fingerprints.rend(), manifest.data.rbegin(), same);
+}
+
 void warn_of_training_data(const Experiment& experiment, const Checkpoint& checkpoint) {
   const DataSection& data = experiment.config.data;
   const Config saved = config_of(checkpoint);
   const double held_out = saved.data.val_fraction;
-  if (!data.val && data.val_fraction <= held_out && data.join_files == saved.data.join_files) return;
   for (const ValidationSet& set : experiment.task.validation) {
+    const bool joins_other_files = data.join_files && !ends_as_in_the_run(set, checkpoint.manifest());
+    if (!data.val && data.val_fraction <= held_out && data.join_files == saved.data.join_files &&
+        !joins_other_files)
+      continue;
     const auto file = trained_file(experiment.config, set, saved, checkpoint.manifest());
     if (!file) continue;
     std::string cause = fmt::format("{} was among its training files", *file);
-    if (!data.val) {
-      cause = data.val_fraction > held_out
-                  ? fmt::format("data.val_fraction is {}, but the run held out {} of {}", data.val_fraction,
-                                held_out > 0 ? fmt::format("only {}", held_out) : "nothing", *file)
-                  : fmt::format("data.join_files was {} in the run, so it held out other tokens",
-                                saved.data.join_files);
+    if (!data.val && data.val_fraction > held_out) {
+      cause = fmt::format("data.val_fraction is {}, but the run held out {} of {}", data.val_fraction,
+                          held_out > 0 ? fmt::format("only {}", held_out) : "nothing", *file);
+    } else if (!data.val && data.join_files != saved.data.join_files) {
+      cause = fmt::format("data.join_files was {} in the run, so it held out other tokens",
+                          saved.data.join_files);
+    } else if (!data.val) {
+      cause = "the run joined other files, so it held out other tokens";
     }
     warn(fmt::format("set {} has data that this model was trained on, so its loss may be too low: {}",
                      set.name, cause));

@@ -16,14 +16,22 @@ namespace {
 std::optional<Difference> changed_file(const std::vector<Fingerprint>& saved,
                                        const std::vector<Fingerprint>& now) {
   // Paths may differ in ways that the config comparison judges; here only the contents count.
-  const auto [old_file, new_file] = std::ranges::mismatch(
-      saved, now, [](const auto& a, const auto& b) { return a.tokens == b.tokens && a.digest == b.digest; });
-  if (old_file == saved.end() && new_file == now.end()) return std::nullopt;
-  const auto describe = [](const auto& file, const std::vector<Fingerprint>& files) {
-    if (file == files.end()) return std::string("no further file");
-    return fmt::format("{} ({} tokens, digest {})", file->path, with_commas(file->tokens), file->digest);
+  const auto same = [](const Fingerprint& a, const Fingerprint& b) {
+    return a.tokens == b.tokens && a.digest == b.digest;
   };
-  return Difference{"data.train", describe(old_file, saved), describe(new_file, now)};
+  const auto [old_file, new_file] = std::ranges::mismatch(saved, now, same);
+  if (old_file == saved.end() && new_file == now.end()) return std::nullopt;
+  const auto describe = [](const Fingerprint& file) {
+    return fmt::format("{} ({} tokens, digest {})", file.path, with_commas(file.tokens), file.digest);
+  };
+  const auto lists = [](const std::vector<Fingerprint>& files, const Fingerprint& file) {
+    return std::ranges::count(files, file.path, &Fingerprint::path) > 0;
+  };
+  if (new_file == now.end() || (old_file != saved.end() && !lists(now, *old_file) && lists(saved, *new_file)))
+    return Difference{"data.train", describe(*old_file), "without that file"};
+  if (old_file == saved.end() || (!lists(saved, *new_file) && lists(now, *old_file)))
+    return Difference{"data.train", "without this file", describe(*new_file)};
+  return Difference{"data.train", describe(*old_file), describe(*new_file)};
 }
 
 std::vector<Difference> differences_from(const Experiment& experiment, Config saved, const Manifest* manifest,
@@ -82,9 +90,14 @@ void judge(const Experiment& experiment, const std::vector<Difference>& found, c
 }  // namespace
 
 void check_same_run(const Experiment& experiment, Config saved, const Manifest* manifest) {
+  const double held_out = saved.data.val_fraction;
   judge(experiment, differences_from(experiment, std::move(saved), manifest, /*any_end=*/false), manifest,
         /*branches=*/false, experiment.config.run.dir,
         "Choose another run.dir, or move it aside with --fresh");
+  if (manifest != nullptr && experiment.config.data.val_fraction > held_out) {
+    warn(fmt::format("data.val_fraction was {}, so set val now has data that this run was trained on",
+                     held_out));
+  }
 }
 
 void check_branch(const Experiment& experiment, Config saved, const Manifest* manifest) {

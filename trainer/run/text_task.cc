@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/text.h"
@@ -96,6 +97,25 @@ void describe_sources(const Config& config, const TextDataset& train, Task& task
   }
 }
 
+// Files are compared by their contents, since a folder or a copy hides that two names mean the same text.
+// Whoever names the very same path in both keys knows it.
+void warn_of_shared_file(const Config& config, const std::vector<OpenSource>& train, const ValidationSet& set,
+                         Task& task) {
+  std::set<std::pair<int64_t, std::string>> trained;
+  for (size_t i = 0; i < train.size(); ++i) {
+    if (config.data.train[i].weight == 0) continue;
+    for (const Fingerprint& file : train[i].fingerprints) trained.emplace(file.tokens, file.digest);
+  }
+  const auto shared = std::ranges::find_if(set.fingerprints, [&](const Fingerprint& file) {
+    return file.tokens > 0 && trained.contains({file.tokens, file.digest}) &&
+           std::ranges::count(config.data.train, file.path, &Source::path) == 0;
+  });
+  if (shared == set.fingerprints.end()) return;
+  task.warnings.push_back(fmt::format(
+      "set {} has data that this run trains on, so its loss may be too low: {} is also in data.train",
+      set.name, shared->path));
+}
+
 }  // namespace
 
 Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
@@ -147,7 +167,10 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Se
   };
   if (data.val_fraction > 0)
     add_validation("data.val_fraction", "val", files.train, {data.val_fraction, true});
-  for (const TextFiles::Set& set : files.validation) add_validation("data.val", set.name, set.sources, {});
+  for (const TextFiles::Set& set : files.validation) {
+    add_validation("data.val", set.name, set.sources, {});
+    if (sets == Sets::kAll) warn_of_shared_file(config, files.train, task.validation.back(), task);
+  }
   return task;
 }
 

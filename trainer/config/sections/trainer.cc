@@ -92,6 +92,18 @@ ValueType<BatchLimit> batch_limit() {
           }};
 }
 
+// As in Lightning, 1.0 is all batches. It is the only share that validation takes.
+ValueType<std::optional<int64_t>> validation_limit() {
+  ValueType<std::optional<int64_t>> type = size();
+  type.read = [count = type.read](const Node& node) -> std::optional<std::optional<int64_t>> {
+    const std::optional<std::optional<int64_t>> limit = count(node);
+    if (limit && *limit == 1 && node.text.find('.') != std::string::npos)
+      return std::make_optional(std::optional<int64_t>());
+    return limit;
+  };
+  return type;
+}
+
 }  // namespace
 
 void declare(KeyTable& t, TrainerSection& c) {
@@ -115,8 +127,7 @@ void declare(KeyTable& t, TrainerSection& c) {
         "Ends each epoch after so many of its batches; 1 is one of them, and 1.0 is all.");
   t.key("trainer.max_time", c.max_time, maybe(duration()),
         "From this attempt's start; the run saves in time to exit with status 75 by then, but first finishes "
-        "a "
-        "validation that is overdue and takes one step.")
+        "a validation that is overdue and takes one step.")
       .may_change();
   t.key("trainer.global_batch_size", c.global_batch_size, integer(1, kLargestSize),
         "Samples per update, over all ranks.")
@@ -134,8 +145,8 @@ void declare(KeyTable& t, TrainerSection& c) {
   t.key("trainer.val_check_interval", c.val_check_interval, maybe(integer(1)),
         "Steps between validations; there is also one at the end.")
       .may_change();
-  t.key("trainer.limit_val_batches", c.limit_val_batches, size(),
-        "Global batches to score from each validation set, spread evenly over it; null is all.")
+  t.key("trainer.limit_val_batches", c.limit_val_batches, validation_limit(),
+        "Global batches to score from each validation set, spread evenly over it; null and 1.0 are all.")
       .may_change();
   t.key("trainer.deterministic", c.deterministic, boolean(),
         "false allows a faster attention backward pass on a GPU, whose last bits vary between runs.");
