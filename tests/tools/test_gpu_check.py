@@ -126,6 +126,10 @@ def test_parts_take_under_eight_minutes_and_add_up_to_one_result(tmp_path):
     assert report["trainer"] == ["cuDNN 9.19.0"]
     assert {"parity", "bench", "memcheck"} <= set(report["not_run"])
 
+    assert run(ROOT / "tools/gpu-check", "--trainer", trainer, "--only=timing", cwd=tmp_path).returncode == 0
+    report = json.loads((tmp_path / "gpu-check.json").read_text())
+    assert (report["passed"], len(report["stages"])) == (False, 5)
+
     script(trainer, 'echo "cuDNN 9.20.0"')
     other = run(ROOT / "tools/gpu-check", "--trainer", trainer, "--part=1", cwd=tmp_path)
     assert "not a result of this program on this GPU" in other.stderr

@@ -4,6 +4,7 @@ In a checkout it builds the trainer first. With --bundle it packs all that the c
 """
 
 import argparse
+import contextlib
 import json
 import subprocess
 import sys
@@ -44,7 +45,8 @@ def parse_arguments() -> argparse.Namespace:
         "--part",
         type=int,
         choices=range(1, len(PARTS) + 1),
-        help="one part, of under eight minutes; its stages join those already in the result",
+        help="one part, of under eight minutes: "
+        + "; ".join(f"{n} {' '.join(stage.name for stage in part)}" for n, part in enumerate(PARTS, 1)),
     )
     add("--out", type=Path, default=Path("gpu-check.json"), help="the result (default: %(default)s)")
     add("--compile", action="store_true", help="also benchmark torch.compile, which takes minutes")
@@ -55,6 +57,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := [name for name in args.only if name not in names]:
         parser.error(f"unknown stage '{unknown[0]}'; choose from {','.join(names)}")
+    if not args.bundle and (args.out.is_dir() or not args.out.parent.is_dir()):
+        parser.error(f"--out: {args.out} must be a file in a folder that exists")
     if args.part:
         args.only = [stage.name for stage in PARTS[args.part - 1]]
     if args.bundle and not (IN_CHECKOUT and args.bundle.name.endswith((".tar.gz", ".tar.xz"))):
@@ -87,34 +91,36 @@ def run_stage(stage: Stage, setup: Setup) -> Result:
     return Result(stage.name, status, seconds, summary, session.figures, session.log[-LOG_TAIL_LINES:])
 
 
-def earlier_results(out: Path, description: dict[str, object]) -> dict[str, Result]:
-    """Those of other parts, which count only if they are of this program on this kind of GPU."""
+def earlier_results(out: Path, description: dict[str, object]) -> dict[str, Result] | None:
+    """Those of other stages, or None if the file is not a result of this program on this kind of GPU."""
     if not out.exists():
         return {}
-    try:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
         report = json.loads(out.read_text())
         if all(report[key] == description[key] for key in ("cards", "trainer")):
             return {stage["name"]: Result(**stage) for stage in report["stages"]}
-    except (ValueError, LookupError, TypeError):
-        pass
-    raise CheckError(f"{out} is not a result of this program on this GPU; remove it, or name another --out")
+    return None
 
 
-def check(setup: Setup, names: list[str], out: Path, adds: bool) -> bool:
+def check(setup: Setup, names: list[str], out: Path, is_part: bool) -> bool:
     description = host.describe(setup.trainer)
-    results = earlier_results(out, description) if adds else {}
+    earlier = earlier_results(out, description)
+    if earlier is None and is_part:
+        raise CheckError(
+            f"{out} is not a result of this program on this GPU; remove it, or name another --out"
+        )
     stages = [DEVICE, *(stage for stage in STAGES if stage.name in names)]
-    results = {name: result for name, result in results.items() if name not in names}
+    results = {name: result for name, result in (earlier or {}).items() if name not in names}
     passed = False
     for stage in stages:
         print(f"Running {stage.name}", flush=True)
         results[stage.name] = result = run_stage(stage, setup)
         if result.status == "failed":
             print("\n".join(result.log_tail[-10:]), flush=True)
-        passed = stage is stages[-1] and all(each.status != "failed" for each in results.values())
+        passed = stage is stages[-1] and all(results[each.name].status != "failed" for each in stages)
         # Written after every stage, so that a check that is cut short leaves what it has.
         report = {
-            "passed": passed,
+            "passed": passed and all(each.status != "failed" for each in results.values()),
             "not_run": [each.name for each in STAGES if each.name not in results],
             **description,
             "stages": [asdict(each) for each in results.values()],
@@ -122,7 +128,7 @@ def check(setup: Setup, names: list[str], out: Path, adds: bool) -> bool:
         out.write_text(json.dumps(report, indent=1) + "\n")
         if results[DEVICE.name].status == "failed":
             break
-    rows = (result.row() for result in results.values())
+    rows = (results[stage.name].row() for stage in stages if stage.name in results)
     print("", *rows, f"{'Passed' if passed else 'FAILED'}; see {out}", sep="\n")
     return passed
 
@@ -134,8 +140,8 @@ def main() -> int:
         if args.bundle:
             write_bundle(trainer, args.bundle)
             return 0
-        setup = Setup(trainer, args.gpus or host.visible_gpus(), args.compile, host.capability())
-        return 0 if check(setup, args.only, args.out, adds=bool(args.part)) else 1
+        setup = Setup(trainer, args.gpus or max(host.visible_gpus(), 1), args.compile, host.capability())
+        return 0 if check(setup, args.only, args.out, is_part=bool(args.part)) else 1
     except (CheckError, OSError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
