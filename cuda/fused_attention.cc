@@ -101,15 +101,15 @@ std::string FusedAttention::obstacle(const Gpu& gpu, const KernelLimits& limits,
   }
   if (pass == Pass::kForward) return {};
   if (limits.deterministic && !is_hopper(gpu) && gpu.capability / 10 != 10) {
-    return "cuDNN is not deterministic on this GPU, and is used once determinism is off";
+    return "cuDNN is not deterministic on this GPU, and is used with trainer.deterministic=false";
   }
   // Beyond this, the gradients of one head's scores take over 2^31 bytes, where cuDNN is reported to crash.
   if (limits.deterministic && is_hopper(gpu) && shape.length > 32768) {
-    return "cuDNN is deterministic up to 32,768 tokens, and is used once determinism is off";
+    return "cuDNN is deterministic up to 32,768 tokens, and is used with trainer.deterministic=false";
   }
   if (const int64_t bytes = workspace_bytes(gpu, limits, pass); bytes > kMostWorkspaceBytes) {
     return fmt::format("cuDNN would need {} MiB for one call{}", bytes / kMebibyte,
-                       limits.deterministic ? ", and less once determinism is off" : "");
+                       limits.deterministic ? ", and less with trainer.deterministic=false" : "");
   }
   return {};
 }
