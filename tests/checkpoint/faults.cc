@@ -9,6 +9,8 @@
 //   FAULT_DIRECT   a file to list the transfers past the page cache in, each of which is refused
 //   FAULT_FREE     the bytes that every file system has free
 //   FAULT_READS    a file to list the files of checkpoints in, each time that one is closed after reading
+#undef _FORTIFY_SOURCE  // With it, the C library's header defines a pread of its own.
+
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/statvfs.h>

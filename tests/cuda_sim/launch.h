@@ -11,9 +11,14 @@
 
 // The compiler puts as many no-ops before the function as it may have threads, and a launch counts them.
 // GCC evaluates a sum there, but crashes on the bare name of a constant.
-// NOLINTNEXTLINE(bugprone-reserved-identifier): the name is CUDA's.
+// NOLINTBEGIN(bugprone-reserved-identifier): the name is CUDA's.
+#ifdef __clang__  // Only the linter is Clang, which takes no template parameter in that attribute.
+#define __launch_bounds__(...)
+#else
 #define __launch_bounds__(threads, ...) \
   __attribute__((patchable_function_entry((threads) + 0, (threads) + 0)))
+#endif
+// NOLINTEND(bugprone-reserved-identifier)
 
 namespace trainer::cuda_sim {
 

@@ -190,6 +190,8 @@ def test_local_mode_takes_the_references_steps(workspace, every, layout):
         f"parallel.local_sync_every={every or 'null'}",
         "trainer.devices=3",
         "optim.lr=3e-3",
+        # One gradient is about 1e-8, and the default would magnify its rounding, which differs by processor.
+        "optim.eps=1e-6",
     )
     run, weights = train(
         workspace,
@@ -201,7 +203,7 @@ def test_local_mode_takes_the_references_steps(workspace, every, layout):
     )
 
     replicas = [Split(copy.deepcopy(start)) for _ in range(3)]
-    optimizers = [torch.optim.AdamW(replica.groups(), 3e-3) for replica in replicas]
+    optimizers = [torch.optim.AdamW(replica.groups(), 3e-3, eps=1e-6) for replica in replicas]
 
     def adopt_average(*takers):
         average = {name: sum(each.leaves[name] for each in replicas) / 3 for name in replicas[0].leaves}

@@ -130,9 +130,10 @@ void run_ranks(const RigOptions& options, const std::function<void(const Rig&)>&
   Meetings meetings;
   std::vector<std::future<void>> ranks;
   ranks.reserve(options.ranks);
-  for (int rank = 0; rank < options.ranks; ++rank) {
+  for (int rank = 1; rank < options.ranks; ++rank) {
     ranks.push_back(std::async(std::launch::async, [&, rank] { run_rank(rank, meetings, options, body); }));
   }
+  run_rank(0, meetings, options, body);  // Only the thread that opened a GPU may use it.
   for (std::future<void>& rank : ranks) rank.get();
 }
 
