@@ -55,7 +55,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer:__pkg__",
-        "//trainer/run:__pkg__",
+        "//trainer/setup:__pkg__",
     ],
     deps = [
         ":memory",

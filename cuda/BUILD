@@ -7,7 +7,7 @@ cc_library(
         "//tests:__subpackages__",
         "//tools:__subpackages__",
         "//trainer:__pkg__",
-        "//trainer/run:__pkg__",
+        "//trainer/setup:__pkg__",
     ],
     deps = ["//core"],
 )
@@ -19,7 +19,7 @@ alias(
         "//tests:__subpackages__",
         "//tools:__subpackages__",
         "//trainer:__pkg__",
-        "//trainer/run:__pkg__",
+        "//trainer/setup:__pkg__",
     ],
 )
 

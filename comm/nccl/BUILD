@@ -4,7 +4,7 @@ package(default_visibility = [
     "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainer:__pkg__",
-    "//trainer/run:__pkg__",
+    "//trainer/setup:__pkg__",
 ])
 
 # The entry point alone; a binary picks its implementation at link time.
@@ -12,8 +12,8 @@ cc_library(
     name = "api",
     hdrs = ["backend.h"],
     deps = [
-        "//comm",
-        "//comm:communicator",
+        "//comm/collectives",
+        "//comm/job",
     ],
 )
 
@@ -43,7 +43,8 @@ cc_library(
     visibility = ["//visibility:private"],
     deps = [
         ":api",
-        "//comm:library_settings",
+        "//comm/collectives",
+        "//comm/job",
         "//cuda:runtime",
         "@cuda_toolkit//:headers",
         "@libs//:fmt",

@@ -12,12 +12,12 @@
 #include <thread>
 #include <vector>
 
-#include "comm/blocked_signals.h"
-#include "comm/group.h"
-#include "comm/library_settings.h"
+#include "comm/collectives/blocked_signals.h"
+#include "comm/collectives/library_settings.h"
+#include "comm/collectives/operands.h"
+#include "comm/job/group.h"
+#include "comm/job/resources.h"
 #include "comm/nccl/handles.h"
-#include "comm/operands.h"
-#include "comm/resources.h"
 #include "cuda/stream.h"
 
 namespace trainer::nccl {

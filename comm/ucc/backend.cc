@@ -1,7 +1,7 @@
 #include "comm/ucc/backend.h"
 
-#include "comm/blocked_signals.h"
-#include "comm/operands.h"
+#include "comm/collectives/blocked_signals.h"
+#include "comm/collectives/operands.h"
 #include "comm/ucc/team.h"
 #include "cpu/stream.h"
 

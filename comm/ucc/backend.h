@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "comm/communicator.h"
-#include "comm/job.h"
+#include "comm/collectives/communicator.h"
+#include "comm/job/job.h"
 
 namespace trainer::ucc {
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <thread>
 
-#include "comm/group.h"
+#include "comm/job/group.h"
 #include "comm/ucc/library.h"
 #include "core/immovable.h"
 

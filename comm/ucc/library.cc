@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "comm/library_settings.h"
+#include "comm/collectives/library_settings.h"
 #include "core/error.h"
 
 namespace trainer::ucc {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "comm/communicator.h"
+#include "comm/collectives/communicator.h"
 #include "comm/ucc/context.h"
 
 namespace trainer::ucc {

@@ -8,8 +8,7 @@ cc_library(
     srcs = ["probe.cc"],
     hdrs = ["probe.h"],
     deps = [
-        "//comm",
-        "//comm:communicator",
+        "//comm/job",
         "@libs//:fmt",
     ],
 )
@@ -21,7 +20,10 @@ cc_library(
         "group_scenarios.cc",
     ],
     hdrs = ["collective_scenarios.h"],
-    deps = [":probe"],
+    deps = [
+        ":probe",
+        "//comm/collectives",
+    ],
 )
 
 cc_binary(
@@ -46,7 +48,7 @@ cc_binary(
     tags = NEEDS_CUDA,
     deps = [
         ":collective_scenarios",
-        "//comm:lanes",
+        "//comm/collectives",
         "//comm/nccl:simulated",
         "//cuda:simulated",
     ],
@@ -57,7 +59,7 @@ cc_library(
     srcs = ["process.cc"],
     hdrs = ["process.h"],
     deps = [
-        "//comm:transport",
+        "//comm/net",
         "//core",
         "@libs//:fmt",
     ],
@@ -71,7 +73,8 @@ cc_test(
         "resources_test.cc",
     ],
     deps = [
-        "//comm",
+        "//comm/job",
+        "//comm/launch",
         "//comm/nccl:absent",
         "@libs//:catch2",
     ],
@@ -86,8 +89,8 @@ cc_test(
     data = [":job_probe"],
     deps = [
         ":process",
-        "//comm",
-        "//comm:transport",
+        "//comm/job",
+        "//comm/net",
         "@libs//:catch2",
     ],
 )
@@ -98,7 +101,7 @@ cc_test(
     data = [":job_probe"],
     deps = [
         ":process",
-        "//comm",
+        "//comm/health",
         "@libs//:catch2",
     ],
 )

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "comm/communicator.h"
+#include "comm/collectives/communicator.h"
 #include "tests/comm/probe.h"
 
 namespace trainer::testing {

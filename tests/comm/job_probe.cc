@@ -11,7 +11,7 @@
 #include <fstream>
 #include <thread>
 
-#include "comm/resources.h"
+#include "comm/job/resources.h"
 #include "tests/comm/probe.h"
 
 namespace trainer::testing {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <sstream>
 
-#include "comm/processors.h"
+#include "comm/job/processors.h"
 #include "tests/comm/process.h"
 
 namespace trainer::testing {

@@ -1,4 +1,4 @@
-#include "comm/launcher.h"
+#include "comm/launch/launcher.h"
 
 #include <sys/socket.h>
 #include <unistd.h>

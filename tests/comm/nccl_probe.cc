@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
+#include "comm/collectives/warm_up.h"
 #include "comm/nccl/backend.h"
-#include "comm/warm_up.h"
 #include "cuda/backend.h"
 #include "cuda/stream.h"
 #include "tests/comm/collective_scenarios.h"

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 
 namespace trainer::testing {
 

@@ -12,8 +12,8 @@
 #include <random>
 #include <thread>
 
-#include "comm/socket.h"
-#include "comm/text.h"
+#include "comm/net/socket.h"
+#include "comm/net/text.h"
 #include "core/error.h"
 
 namespace trainer::testing {

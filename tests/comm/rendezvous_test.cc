@@ -7,7 +7,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <thread>
 
-#include "comm/connection.h"
+#include "comm/net/connection.h"
 #include "core/error.h"
 #include "tests/comm/process.h"
 

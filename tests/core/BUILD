@@ -11,3 +11,16 @@ cc_test(
         "@libs//:catch2",
     ],
 )
+
+cc_test(
+    name = "profile_test",
+    srcs = [
+        "profile_test.cc",
+    ],
+    deps = [
+        "//core",
+        "//core/profile",
+        "//core/update",
+        "@libs//:catch2",
+    ],
+)

@@ -1,15 +1,15 @@
-"""Makes a run's storage fail, or its process die, at a chosen point: see tests/checkpoint/faults.cc."""
+"""Makes a run's storage fail, or its process die, at a chosen point: see tests/support/faults.cc."""
 
 import time
 
 from harness import ROOT
 
-LIBRARY = ROOT / "bazel-bin/tests/checkpoint/libfaults.so"
+LIBRARY = ROOT / "bazel-bin/tests/support/libfaults.so"
 
 
 def inject(fault="", point="", **settings):
     """The environment for it."""
-    assert LIBRARY.exists(), "build //tests/checkpoint:libfaults.so first"
+    assert LIBRARY.exists(), "build //tests/support:libfaults.so first"
     more = {f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}
     # LD_PRELOAD is split at spaces, which the checkout's path may hold.
     preload = {"LD_PRELOAD": LIBRARY.name, "LD_LIBRARY_PATH": str(LIBRARY.parent)}

@@ -10,7 +10,7 @@ from harness import ROOT, SIMULATED, TRAINER, needs_simulator, outcome, sample_t
 from speech_corpus import add_speech
 from tokenizer_zoo import samples
 
-NEMO_LENGTHS = json.loads((ROOT / "tests/schedule/schedules.json").read_text())["lengths"]
+NEMO_LENGTHS = json.loads((ROOT / "tests/optim/schedule/schedules.json").read_text())["lengths"]
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_simulator)]
 THREE_EPOCHS = "trainer={max_steps: null, max_epochs: 3}"
 

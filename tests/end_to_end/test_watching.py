@@ -20,7 +20,7 @@ import test_spikes
 from harness import ROOT, SIMULATED, TRAINER, Run, needs_simulator, outcome
 
 PHASES = ["data_wait", "forward", "loss", "backward", "comm_wait", "optimizer", "swap_in", "swap_out"]
-NVTX_RECORDER = ROOT / "bazel-bin/tests/watch/libnvtx_recorder.so"
+NVTX_RECORDER = ROOT / "bazel-bin/tests/support/libnvtx_recorder.so"
 ON_GPU = {"program": SIMULATED, "env": {"CUDA_SIM_DEVICES": "2"}}
 needs_tensorboard = pytest.mark.skipif(
     "TENSORBOARD_ENV" not in os.environ, reason="tools/test installs TensorBoard"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/checkpoint/shelf.h"
 
 namespace trainer {

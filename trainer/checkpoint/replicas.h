@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 
 namespace trainer {
 

@@ -7,11 +7,11 @@
 #include <future>
 #include <optional>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "core/companions.h"
 #include "trainer/checkpoint/part_writer.h"
 #include "trainer/checkpoint/shelf.h"
-#include "trainer/report/reporter.h"
+#include "trainer/metrics/reporter.h"
 
 namespace trainer {
 

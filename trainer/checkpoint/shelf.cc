@@ -8,7 +8,7 @@
 #include <ranges>
 
 #include "trainer/checkpoint/part_writer.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "trainer/cli/commands.h"
 #include "trainer/cli/version.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

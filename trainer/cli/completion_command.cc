@@ -5,7 +5,7 @@
 #include "trainer/cli/commands.h"
 #include "trainer/config/config.h"
 #include "trainer/config/keys.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

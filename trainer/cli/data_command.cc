@@ -3,15 +3,15 @@
 
 #include <algorithm>
 
-#include "comm/launcher.h"
+#include "comm/launch/launcher.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/speech_view.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/data/text_dataset.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 #include "trainer/run/data_view.h"
-#include "trainer/run/text_files.h"
+#include "trainer/tasks/text_files.h"
 
 namespace trainer {
 namespace {

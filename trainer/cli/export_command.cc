@@ -6,8 +6,8 @@
 #include "trainer/checkpoint/hugging_face.h"
 #include "trainer/checkpoint/staged_folder.h"
 #include "trainer/cli/commands.h"
-#include "trainer/report/console.h"
-#include "trainer/run/tokenizer_match.h"
+#include "trainer/metrics/console.h"
+#include "trainer/tasks/tokenizer_match.h"
 #include "trainer/tokenizer/tokenizer.h"
 
 namespace trainer {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "trainer/cli/commands.h"
-#include "trainer/report/console.h"
-#include "trainer/run/hardware.h"
-#include "trainer/run/sample.h"
-#include "trainer/run/tokenizer_match.h"
+#include "trainer/metrics/console.h"
+#include "trainer/setup/hardware.h"
+#include "trainer/tasks/sample.h"
+#include "trainer/tasks/tokenizer_match.h"
 #include "trainer/tokenizer/chat.h"
 
 namespace trainer {

@@ -1,6 +1,6 @@
 #include "trainer/cli/commands.h"
 #include "trainer/config/parse.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

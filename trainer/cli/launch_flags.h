@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "comm/launcher.h"
+#include "comm/launch/launcher.h"
 #include "trainer/cli/command.h"
 
 namespace trainer {

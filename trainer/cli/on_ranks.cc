@@ -4,14 +4,14 @@
 
 #include <filesystem>
 
-#include "comm/launcher.h"
+#include "comm/launch/launcher.h"
+#include "comm/launch/stop_signals.h"
 #include "core/hash.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 #include "trainer/run/fail_job.h"
-#include "trainer/run/hardware.h"
-#include "trainer/run/stop_signals.h"
+#include "trainer/setup/hardware.h"
 
 namespace trainer {
 namespace {

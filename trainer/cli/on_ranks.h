@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/cli/command.h"
 #include "trainer/cli/launch_flags.h"
 #include "trainer/config/config.h"

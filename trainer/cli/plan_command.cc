@@ -3,12 +3,12 @@
 
 #include <map>
 
-#include "comm/launcher.h"
+#include "comm/launch/launcher.h"
 #include "trainer/cli/commands.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
+#include "trainer/metrics/console.h"
 #include "trainer/plan/plan.h"
-#include "trainer/report/console.h"
 
 namespace trainer {
 namespace {

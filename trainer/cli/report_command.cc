@@ -6,9 +6,9 @@
 
 #include "core/file.h"
 #include "trainer/cli/commands.h"
-#include "trainer/compare/formats.h"
 #include "trainer/config/yaml.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
+#include "trainer/report/formats.h"
 
 namespace trainer {
 namespace {
@@ -34,7 +34,7 @@ std::vector<fs::path> runs_at(const fs::path& path) {
   return runs;
 }
 
-void flatten(const Node& node, const std::string& path, compare::Run& run) {
+void flatten(const Node& node, const std::string& path, report::Run& run) {
   for (const Node& item : node.items) {
     const std::string key = child_path(path, item.key);
     if (item.is_map()) {
@@ -45,8 +45,8 @@ void flatten(const Node& node, const std::string& path, compare::Run& run) {
   }
 }
 
-compare::Run read_run(const fs::path& folder) {
-  compare::Run run{.name = folder.string(), .digest = compare::digest_of(folder / kMetrics)};
+report::Run read_run(const fs::path& folder) {
+  report::Run run{.name = folder.string(), .digest = report::digest_of(folder / kMetrics)};
   if (run.digest.bad_lines > 0) {
     warn(fmt::format("{}: left out {} lines that are not records", (folder / kMetrics).string(),
                      run.digest.bad_lines));
@@ -77,15 +77,15 @@ struct ReportCommand final : Command {
   }
 
   int run(const Arguments& /*arguments*/) override {
-    const compare::Comparison comparison = compare::rank_runs(read_runs(), set);
+    const report::Comparison comparison = report::rank_runs(read_runs(), set);
     if (!page.empty()) write_page(comparison);
     print_result(json ? as_json(comparison) : as_table(comparison));
     if (!page.empty() && !json) say("wrote " + page);
     return 0;
   }
 
-  std::vector<compare::Run> read_runs() const {
-    std::vector<compare::Run> runs;
+  std::vector<report::Run> read_runs() const {
+    std::vector<report::Run> runs;
     std::vector<std::string> strays;
     std::set<fs::path> seen;
     for (const std::string& folder : folders) {
@@ -101,7 +101,7 @@ struct ReportCommand final : Command {
     return runs;
   }
 
-  void write_page(const compare::Comparison& comparison) const {
+  void write_page(const report::Comparison& comparison) const {
     const fs::path file = fs::absolute(page);
     const std::string extension = lowercase(file.extension().string());
     // `--out runs/*` must not overwrite a run's file.

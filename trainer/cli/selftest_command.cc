@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 
-#include "comm/launcher.h"
+#include "comm/launch/launcher.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/launch_flags.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 #include "trainer/run/fail_job.h"
-#include "trainer/run/hardware.h"
 #include "trainer/selftest/reference.h"
 #include "trainer/selftest/selftest.h"
 #include "trainer/selftest/timing.h"
+#include "trainer/setup/hardware.h"
 
 namespace trainer {
 namespace {

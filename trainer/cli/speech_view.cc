@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "trainer/run/json_line.h"
+#include "trainer/metrics/json_line.h"
 
 namespace trainer {
 

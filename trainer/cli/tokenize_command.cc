@@ -5,8 +5,8 @@
 
 #include "trainer/cli/commands.h"
 #include "trainer/data/token_export.h"
-#include "trainer/report/console.h"
-#include "trainer/run/text_files.h"
+#include "trainer/metrics/console.h"
+#include "trainer/tasks/text_files.h"
 
 namespace trainer {
 namespace {

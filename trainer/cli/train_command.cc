@@ -1,6 +1,6 @@
+#include "comm/launch/stop_signals.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/on_ranks.h"
-#include "trainer/run/stop_signals.h"
 #include "trainer/run/train.h"
 
 namespace trainer {

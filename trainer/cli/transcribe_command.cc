@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "trainer/cli/commands.h"
-#include "trainer/report/console.h"
-#include "trainer/run/hardware.h"
-#include "trainer/run/transcribe.h"
+#include "trainer/metrics/console.h"
+#include "trainer/setup/hardware.h"
+#include "trainer/tasks/transcribe.h"
 
 namespace trainer {
 namespace {

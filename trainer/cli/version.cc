@@ -10,7 +10,7 @@
 #include <cstddef>
 #include <nlohmann/json_fwd.hpp>
 
-#include "trainer/run/hardware.h"
+#include "trainer/setup/hardware.h"
 
 namespace trainer {
 

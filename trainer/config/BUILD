@@ -5,8 +5,11 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
+        "//trainer/loop:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
+        "//trainer/setup:__pkg__",
+        "//trainer/tasks:__pkg__",
     ],
     deps = [
         "//core",

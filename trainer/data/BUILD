@@ -12,10 +12,13 @@ cc_library(
         "//trainer/cli:__pkg__",
         "//trainer/config:__pkg__",
         "//trainer/engine:__pkg__",
+        "//trainer/loop:__pkg__",
         "//trainer/model:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/run:__pkg__",
+        "//trainer/setup:__pkg__",
         "//trainer/speech:__pkg__",
+        "//trainer/tasks:__pkg__",
     ],
     deps = [
         ":tally",
@@ -32,5 +35,5 @@ cc_library(
 cc_library(
     name = "tally",
     hdrs = ["tally.h"],
-    visibility = ["//trainer/report:__pkg__"],
+    visibility = ["//trainer/metrics:__pkg__"],
 )

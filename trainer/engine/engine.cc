@@ -5,7 +5,7 @@
 #include <ranges>
 #include <utility>
 
-#include "comm/pulse.h"
+#include "comm/health/pulse.h"
 
 namespace trainer {
 namespace {

@@ -11,8 +11,8 @@
 #include <span>
 #include <vector>
 
-#include "comm/chunked_reducer.h"
-#include "comm/lane.h"
+#include "comm/collectives/chunked_reducer.h"
+#include "comm/collectives/lane.h"
 #include "core/update/kernels.h"
 #include "trainer/engine/flat_layout.h"
 #include "trainer/engine/ledger.h"

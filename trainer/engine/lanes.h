@@ -4,8 +4,8 @@
 #include <array>
 #include <memory>
 
-#include "comm/lane.h"
-#include "comm/mesh.h"
+#include "comm/collectives/lane.h"
+#include "comm/collectives/mesh.h"
 
 namespace trainer {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "comm/mesh.h"
+#include "comm/collectives/mesh.h"
 #include "optim/options.h"
 #include "trainer/data/batch.h"
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "comm/lane.h"
+#include "comm/collectives/lane.h"
 #include "trainer/engine/flat_layout.h"
 #include "trainer/engine/ledger.h"
 #include "trainer/engine/window.h"

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "comm/lane.h"
+#include "comm/collectives/lane.h"
 
 namespace trainer {
 

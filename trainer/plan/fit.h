@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/run/layout.h"
+#include "trainer/setup/layout.h"
 
 namespace trainer {
 

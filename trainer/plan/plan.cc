@@ -10,9 +10,9 @@
 #include "trainer/engine/stage.h"
 #include "trainer/model/language_model.h"
 #include "trainer/plan/fit.h"
-#include "trainer/run/experiment.h"
-#include "trainer/run/model_settings.h"
-#include "trainer/run/planned_hardware.h"
+#include "trainer/setup/experiment.h"
+#include "trainer/setup/planned_hardware.h"
+#include "trainer/tasks/model_settings.h"
 
 namespace trainer {
 namespace {

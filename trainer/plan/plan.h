@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "trainer/plan/step_floor.h"
-#include "trainer/run/layout.h"
+#include "trainer/setup/layout.h"
 
 namespace trainer {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/cost/counting_kernels.h"
-#include "trainer/run/utilization.h"
+#include "trainer/setup/utilization.h"
 
 namespace trainer {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/cost/cost.h"
-#include "trainer/run/layout.h"
+#include "trainer/setup/layout.h"
 
 namespace trainer {
 

@@ -1,19 +1,26 @@
+genrule(
+    name = "assets",
+    srcs = [
+        "charts.js",
+        "page.css",
+    ],
+    outs = ["assets.cc"],
+    cmd = """{
+        echo 'namespace trainer::report {'
+        echo 'extern const char kScript[] = R"asset('; cat $(location charts.js); echo ')asset";'
+        echo 'extern const char kStyle[] = R"asset('; cat $(location page.css); echo ')asset";'
+        echo '}'
+    } >$@""",
+)
+
 cc_library(
     name = "report",
-    srcs = glob(["*.cc"]),
+    srcs = glob(["*.cc"]) + [":assets"],
     hdrs = glob(["*.h"]),
-    visibility = [
-        "//tests:__subpackages__",
-        "//trainer/checkpoint:__pkg__",
-        "//trainer/cli:__pkg__",
-        "//trainer/run:__pkg__",
-    ],
+    visibility = ["//trainer/cli:__pkg__"],
     deps = [
         "//core",
         "//core:backward_reader",
-        "//core:watched_path",
-        "//core/profile",
-        "//trainer/data:tally",
         "@libs//:fmt",
         "@libs//:json",
     ],

@@ -1,11 +1,11 @@
 #include "trainer/run/attempt.h"
 
-#include "trainer/report/console.h"
-#include "trainer/run/amp_settings.h"
-#include "trainer/run/sample.h"
-#include "trainer/run/summary.h"
-#include "trainer/run/training_loop.h"
+#include "trainer/loop/training_loop.h"
+#include "trainer/metrics/console.h"
 #include "trainer/run/verdict.h"
+#include "trainer/setup/amp_settings.h"
+#include "trainer/setup/summary.h"
+#include "trainer/tasks/sample.h"
 
 namespace trainer {
 

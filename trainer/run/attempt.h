@@ -3,10 +3,10 @@
 
 #include <optional>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/run/checkpointer.h"
 #include "trainer/run/start.h"
-#include "trainer/run/worker.h"
+#include "trainer/setup/worker.h"
 
 namespace trainer {
 

@@ -1,7 +1,7 @@
 // Starts an empty run from another's checkpoint, as checkpoint.from and the reset keys say.
 #pragma once
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/config.h"
 

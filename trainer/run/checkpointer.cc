@@ -9,8 +9,8 @@
 
 #include "core/text.h"
 #include "trainer/config/parse.h"
-#include "trainer/report/console.h"
-#include "trainer/run/schedule_settings.h"
+#include "trainer/metrics/console.h"
+#include "trainer/setup/schedule_settings.h"
 
 namespace trainer {
 namespace {

@@ -4,11 +4,11 @@
 #include <atomic>
 #include <optional>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/checkpoint/saver.h"
-#include "trainer/run/run_store.h"
+#include "trainer/loop/run_store.h"
 #include "trainer/run/start.h"
-#include "trainer/run/worker.h"
+#include "trainer/setup/worker.h"
 
 namespace trainer {
 

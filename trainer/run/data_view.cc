@@ -8,7 +8,7 @@
 #include "core/file.h"
 #include "trainer/config/parse.h"
 #include "trainer/data/mixture.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

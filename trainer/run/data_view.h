@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/run/experiment.h"
-#include "trainer/run/json_line.h"
+#include "trainer/metrics/json_line.h"
+#include "trainer/setup/experiment.h"
 
 namespace trainer {
 

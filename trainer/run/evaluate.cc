@@ -10,13 +10,13 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
-#include "trainer/report/console.h"
+#include "trainer/loop/meters.h"
+#include "trainer/loop/validation.h"
+#include "trainer/metrics/console.h"
+#include "trainer/metrics/json_line.h"
 #include "trainer/run/fail_job.h"
-#include "trainer/run/json_line.h"
-#include "trainer/run/meters.h"
-#include "trainer/run/text_files.h"
-#include "trainer/run/validation.h"
-#include "trainer/run/worker.h"
+#include "trainer/setup/worker.h"
+#include "trainer/tasks/text_files.h"
 
 namespace trainer {
 namespace {

@@ -1,7 +1,7 @@
 // Scores a stored model on a config's validation sets, without touching the run.
 #pragma once
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/checkpoint/stored_model.h"
 #include "trainer/config/config.h"
 

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "trainer/checkpoint/shelf.h"
-#include "trainer/report/console.h"
-#include "trainer/run/schedule_settings.h"
+#include "trainer/metrics/console.h"
+#include "trainer/setup/schedule_settings.h"
 
 namespace trainer {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/run/experiment.h"
+#include "trainer/setup/experiment.h"
 
 namespace trainer {
 

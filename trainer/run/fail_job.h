@@ -3,7 +3,7 @@
 
 #include <exception>
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 
 namespace trainer {
 

@@ -11,9 +11,9 @@
 #include <mutex>
 #include <utility>
 
-#include "comm/socket.h"
+#include "comm/net/socket.h"
 #include "core/error.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/config/changes.h"
-#include "trainer/run/experiment.h"
+#include "trainer/setup/experiment.h"
 
 namespace trainer {
 

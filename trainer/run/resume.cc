@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "trainer/config/changes.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 #include "trainer/run/older_runs.h"
 
 namespace trainer {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "trainer/checkpoint/manifest.h"
-#include "trainer/run/experiment.h"
+#include "trainer/setup/experiment.h"
 
 namespace trainer {
 

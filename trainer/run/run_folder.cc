@@ -7,7 +7,7 @@
 
 #include "trainer/checkpoint/shelf.h"
 #include "trainer/config/parse.h"
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {

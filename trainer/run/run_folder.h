@@ -10,7 +10,7 @@
 #include "core/watched_path.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/config.h"
-#include "trainer/report/metrics_log.h"
+#include "trainer/metrics/metrics_log.h"
 #include "trainer/run/folder_lock.h"
 
 namespace trainer {

@@ -5,7 +5,7 @@
 #include "trainer/config/parse.h"
 #include "trainer/run/branch.h"
 #include "trainer/run/resume.h"
-#include "trainer/run/text_files.h"
+#include "trainer/tasks/text_files.h"
 
 namespace trainer {
 

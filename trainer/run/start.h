@@ -5,10 +5,10 @@
 #include <chrono>
 #include <optional>
 
-#include "comm/job.h"
-#include "trainer/run/experiment.h"
+#include "comm/job/job.h"
 #include "trainer/run/extension.h"
 #include "trainer/run/run_folder.h"
+#include "trainer/setup/experiment.h"
 
 namespace trainer {
 

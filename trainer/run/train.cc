@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "trainer/report/console.h"
+#include "trainer/metrics/console.h"
 #include "trainer/run/attempt.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/run/verdict.h"

@@ -1,7 +1,7 @@
 // Starts or resumes a run on one rank, and sees it to its end.
 #pragma once
 
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "trainer/config/config.h"
 
 namespace trainer {

@@ -39,7 +39,7 @@ cc_library(
     ],
     deps = [
         ":reference",
-        "//comm:communicator",
+        "//comm/collectives",
         "//core",
         "//core/cost",
         "//optim",

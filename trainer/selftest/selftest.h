@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "comm/communicator.h"
+#include "comm/collectives/communicator.h"
 #include "core/device.h"
 
 namespace trainer::selftest {

@@ -6,7 +6,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
-        "//trainer/run:__pkg__",
+        "//trainer/tasks:__pkg__",
     ],
     deps = [
         "//core",

@@ -6,8 +6,8 @@ cc_library(
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
         "//trainer/data:__pkg__",
-        "//trainer/run:__pkg__",
         "//trainer/speech:__pkg__",
+        "//trainer/tasks:__pkg__",
     ],
     deps = [
         "//core",

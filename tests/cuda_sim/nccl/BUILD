@@ -14,7 +14,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//comm:communicator",
+        "//comm/collectives",
         "//core",
         "//tests/cuda_sim:runtime",
         "@cuda_toolkit//:headers",

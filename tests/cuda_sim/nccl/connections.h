@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "comm/communicator.h"
+#include "comm/collectives/communicator.h"
 #include "tests/cuda_sim/nccl/group.h"
 
 namespace trainer::cuda_sim {

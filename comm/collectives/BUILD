@@ -1,0 +1,20 @@
+# The interface to collectives, and the streams that they run on.
+cc_library(
+    name = "collectives",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//comm/nccl:__pkg__",
+        "//comm/ucc:__pkg__",
+        "//tests:__subpackages__",
+        "//trainer/engine:__pkg__",
+        "//trainer/model:__pkg__",
+        "//trainer/selftest:__pkg__",
+        "//trainer/setup:__pkg__",
+    ],
+    deps = [
+        "//comm/health",
+        "//core",
+        "//core/profile",
+    ],
+)

@@ -1,0 +1,83 @@
+// A communicator with a stream of its own, ordered against the compute stream in both directions.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "comm/collectives/communicator.h"
+#include "core/profile/profiler.h"
+
+namespace trainer {
+
+// The bytes that one rank of a group sends, were collectives run around a ring.
+class Traffic {
+ public:
+  explicit Traffic(int ranks = 1) : ranks_(ranks) {}
+
+  void all_reduce(int64_t bytes) { scatter_or_gather(2 * bytes); }
+  void scatter_or_gather(int64_t bytes) { times_ranks_ += bytes * (ranks_ - 1); }
+  void send(int64_t bytes) { times_ranks_ += bytes * ranks_; }
+  int64_t bytes() const { return times_ranks_ / ranks_; }
+
+ private:
+  int ranks_;
+  int64_t times_ranks_ = 0;
+};
+
+class Lane {
+ public:
+  // `name` is a literal, for its row in a trace.
+  Lane(Device& device, Stream& compute, Communicator& communicator, const char* name = "communication");
+
+  int rank() const { return communicator_.rank(); }
+  int size() const { return communicator_.size(); }
+
+  // Each starts once the compute work queued so far is done. In a group of one they do nothing. A trace
+  // shows the subject of `what`. This rank's slice of a buffer is copied to or from `own`, if that is given.
+  void all_reduce(const Tensor& buffer, const Label& what = {});
+  void reduce_scatter(const Tensor& buffer, const Tensor& own = {});
+  void all_gather(const Tensor& buffer, const Tensor& own = {});
+  void exchange(std::span<const Transfer> transfers);
+
+  // Each of these sends several buffers as one operation. On a GPU, an operation on any lane waits until the
+  // one issued before it has started, so separate calls would hold up the other lanes.
+  void all_reduce(std::span<const Tensor> buffers, const Label& what);
+  void reduce_scatter(std::span<const Tensor> buffers, const Label& what);
+  void all_gather(std::span<const Tensor> buffers, std::span<const Tensor> own, const Label& what);
+  // Counts an all-gather's traffic now, and returns the call that starts it.
+  std::function<void()> defer_all_gather(std::vector<Tensor> buffers, const Label& what);
+
+  // Marks the operations queued so far.
+  void record(Event& event) { stream_->record(event); }
+  // Compute work queued later waits for them.
+  void join();
+  // An all-reduce and a join, for the few numbers that `take_traffic` leaves out.
+  void sum_statistics(const Tensor& buffer);
+  // Blocks the host until the compute work queued so far is done, and fails if any communicator does.
+  void wait_for_compute();
+
+  // Since the last call.
+  Traffic take_traffic();
+
+ private:
+  using Collective = void (Communicator::*)(const Tensor&, Stream&);
+
+  void start_group(Collective collective, std::span<const Tensor> buffers);
+  void start_all_gather(std::span<const Tensor> buffers, std::span<const Tensor> own, const Label& what);
+  // False in a group of one.
+  bool follow_compute();
+  Span span(const char* action, Label what, int64_t bytes);
+
+  Stream& compute_;
+  Communicator& communicator_;
+  const char* name_;
+  std::unique_ptr<Event> produced_;
+  std::unique_ptr<Event> done_;
+  std::unique_ptr<Stream> stream_;  // Null in a group of one.
+  Traffic traffic_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,18 @@
+# Each rank's phase and progress, and the diagnosis of a stall.
+cc_library(
+    name = "health",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//comm/collectives:__pkg__",
+        "//comm/job:__pkg__",
+        "//comm/launch:__pkg__",
+        "//tests:__subpackages__",
+        "//trainer/engine:__pkg__",
+        "//trainer/tasks:__pkg__",
+    ],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+    ],
+)

@@ -1,0 +1,18 @@
+#include "comm/job/group.h"
+
+#include <string>
+
+namespace trainer {
+
+Group form_group(Job& job, int color) {
+  const std::vector<std::string> colors = job.all_gather(std::to_string(color));
+  Group group;
+  for (int rank = 0; rank < job.size(); ++rank) {
+    if (rank == job.rank()) group.rank = group.size();
+    if (colors[rank] == colors[job.rank()]) group.members.push_back(rank);
+  }
+  group.number = job.pulse().add_group(group.members.front());
+  return group;
+}
+
+}  // namespace trainer

@@ -1,0 +1,104 @@
+// The ranks of one run, joined by a control channel that carries small messages and the first error.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/health/pulse.h"
+#include "comm/launch/launcher.h"
+#include "core/error.h"
+#include "core/immovable.h"
+
+namespace trainer {
+
+class ControlChannel;
+class Monitor;
+struct Message;
+struct Peer;
+enum class MessageKind : uint8_t;
+
+// When any rank fails, dies or freezes, or none advances, a background thread ends this process at once,
+// without unwinding.
+class Job : public Immovable {
+ public:
+  using FailureHook = std::function<void(ExitStatus status, const std::string& message)>;
+
+  // Meets the other ranks. A job of one opens no socket.
+  explicit Job(const Launch& launch);
+  ~Job() override;
+
+  const Launch& launch() const { return launch_; }
+  int rank() const { return launch_.rank; }
+  int size() const { return launch_.world_size; }
+  bool is_leader() const { return rank() == 0; }
+
+  // Every rank calls these in the same order; they block until all have.
+  std::vector<std::string> all_gather(const std::string& message);
+  std::string broadcast(const std::string& leaders_message);
+  void barrier();
+  // Rank 0 gets every rank's message. The others get nothing, and do not wait.
+  std::vector<std::string> gather(const std::string& message);
+  // The last call of a job that went well. A rank that disappears before it fails the job.
+  void finish();
+  bool finished() const { return finished_; }
+  // For what all ranks must tear down together: finish() starts with these, in the order given.
+  void at_finish(std::function<void()> closer) { closers_.push_back(std::move(closer)); }
+
+  // Names what this rank is doing ("loading data", "training", "saving"), for the report of a failure.
+  // Each call also shows that the rank is advancing, so long work should repeat it. It is cheap, and any
+  // thread may call it.
+  void set_phase(const char* phase);
+  Pulse& pulse() { return pulse_; }
+
+  // Ends every rank with one status. The leader prints the job's first error, once, as "error: ...".
+  [[noreturn]] void fail(ExitStatus status, const std::string& message);
+  // Runs on the leader, on any thread, just before a failed job exits. An empty hook removes it.
+  void on_failure(FailureHook hook);
+  // Runs on every rank, on a thread of its own, as the last act of a failed job. It gets a few seconds.
+  void on_abort(std::function<void()> abort);
+  // For a collective that broke, most likely because a peer failed: gives that news time to end this
+  // process, so that the cause is reported and not its symptom. Any thread may call it.
+  void wait_for_root_cause() const;
+
+ private:
+  void choose_deputy();
+  // Sends to rank 0, which gets every rank's message; the others get nothing.
+  std::vector<std::string> gather(MessageKind kind, const std::string& message);
+  // Every rank gets the `count` messages that rank 0 passes.
+  std::vector<std::string> spread(MessageKind kind, std::vector<std::string> messages, int count);
+
+  [[noreturn]] void on_alarm(const Peer& peer, const std::optional<Message>& message);
+  void on_tick();
+  [[noreturn]] void on_death(const Peer& peer);
+  [[noreturn]] void on_silence(const Peer& peer);
+  bool leader_fails_too(const std::string& message);
+  // Only the first caller returns: it owns the job's end.
+  void claim_ending();
+  [[noreturn]] static void await_exit();
+  void run_failure_hook(ExitStatus status, const std::string& message);
+  [[noreturn]] void report_and_exit(ExitStatus status, const std::string& message);
+  [[noreturn]] void exit_all(int status);
+
+  Launch launch_;
+  std::vector<std::function<void()>> closers_;
+  Pulse pulse_;
+  std::atomic<int> deputy_ = 1;  // The rank that reports the loss of rank 0.
+  std::atomic<bool> finished_ = false;
+  std::atomic<bool> ending_ = false;
+  std::atomic<bool> exiting_ = false;
+  std::mutex hook_mutex_;
+  FailureHook hook_;
+  std::mutex mutex_;  // Guards the next two.
+  std::function<void()> abort_;
+  std::optional<std::string> own_error_;
+  std::unique_ptr<ControlChannel> channel_;
+  std::unique_ptr<Monitor> monitor_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,20 @@
+# How ranks are started, find each other, and are told to stop.
+cc_library(
+    name = "launch",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    linkopts = ["-pthread"],
+    visibility = [
+        "//comm/job:__pkg__",
+        "//tests:__subpackages__",
+        "//trainer/cli:__pkg__",
+        "//trainer/loop:__pkg__",
+        "//trainer/tasks:__pkg__",
+    ],
+    deps = [
+        "//comm/health",
+        "//comm/net",
+        "//core",
+        "@libs//:fmt",
+    ],
+)

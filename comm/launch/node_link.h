@@ -1,0 +1,57 @@
+// Joins the built-in launchers of a job's hosts for one attempt: they number the ranks together, tell each
+// other how theirs ended, and agree on a restart.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/launch/rendezvous.h"
+#include "core/immovable.h"
+
+namespace trainer {
+
+// What node 0 has decided.
+struct Roster {
+  int attempt = 0;     // From 0.
+  int first_rank = 0;  // Of this node.
+  int world_size = 0;
+  int port = 0;  // Of rank 0.
+  std::string job_id;
+};
+
+// With one node there is nobody to talk to, and every call returns at once.
+class NodeLink : public Immovable {
+ public:
+  // Waits for the other nodes, and throws if they do not come. This one has `count` ranks.
+  NodeLink(const LaunchOptions& options, int count, int attempt);
+
+  const Roster& roster() const { return roster_; }
+  // On node 0, where rank 0 is to listen. It inherits the socket, so no other program can take the port.
+  FileDescriptor take_listener() { return std::move(listener_); }
+
+  // The connections on which news may still come.
+  std::vector<pollfd> watched() const;
+  // The status of another node that has failed or vanished, as far as is known. Never blocks.
+  std::optional<int> failure();
+  // Tells the others how this node's ranks ended. Returns whether all that answer want to start again.
+  bool conclude(int status, bool wants_restart);
+
+ private:
+  struct Node : Peer {
+    std::optional<int> status;
+    std::optional<bool> wants_restart;
+  };
+
+  void deal_ranks(const std::string& host, int count, Deadline deadline);
+  void receive_roster(int count, Deadline deadline);
+  void send_to_all(MessageKind kind, const std::string& body);
+  void listen();
+
+  bool leads_;
+  std::vector<Node> nodes_;
+  Roster roster_;
+  FileDescriptor listener_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,210 @@
+#include "comm/launch/rendezvous.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <thread>
+
+#include "comm/net/agent_store.h"
+#include "comm/net/text.h"
+#include "core/error.h"
+
+namespace trainer {
+namespace {
+
+using Kind = MeetingPoint::Kind;
+
+constexpr size_t kLongestGreeting = 512;
+constexpr size_t kRoomForStrangers = 64;
+constexpr std::chrono::milliseconds kLongestPause(500);
+
+// Names the job in greetings, sockets and keys. The number changes with the protocol.
+std::string job_name(const Launch& launch) {
+  return fmt::format("trainer-2-{:016x}-{}", std::hash<std::string>{}(launch.job_id), launch.world_size);
+}
+
+// The token stays out of the names of sockets and keys, which others can list.
+std::string password(const Launch& launch, const std::string& door_id) {
+  return fmt::format("{}-{:016x}", door_id, std::hash<std::string>{}(door_id + launch.meeting.token));
+}
+
+double timeout_seconds(const Launch& launch) {
+  return std::chrono::duration<double>(launch.meeting.timeout).count();
+}
+
+// A socket, and the id that a greeting on it must carry.
+struct Door {
+  FileDescriptor socket;
+  std::string id;
+};
+
+Door open_door(const Launch& launch, Deadline deadline) {
+  const MeetingPoint& point = launch.meeting;
+  const std::string name = job_name(launch);
+  if (point.inherited_listener >= 0) {
+    if (::fcntl(point.inherited_listener, F_SETFD, FD_CLOEXEC) != 0) {
+      throw Error("cannot take over the launcher's socket: " + system_error_text());
+    }
+    return {FileDescriptor(point.inherited_listener), name};
+  }
+  if (point.kind == Kind::kLocalName) return {listen_on_name(name), name};
+  if (point.kind == Kind::kPort) return {listen_on_port(point.host, point.port), name};
+  Door door{listen_on_port(point.host, 0), random_id()};
+  AgentStore(point.host, point.port, deadline).set(name, fmt::format("{} {}", port_of(door.socket), door.id));
+  return door;
+}
+
+Door find_door(const Launch& launch, Deadline deadline) {
+  const MeetingPoint& point = launch.meeting;
+  const std::string name = job_name(launch);
+  if (point.kind == Kind::kLocalName) return {connect_to_name(name), name};
+  if (point.kind == Kind::kPort) return {connect_to_port(point.host, point.port, deadline), name};
+  // Keys outlive a restart, so this may be the last attempt's door; every try reads the key afresh.
+  const auto fields = split_fields(AgentStore(point.host, point.port, deadline).get(name), ' ');
+  const std::optional<int64_t> port = parse_integer(fields.front());
+  if (!port) throw Error("torchrun's store holds no port for rank 0");
+  return {connect_to_port(point.host, static_cast<int>(*port), deadline), fields.back()};
+}
+
+// Rank 0's side. It serves all callers at once, so a silent one holds nobody up.
+class Reception {
+ public:
+  explicit Reception(const Launch& launch)
+      : launch_(launch),
+        deadline_(deadline_in(launch.meeting.timeout)),
+        door_(open_door(launch, deadline_)) {}
+
+  Meeting run() {
+    Meeting meeting;
+    while (!complete() && !meeting.deserter && !has_passed(deadline_)) meeting.deserter = serve_callers();
+    if (!complete() && !meeting.deserter) {
+      meeting.absentees = fmt::format(
+          "only {} of {} {}s joined within {:g} s; missing: {}; check that they started and can reach {}, or "
+          "raise TRAINER_JOIN_TIMEOUT",
+          joined_.size() + 1, launch_.world_size, launch_.meeting.member, timeout_seconds(launch_),
+          missing_ranks(), host_name());
+    }
+    for (auto& [rank, peer] : joined_) meeting.peers.push_back(std::move(peer));
+    return meeting;
+  }
+
+ private:
+  bool complete() const { return std::ssize(joined_) + 1 == launch_.world_size; }
+
+  // Returns the index of a peer that had joined and is gone, if any.
+  std::optional<size_t> serve_callers() {
+    std::vector<pollfd> watched{{door_.socket.get(), POLLIN}};
+    for (const auto& caller : callers_) watched.push_back({caller->socket().get(), POLLIN});
+    for (const auto& [rank, peer] : joined_) watched.push_back({peer.connection->socket().get(), POLLRDHUP});
+    wait_for_events(watched, deadline_);
+    for (size_t index = 0; index < joined_.size(); ++index) {
+      if (watched[1 + callers_.size() + index].revents != 0) return index;
+    }
+
+    for (auto& caller : callers_) hear(caller);
+    std::erase(callers_, nullptr);
+    if (FileDescriptor socket = accept_caller(door_.socket); socket.valid()) {
+      // If the oldest caller was a slow rank after all, it calls again.
+      if (callers_.size() >= launch_.world_size + kRoomForStrangers) callers_.erase(callers_.begin());
+      callers_.push_back(std::make_unique<Connection>(std::move(socket)));
+    }
+    return std::nullopt;
+  }
+
+  // Leaves `caller` null once it has been admitted or turned away.
+  void hear(std::unique_ptr<Connection>& caller) {
+    const std::optional<Message> hello = caller->receive(kLongestGreeting);
+    if (!hello && !caller->closed()) return;
+    std::unique_ptr<Connection> connection = std::move(caller);
+    if (!hello || hello->kind != MessageKind::kHello) return;
+    const std::vector<std::string> fields = split_fields(hello->body, '\n');  // id, rank, host
+    const int64_t rank = fields.size() == 3 ? parse_integer(fields[1]).value_or(0) : 0;
+    if (fields[0] != password(launch_, door_.id) || rank < 1 || rank >= launch_.world_size) {
+      connection->send(encode_message(MessageKind::kOtherJob), deadline_);
+    } else if (joined_.contains(rank)) {
+      connection->send(encode_message(MessageKind::kRankTaken), deadline_);
+    } else {
+      const std::string welcome = fmt::format("{}\n{}\n{}", host_name(), launch_.timeouts.heartbeat.count(),
+                                              launch_.timeouts.stall.count());
+      connection->send(encode_message(MessageKind::kWelcome, welcome), deadline_);
+      joined_[rank] = {static_cast<int>(rank), fields[2], std::move(connection)};
+    }
+  }
+
+  // Such as "1, 8-15".
+  std::string missing_ranks() const {
+    std::string list;
+    for (int rank = 1; rank < launch_.world_size; ++rank) {
+      if (joined_.contains(rank)) continue;
+      const int first = rank;
+      while (rank + 1 < launch_.world_size && !joined_.contains(rank + 1)) ++rank;
+      list += fmt::format("{}{}", list.empty() ? "" : ", ", first);
+      if (rank > first) list += fmt::format("-{}", rank);
+    }
+    return list;
+  }
+
+  const Launch& launch_;
+  Deadline deadline_;
+  Door door_;
+  std::vector<std::unique_ptr<Connection>> callers_;  // Not yet identified, oldest first.
+  std::map<int64_t, Peer> joined_;
+};
+
+// One try. An InputError is final; after any other Error the right rank 0 may yet appear.
+Meeting call_leader(const Launch& launch, Deadline deadline) {
+  Door door = find_door(launch, deadline);
+  auto connection = std::make_unique<Connection>(std::move(door.socket));
+  const std::string hello = fmt::format("{}\n{}\n{}", password(launch, door.id), launch.rank, host_name());
+  connection->send(encode_message(MessageKind::kHello, hello), deadline);
+  const std::optional<Message> reply = connection->await(kLongestGreeting, deadline);
+  if (!reply) throw Error("the process at its address did not answer");
+  if (reply->kind == MessageKind::kRankTaken) {
+    throw InputError(fmt::format(
+        "two processes claim to be {} {}; if they belong to two jobs, give each job its own MASTER_PORT",
+        launch.meeting.member, launch.rank));
+  }
+  const std::vector<std::string> fields = split_fields(reply->body, '\n');  // host, two timeouts
+  if (reply->kind != MessageKind::kWelcome || fields.size() != 3) {
+    throw Error("its address belongs to another job or attempt, or has another TRAINER_JOB_TOKEN");
+  }
+  const auto timeout = [&](size_t field) {
+    return std::chrono::milliseconds(parse_integer(fields[field]).value_or(0));
+  };
+  Meeting meeting{.leaders_timeouts = Timeouts{timeout(1), timeout(2)}};
+  meeting.peers.push_back({0, fields[0], std::move(connection)});
+  return meeting;
+}
+
+Meeting join_leader(const Launch& launch) {
+  const Deadline deadline = deadline_in(launch.meeting.timeout);
+  for (std::chrono::milliseconds pause(2);; pause = std::min(2 * pause, kLongestPause)) {
+    try {
+      return call_leader(launch, deadline);
+    } catch (const InputError&) {
+      throw;
+    } catch (const Error& error) {
+      std::this_thread::sleep_for(pause);
+      if (!has_passed(deadline)) continue;
+      throw Error(fmt::format(
+          "{0} {1} on {2} did not meet {0} 0 within {3:g} s: {4}; check that {0} 0 started",
+          launch.meeting.member, launch.rank, host_name(), timeout_seconds(launch), error.what()));
+    }
+  }
+}
+
+}  // namespace
+
+Meeting meet(const Launch& launch) {
+  return launch.rank == 0 ? Reception(launch).run() : join_leader(launch);
+}
+
+std::string random_id() {
+  std::random_device entropy;
+  return fmt::format("{:08x}{:08x}", entropy(), entropy());
+}
+
+}  // namespace trainer

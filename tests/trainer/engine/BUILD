@@ -1,0 +1,19 @@
+cc_test(
+    name = "actions_test",
+    srcs = ["actions_test.cc"],
+    deps = [
+        "//trainer/engine",
+        "@libs//:catch2",
+    ],
+)
+
+cc_test(
+    name = "engine_test",
+    srcs = [
+        "engine_test.cc",
+    ],
+    deps = [
+        "//tests/support:rig",
+        "@libs//:catch2",
+    ],
+)

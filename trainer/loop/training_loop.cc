@@ -1,0 +1,223 @@
+#include "trainer/loop/training_loop.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "trainer/loop/agreed_batch.h"
+#include "trainer/loop/meters.h"
+#include "trainer/metrics/console.h"
+#include "trainer/metrics/stopwatch.h"
+#include "trainer/metrics/stragglers.h"
+#include "trainer/setup/schedule_settings.h"
+
+namespace trainer {
+namespace {
+
+// So many in a row end the run, but not before they cover all that an epoch takes.
+constexpr int64_t kMostUnscoredBatches = 1000;
+
+constexpr auto kSentFields =
+    std::to_array<std::pair<Axis, const char*>>({{Axis::kData, "sent_data_bytes"},
+                                                 {Axis::kPipeline, "sent_pipeline_bytes"},
+                                                 {Axis::kTensor, "sent_tensor_bytes"},
+                                                 {Axis::kTied, "sent_tied_bytes"}});
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start)
+    : parts_(parts),
+      config_(parts.experiment.config),
+      progress_(std::move(progress)),
+      requests_(parts.job, config_, parts.store, start) {}
+
+std::optional<std::string> TrainingLoop::run() {
+  try {
+    return run_to_end();
+  } catch (const UnreadableBatch& error) {
+    if (progress_.step == 0) throw;
+    save();
+    parts_.store.finish();
+    parts_.job.barrier();  // No rank may end the job before the save is committed.
+    throw InputError(fmt::format("{}\nThe run is saved at step {}.", error.what(), progress_.step));
+  }
+}
+
+std::optional<std::string> TrainingLoop::run_to_end() {
+  const CheckpointSection& saving = config_.checkpoint;
+  bool save_due = spikes_.start();
+  while (steps_left() > 0 && !requests_.stop_reason()) {
+    if (reviewer_.review()) save_due = true;
+    if (requests_.stop_reason()) break;
+    if (save_due || requests_.wants_save()) save();
+    tracer_.before_step(progress_.step + 1);
+    save_due = step() && checkpoint_is_due();
+  }
+  // Saved first, so that nothing that happens during validation can lose the weights.
+  if (saving.at_end || requests_.wants_save() || requests_.stop_reason()) save();
+  parts_.store.finish();
+  if (steps_left() == 0 && !reviewer_.is_validated()) {
+    reviewer_.validate();
+    if (parts_.store.holds(progress_.step) || requests_.wants_save() || requests_.stop_reason()) save();
+    parts_.store.finish();
+  }
+  tracer_.finish();
+  requests_.on_end();
+  return steps_left() == 0 && reviewer_.is_validated() ? std::nullopt : requests_.stop_reason();
+}
+
+int64_t TrainingLoop::steps_left() const {
+  return parts_.experiment.length.steps_left(progress_.step, progress_.samples);
+}
+
+bool TrainingLoop::checkpoint_is_due() const {
+  const CheckpointSection& saving = config_.checkpoint;
+  const auto due = [&](std::optional<int64_t> interval) {
+    return interval && progress_.step % *interval == 0;
+  };
+  return due(saving.every_n_steps) || due(saving.keep_every_n_steps) ||
+         (saving.at_end && progress_.step == decay_start(parts_.experiment.schedule));
+}
+
+bool TrainingLoop::step() {
+  const Clock::time_point start = Clock::now();
+  parts_.job.set_phase("training");
+  const int64_t end = spikes_.step_over();
+  const int64_t position = progress_.samples;
+  if (position >= end) return false;
+  const BatchRequest wanted{.dataset = parts_.experiment.task.train.get(),
+                            .first = position,
+                            .end = end,
+                            .epochs = parts_.experiment.length.epochs};
+  StepReport report{.position = position};
+  const auto [batch, waited_ms] = timed({"data wait"}, report.data_wait_ms,
+                                        [&] { return load_agreed(parts_.job, parts_.loader, wanted); });
+  report.data_wait_ms -= waited_ms;
+  progress_.samples += parts_.loader.samples_in(wanted);
+  if (batch.scored_targets == 0) {
+    skip_unscored(position);
+    return false;
+  }
+  unscored_ = {};
+
+  StepRequest request = next_request(position);
+  StepResult result = train(batch, request);
+  while (overflows_.retries(result, position)) {
+    request.loss_scale = parts_.scaler.scale();
+    result = train(batch, request);
+  }
+  result.times[Phase::kCommunication] += waited_ms;
+  Tally tally = wanted.dataset->blank_tally();
+  count_batch(parts_.engine, batch, *wanted.dataset, tally);
+  sum_over_ranks(parts_.job, tally);
+  overflows_.blame(std::move(tally.bad_samples));
+  if (result.applied) {
+    const std::chrono::duration<double, std::milli> time = Clock::now() - start;
+    report.loss_scale = request.loss_scale;
+    report.milliseconds = time.count();
+    report.figures = std::move(tally.figures);
+    report.mfu = utilization_.of_step(progress_.samples - position, time.count());
+    count_update(batch, result, std::move(report));
+  }
+  tracer_.flush();
+  requests_.count(result.votes);
+  return !handle_trouble(result, position) && result.applied;
+}
+
+void TrainingLoop::skip_unscored(int64_t position) {
+  ++progress_.skips;
+  parts_.reporter.skipped({"it has no scored target", position});
+  requests_.confer();
+  if (unscored_.count++ == 0) unscored_.first_position = position;
+  const Epochs& epochs = parts_.experiment.length.epochs;
+  const int64_t whole_epochs =
+      epochs.finished_at(progress_.samples) - ceil_div(unscored_.first_position, epochs.size);
+  if (unscored_.count < kMostUnscoredBatches || whole_epochs < 1) return;
+  parts_.store.finish();
+  throw Error(
+      fmt::format(
+          "cannot train step {}: {} batches in a row, at data positions {} to {}, had no scored target; "
+          "`trainer data` shows their masks",
+          progress_.step + 1, unscored_.count, unscored_.first_position, progress_.samples - 1),
+      ExitStatus::kDiverged);
+}
+
+StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
+  const Span span({.action = "step", .index = request.number});
+  const StepResult result = parts_.engine.train(batch, request);
+  if (const std::string& problem = parts_.engine.replayer().problem();
+      !problem.empty() && !std::exchange(warned_of_graphs_, true)) {
+    warn(fmt::format("rank {} goes on without CUDA graphs, with the same results: {}", parts_.job.rank(),
+                     problem));
+  }
+  return result;
+}
+
+StepRequest TrainingLoop::next_request(int64_t position) {
+  const Experiment& experiment = parts_.experiment;
+  StepRequest request{
+      .number = progress_.step + 1,
+      .learning_rate = experiment.schedule.rate(
+          {progress_.step, experiment.length.epochs.finished_at(position), progress_.plateau.plateaus}),
+      .momentum = experiment.schedule.momentum(progress_.step),
+      .loss_scale = parts_.scaler.scale(),
+      .votes = requests_.vote()};
+  spikes_.set_limits(request);
+  return request;
+}
+
+void TrainingLoop::count_update(const Batch& batch, const StepResult& result, StepReport report) {
+  progress_.count_update(result.loss, batch.scored_targets);
+  report.step = progress_.step;
+  report.steps_left = steps_left();
+  report.loss = result.loss;
+  report.grad_norm = result.grad_norm;
+  report.learning_rate = result.learning_rate;
+  report.step_tokens = batch.scored_targets;
+  report.total_tokens = progress_.tokens;
+  report.times = result.times;
+  report.graph_launches = result.graph_launches;
+  report.checkpoint_ms = std::exchange(checkpoint_ms_, 0);
+  report.validation_ms = reviewer_.take_milliseconds();
+  report.slowest = find_slowest_rank(parts_.job, report.milliseconds - result.times[Phase::kCommunication]);
+  for (const auto& [axis, field] : kSentFields) {
+    if (result.sent_bytes[axis] > 0) report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);
+  }
+  if (parts_.memory != nullptr) parts_.memory->check();
+  parts_.reporter.trained(report);
+  overflows_.on_update();
+}
+
+bool TrainingLoop::handle_trouble(const StepResult& result, int64_t position) {
+  const bool finite = is_finite(result);
+  if (finite) {
+    spikes_.observe(result, position);
+  } else if (overflows_.skip(result, position)) {
+    spikes_.on_outlier();
+  }
+  if (!overflows_.has_diverged() && !spikes_.is_sustained()) return false;
+  if (!overflows_.has_diverged() && config_.spikes.max_rollbacks == 0) {
+    spikes_.accept();
+    return false;
+  }
+  const std::string reason = finite ? fmt::format("{} outliers in a row, the last with a loss of {:.4g}",
+                                                  progress_.spikes.outliers, result.loss)
+                                    : progress_.diagnosis;
+  if (spikes_.can_roll_back()) {
+    spikes_.roll_back(reason);
+    return true;
+  }
+  parts_.store.finish();
+  const int64_t rollbacks = progress_.spikes.rollbacks;
+  throw Error(fmt::format("diverged at step {}: {}{}; try a lower optim.lr or a longer warm-up",
+                          progress_.step + (result.applied ? 0 : 1), reason,
+                          rollbacks > 0 ? fmt::format("; {} rollbacks have not helped", rollbacks) : ""),
+              ExitStatus::kDiverged);
+}
+
+void TrainingLoop::save() {
+  timed({"checkpoint"}, checkpoint_ms_, [&] { parts_.store.save(progress_); });
+  requests_.on_save();
+}
+
+}  // namespace trainer

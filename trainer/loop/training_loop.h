@@ -1,0 +1,60 @@
+// The one training loop. Every decision in it follows from values that all ranks share.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "trainer/loop/overflow_policy.h"
+#include "trainer/loop/requests.h"
+#include "trainer/loop/reviewer.h"
+#include "trainer/loop/spike_policy.h"
+#include "trainer/loop/tracer.h"
+#include "trainer/setup/utilization.h"
+
+namespace trainer {
+
+class TrainingLoop : public Immovable {
+ public:
+  using Clock = Requests::Clock;
+
+  TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start = Clock::now());
+
+  // Trains to the end, then saves and validates; or saves and stops early, and returns why. Data that
+  // cannot be read is an InputError, after a save.
+  std::optional<std::string> run();
+  const Progress& progress() const { return progress_; }
+
+ private:
+  std::optional<std::string> run_to_end();
+  int64_t steps_left() const;
+  bool checkpoint_is_due() const;
+  // Returns whether an update was applied, and stands.
+  bool step();
+  void skip_unscored(int64_t position);
+  StepResult train(const Batch& batch, const StepRequest& request);
+  StepRequest next_request(int64_t position);
+  void count_update(const Batch& batch, const StepResult& result, StepReport report);
+  // Returns whether it rolled back.
+  bool handle_trouble(const StepResult& result, int64_t position);
+  void save();
+
+  LoopParts parts_;
+  const Config& config_;
+  Progress progress_;
+  Requests requests_;
+  OverflowPolicy overflows_{parts_, progress_};
+  SpikePolicy spikes_{parts_, progress_};
+  Reviewer reviewer_{parts_, progress_, requests_};
+  Tracer tracer_{parts_};
+  Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
+                           parts_.job.size()};
+  // The latest batches, if they had no scored target.
+  struct {
+    int64_t count = 0;
+    int64_t first_position = 0;
+  } unscored_;
+  double checkpoint_ms_ = 0;  // Since the last update.
+  bool warned_of_graphs_ = false;
+};
+
+}  // namespace trainer

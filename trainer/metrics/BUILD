@@ -1,0 +1,27 @@
+# What a run prints and records.
+cc_library(
+    name = "metrics",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer/checkpoint:__pkg__",
+        "//trainer/cli:__pkg__",
+        "//trainer/loop:__pkg__",
+        "//trainer/run:__pkg__",
+        "//trainer/setup:__pkg__",
+        "//trainer/tasks:__pkg__",
+    ],
+    deps = [
+        "//comm/job",
+        "//comm/net",
+        "//core",
+        "//core:backward_reader",
+        "//core:watched_path",
+        "//core/profile",
+        "//core/update",
+        "//trainer/data:tally",
+        "@libs//:fmt",
+        "@libs//:json",
+    ],
+)

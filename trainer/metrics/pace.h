@@ -1,0 +1,43 @@
+// How fast some steps went, in words for the console.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "trainer/metrics/figures.h"
+
+namespace trainer {
+
+// A rank is busy while it does not wait for others.
+struct SlowestRank {
+  int64_t rank = 0;
+  std::string host;
+  double busy_ms = 0;
+  double median_busy_ms = 0;
+};
+
+class Pace {
+ public:
+  void add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
+           const std::optional<SlowestRank>& slowest, std::span<const Figure> figures = {});
+
+  // These need a step.
+  std::string speed() const;
+  std::string time_left(int64_t steps) const;
+  // Empty unless one rank has cost the others a good part of their time.
+  std::string straggler() const;
+
+ private:
+  int64_t steps_ = 0;
+  int64_t tokens_ = 0;
+  double milliseconds_ = 0;
+  std::vector<Figure> figures_;      // A task's own, which stand in for tokens a second.
+  double milliseconds_at_peak_ = 0;  // That the steps would take at an MFU of 1.
+  std::map<std::pair<int64_t, std::string>, double> delays_ms_;  // By rank and host.
+};
+
+}  // namespace trainer

@@ -1,0 +1,49 @@
+// What a run's metrics.jsonl tells, read back.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <string>
+#include <string_view>
+
+namespace trainer::report {
+
+// Stands for a number that is absent, or was not finite.
+inline constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+
+// The fields of a `train` record that say where its time went.
+inline constexpr auto kTimeFields =
+    std::to_array<std::string_view>({"data_wait_ms", "forward_ms", "loss_ms", "backward_ms", "comm_wait_ms",
+                                     "optimizer_ms", "swap_in_ms", "swap_out_ms"});
+
+struct Update {
+  double step = kNone;
+  double tokens = kNone;
+  double loss = kNone;
+  double grad_norm = kNone;
+  double lr = kNone;
+  double loss_scale = kNone;
+  double tokens_per_second = kNone;
+  double step_ms = kNone;
+  double mfu = kNone;
+  std::array<float, kTimeFields.size()> times{};
+};
+
+// One line, of any kind. A line that is not a record has no event.
+struct Record {
+  std::string event;
+  std::string set;
+  std::string status;
+  std::string reason;
+  Update numbers;
+  double wer = kNone;
+  double stall_ms = 0;
+};
+
+// Passes the records from the last to the first, which lets a caller tell that a later one has superseded a
+// record without keeping any. The run may still be writing, so an unfinished last line is left out.
+void read_history(const std::filesystem::path& metrics_file, const std::function<void(const Record&)>& visit);
+
+}  // namespace trainer::report

@@ -1,0 +1,63 @@
+// How an experiment runs on some hardware: the mesh, the precision, micro-batches and memory. Finding it
+// takes no other rank and allocates nothing, so `trainer plan` does the same as a run.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+#include "trainer/engine/engine_plan.h"
+#include "trainer/tasks/task.h"
+
+namespace trainer {
+
+struct Hardware {
+  const Device& device;
+  DType precision = DType::kF32;
+  int ranks = 1;
+  // What one rank may use. Total rather than free, so that a choice, and with it the result, is the same on
+  // every start.
+  int64_t device_bytes = 0;
+  int64_t host_bytes = 0;
+
+  bool on_cpu() const { return device.info().kind == "cpu"; }
+};
+
+inline int64_t memory_for_one(const DeviceInfo& info, int sharers) {
+  return info.total_memory / sharers - info.reserved_memory;
+}
+
+struct Layout {
+  Model model;
+  EngineOptions engine;
+  EnginePlan plan;  // With the host buffers of batches and checkpoints.
+
+  DType precision() const { return model.limits.precision; }
+};
+
+// Every reason why the model cannot be spread over so many ranks as the config says, each with a way out.
+std::vector<std::string> layout_problems(const Config& config, const ModelSpec& model, int ranks);
+
+// Why no layout at all could fit, or "". It spares working out the layout of an absurdly large model.
+std::string weights_problem(const Task& task, const Hardware& hardware);
+// An estimate of what the communicators take on the device, beyond the device's own reserve.
+int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh);
+
+// Those of a model that is not split.
+ModelOptions model_options_on(const Hardware& hardware, const Config& config, const Task& task,
+                              int64_t micro_batch_size);
+
+// The rest need a config without such problems.
+Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
+                 int64_t micro_batch_size);
+// That of the rank of a pipeline stage which takes the most memory.
+Layout heaviest_layout(const Config& config, const Task& task, const Hardware& hardware, int stage,
+                       int64_t micro_batch_size);
+// Why some rank would run out of memory, with both numbers; or "".
+std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
+                           int64_t micro_batch_size);
+// The config's; or else the largest that is useful and fits, or 1 if none does.
+int64_t choose_micro_batch_size(const Config& config, const Task& task, const Hardware& hardware);
+
+}  // namespace trainer

@@ -1,0 +1,80 @@
+#include "trainer/setup/planned_hardware.h"
+
+#include <algorithm>
+
+#include "comm/job/job.h"
+#include "comm/job/resources.h"
+#include "core/kernels.h"
+#include "core/update/kernels.h"
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+
+namespace trainer {
+namespace {
+
+constexpr int64_t kUsualGpuBytes = 80'000'000'000;
+// About the most that the kernels take, for a build that has none to ask.
+constexpr int64_t kAssumedWorkspaceBytes = 2048 * kMebibyte;
+
+class AbsentGpu final : public Device {
+ public:
+  explicit AbsentGpu(int64_t bytes)
+      : info_(cuda::describe_gpu(cuda::kHopperCapability, cuda::kHopperMultiprocessors)) {
+    info_.name = "a GPU like the H100";
+    info_.total_memory = bytes;
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  int64_t workspace_bytes(const KernelLimits& limits) const override {
+    return cuda::hopper_workspace_bytes(limits).value_or(kAssumedWorkspaceBytes);
+  }
+
+  Buffer allocate(int64_t /*bytes*/, MemoryKind /*kind*/) override { refuse(); }
+  std::unique_ptr<Stream> create_stream(StreamRole /*role*/) override { refuse(); }
+  std::unique_ptr<Event> create_event() override { refuse(); }
+  std::unique_ptr<Kernels> create_kernels(Stream& /*stream*/, const Tensor& /*workspace*/,
+                                          const KernelLimits& /*limits*/) override {
+    refuse();
+  }
+  std::unique_ptr<UpdateKernels> create_update_kernels(Stream& /*stream*/) override { refuse(); }
+
+ private:
+  [[noreturn]] static void refuse() {
+    throw_internal_error("an absent GPU was put to work", std::source_location::current());
+  }
+
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+PlannedHardware::PlannedHardware(const TrainerSection& settings, std::optional<int64_t> gpu_bytes)
+    : settings_(settings), absent_gpu_bytes_(gpu_bytes) {
+  if (!gpu_bytes && settings.device != "cpu") gpus_ = cuda::probe().device_count;
+  if (!gpu_bytes && gpus_ == 0 && settings.device == "cuda") {
+    absent_gpu_bytes_ = kUsualGpuBytes;
+    notes_.emplace_back("there is no GPU here, so this is for one of 80 GB; --gpu-memory names another size");
+  }
+  if (is_elsewhere() &&
+      !cuda::hopper_workspace_bytes({.max_rows = 1, .max_width = 1, .attention = {1, 1, 1, 1, 8}})) {
+    notes_.emplace_back(
+        "this binary was built without CUDA, so the kernels' workspace is an estimate, of 2 GiB");
+  }
+}
+
+std::unique_ptr<Device> PlannedHardware::open(int neighbours) const {
+  if (is_elsewhere()) return std::make_unique<AbsentGpu>(*absent_gpu_bytes_);
+  if (gpus_ == 0) return open_processors(neighbours);
+  return cuda::open_device(
+      settings_.devices && !settings_.devices->indices.empty() ? settings_.devices->indices.front() : 0);
+}
+
+DeviceInfo PlannedHardware::host_info(int neighbours) const { return open_processors(neighbours)->info(); }
+
+std::unique_ptr<Device> PlannedHardware::open_processors(int neighbours) const {
+  Job alone{Launch{}};
+  return cpu::open_device(
+      static_cast<int>(settings_.threads.value_or(std::max(share_threads(alone).threads / neighbours, 1))));
+}
+
+}  // namespace trainer

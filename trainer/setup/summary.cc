@@ -1,0 +1,130 @@
+#include "trainer/setup/summary.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/text.h"
+#include "trainer/metrics/console.h"
+#include "trainer/setup/amp_settings.h"
+#include "trainer/setup/optim_settings.h"
+#include "trainer/setup/schedule_settings.h"
+#include "trainer/setup/utilization.h"
+#include "trainer/tasks/model_settings.h"
+
+namespace trainer {
+namespace {
+
+void print_row(std::string_view label, const std::string& text) { say(fmt::format("{:<11}{}", label, text)); }
+
+std::string describe_ranks(const Launch& launch, const Config& config, const EngineOptions& options) {
+  if (launch.launcher == "none") return "1 rank";
+  const Mesh& mesh = options.mesh;
+  std::string text = fmt::format("{} data-parallel", mesh.data);
+  if (mesh.pipeline > 1) text += fmt::format(" x {} pipeline stages", mesh.pipeline);
+  if (mesh.tensor > 1)
+    text +=
+        fmt::format(" x {} tensor{}-parallel", mesh.tensor, config.parallel.sequence ? "- and sequence" : "");
+  text += ", started by " + launch.launcher;
+  if (mesh.data == 1) return text;
+  if (options.local) {
+    return text + "; local mode" +
+           (options.local_sync_every > 0 ? fmt::format(", averaged every {} steps", options.local_sync_every)
+                                         : "");
+  }
+  if (options.zero_stage > 0) text += fmt::format("; ZeRO stage {}", options.zero_stage);
+  if (!options.reduction.fp32_accumulation && options.zero_stage < 2)
+    text += "; gradients sent in the precision that they are kept in";
+  const double chunk = config.parallel.grad_allreduce_chunk_size_mb;
+  const char* unit = options.zero_stage > 0 ? "block by block" : "tensor by tensor";
+  return fmt::format("{}; gradients reduced {}, {} the backward pass", text,
+                     chunk > 0 ? fmt::format("in chunks of {} MiB", chunk) : unit,
+                     options.reduction.overlap ? "during" : "after");
+}
+
+void print_mesh(const Worker& worker) {
+  Mesh mesh = worker.layout.engine.mesh;
+  if (mesh.ranks() == 1) return;
+  print_row("", fmt::format("rank  data stage tensor  {:<20} device", "host"));
+  for (mesh.rank = 0; mesh.rank < mesh.ranks(); ++mesh.rank) {
+    print_row("", fmt::format("{:>4} {:>5} {:>5} {:>6}  {}", mesh.rank, mesh.data_rank(), mesh.stage(),
+                              mesh.tensor_rank(), worker.whereabouts[mesh.rank]));
+  }
+}
+
+std::string describe_memory(MemoryPlan memory) {
+  const MemoryUse optimizer = memory.of("optimizer");
+  std::string text = fmt::format("{} a rank; flat buffers: weights {}, gradients {}, optimizer {}",
+                                 byte_size(memory.total.device), byte_size(memory.of("weights").device),
+                                 byte_size(memory.of("gradients").device), byte_size(optimizer.device));
+  if (optimizer.host > 0) text += fmt::format(", and {} on the host", byte_size(optimizer.host));
+  if (optimizer.disk > 0) text += fmt::format(", and {} on disk", byte_size(optimizer.disk));
+  return text;
+}
+
+// Keys that are set, but that this device, precision, launch or data leaves without effect.
+void note_idle_keys(const Launch& launch, const Experiment& experiment, DType precision,
+                    const Device& device) {
+  const Config& config = experiment.config;
+  const auto note = [&](bool idle, std::vector<std::string> keys, const std::string& circumstance) {
+    std::erase_if(keys, [&](const std::string& key) { return !config.is_set(key); });
+    if (idle && !keys.empty())
+      say(fmt::format("note: no effect {}: {}", circumstance, fmt::join(keys, ", ")));
+  };
+  for (const IdleKeys& idle : idle_amp_keys(config.amp, precision)) note(true, idle.keys, idle.circumstance);
+  const ParallelSection& parallel = config.parallel;
+  note(launch.world_size == parallel.tensor * parallel.pipeline,
+       {"parallel.async_grad_allreduce", "parallel.grad_allreduce_chunk_size_mb", "parallel.zero_stage",
+        "parallel.mode", "parallel.local_sync_every", "amp.fp32_grad_reduce"},
+       launch.world_size == 1 ? "on one rank" : "on one replica");
+  note(parallel.tensor == 1 && parallel.sequence, {"parallel.sequence"}, "without parallel.tensor");
+  note(parallel.pipeline == 1 && (parallel.virtual_stages > 1 || parallel.stage_layers),
+       {"parallel.virtual_stages", "parallel.stage_layers"}, "without parallel.pipeline");
+  note(parallel.zero_stage != 3 && parallel.persistence_threshold != ParallelSection{}.persistence_threshold,
+       {"parallel.persistence_threshold"}, "below ZeRO stage 3");
+  note(parallel.offload != Offload::kNvme, {"parallel.offload_dir"}, "without parallel.offload: nvme");
+  const bool on_cpu = device.info().kind == "cpu";
+  note(!on_cpu && config.trainer.threads && parallel.offload == Offload::kNone, {"trainer.threads"},
+       "on a GPU");
+  note(on_cpu && !config.trainer.cuda_graphs, {"trainer.cuda_graphs"}, "on a CPU");
+  note(on_cpu && !config.trainer.deterministic, {"trainer.deterministic"}, "on a CPU");
+  note(config.trainer.devices && config.trainer.devices->count != launch.local_size, {"trainer.devices"},
+       fmt::format("on the rank count under {}", launch.launcher));
+  note(experiment.task.validation.empty(), {"trainer.val_check_interval", "trainer.limit_val_batches"},
+       "without a validation set");
+  note(!config.data.drop_last.value_or(false) && !config.trainer.limit_train_batches,
+       {"data.epoch_batch_size"}, "without data.drop_last: true or trainer.limit_train_batches");
+  note(config.profile.start_step > experiment.last_step, {"profile.start_step", "profile.end_step"},
+       "past the last step");
+  note(config.trainer.max_steps.has_value(), {"optim.sched.max_steps"}, "beside trainer.max_steps");
+}
+
+}  // namespace
+
+void print_summary(const Job& job, const Experiment& experiment, const Worker& worker) {
+  const Layout& layout = worker.layout;
+  const Device& device = *worker.device;
+  const Config& config = experiment.config;
+  const ModelSpec& spec = experiment.task.model;
+  const BatchGeometry& geometry = layout.engine.geometry;
+
+  print_row("run", config.run.dir);
+  print_row("device", fmt::format("{}: {}", device.info().kind, device.info().name));
+  print_row("kernels", worker.engine->kernels().describe());
+  print_row("ranks", describe_ranks(job.launch(), config, layout.engine));
+  print_mesh(worker);
+  if (worker.host && config.parallel.offload != Offload::kNone) print_row("update", worker.host->info().name);
+  print_row("precision", describe(config.amp, layout.precision()));
+  print_row("model", describe(spec, layout.model.table.parameter_count()));
+  print_row("memory", describe_memory(layout.plan.memory));
+  for (const std::string& line : experiment.task.summary) print_row("data", line);
+  print_row("batch", fmt::format("{} samples a step: {} x {} on each rank", geometry.global_size,
+                                 geometry.micro_batches(geometry.global_size), geometry.micro_size));
+  for (const std::string& line : describe_optimizer(config, layout.model.table)) print_row("optimizer", line);
+  print_row("schedule", describe(experiment.schedule));
+  const std::string mfu = Utilization(experiment, device.info(), layout.precision(), job.size()).describe();
+  if (!mfu.empty()) print_row("MFU", mfu);
+  for (const std::string& warning : experiment.task.warnings) warn(warning);
+  note_idle_keys(job.launch(), experiment, layout.precision(), device);
+}
+
+}  // namespace trainer

@@ -1,0 +1,88 @@
+#include "trainer/setup/utilization.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/text.h"
+
+namespace trainer {
+namespace {
+
+struct Peak {
+  std::string_view words;  // Of the name that the driver gives. The first entry that matches counts.
+  Rates rates;             // The bandwidth is that of the fastest card of the name.
+};
+
+constexpr auto kPeaks = std::to_array<Peak>({
+    {"GB200", {2500, 8000}},
+    {"B200", {2250, 8000}},
+    {"GH200", {989, 4900}},
+    {"H200 NVL", {835, 4800}},
+    {"H200", {989, 4800}},
+    {"H100 NVL", {835, 3900}},
+    {"H100 PCIe", {756, 2000}},
+    {"H100", {989, 3350}},
+    {"A100", {312, 2039}},
+    {"A800", {312, 2039}},
+    {"A40", {149.7, 696}},
+    {"A30", {165, 933}},
+    {"A10", {125, 600}},
+    {"L40S", {362, 864}},
+    {"L4", {121, 300}},
+    {"T4", {65, 320}},
+});
+
+// As in the PaLM paper: 2 operations forward and 4 backward for each weight of a product, and likewise for
+// the two products of attention.
+double flops_per_token(const ModelSpec& spec, int64_t seq_length) {
+  const int64_t queries = spec.num_attention_heads * spec.head_size();
+  const int64_t keys = spec.kv_heads() * spec.head_size();
+  const int64_t feed_forward = (spec.activation == Activation::kSwiGlu ? 3 : 2) * spec.ffn_hidden_size;
+  const auto layers = static_cast<double>(spec.num_layers);
+  const double weights = static_cast<double>(spec.hidden_size) *
+                         (layers * static_cast<double>(2 * queries + 2 * keys + feed_forward) +
+                          static_cast<double>(spec.vocab_size));
+  return 6 * weights + 12 * layers * static_cast<double>(queries * seq_length);
+}
+
+}  // namespace
+
+std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision) {
+  if (device.kind != "cuda" || precision == DType::kF32) return std::nullopt;
+  std::string words = " " + device.name + " ";
+  std::ranges::replace(words, '-', ' ');
+  if (words.find(" MIG ") != std::string::npos) return std::nullopt;  // A slice of a GPU.
+  for (const Peak& peak : kPeaks) {
+    if (words.find(fmt::format(" {} ", peak.words)) != std::string::npos) return peak.rates;
+  }
+  return std::nullopt;
+}
+
+Utilization::Utilization(const Experiment& experiment, const DeviceInfo& device, DType precision, int ranks)
+    : ranks_(ranks) {
+  const Config& config = experiment.config;
+  const ModelSpec& spec = experiment.task.model;
+  peak_tflops_ = config.profile.peak_tflops;
+  if (const auto rates = peak_rates(device, precision); rates && !peak_tflops_) peak_tflops_ = rates->tflops;
+  if (spec.arch == "speech") peak_tflops_.reset();
+  if (!peak_tflops_) return;
+  tokens_per_sample_ = static_cast<double>(config.data.seq_length);
+  flops_per_token_ = flops_per_token(spec, config.data.seq_length);
+}
+
+std::optional<double> Utilization::of_step(int64_t samples, double milliseconds) const {
+  if (!peak_tflops_) return std::nullopt;
+  const double flops = static_cast<double>(samples) * tokens_per_sample_ * flops_per_token_;
+  return flops / (milliseconds / 1000) / (ranks_ * *peak_tflops_ * 1e12);
+}
+
+std::string Utilization::describe() const {
+  if (!peak_tflops_) return "";
+  return fmt::format("tokens/s x {} FLOP a token (6 N + 12 L H Q T), over {} x {} TFLOP/s",
+                     with_commas(std::llround(flops_per_token_)), ranks_, *peak_tflops_);
+}
+
+}  // namespace trainer

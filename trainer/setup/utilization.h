@@ -1,0 +1,33 @@
+// Model FLOPs utilisation: the share of the hardware's peak rate that the model's own arithmetic takes.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/cost/cost.h"
+#include "core/device.h"
+#include "trainer/setup/experiment.h"
+
+namespace trainer {
+
+// As the maker states them, for dense 16-bit products with fp32 sums. Nothing in fp32, or for a device that
+// is not in the table.
+std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision);
+
+class Utilization {
+ public:
+  Utilization(const Experiment& experiment, const DeviceInfo& device, DType precision, int ranks);
+
+  // From 0 to 1. Nothing where the peak is not known, or the samples have no fixed length.
+  std::optional<double> of_step(int64_t samples, double milliseconds) const;
+  // The formula, with this run's numbers; empty if there is no MFU.
+  std::string describe() const;
+
+ private:
+  double flops_per_token_ = 0;
+  double tokens_per_sample_ = 0;
+  std::optional<double> peak_tflops_;  // Of one rank.
+  int ranks_;
+};
+
+}  // namespace trainer

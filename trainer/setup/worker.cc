@@ -1,0 +1,128 @@
+#include "trainer/setup/worker.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "comm/collectives/warm_up.h"
+#include "comm/net/socket.h"
+#include "cpu/backend.h"
+#include "trainer/metrics/console.h"
+#include "trainer/setup/hardware.h"
+
+namespace trainer {
+namespace {
+
+int64_t least_of_all(Job& job, int64_t value) {
+  for (const std::string& other : job.all_gather(std::to_string(value)))
+    value = std::min<int64_t>(value, std::stoll(other));
+  return value;
+}
+
+DType common_precision(Job& job, const Config& config, DType precision) {
+  if (const std::string leaders = job.broadcast(std::string(name_of(precision)));
+      leaders != name_of(precision)) {
+    config.refuse("trainer.precision",
+                  fmt::format("auto means {} here but {} on rank 0; name one", name_of(precision), leaders));
+  }
+  return precision;
+}
+
+Layout choose_layout(Job& job, const Experiment& experiment, const Hardware& hardware) {
+  const Config& config = experiment.config;
+  if (const auto problems = layout_problems(config, experiment.task.model, job.size()); !problems.empty()) {
+    throw InputError(fmt::format("{}: {}", config.file, fmt::join(problems, "\n  and ")));
+  }
+  const int64_t size = choose_micro_batch_size(config, experiment.task, hardware);
+  if (const std::string problem = memory_problem(config, experiment.task, hardware, size); !problem.empty()) {
+    throw InputError(fmt::format("{}: the run does not fit: {}; {}`trainer plan` suggests settings that fit",
+                                 config.file, problem,
+                                 size > 1 ? "lower trainer.micro_batch_size, or set it to auto; " : ""));
+  }
+  return layout_of(config, experiment.task, hardware, job.rank(), size);
+}
+
+Communicators connect_mesh(Job& job, const Device& device, const Mesh& mesh, bool has_tied) {
+  Communicators all;
+  for (const Axis axis : kAxes) {
+    if (mesh.size(axis) == 1 || (axis == Axis::kTied && !has_tied)) continue;
+    const bool is_world = axis == Axis::kData && mesh.data == mesh.ranks();
+    all[axis] = is_world ? all[Axis::kWorld] : connect(job, device, mesh.color(axis));
+  }
+  return all;
+}
+
+Workload workload_along(Axis axis, const Layout& layout) {
+  constexpr int64_t kStatisticsBytes = sizeof(StepValues);
+  const EngineOptions& options = layout.engine;
+  MemoryPlan memory = layout.plan.memory;
+  // No collective is larger than this. The world carries only statistics, unless it is the data axis too.
+  const int64_t bytes = memory.total.device - memory.of("workspace").device;
+  switch (axis) {
+    case Axis::kData:
+      return {bytes, options.shards() > 1};
+    case Axis::kTensor:
+      return {bytes, true};
+    case Axis::kTied:
+      return {bytes};
+    case Axis::kPipeline:
+      return {.largest_bytes = options.local ? kStatisticsBytes : 0,
+              .neighbours =
+                  options.virtual_stages > 1 ? Workload::Neighbours::kInRing : Workload::Neighbours::kInLine};
+    case Axis::kWorld:
+      break;
+  }
+  return {kStatisticsBytes};
+}
+
+void warm_up_mesh(Job& job, Device& device, const Communicators& communicators, const Layout& layout) {
+  for (const Axis axis : kAxes) {
+    if (!communicators[axis]) continue;
+    Workload workload = workload_along(axis, layout);
+    workload.largest_bytes = -least_of_all(job, -workload.largest_bytes);  // The stages differ in size.
+    if (communicators[axis]->size() > 1) warm_up(device, *communicators[axis], workload);
+  }
+}
+
+// The summary shows only rank 0's kernels, and a fallback on any rank slows all of them.
+void warn_of_other_kernels(Job& job, const Kernels& kernels) {
+  const std::vector<std::string> all = job.all_gather(kernels.describe());
+  const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != all.front(); });
+  if (job.is_leader() && other != all.end())
+    warn(fmt::format("rank {} uses other kernels than rank 0: {}", other - all.begin(), *other));
+}
+
+}  // namespace
+
+void Worker::open(Job& job, const Experiment& experiment, std::optional<DType> precision) {
+  const Config& config = experiment.config;
+  device = std::make_unique<MeteredDevice>(open_device(job, config.trainer));
+  const DeviceInfo& info = device->info();
+  if (info.kind != "cpu") {
+    const bool updates_on_host = config.trains && config.parallel.offload != Offload::kNone;
+    host = updates_on_host && !config.trainer.threads
+               ? open_host_device(job)
+               : cpu::open_device(static_cast<int>(config.trainer.threads.value_or(1)));
+  }
+  Device& processors = host ? *host : *device;
+  const int neighbours = job.launch().local_size;
+  whereabouts =
+      job.all_gather(fmt::format("{:<20} {}", host_name(), info.uuid.empty() ? info.kind : info.uuid));
+  const int sharers =
+      host ? static_cast<int>(std::ranges::count(whereabouts, whereabouts[job.rank()])) : neighbours;
+  const Hardware hardware{
+      .device = *device,
+      .precision = common_precision(job, config, precision.value_or(info.preferred_precision)),
+      .ranks = job.size(),
+      .device_bytes = least_of_all(job, memory_for_one(info, sharers)),
+      .host_bytes = least_of_all(job, memory_for_one(processors.info(), neighbours))};
+  layout = choose_layout(job, experiment, hardware);
+  communicators = connect_mesh(job, *device, layout.engine.mesh, experiment.task.model.tie_embeddings);
+  if (host) warm_up_mesh(job, *device, communicators, layout);
+  engine = std::make_unique<Engine>(*device, processors, communicators, layout.model, layout.engine);
+  if (host) warn_of_other_kernels(job, engine->kernels());
+  loader = std::make_unique<BatchLoader>(*device, layout.engine.geometry);
+}
+
+}  // namespace trainer

@@ -1,0 +1,210 @@
+#include "trainer/tasks/text_files.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "comm/health/pulse.h"
+#include "comm/job/processors.h"
+#include "comm/launch/stop_signals.h"
+#include "core/hash.h"
+#include "trainer/checkpoint/hugging_face.h"
+#include "trainer/tasks/tokenizer_match.h"
+
+namespace trainer {
+namespace {
+
+class Opener {
+ public:
+  Opener(Config& config, const std::optional<StoredModel>& origin, TextFiles& result)
+      : config_(config), data_(config.data), origin_(origin), result_(result) {
+    if (!data_.tokenizer && origin) {
+      result.tokenizer_name = origin->tokenizer;
+      result.companions = origin->companions;
+      place_ = origin_name();
+      if (origin->tokenizer == "bytes") data_.tokenizer = "bytes";
+    } else if (data_.tokenizer) {
+      take_named_tokenizer(*data_.tokenizer);
+    }
+    const bool needs_end_token = data_.isolate_documents && !data_.delimiter_id;
+    if (result.tokenizer_name && (data_.tokenizer || needs_end_token)) read_tokenizer();
+    if (data_.tokenizer && data_.tokenizer != "bytes") {
+      result.tokenizer_fingerprint = {*data_.tokenizer, result.tokenizer->size(),
+                                      hash_text(result.tokenizer->digest())};
+    }
+  }
+
+  // Apart from `open`, so that a mistyped path is refused before hours of tokenizing.
+  std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources) {
+    const FindOptions options{.json_is_text = result_.tokenizer_name.value_or("bytes") == "bytes",
+                              .avoided = own_folders(config_)};
+    std::vector<std::vector<InputFile>> files;
+    files.reserve(sources.size());
+    for (const Source& source : sources) {
+      FoundFiles found = find_files(source, options);
+      std::ranges::move(found.notes, std::back_inserter(result_.notes));
+      files.push_back(std::move(found.files));
+    }
+    return files;
+  }
+
+  std::vector<OpenSource> open(const std::vector<Source>& sources,
+                               const std::vector<std::vector<InputFile>>& files) {
+    std::vector<OpenSource> opened;
+    opened.reserve(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      OpenSource& source = opened.emplace_back(OpenSource{sources[i], open(files[i])});
+      for (const OpenFile& file : source.files) source.fingerprints.push_back(file.tokens->fingerprint());
+    }
+    return opened;
+  }
+
+ private:
+  void take_named_tokenizer(const std::string& name) {
+    result_.tokenizer_name = name == "bytes" ? name : "tokenizer.json";
+    if (name != "bytes") {
+      place_ = find_tokenizer(name);
+      result_.companions = read_tokenizer_files(place_);
+    }
+    if (!origin_) return;
+    // The way of generating belongs to the model, and so does a chat format that it was taught in bytes.
+    const bool bytes_again = name == "bytes" && origin_->tokenizer == name;
+    for (const auto& [file, contents] : origin_->companions) {
+      if (bytes_again || file == "generation_config.json") result_.companions[file] = contents;
+    }
+  }
+
+  void read_tokenizer() {
+    if (result_.tokenizer) return;
+    result_.tokenizer = Tokenizer::open(*result_.tokenizer_name, result_.companions, place_);
+    if (!origin_) return;
+    if (auto warning = check_tokenizer(config_, *result_.tokenizer, *origin_, origin_name()))
+      result_.warnings.push_back(std::move(*warning));
+  }
+
+  std::string origin_name() const { return config_.model.from.value_or(config_.run.dir); }
+
+  // Reads the tokenizer if the file needs one. Plain text is its own tokens under the tokenizer `bytes`.
+  bool needs_cache(const InputFile& file) {
+    if (!file.needs_tokenizer()) return false;
+    if (!result_.tokenizer_name && origin_) {
+      config_.refuse(
+          "model.from",
+          fmt::format("has no tokenizer, and {} is text; give token files, or set data.tokenizer: bytes, "
+                      "or the path of a tokenizer.json",
+                      file.path));
+    }
+    if (!result_.tokenizer_name) result_.tokenizer_name = data_.tokenizer = "bytes";
+    read_tokenizer();
+    return !result_.tokenizer->is_bytes() || file.compressed || file.format == TokenFormat::kJsonl;
+  }
+
+  std::vector<OpenFile> open(const std::vector<InputFile>& files) {
+    std::vector<OpenFile> opened;
+    std::vector<InputFile> to_tokenize;
+    for (const InputFile& file : files) {
+      OpenFile& next = opened.emplace_back();
+      if (needs_cache(file)) {
+        to_tokenize.push_back(file);
+        continue;
+      }
+      next.tokens = std::make_shared<const TokenFile>(file.path, file.format);
+      next.is_text = file.needs_tokenizer();
+      next.watched = next.tokens->files();
+    }
+    if (to_tokenize.empty()) return opened;
+    if (!cache_) {
+      cache_.emplace(data_.cache_dir ? std::filesystem::path(*data_.cache_dir) : default_cache_folder(),
+                     start_tokenizing());
+    }
+    std::vector<OpenFile> cached = cache_->open(to_tokenize);
+    auto next = cached.begin();
+    for (OpenFile& file : opened) {
+      if (!file.tokens) file = std::move(*next++);
+    }
+    return opened;
+  }
+
+  Tokenizing& start_tokenizing() {
+    RecordOptions options{data_.text_key, data_.skip_bad_records};
+    try {
+      options.chat.emplace(*result_.tokenizer, result_.companions, place_, data_.chat_format);
+      // The trained model must be prompted as it was trained.
+      if (!options.chat->is_own()) result_.companions["chat_template.jinja"] = options.chat->source();
+    } catch (const InputError& error) {
+      options.why_no_chat = error.what();  // It matters only if there is a conversation.
+    }
+    return tokenizing_.emplace(*result_.tokenizer, std::move(options),
+                               tokenizing_threads(config_.trainer.threads), tell_progress);
+  }
+
+  const Config& config_;
+  DataSection& data_;
+  const std::optional<StoredModel>& origin_;
+  TextFiles& result_;
+  std::filesystem::path place_;  // Of the tokenizer, for errors.
+  std::optional<Tokenizing> tokenizing_;
+  std::optional<TokenCache> cache_;
+};
+
+}  // namespace
+
+TextFiles open_text_files(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+  TextFiles result;
+  Opener opener(config, origin, result);
+  const bool with_train = sets == Sets::kAll || config.data.val_fraction > 0;
+  std::vector<NamedSources> all = config.data.val.value_or(std::vector<NamedSources>{});
+  all.insert(all.begin(), {"train", with_train ? config.data.train : std::vector<Source>{}});
+  std::vector<std::vector<std::vector<InputFile>>> files;
+  files.reserve(all.size());
+  for (const NamedSources& set : all) files.push_back(opener.find(set.sources));
+
+  result.train = opener.open(all[0].sources, files[0]);
+  for (size_t i = 1; i < all.size(); ++i)
+    result.validation.push_back({all[i].name, opener.open(all[i].sources, files[i])});
+  return result;
+}
+
+void check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint, Task& task) {
+  // With model.from, the tokenizer has been compared with that model's, or with the checkpoint's, already.
+  if (config.model.from || !task.tokenizer || !checkpoint.manifest().tokenizer) return;
+  const StoredModel saved = checkpoint.model();
+  if (saved.tokenizer == task.tokenizer && saved.companions == task.companions) return;
+  const Tokenizer tokenizer =
+      Tokenizer::open(*task.tokenizer, task.companions, config.data.tokenizer.value_or(""));
+  if (auto warning = check_tokenizer(config, tokenizer, saved, checkpoint.folder().string()))
+    task.warnings.push_back(std::move(*warning));
+}
+
+int tokenizing_threads(std::optional<int64_t> wanted) {
+  if (wanted) return static_cast<int>(*wanted);
+  auto count = static_cast<int>(allowed_processors().size());
+  if (const auto quota = processor_quota())
+    count = std::min(count, static_cast<int>(std::ceil(quota->processors)));
+  return std::max(count, 1);
+}
+
+void tell_progress(const std::string& line) {
+  note_advance();
+  if (!line.empty()) {
+    std::fputs((line + "\n").c_str(), stderr);
+  } else if (stop_signal() != 0) {
+    throw Error("stopped by a signal while tokenizing; run the same command again", ExitStatus::kStopped);
+  }
+}
+
+std::filesystem::path find_tokenizer(const std::string& name) {
+  if (std::filesystem::exists(name)) return name;
+  try {
+    return find_hub_model(name);
+  } catch (const InputError&) {
+    throw InputError(
+        fmt::format("{}: no such file; a tokenizer is bytes, a tokenizer.json, its folder, or the name of a "
+                    "model in the local Hugging Face cache",
+                    name));
+  }
+}
+
+}  // namespace trainer

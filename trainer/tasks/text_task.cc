@@ -1,0 +1,177 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/text.h"
+#include "trainer/model/language_model.h"
+#include "trainer/tasks/model_settings.h"
+#include "trainer/tasks/run_length.h"
+#include "trainer/tasks/task.h"
+#include "trainer/tasks/text_files.h"
+
+namespace trainer {
+namespace {
+
+// Ids this early in a set are checked before any work; later ones when their batch is packed.
+constexpr int64_t kTokensCheckedAtStart = 32 * kMebibyte;
+
+SampleCounts total_of(const TextDataset& dataset) {
+  SampleCounts total;
+  for (const SampleCounts& counts : dataset.counts()) total += counts;
+  return total;
+}
+
+std::vector<Fingerprint> fingerprints_of(const std::vector<OpenSource>& sources) {
+  std::vector<Fingerprint> all;
+  for (const OpenSource& source : sources)
+    all.insert(all.end(), source.fingerprints.begin(), source.fingerprints.end());
+  return all;
+}
+
+void check_has_samples(const Config& config, const std::string& key, const std::string& what,
+                       const SampleCounts& counts) {
+  if (counts.samples > 0) return;
+  const int64_t length = config.data.seq_length;
+  std::string cause = fmt::format("it has {} tokens, and data.seq_length {} needs {} in one file",
+                                  with_commas(counts.tokens), length, length + 1);
+  if (counts.records > 0) {
+    cause = fmt::format("none of its {} records has an answer within data.seq_length, {}",
+                        with_commas(counts.records), length);
+  }
+  if (counts.text_streams > 1 && counts.tokens > length)
+    cause += "; set data.join_files: true to make one stream of the files";
+  if (counts.bad > 0) cause += fmt::format("; {} bad records were skipped", with_commas(counts.bad));
+  config.refuse(key, fmt::format("gives {} no sample: {}", what, cause));
+}
+
+std::string describe(const SampleCounts& counts, bool isolated) {
+  std::string text = fmt::format(
+      "{} samples, {} tokens, {}{} scored", with_commas(counts.samples), with_commas(counts.tokens),
+      isolated && counts.records == 0 ? "at most " : "", with_commas(counts.scored));
+  if (counts.records > 0) {
+    text +=
+        fmt::format("; {} records, {} truncated, {} skipped with nothing to score",
+                    with_commas(counts.records), with_commas(counts.truncated), with_commas(counts.unscored));
+  }
+  if (counts.bad > 0) text += fmt::format("; {} bad records skipped", with_commas(counts.bad));
+  return text;
+}
+
+// Counts the tokens that are in no sample. The end of a single long file is not worth a line.
+void describe_left_out(const Config& config, const std::string& name, const SampleCounts& counts,
+                       Task& task) {
+  constexpr double kPercentToWarnAt = 5;
+  if (counts.left_out == 0 || (counts.streams == 1 && counts.short_streams == 0)) return;
+  const double percent = 100 * static_cast<double>(counts.left_out) / static_cast<double>(counts.tokens);
+  const std::string cause =
+      counts.short_streams > 0
+          ? fmt::format("{} of {} files give no sample, which takes {} tokens",
+                        with_commas(counts.short_streams), with_commas(counts.streams),
+                        with_commas(config.data.seq_length + 1))
+          : fmt::format("the ends of {} files do not fill a sample", with_commas(counts.streams));
+  const std::string line =
+      fmt::format("{}: {} of {} tokens ({:.3g}%) are left out; {}", name, with_commas(counts.left_out),
+                  with_commas(counts.tokens), percent, cause);
+  task.summary.push_back(line);
+  if (percent < kPercentToWarnAt) return;
+  task.warnings.push_back(line + (counts.text_streams > 1
+                                      ? ". Set data.join_files: true to make one stream of the files"
+                                      : ". Put short files together in one, or lower data.seq_length"));
+}
+
+// Lines on each source, with how often the whole run would pass over it.
+void describe_sources(const Config& config, const TextDataset& train, Task& task) {
+  const auto drawn = static_cast<double>(RunLength(config, train.size()).samples_trained());
+  for (size_t i = 0; i < train.counts().size(); ++i) {
+    const SampleCounts& counts = train.counts()[i];
+    std::string line =
+        fmt::format("{}: {}", config.data.train[i].path, describe(counts, config.data.isolate_documents));
+    if (train.counts().size() > 1) line += fmt::format("; {:.3g}% of the mixture", 100 * train.share(i));
+    if ((config.trainer.max_steps || config.trainer.max_epochs) && counts.samples > 0) {
+      line += fmt::format("; {:.2f} epochs", drawn * train.share(i) / static_cast<double>(counts.samples));
+    }
+    task.summary.push_back(std::move(line));
+    if (config.data.train[i].weight != 0) describe_left_out(config, config.data.train[i].path, counts, task);
+  }
+}
+
+// Files are compared by their contents, since a folder or a copy hides that two names mean the same text.
+// Whoever names the very same path in both keys knows it.
+void warn_of_shared_file(const Config& config, const std::vector<OpenSource>& train, const ValidationSet& set,
+                         Task& task) {
+  std::set<std::pair<int64_t, std::string>> trained;
+  for (size_t i = 0; i < train.size(); ++i) {
+    if (config.data.train[i].weight == 0) continue;
+    for (const Fingerprint& file : train[i].fingerprints) trained.emplace(file.tokens, file.digest);
+  }
+  const auto shared = std::ranges::find_if(set.fingerprints, [&](const Fingerprint& file) {
+    return file.tokens > 0 && trained.contains({file.tokens, file.digest}) &&
+           std::ranges::count(config.data.train, file.path, &Source::path) == 0;
+  });
+  if (shared == set.fingerprints.end()) return;
+  task.warnings.push_back(fmt::format(
+      "set {} has data that this run trains on, so its loss may be too low: {} is also in data.train",
+      set.name, shared->path));
+}
+
+}  // namespace
+
+Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+  TextFiles files = open_text_files(config, origin, sets);
+  const DataSection& data = config.data;
+  const std::optional<Tokenizer>& tokenizer = files.tokenizer;
+  Task task{.model = resolve_model(config, origin ? &origin->spec : nullptr,
+                                   tokenizer ? std::optional(tokenizer->size()) : std::nullopt),
+            .build_model = build_language_model,
+            .sample_length = data.seq_length,
+            .isolate_documents = data.isolate_documents,
+            .tokenizer = files.tokenizer_name,
+            .companions = std::move(files.companions),
+            .warnings = std::move(files.warnings)};
+  SampleShape shape{data.seq_length,        task.model.vocab_size, data.pack,
+                    data.isolate_documents, data.delimiter_id,     data.join_files};
+  if (!shape.delimiter && tokenizer) shape.delimiter = tokenizer->end_token();
+
+  const std::vector<OpenSource> none;
+  auto train = std::make_unique<TextDataset>(
+      sets == Sets::kAll ? files.train : none, FilePart{data.val_fraction}, shape,
+      data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt);
+  task.summary = {fmt::format("{} samples of {} tokens", with_commas(train->size()), data.seq_length)};
+  task.summary.insert(task.summary.end(), files.notes.begin(), files.notes.end());
+  if (sets == Sets::kAll) {
+    check_has_samples(config, "data.train", "set train", total_of(*train));
+    for (size_t i = 0; i < data.train.size(); ++i) {
+      if (data.train[i].weight > 0)
+        check_has_samples(config, "data.train", data.train[i].path, train->counts()[i]);
+    }
+    train->check_ids(kTokensCheckedAtStart);
+    describe_sources(config, *train, task);
+  }
+  task.train = std::move(train);
+  if (files.tokenizer_fingerprint) task.fingerprints.push_back(*files.tokenizer_fingerprint);
+  std::ranges::move(fingerprints_of(files.train), std::back_inserter(task.fingerprints));
+
+  const auto add_validation = [&](const char* key, const std::string& name,
+                                  const std::vector<OpenSource>& sources, FilePart part) {
+    auto samples = std::make_unique<TextDataset>(sources, part, shape);
+    const SampleCounts counts = total_of(*samples);
+    check_has_samples(config, key, "set " + name, counts);
+    samples->check_ids(kTokensCheckedAtStart);
+    task.summary.front() += fmt::format("; {} in {}", with_commas(counts.samples), name);
+    if (counts.records > 0 || counts.bad > 0)
+      task.summary.push_back(fmt::format("set {}: {}", name, describe(counts, data.isolate_documents)));
+    describe_left_out(config, "set " + name, counts, task);
+    task.validation.push_back({name, std::move(samples), fingerprints_of(sources)});
+  };
+  if (data.val_fraction > 0)
+    add_validation("data.val_fraction", "val", files.train, {data.val_fraction, true});
+  for (const TextFiles::Set& set : files.validation) {
+    add_validation("data.val", set.name, set.sources, {});
+    if (sets == Sets::kAll) warn_of_shared_file(config, files.train, task.validation.back(), task);
+  }
+  return task;
+}
+
+}  // namespace trainer
