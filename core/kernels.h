@@ -55,9 +55,8 @@ struct KernelLimits {
   AttentionShape attention;        // What attention is called with, or shorter unless plainly causal.
   bool attention_dropout = false;  // Whether any attention call may use dropout.
   bool deterministic = true;
-  bool plainly_causal = true;  // Whether attention is over whole samples, without documents or lengths.
-  bool bias_grad_epilogue =
-      false;  // Whether a GPU sums a bias gradient inside the weight gradient's product.
+  bool plainly_causal = true;       // Whether attention is over whole samples, without documents or lengths.
+  bool bias_grad_epilogue = false;  // Whether a GPU sums a bias gradient inside the weight gradient's matmul.
 
   bool operator==(const KernelLimits&) const = default;
 };
@@ -135,7 +134,7 @@ struct LinearBackward {
 };
 
 // output = scale * left * right + addend_scale * addend, where a factor may be stored as its transpose.
-struct MatrixProduct {
+struct Matmul {
   float scale = 1;
   Tensor left;
   bool left_transposed = false;
@@ -214,7 +213,7 @@ class Kernels : public Immovable {
   virtual void norm_backward(const NormBackward& args) = 0;
   virtual void linear_forward(const LinearForward& args) = 0;
   virtual void linear_backward(const LinearBackward& args) = 0;
-  virtual void matrix_product(const MatrixProduct& args) = 0;
+  virtual void matmul(const Matmul& args) = 0;
   // bias_grad (fp32 [C]) += the column sums of output_grad ([N, C])
   virtual void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) = 0;
   // SwiGLU takes [N, 2C], the gates and then what they multiply, to [N, C]. The others keep the shape.

@@ -9,7 +9,7 @@
 
 namespace trainer {
 
-// Turns a convolution over time into a matrix product: row t of a sample holds the `kernel` frames centred on
+// Turns a convolution over time into a matmul: row t of a sample holds the `kernel` frames centred on
 // frame t * stride. Frames outside the sample, rows centred past its end, and masked values are zeros.
 struct Unfold {
   Tensor features;      // fp32 [frames, F]: the samples, one after another

@@ -7,7 +7,7 @@
 #include "core/positions.h"
 #include "cpu/dropout.h"
 #include "cpu/operations.h"
-#include "cpu/small_product.h"
+#include "cpu/small_gemm.h"
 #include "cpu/softmax.h"
 #include "cpu/vectors.h"
 #include "cpu/window.h"

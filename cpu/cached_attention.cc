@@ -1,10 +1,10 @@
-// A thread takes one key/value head at a time. The query heads that share it are the rows of one product.
+// A thread takes one key/value head at a time. The query heads that share it are the rows of one matmul.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "cpu/gemm.h"
 #include "cpu/operations.h"
-#include "cpu/product.h"
 #include "cpu/softmax.h"
 #include "cpu/vectors.h"
 #include "cpu/window.h"

@@ -13,7 +13,7 @@
 namespace trainer::cpu {
 namespace {
 
-// Products reach their full rate at about a thousand rows; the head's lose a tenth of it at 256.
+// Matmuls reach their full rate at about a thousand rows; the head's lose a tenth of it at 256.
 constexpr int64_t kUsefulTokens = 2048;
 constexpr int64_t kHeadChunkTokens = 1024;
 // The program and its libraries, and for each thread a stack and oneDNN's packing buffers.

@@ -24,8 +24,8 @@ class CpuKernels final : public Kernels {
   CpuKernels(const Team& team, DType precision) : team_(team), precision_(precision) {}
 
   std::string describe() const override {
-    const bool widens = precision_ != DType::kF32 && !has_narrow_products(precision_);
-    return fmt::format("{} products{}, tiled attention, {} vectors", product_library(),
+    const bool widens = precision_ != DType::kF32 && !has_16_bit_matmul(precision_);
+    return fmt::format("{} products{}, tiled attention, {} vectors", gemm_library(),
                        widens ? " on tiles widened to fp32" : "", instruction_set());
   }
 
@@ -37,7 +37,7 @@ class CpuKernels final : public Kernels {
   void norm_backward(const NormBackward& args) override { cpu::norm_backward(team_, args); }
   void linear_forward(const LinearForward& args) override { cpu::linear_forward(team_, args); }
   void linear_backward(const LinearBackward& args) override { cpu::linear_backward(team_, args); }
-  void matrix_product(const MatrixProduct& args) override { cpu::matrix_product(team_, args); }
+  void matmul(const Matmul& args) override { cpu::matmul(team_, args); }
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cpu::bias_backward(team_, output_grad, bias_grad);
   }

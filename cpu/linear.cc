@@ -12,37 +12,37 @@ namespace {
 constexpr int64_t kTile = 256;
 constexpr int64_t kTileSize = kTile * kTile;
 
-// One thread's windows on a product.
+// One thread's windows on a matmul.
 class Tiles {
  public:
-  Tiles(const Product& product, Arena& scratch)
-      : product_(product),
-        left_(product.left, scratch, kTileSize),
-        right_(product.right, scratch, kTileSize),
-        output_(product.output, scratch, kTileSize),
-        bias_(as_row(product.bias), scratch, kTile),
-        residual_(product.residual, scratch, kTile) {}
+  Tiles(const Gemm& gemm, Arena& scratch)
+      : gemm_(gemm),
+        left_(gemm.left, scratch, kTileSize),
+        right_(gemm.right, scratch, kTileSize),
+        output_(gemm.output, scratch, kTileSize),
+        bias_(as_row(gemm.bias), scratch, kTile),
+        residual_(gemm.residual, scratch, kTile) {}
 
-  // Starts a block of the output as bias + residual, for the product to be added to.
+  // Starts a block of the output as bias + residual, for the matmul to be added to.
   void write_offsets(const Block& block) {
     const Matrix output = output_.open(block);
     const float* bias = bias_.read({0, block.col, 1, block.cols}).data;
     for (int64_t row = 0; row < block.rows; ++row) {
       add(bias, residual_.read({block.row + row, block.col, 1, block.cols}).data, output.row(row),
           block.cols);
-      if (product_.residual_scale != 1) scale(output.row(row), product_.residual_scale, block.cols);
+      if (gemm_.residual_scale != 1) scale(output.row(row), gemm_.residual_scale, block.cols);
     }
   }
 
   // Finishes a block of the output, taking `step` terms of each sum at a time and rounding once.
   void multiply_block(const Block& block, int64_t step) {
     const Matrix output = output_.open(block);
-    Write write = product_.has_offsets() ? Write::kAdd : product_.write;
-    for (int64_t first = 0; first < product_.depth(); first += step) {
-      const int64_t depth = std::min(step, product_.depth() - first);
-      multiply(factor(left_, {block.row, first, block.rows, depth}, product_.left_transposed),
-               factor(right_, {first, block.col, depth, block.cols}, product_.right_transposed), output,
-               write, product_.scale);
+    Write write = gemm_.has_offsets() ? Write::kAdd : gemm_.write;
+    for (int64_t first = 0; first < gemm_.depth(); first += step) {
+      const int64_t depth = std::min(step, gemm_.depth() - first);
+      multiply(factor(left_, {block.row, first, block.rows, depth}, gemm_.left_transposed),
+               factor(right_, {first, block.col, depth, block.cols}, gemm_.right_transposed), output, write,
+               gemm_.scale);
       write = Write::kAdd;
     }
     output_.commit();
@@ -53,7 +53,7 @@ class Tiles {
     return {window.read(transposed ? block.transposed() : block), transposed};
   }
 
-  const Product& product_;
+  const Gemm& gemm_;
   Window left_;
   Window right_;
   Window output_;
@@ -62,39 +62,39 @@ class Tiles {
 };
 
 // fp32 needs no scratch memory, so the whole output is one block and oneDNN divides it among the threads.
-void compute_whole(const Team& team, const Product& product) {
-  const Tensor& output = product.output;
-  if (product.has_offsets()) {
+void compute_whole(const Team& team, const Gemm& gemm) {
+  const Tensor& output = gemm.output;
+  if (gemm.has_offsets()) {
     team.split(output.rows, output.cols, [&](const Share& share, Arena& scratch) {
-      Tiles(product, scratch).write_offsets({share.begin, 0, share.size(), output.cols});
+      Tiles(gemm, scratch).write_offsets({share.begin, 0, share.size(), output.cols});
     });
   }
   const ThreadCountScope scope(team.threads());
   Arena no_scratch;
-  Tiles(product, no_scratch).multiply_block({0, 0, output.rows, output.cols}, product.depth());
+  Tiles(gemm, no_scratch).multiply_block({0, 0, output.rows, output.cols}, gemm.depth());
 }
 
-void compute_in_tiles(const Team& team, const Product& product) {
-  const Tensor& output = product.output;
+void compute_in_tiles(const Team& team, const Gemm& gemm) {
+  const Tensor& output = gemm.output;
   const int64_t across = ceil_div(output.cols, kTile);
   team.split(ceil_div(output.rows, kTile) * across, kTileSize, [&](const Share& share, Arena& scratch) {
-    Tiles tiles(product, scratch);
+    Tiles tiles(gemm, scratch);
     for (int64_t index = share.begin; index < share.end; ++index) {
       const int64_t row = index / across * kTile;
       const int64_t col = index % across * kTile;
       const Block block{row, col, std::min(kTile, output.rows - row), std::min(kTile, output.cols - col)};
-      if (product.has_offsets()) tiles.write_offsets(block);
+      if (gemm.has_offsets()) tiles.write_offsets(block);
       tiles.multiply_block(block, kTile);
     }
   });
 }
 
-void compute(const Team& team, const Product& product) {
-  if (product.output.empty() || try_matmul(team, product)) return;
-  if (product.left.dtype == DType::kF32) {
-    compute_whole(team, product);
+void compute(const Team& team, const Gemm& gemm) {
+  if (gemm.output.empty() || try_matmul(team, gemm)) return;
+  if (gemm.left.dtype == DType::kF32) {
+    compute_whole(team, gemm);
   } else {
-    compute_in_tiles(team, product);
+    compute_in_tiles(team, gemm);
   }
 }
 
@@ -125,7 +125,7 @@ void linear_backward(const Team& team, const LinearBackward& args) {
   compute(team, {.left = args.output_grad, .right = args.weight, .output = args.input_grad});
 }
 
-void matrix_product(const Team& team, const MatrixProduct& args) {
+void matmul(const Team& team, const Matmul& args) {
   const bool adds = !args.addend.empty() && args.addend_scale != 0;
   compute(team, {.left = args.left,
                  .left_transposed = args.left_transposed,

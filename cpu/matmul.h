@@ -1,14 +1,14 @@
-// A linear layer's whole product as one of oneDNN's matmul primitives, on processors where that is fastest.
+// A linear layer's whole matmul as one of oneDNN's matmul primitives, on processors where that is fastest.
 #pragma once
 
-#include "cpu/product.h"
+#include "cpu/gemm.h"
 #include "cpu/team.h"
 
 namespace trainer::cpu {
 
 // output = or += scale * left * right + residual_scale * residual + bias, where a factor may be stored as its
 // transpose.
-struct Product {
+struct Gemm {
   Tensor left;
   bool left_transposed = false;
   Tensor right;
@@ -25,12 +25,12 @@ struct Product {
 };
 
 // Whether the processor multiplies this 16-bit precision without widening it.
-bool has_narrow_products(DType precision);
+bool has_16_bit_matmul(DType precision);
 
 // For each thread; the same on every processor, so that a memory plan is too.
 int64_t matmul_scratch_bytes(DType precision);
 
 // Returns false, having written nothing, if `multiply` would be faster or the scratch memory is too small.
-bool try_matmul(const Team& team, const Product& product);
+bool try_matmul(const Team& team, const Gemm& gemm);
 
 }  // namespace trainer::cpu

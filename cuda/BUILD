@@ -24,9 +24,9 @@ alias(
 )
 
 cc_library(
-    name = "card",
-    srcs = ["card.cc"],
-    hdrs = ["card.h"],
+    name = "gpu_info",
+    srcs = ["gpu_info.cc"],
+    hdrs = ["gpu_info.h"],
     deps = [":api"],
     alwayslink = True,
 )
@@ -37,7 +37,7 @@ cc_library(
     visibility = ["//tests/cuda:__pkg__"],
     deps = [
         ":api",
-        ":card",
+        ":gpu_info",
     ],
     alwayslink = True,
 )
@@ -133,7 +133,7 @@ cc_library(
         exclude = [
             "absent.cc",
             "backend.h",
-            "card.*",
+            "gpu_info.*",
             "*_loader.cc",
             "shared_library.*",
             "cudnn_graphs.*",
@@ -148,8 +148,8 @@ cc_library(
     tags = NEEDS_CUDA,
     deps = [
         ":api",
-        ":card",
         ":cudnn_interface",
+        ":gpu_info",
         ":runtime",
         "//core/profile",
         "//cuda/kernels:headers",

@@ -1,6 +1,6 @@
 // Stands in for the back end in a build without a CUDA toolkit.
 #include "cuda/backend.h"
-#include "cuda/card.h"
+#include "cuda/gpu_info.h"
 
 namespace trainer::cuda {
 
@@ -8,7 +8,7 @@ Availability probe() {
   return {.problem =
               "this binary was built without CUDA; rebuild it with a CUDA 13 toolkit, which "
               "TRAINER_CUDA=conda installs",
-          .unusable_card = card_is_exposed()};
+          .unusable_gpu = gpu_is_exposed()};
 }
 
 std::optional<int> runtime_version() { return std::nullopt; }

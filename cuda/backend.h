@@ -13,8 +13,8 @@ struct Availability {
   int device_count = 0;  // GPUs that this process can use.
   // With none: whether the build, the driver or the device is missing, and what to do about it.
   std::string problem;
-  // With none: whether the machine has an NVIDIA card all the same, that the user did not hide on purpose.
-  bool unusable_card = false;
+  // With none: whether the machine has an NVIDIA GPU all the same, that the user did not hide on purpose.
+  bool unusable_gpu = false;
 };
 
 Availability probe();

@@ -87,7 +87,7 @@ GraphSpec graph_spec(const KernelLimits& limits, Pass pass, const AttentionShape
       .deterministic = limits.deterministic};
 }
 
-std::string FusedAttention::obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
+std::string FusedAttention::unsupported_reason(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
   const AttentionShape& shape = limits.attention;
   const int64_t largest_head = is_hopper(gpu) ? 256 : 128;
   if (limits.precision == DType::kF32) return "cuDNN has no fp32 attention";
@@ -115,7 +115,8 @@ std::string FusedAttention::obstacle(const Gpu& gpu, const KernelLimits& limits,
 }
 
 // The two limits for Blackwell are those of NVIDIA's TransformerEngine.
-std::string FusedAttention::version_obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass) {
+std::string FusedAttention::unsupported_version_reason(const Gpu& gpu, const KernelLimits& limits,
+                                                       Pass pass) {
   const int64_t version = cudnn_version();
   const int generation = gpu.capability / 10;
   if (version < 91801 && generation == 12) return "this GPU needs cuDNN 9.18.1 or later";

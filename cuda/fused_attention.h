@@ -19,9 +19,9 @@ GraphSpec graph_spec(const KernelLimits& limits, Pass pass, const AttentionShape
 class FusedAttention {
  public:
   // Why cuDNN is not to be tried, whatever its version; empty if it is.
-  static std::string obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass);
+  static std::string unsupported_reason(const Gpu& gpu, const KernelLimits& limits, Pass pass);
   // The same for the version in use, some of which have known faults.
-  static std::string version_obstacle(const Gpu& gpu, const KernelLimits& limits, Pass pass);
+  static std::string unsupported_version_reason(const Gpu& gpu, const KernelLimits& limits, Pass pass);
   // The part that a call is planned to cover, and its workspace. Both are estimates, since only a built graph
   // knows what it needs, and both require that there is no obstacle.
   static AttentionShape planned_part(const Gpu& gpu, const KernelLimits& limits, Pass pass);

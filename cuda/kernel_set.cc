@@ -10,7 +10,7 @@
 #include "cuda/fused_attention.h"
 #include "cuda/kernels/operations.h"
 #include "cuda/kernels/speech.h"
-#include "cuda/products.h"
+#include "cuda/matmul.h"
 #include "cuda/stream.h"
 
 namespace trainer::cuda {
@@ -19,9 +19,9 @@ namespace {
 // cuDNN for one pass of attention, or else the reason why that pass is hand-written.
 struct AttentionChoice {
   AttentionChoice(const Queue& queue, Stream& stream, const KernelLimits& limits, Pass pass)
-      : reason(FusedAttention::obstacle(queue.gpu, limits, pass)) {
+      : reason(FusedAttention::unsupported_reason(queue.gpu, limits, pass)) {
     // This loads cuDNN. A missing library ends the run, since the user can mend that.
-    if (reason.empty()) reason = FusedAttention::version_obstacle(queue.gpu, limits, pass);
+    if (reason.empty()) reason = FusedAttention::unsupported_version_reason(queue.gpu, limits, pass);
     if (!reason.empty()) return;
     try {
       fused.emplace(queue, limits, pass, FusedAttention::planned_part(queue.gpu, limits, pass));
@@ -42,7 +42,7 @@ class CudaKernels final : public Kernels {
  public:
   CudaKernels(const Queue& queue, Stream& stream, const KernelLimits& limits)
       : queue_(queue),
-        products_(queue, limits),
+        cublaslt_(queue, limits),
         suits_mma_(attention_suits_mma(queue.gpu, limits.precision, limits.attention)),
         forward_(queue, stream, limits, Pass::kForward),
         backward_(queue, stream, limits, Pass::kBackward) {}
@@ -56,7 +56,7 @@ class CudaKernels final : public Kernels {
     // A fault that rules out the forward pass is reason enough for the backward pass.
     if (name_of_pass(backward_) != attention && (forward_.fused || backward_.fused))
       attention += "; its backward pass: " + name_of_pass(backward_);
-    return fmt::format("products: {}; attention: {}", products_.describe(), attention);
+    return fmt::format("products: {}; attention: {}", cublaslt_.describe(), attention);
   }
 
   SpeechKernels& speech() override { return speech_; }
@@ -65,10 +65,10 @@ class CudaKernels final : public Kernels {
   void embedding_backward(const EmbeddingBackward& args) override { cuda::embedding_backward(queue_, args); }
   void norm_forward(const NormForward& args) override { cuda::norm_forward(queue_, args); }
   void norm_backward(const NormBackward& args) override { cuda::norm_backward(queue_, args); }
-  void linear_forward(const LinearForward& args) override { products_.linear_forward(args); }
-  void linear_backward(const LinearBackward& args) override { products_.linear_backward(args); }
+  void linear_forward(const LinearForward& args) override { cublaslt_.linear_forward(args); }
+  void linear_backward(const LinearBackward& args) override { cublaslt_.linear_backward(args); }
 
-  void matrix_product(const MatrixProduct& args) override { products_.matrix_product(args); }
+  void matmul(const Matmul& args) override { cublaslt_.matmul(args); }
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cuda::bias_backward(queue_, output_grad, bias_grad);
   }
@@ -127,7 +127,7 @@ class CudaKernels final : public Kernels {
  private:
   Queue queue_;
   Speech speech_{queue_};
-  Products products_;
+  CublasLt cublaslt_;
   bool suits_mma_;
   AttentionChoice forward_;
   AttentionChoice backward_;
@@ -136,12 +136,12 @@ class CudaKernels final : public Kernels {
 }  // namespace
 
 int64_t kernel_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
-  int64_t bytes = std::max({Products::kWorkspaceBytes, embedding_workspace_bytes(limits),
+  int64_t bytes = std::max({CublasLt::kWorkspaceBytes, embedding_workspace_bytes(limits),
                             norm_workspace_bytes(gpu, limits), column_sum_workspace_bytes(gpu, limits),
                             rotary_workspace_bytes(gpu), attention_workspace_bytes(limits.attention),
                             sum_workspace_bytes(gpu)});
   for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
-    if (!FusedAttention::obstacle(gpu, limits, pass).empty()) continue;
+    if (!FusedAttention::unsupported_reason(gpu, limits, pass).empty()) continue;
     bytes = std::max({bytes, FusedAttention::workspace_bytes(gpu, limits, pass),
                       attention_check_workspace_bytes(gpu, limits, pass)});
   }

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cuda/backend.h"
-#include "cuda/card.h"
+#include "cuda/gpu_info.h"
 
 namespace trainer::cuda {
 namespace {
@@ -21,8 +21,8 @@ std::string explain(cudaError_t status) {
     return fmt::format("CUDA failed to start: {}; check the driver with nvidia-smi",
                        cudaGetErrorString(status));
   }
-  return cards_are_hidden() ? "CUDA_VISIBLE_DEVICES hides every GPU; unset it to use one"
-                            : "the NVIDIA driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES";
+  return gpus_are_hidden() ? "CUDA_VISIBLE_DEVICES hides every GPU; unset it to use one"
+                           : "the NVIDIA driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES";
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ Availability probe() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {.device_count = count};
-  return {.problem = explain(status), .unusable_card = card_is_exposed()};
+  return {.problem = explain(status), .unusable_gpu = gpu_is_exposed()};
 }
 
 }  // namespace trainer::cuda

@@ -94,25 +94,25 @@ void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& s
   const Tensor gram = squares_[0].reshape(side, side);
   const Tensor polynomial = squares_[1].reshape(side, side);
   for (int step = 0; step < settings.steps; ++step) {
-    context.products.matrix_product({.left = matrix,
-                                     .left_transposed = tall,
-                                     .right = matrix,
-                                     .right_transposed = !tall,
-                                     .output = gram});
+    context.products.matmul({.left = matrix,
+                             .left_transposed = tall,
+                             .right = matrix,
+                             .right_transposed = !tall,
+                             .output = gram});
     // Both squares are symmetric, and are taken transposed where that is a linear layer's form, the fastest.
-    context.products.matrix_product({.scale = c,
-                                     .left = gram,
-                                     .right = gram,
-                                     .right_transposed = true,
-                                     .addend_scale = b,
-                                     .addend = gram,
-                                     .output = polynomial});
-    context.products.matrix_product({.left = tall ? matrix : polynomial,
-                                     .right = tall ? polynomial : matrix,
-                                     .right_transposed = tall,
-                                     .addend_scale = a,
-                                     .addend = matrix,
-                                     .output = other});
+    context.products.matmul({.scale = c,
+                             .left = gram,
+                             .right = gram,
+                             .right_transposed = true,
+                             .addend_scale = b,
+                             .addend = gram,
+                             .output = polynomial});
+    context.products.matmul({.left = tall ? matrix : polynomial,
+                             .right = tall ? polynomial : matrix,
+                             .right_transposed = tall,
+                             .addend_scale = a,
+                             .addend = matrix,
+                             .output = other});
     std::swap(matrix, other);
   }
 }

@@ -1,5 +1,5 @@
 // Muon's Newton-Schulz iteration. Each matrix is put together whole on every rank that holds a piece of it,
-// in bundles of a bounded size, so that only the products are launched matrix by matrix.
+// in bundles of a bounded size, so that only the matmuls are launched matrix by matrix.
 #pragma once
 
 #include <vector>

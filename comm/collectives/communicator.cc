@@ -1,7 +1,7 @@
 #include "comm/collectives/communicator.h"
 
 #include "comm/collectives/operands.h"
-#include "comm/health/pulse.h"
+#include "comm/health/heartbeat.h"
 
 namespace trainer {
 
@@ -11,7 +11,7 @@ void SoloCommunicator::exchange(std::span<const Transfer> transfers, Stream& str
 
 void SoloCommunicator::await(Event& event) {
   event.synchronize();
-  note_advance();
+  report_progress();
 }
 
 }  // namespace trainer

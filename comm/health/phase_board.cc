@@ -6,7 +6,7 @@
 #include <array>
 #include <string_view>
 
-#include "comm/health/pulse.h"
+#include "comm/health/heartbeat.h"
 #include "core/error.h"
 
 namespace trainer {

@@ -11,7 +11,7 @@ Group form_group(Job& job, int color) {
     if (rank == job.rank()) group.rank = group.size();
     if (colors[rank] == colors[job.rank()]) group.members.push_back(rank);
   }
-  group.number = job.pulse().add_group(group.members.front());
+  group.number = job.heartbeat().add_group(group.members.front());
   return group;
 }
 

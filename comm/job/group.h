@@ -10,7 +10,7 @@ namespace trainer {
 struct Group {
   std::vector<int> members;  // Their ranks in the job, rising.
   int rank = 0;              // This process's place among them.
-  int number = 0;            // In the job's pulse.
+  int number = 0;            // In the job's heartbeat.
 
   int size() const { return static_cast<int>(members.size()); }
 };

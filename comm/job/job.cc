@@ -27,7 +27,7 @@ Job::Job(const Launch& launch) : launch_(launch) {
   Meeting meeting = size() > 1 ? meet(launch) : Meeting();
   launch_.timeouts = meeting.leaders_timeouts.value_or(launch.timeouts);
   channel_ = std::make_unique<ControlChannel>(std::move(meeting.peers));
-  monitor_ = std::make_unique<Monitor>(launch_, pulse_, channel_->peers());
+  monitor_ = std::make_unique<Monitor>(launch_, heartbeat_, channel_->peers());
   if (!meeting.absentees.empty()) fail(ExitStatus::kFailed, meeting.absentees);
   if (meeting.deserter) {
     claim_ending();
@@ -56,7 +56,7 @@ void Job::choose_deputy() {
 
 // Whoever would report this rank's death learns of a new phase at once.
 void Job::set_phase(const char* phase) {
-  if (!pulse_.set_phase(phase)) return;
+  if (!heartbeat_.set_phase(phase)) return;
   if (launch_.phase_board >= 0) post_phase(launch_.phase_board, launch_.local_rank, phase);
   if (size() > 1 && !finished_) monitor_->beat_to(channel_->peers()[is_leader() ? deputy_ - 1 : 0]);
 }
@@ -93,7 +93,7 @@ void Job::finish() {
 
 std::vector<std::string> Job::gather(MessageKind kind, const std::string& message) {
   ensure(!finished_, "the job was used after it had finished");
-  const Pulse::Waiting waiting(pulse_, Wait::kMessage);
+  const HeartbeatTracker::Waiting waiting(heartbeat_, Wait::kMessage);
   if (!is_leader()) {
     channel_->send_to_all(encode_message(kind, message));
     return {};
@@ -114,7 +114,7 @@ std::vector<std::string> Job::gather(MessageKind kind, const std::string& messag
 }
 
 std::vector<std::string> Job::spread(MessageKind kind, std::vector<std::string> messages, int count) {
-  const Pulse::Waiting waiting(pulse_, Wait::kMessage);
+  const HeartbeatTracker::Waiting waiting(heartbeat_, Wait::kMessage);
   if (!is_leader()) {
     messages.resize(count);
     for (std::string& message : messages) message = channel_->receive(0).body;

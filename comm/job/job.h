@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/health/pulse.h"
+#include "comm/health/heartbeat.h"
 #include "comm/launch/launcher.h"
 #include "core/error.h"
 #include "core/immovable.h"
@@ -54,7 +54,7 @@ class Job : public Immovable {
   // Each call also shows that the rank is advancing, so long work should repeat it. It is cheap, and any
   // thread may call it.
   void set_phase(const char* phase);
-  Pulse& pulse() { return pulse_; }
+  HeartbeatTracker& heartbeat() { return heartbeat_; }
 
   // Ends every rank with one status. The leader prints the job's first error, once, as "error: ...".
   [[noreturn]] void fail(ExitStatus status, const std::string& message);
@@ -87,7 +87,7 @@ class Job : public Immovable {
 
   Launch launch_;
   std::vector<std::function<void()>> closers_;
-  Pulse pulse_;
+  HeartbeatTracker heartbeat_;
   std::atomic<int> deputy_ = 1;  // The rank that reports the loss of rank 0.
   std::atomic<bool> finished_ = false;
   std::atomic<bool> ending_ = false;

@@ -72,7 +72,7 @@ void Job::fail(ExitStatus status, const std::string& message) {
     std::this_thread::sleep_until(deadline);
   }
   claim_ending();
-  report_and_exit(status, blame({rank(), host_name(), pulse_.read()}, error));
+  report_and_exit(status, blame({rank(), host_name(), heartbeat_.read()}, error));
 }
 
 void Job::on_failure(FailureHook hook) {

@@ -28,9 +28,9 @@ void update(RankState& state, Heartbeat heartbeat) {
 
 }  // namespace
 
-Monitor::Monitor(const Launch& launch, Pulse& pulse, const std::vector<Peer>& peers)
+Monitor::Monitor(const Launch& launch, HeartbeatTracker& heartbeat, const std::vector<Peer>& peers)
     : launch_(launch),
-      pulse_(pulse),
+      heartbeat_(heartbeat),
       peers_(peers),
       period_(period_for(launch.timeouts)),
       parent_(::getppid()) {
@@ -47,7 +47,7 @@ void Monitor::start_beating() {
     std::mutex mutex;
     std::condition_variable_any stopped;
     for (std::unique_lock lock(mutex); !stop.stop_requested();) {
-      const std::string beat = encode_message(MessageKind::kHeartbeat, pulse_.read().encode());
+      const std::string beat = encode_message(MessageKind::kHeartbeat, heartbeat_.read().encode());
       for (const Peer& peer : peers_) peer.connection->send_if_idle(beat);
       stopped.wait_for(lock, stop, period_, [] { return false; });
     }
@@ -55,7 +55,7 @@ void Monitor::start_beating() {
 }
 
 void Monitor::beat_to(const Peer& peer) {
-  peer.connection->send_if_idle(encode_message(MessageKind::kHeartbeat, pulse_.read().encode()));
+  peer.connection->send_if_idle(encode_message(MessageKind::kHeartbeat, heartbeat_.read().encode()));
 }
 
 void Monitor::hear(const Peer& peer, const std::string& heartbeat) {
@@ -80,8 +80,8 @@ void Monitor::tick() {
     const uint64_t bytes = peer.connection->bytes_received();
     if (std::exchange(watched.bytes_received, bytes) != bytes) watched.silence = {};
   }
-  pulse_.sense_activity();
-  update(watched_.at(launch_.rank).state, pulse_.read());
+  heartbeat_.sense_activity();
+  update(watched_.at(launch_.rank).state, heartbeat_.read());
 }
 
 const Peer* Monitor::silent_peer() const {

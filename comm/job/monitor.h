@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "comm/health/stall.h"
+#include "comm/health/stall_diagnosis.h"
 #include "comm/launch/rendezvous.h"
 
 namespace trainer {
@@ -16,7 +16,7 @@ namespace trainer {
 class Monitor : public Immovable {
  public:
   // All three must outlive it.
-  Monitor(const Launch& launch, Pulse& pulse, const std::vector<Peer>& peers);
+  Monitor(const Launch& launch, HeartbeatTracker& heartbeat, const std::vector<Peer>& peers);
 
   std::chrono::milliseconds period() const { return period_; }
   // The beats have a thread of their own, so that they go on while a failure is being reported.
@@ -47,7 +47,7 @@ class Monitor : public Immovable {
   };
 
   const Launch& launch_;
-  Pulse& pulse_;
+  HeartbeatTracker& heartbeat_;
   const std::vector<Peer>& peers_;
   std::chrono::milliseconds period_;
   int parent_;

@@ -8,8 +8,8 @@
 #include <random>
 #include <thread>
 
-#include "comm/net/agent_store.h"
 #include "comm/net/text.h"
+#include "comm/net/torchrun_store.h"
 #include "core/error.h"
 
 namespace trainer {

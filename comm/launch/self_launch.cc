@@ -4,8 +4,8 @@
 #include <csignal>
 #include <cstdio>
 
+#include "comm/launch/child_processes.h"
 #include "comm/launch/launcher.h"
-#include "comm/launch/workers.h"
 #include "core/error.h"
 
 namespace trainer {

@@ -15,8 +15,8 @@
 #include "comm/collectives/blocked_signals.h"
 #include "comm/collectives/library_settings.h"
 #include "comm/collectives/operands.h"
+#include "comm/job/device_binding.h"
 #include "comm/job/group.h"
-#include "comm/job/resources.h"
 #include "comm/nccl/handles.h"
 #include "cuda/stream.h"
 
@@ -186,7 +186,7 @@ class NcclCommunicator final : public Communicator {
 
   // Spins, as cudaEventSynchronize does: the GPU idles from the moment that the event completes.
   void await(Event& event) override {
-    const Pulse::Waiting waiting(job_.pulse(), Wait::kCollective);
+    const HeartbeatTracker::Waiting waiting(job_.heartbeat(), Wait::kCollective);
     for (;; std::this_thread::yield()) {
       const bool complete =
           event.complete();  // Asked first, since a kernel that gave up completes its event too.
@@ -205,7 +205,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void start_collective(const char* action, const Call& call) {
-    job_.pulse().count_collective(group_.number);
+    job_.heartbeat().count_collective(group_.number);
     if (!grouped_) return start({&call, 1}, action);
     grouped_->push_back(call);
     noted_action_ = action;
@@ -218,7 +218,7 @@ class NcclCommunicator final : public Communicator {
   // Polls until a call has taken effect. Before that its kernel is not on the stream, and an event
   // recorded there would pass it.
   ncclResult_t settle(ncclResult_t result, Clock::time_point deadline = Clock::time_point::max()) const {
-    const Pulse::Waiting waiting(job_.pulse(), Wait::kCollective);
+    const HeartbeatTracker::Waiting waiting(job_.heartbeat(), Wait::kCollective);
     while (result == ncclInProgress && Clock::now() < deadline) {
       const ncclResult_t query = handles_.call([&] { return ncclCommGetAsyncError(comm_, &result); });
       if (query != ncclSuccess) return query;

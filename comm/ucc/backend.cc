@@ -10,7 +10,8 @@ namespace {
 
 class UccCommunicator final : public Communicator {
  public:
-  UccCommunicator(Pulse& pulse, std::shared_ptr<Team> team) : pulse_(pulse), team_(std::move(team)) {}
+  UccCommunicator(HeartbeatTracker& heartbeat, std::shared_ptr<Team> team)
+      : heartbeat_(heartbeat), team_(std::move(team)) {}
   ~UccCommunicator() override { team_->stop(); }
 
   int rank() const override { return team_->group().rank; }
@@ -42,11 +43,11 @@ class UccCommunicator final : public Communicator {
 
  private:
   void enqueue_collective(void (Team::*collective)(const Tensor&), const Tensor& buffer, Stream& stream) {
-    pulse_.count_collective(team_->group().number);
+    heartbeat_.count_collective(team_->group().number);
     cpu::enqueue(stream, [team = team_, collective, buffer] { (*team.*collective)(buffer); });
   }
 
-  Pulse& pulse_;
+  HeartbeatTracker& heartbeat_;
   std::shared_ptr<Team> team_;  // Shared with queued work, since a stream may outlive this.
 };
 
@@ -58,7 +59,7 @@ std::unique_ptr<Communicator> connect(Job& job, int color) {
   const auto team = std::make_shared<Team>(job, form_group(job, color));
   job.at_finish([team] { team->close(); });
   if (team->group().size() == 1) return std::make_unique<SoloCommunicator>();
-  return std::make_unique<UccCommunicator>(job.pulse(), team);
+  return std::make_unique<UccCommunicator>(job.heartbeat(), team);
 }
 
 }  // namespace trainer::ucc

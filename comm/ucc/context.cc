@@ -150,7 +150,7 @@ void Context::open_team() {
 void Context::run(std::span<ucc_coll_args_t> operations, const char* action) {
   const std::scoped_lock lock(in_use_);
   if (stopped_) throw Error("the communicator was closed before a collective");
-  const Pulse::Waiting waiting(job_.pulse(), Wait::kCollective);
+  const HeartbeatTracker::Waiting waiting(job_.heartbeat(), Wait::kCollective);
   std::vector<ucc_coll_req_h> requests(operations.size());
   broken_ = true;  // Until the requests are freed; one that is in flight cannot be.
   for (size_t index = 0; index < operations.size(); ++index) {

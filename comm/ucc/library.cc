@@ -47,7 +47,7 @@ void configure_ucx(bool one_host) {
   default_setting("UCX_DEBUG_SIGNO", "0");
   default_setting("UCX_WARN_UNUSED_ENV_VARS", "n");
   default_setting("UCX_VFS_ENABLE", "n");
-  // The memory hooks serve only to cache registrations with a network card.
+  // The memory hooks serve only to cache registrations with a network GPU.
   if (one_host) default_setting("UCX_MEM_EVENTS", "n");
   // Never cma, which reads a peer's memory directly, and so fails by itself when that peer dies.
   // Never posix, which needs room in /dev/shm, and leaves its files there after a kill. System V segments

@@ -8,14 +8,14 @@
 namespace trainer {
 
 struct Rates {
-  double tflops = 0;     // Of matrix products.
+  double tflops = 0;     // Of matmuls.
   double gigabytes = 0;  // Read or written in a second.
 };
 
 struct Cost {
   std::string_view kernel;  // A literal.
   int64_t bytes = 0;        // Each operand read once and each result written once.
-  int64_t operations = 0;   // Of matrix products only.
+  int64_t operations = 0;   // Of matmuls only.
 
   double floor_milliseconds(const Rates& rates) const {
     return std::max(static_cast<double>(bytes) / rates.gigabytes / 1e6,

@@ -8,7 +8,7 @@ namespace {
 // A tensor that is read and written is listed twice.
 int64_t bytes_of(const auto&... tensors) { return (tensors.bytes() + ...); }
 
-// Of one of attention's products, whatever documents would hide.
+// Of one of attention's matmuls, whatever documents would hide.
 int64_t attention_operations(const Attention& args) {
   const AttentionShape& shape = args.shape;
   const int64_t causal = shape.batch * shape.heads * shape.length * shape.length * shape.head_size;
@@ -57,7 +57,7 @@ class CountingKernels final : public Kernels {
         2 * (args.input_grad.size() * args.output_grad.cols +
              args.output_grad.rows * args.weight_grad.size()));
   }
-  void matrix_product(const MatrixProduct& args) override {
+  void matmul(const Matmul& args) override {
     add("matrix_product", bytes_of(args.left, args.right, args.addend, args.output),
         2 * args.left.size() * args.output.cols);
   }
@@ -85,7 +85,7 @@ class CountingKernels final : public Kernels {
   void attention_forward(const Attention& args) override {
     add("attention_forward", bytes_of(args.qkv, args.output), 2 * attention_operations(args));
   }
-  // The scores are not kept, so one product forms them again.
+  // The scores are not kept, so one matmul forms them again.
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
     add("attention_backward", bytes_of(args.qkv, args.output, output_grad, qkv_grad),
         5 * attention_operations(args));

@@ -1,4 +1,4 @@
-// Products on tensor cores. A warp owns a strip of 16 rows, and multiplies it by tiles in shared memory.
+// Matmuls on tensor cores. A warp owns a strip of 16 rows, and multiplies it by tiles in shared memory.
 #pragma once
 
 #include "cuda/kernels/reduce.cuh"
@@ -34,7 +34,7 @@ struct Strip {
     for (int index = 0; index < N / 2; ++index) body(at[index / 4][index % 4], index / 4, index % 4);
   }
 
-  // The 16 columns from `first`, rounded. A product's result is laid out as its left factor is.
+  // The 16 columns from `first`, rounded. A matmul's result is laid out as its left factor is.
   template <typename T>
   __device__ Fragment fragment(int first) const {
     Fragment result;
@@ -48,7 +48,7 @@ struct Strip {
 
   // Adds left * right to the 16 columns from `first`.
   template <typename T>
-  __device__ void add_product(int first, const Fragment& left, const Fragment& right) {
+  __device__ void add_gemm(int first, const Fragment& left, const Fragment& right) {
     mma(T{}, at[first / kOctet], left.words, right.words[0], right.words[1]);
     mma(T{}, at[first / kOctet + 1], left.words, right.words[2], right.words[3]);
   }
@@ -65,7 +65,7 @@ struct SharedTile {
 
   __device__ T* at(int row, int column) const { return data + (row * kStride + column); }
 
-  // Each of these takes the 16 x 16 elements from (row, column), as one factor of a product.
+  // Each of these takes the 16 x 16 elements from (row, column), as one factor of a matmul.
   __device__ Fragment left(int row, int column) const {
     Fragment result;
     load_matrices(result.words, at(row + thread_x() % 16, column + thread_x() / 16 * kOctet));
@@ -88,7 +88,7 @@ struct SharedTile {
   T* data;
 };
 
-// A warp's rows of a tile, as the left factor of many products. They stay in registers if there is room.
+// A warp's rows of a tile, as the left factor of many matmuls. They stay in registers if there is room.
 template <typename T, int D>
 class LeftFactor {
  public:
@@ -108,7 +108,7 @@ class LeftFactor {
     for (int d = 0; d < D; d += 16) {
       const Fragment left = kInRegisters ? fragments_[d / 16] : rows_.left(0, d);
 #pragma unroll
-      for (int n = 0; n < N; n += 16) product.template add_product<T>(n, left, tile.transposed_right(n, d));
+      for (int n = 0; n < N; n += 16) product.template add_gemm<T>(n, left, tile.transposed_right(n, d));
     }
     return product;
   }
@@ -127,7 +127,7 @@ __device__ void accumulate(const Strip<N>& weights, const SharedTile<T, N, D>& t
   for (int n = 0; n < N; n += 16) {
     const Fragment left = weights.template fragment<T>(n);
 #pragma unroll
-    for (int d = 0; d < D; d += 16) sums.template add_product<T>(d, left, tile.right(n, d));
+    for (int d = 0; d < D; d += 16) sums.template add_gemm<T>(d, left, tile.right(n, d));
   }
 }
 

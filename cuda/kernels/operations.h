@@ -10,7 +10,7 @@ void embedding_forward(const Queue& queue, const EmbeddingForward& args);
 void embedding_backward(const Queue& queue, const EmbeddingBackward& args);
 void norm_forward(const Queue& queue, const NormForward& args);
 void norm_backward(const Queue& queue, const NormBackward& args);
-// output = product (fp32) + bias + the optional residual, where cuBLASLt cannot fuse them.
+// output = matmul (fp32) + bias + the optional residual, where cuBLASLt cannot fuse them.
 void add_bias(const Queue& queue, const Tensor& product, const Tensor& bias, const Tensor& residual,
               const Tensor& output);
 // totals (fp32 [width]) += the column sums of partials ([rows, width]). Does nothing if `totals` is left out.

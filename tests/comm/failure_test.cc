@@ -9,7 +9,7 @@
 #include <sstream>
 #include <thread>
 
-#include "comm/health/stall.h"
+#include "comm/health/stall_diagnosis.h"
 #include "tests/comm/process.h"
 
 namespace trainer::testing {

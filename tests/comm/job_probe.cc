@@ -11,7 +11,7 @@
 #include <fstream>
 #include <thread>
 
-#include "comm/job/resources.h"
+#include "comm/job/device_binding.h"
 #include "tests/comm/probe.h"
 
 namespace trainer::testing {

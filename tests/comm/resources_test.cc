@@ -1,4 +1,4 @@
-#include "comm/job/resources.h"
+#include "comm/job/device_binding.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

@@ -16,7 +16,7 @@ TEST_CASE("a build without CUDA says so") {
 TEST_CASE("a card that the user hid is not reported") {
   for (const char* hidden : {"", "-1"}) {
     REQUIRE(setenv("CUDA_VISIBLE_DEVICES", hidden, 1) == 0);
-    CHECK_FALSE(probe().unusable_card);
+    CHECK_FALSE(probe().unusable_gpu);
   }
 }
 

@@ -150,7 +150,7 @@ TEST_CASE("determinism keeps cuDNN on Hopper at the lengths that people train on
   constexpr cuda::Gpu kHopper{.capability = 90};
   const auto part_for = [&](const AttentionShape& shape) {
     const KernelLimits limits{.precision = DType::kBF16, .attention = shape};
-    CHECK(cuda::FusedAttention::obstacle(kHopper, limits, cuda::Pass::kBackward).empty());
+    CHECK(cuda::FusedAttention::unsupported_reason(kHopper, limits, cuda::Pass::kBackward).empty());
     CHECK(cuda::FusedAttention::planned_part(kHopper, limits, cuda::Pass::kForward) == shape);
     return cuda::FusedAttention::planned_part(kHopper, limits, cuda::Pass::kBackward).heads;
   };
@@ -163,8 +163,8 @@ TEST_CASE("determinism keeps cuDNN on Hopper at the lengths that people train on
   CHECK(part_for({1, 32768, 14, 2, 64}) == 1);
 
   const KernelLimits longer{.precision = DType::kBF16, .attention = {1, 32769, 32, 8, 128}};
-  CHECK(cuda::FusedAttention::obstacle(kHopper, longer, cuda::Pass::kForward).empty());
-  CHECK_THAT(cuda::FusedAttention::obstacle(kHopper, longer, cuda::Pass::kBackward),
+  CHECK(cuda::FusedAttention::unsupported_reason(kHopper, longer, cuda::Pass::kForward).empty());
+  CHECK_THAT(cuda::FusedAttention::unsupported_reason(kHopper, longer, cuda::Pass::kBackward),
              ContainsSubstring("up to 32,768 tokens"));
 }
 

@@ -21,7 +21,7 @@ using Catch::Matchers::ContainsSubstring;
 constexpr int64_t kWorkspaceBytes = 32 * kMebibyte;
 
 // One call with a 16 x 16 result in fp32. Every byte of an operand is the same.
-struct Matmul {
+struct Call {
   cudaDataType_t a_type = CUDA_R_8F_E4M3;
   cudaDataType_t b_type = CUDA_R_8F_E4M3;
   uint8_t a_byte = 0;
@@ -48,7 +48,7 @@ struct Rig {
     return value;
   }
 
-  cublasStatus_t run(const Matmul& call) const {
+  cublasStatus_t run(const Call& call) const {
     for (const auto& [tensor, byte] : {std::pair{a, call.a_byte}, {b, call.b_byte}})
       stream->copy(host_tensor(std::vector(tensor.bytes(), byte).data(), tensor.bytes()), tensor);
     stream->copy(host_tensor(&call.a_scale, 1), scale.slice(0, 1));

@@ -13,8 +13,8 @@
 #include "cuda/stream.h"
 #include "tests/cuda_sim/simulator.h"
 #include "trainer/selftest/compare.h"
+#include "trainer/selftest/kernel_harness.h"
 #include "trainer/selftest/reference.h"
-#include "trainer/selftest/station.h"
 
 namespace trainer::cuda {
 namespace {
@@ -28,8 +28,8 @@ constexpr int64_t kHugeRows = (int64_t{1} << 31) / kWidth + 8 * kTailRows;
 // Tensors of which only the last rows are given values, and only the very last is read.
 class Tails {
  public:
-  Tails(Device& device, int64_t rows) : station(device), rows_(rows) {
-    station.prepare(selftest::limits_without_attention(DType::kBF16, kTailRows, 2 * kWidth));
+  Tails(Device& device, int64_t rows) : harness(device), rows_(rows) {
+    harness.prepare(selftest::limits_without_attention(DType::kBF16, kTailRows, 2 * kWidth));
   }
 
   Tensor rows_of(int64_t width, DType dtype = DType::kBF16) {
@@ -42,16 +42,16 @@ class Tails {
 
   Matrix last_row(const Tensor& tensor) {
     const Tensor row = tensor.slice_rows(tensor.rows - 1, 1);
-    return selftest::decode(station.download(row), row);
+    return selftest::decode(harness.download(row), row);
   }
 
-  selftest::Station station;
+  selftest::KernelHarness harness;
 
  private:
   Tensor with_tail(const Matrix& tail, int64_t rows, DType dtype) {
-    buffers_.push_back(station.device().allocate(rows * tail.cols * size_of(dtype), MemoryKind::kDevice));
+    buffers_.push_back(harness.device().allocate(rows * tail.cols * size_of(dtype), MemoryKind::kDevice));
     const Tensor tensor = buffers_.back().view(dtype, rows, tail.cols);
-    station.fill(tensor.slice_rows(rows - tail.rows, tail.rows), selftest::encode(tail, dtype));
+    harness.fill(tensor.slice_rows(rows - tail.rows, tail.rows), selftest::encode(tail, dtype));
     return tensor;
   }
 
@@ -64,13 +64,13 @@ using Operation = Tensor (*)(Tails&);
 
 Tensor gelu(Tails& tails) {
   const Tensor output = tails.rows_of(kWidth);
-  tails.station.kernels().activation_forward(Activation::kGelu, tails.rows_of(kWidth), output);
+  tails.harness.kernels().activation_forward(Activation::kGelu, tails.rows_of(kWidth), output);
   return output;
 }
 
 Tensor swiglu(Tails& tails) {
   const Tensor output = tails.rows_of(kWidth);
-  tails.station.kernels().activation_forward(Activation::kSwiGlu, tails.rows_of(2 * kWidth), output);
+  tails.harness.kernels().activation_forward(Activation::kSwiGlu, tails.rows_of(2 * kWidth), output);
   return output;
 }
 
@@ -80,33 +80,33 @@ Tensor norm(Tails& tails) {
                          .epsilon = 1e-5F,
                          .output = tails.rows_of(kWidth),
                          .stats = tails.rows_of(2, DType::kF32)};
-  tails.station.kernels().norm_forward(args);
+  tails.harness.kernels().norm_forward(args);
   return args.output;
 }
 
 Tensor residual(Tails& tails) {
   const std::array tensors{tails.rows_of(kWidth), tails.whole(kWidth, 1), tails.rows_of(kWidth)};
-  tails.station.kernels().add_bias_and_residual(tensors[0], tensors[1], {}, tensors[2], tensors[0]);
+  tails.harness.kernels().add_bias_and_residual(tensors[0], tensors[1], {}, tensors[2], tensors[0]);
   return tensors[0];
 }
 
 Tensor embedding(Tails& tails) {
   const EmbeddingForward args{
       .tokens = tails.ids(2), .token_table = tails.whole(3, kWidth), .output = tails.rows_of(kWidth)};
-  tails.station.kernels().embedding_forward(args);
+  tails.harness.kernels().embedding_forward(args);
   return args.output;
 }
 
 Tensor loss(Tails& tails) {
   const CrossEntropy args{tails.rows_of(kWidth), kWidth - 3, tails.ids(17), tails.whole(1, 1, DType::kF32),
                           tails.rows_of(1, DType::kF32)};
-  tails.station.kernels().cross_entropy(args);
+  tails.harness.kernels().cross_entropy(args);
   return args.logits;
 }
 
 Tensor conversion(Tails& tails) {
   const Conversion args{tails.rows_of(kWidth, DType::kF32), tails.rows_of(kWidth)};
-  tails.station.update_kernels().convert(args);
+  tails.harness.update_kernels().convert(args);
   return args.output;
 }
 

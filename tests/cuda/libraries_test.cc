@@ -63,7 +63,7 @@ TEST_CASE("cuDNN accepts the graphs of the shapes that it is offered") {
       .deterministic = pass == Pass::kForward || capability == 90 || capability == 100};
   const Gpu gpu{.capability = capability};
   CAPTURE(capability, pass, limits.attention.length);
-  REQUIRE(FusedAttention::obstacle(gpu, limits, pass).empty());
+  REQUIRE(FusedAttention::unsupported_reason(gpu, limits, pass).empty());
   CHECK_NOTHROW(
       validate_graph(graph_spec(limits, pass, FusedAttention::planned_part(gpu, limits, pass)), capability));
 }
@@ -72,7 +72,7 @@ TEST_CASE("cuDNN refuses the shapes that it is spared") {
   const AttentionShape shape = GENERATE(AttentionShape{2, 64, 2, 2, 20}, AttentionShape{2, 64, 2, 2, 256},
                                         AttentionShape{2, 1, 2, 2, 64});
   const KernelLimits limits{.precision = DType::kBF16, .attention = shape, .deterministic = false};
-  CHECK_FALSE(FusedAttention::obstacle({.capability = 80}, limits, Pass::kBackward).empty());
+  CHECK_FALSE(FusedAttention::unsupported_reason({.capability = 80}, limits, Pass::kBackward).empty());
   CHECK_THROWS_WITH(validate_graph(graph_spec(limits, Pass::kBackward, shape), 80),
                     ContainsSubstring("failed to accept"));
 }

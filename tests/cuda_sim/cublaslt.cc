@@ -99,7 +99,7 @@ bool is_aligned(const void* address, uintptr_t alignment) {
   return reinterpret_cast<uintptr_t>(address) % alignment == 0;
 }
 
-struct Product {
+struct Gemm {
   Operation operation;
   Layout a;
   Layout b;
@@ -165,21 +165,21 @@ std::vector<float> read(const void* data, const Layout& layout) {
 float read_scale(const void* scale) { return scale != nullptr ? read(scale, {CUDA_R_32F, 1, 1, 1})[0] : 1; }
 
 // One sum for each column of d, typed like it and stored.
-void store_sums_of_b(const Product& product, const std::vector<float>& b) {
-  std::vector<float> sums(product.d.cols);
-  for (int64_t col = 0; col < product.d.cols; ++col) {
+void store_sums_of_b(const Gemm& gemm, const std::vector<float>& b) {
+  std::vector<float> sums(gemm.d.cols);
+  for (int64_t col = 0; col < gemm.d.cols; ++col) {
     double sum = 0;
-    for (int64_t k = 0; k < product.depth(); ++k) sum += b[k * product.b.leading + col];
+    for (int64_t k = 0; k < gemm.depth(); ++k) sum += b[k * gemm.b.leading + col];
     sums[col] = static_cast<float>(sum);
   }
-  void* vector = product.operation.bias;
-  sim::require_device_memory(vector, product.d.cols * product.d.element_bytes(), "a bias gradient");
-  trainer::convert(sums.data(), DType::kF32, vector, product.d.dtype(), product.d.cols);
+  void* vector = gemm.operation.bias;
+  sim::require_device_memory(vector, gemm.d.cols * gemm.d.element_bytes(), "a bias gradient");
+  trainer::convert(sums.data(), DType::kF32, vector, gemm.d.dtype(), gemm.d.cols);
 }
 
-void multiply(const Product& product, float alpha, const void* a_data, const void* b_data, float beta,
+void multiply(const Gemm& gemm, float alpha, const void* a_data, const void* b_data, float beta,
               const void* c_data, void* d_data) {
-  const auto& [operation, a, b, c, d] = product;
+  const auto& [operation, a, b, c, d] = gemm;
   const std::vector<float> left = read(a_data, a);
   const std::vector<float> right = read(b_data, b);
   const std::vector<float> addend = beta != 0 ? read(c_data, c) : std::vector<float>(c.size());
@@ -191,7 +191,7 @@ void multiply(const Product& product, float alpha, const void* a_data, const voi
   for (int64_t col = 0; col < d.cols; ++col) {
     for (int64_t row = 0; row < d.rows; ++row) {
       double sum = 0;
-      for (int64_t k = 0; k < product.depth(); ++k) {
+      for (int64_t k = 0; k < gemm.depth(); ++k) {
         sum += double{left[operation.op_a == CUBLAS_OP_N ? k * a.leading + row : row * a.leading + k]} *
                right[operation.op_b == CUBLAS_OP_N ? col * b.leading + k : k * b.leading + col];
       }
@@ -200,7 +200,7 @@ void multiply(const Product& product, float alpha, const void* a_data, const voi
     }
   }
   trainer::convert(result.data(), DType::kF32, d_data, d.dtype(), d.size());
-  if (operation.sums_b()) store_sums_of_b(product, right);
+  if (operation.sums_b()) store_sums_of_b(gemm, right);
 }
 
 }  // namespace
@@ -280,21 +280,21 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
     cublasLtMatmulPreference_t preference, int /*requestedAlgoCount*/,
     cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int* returnAlgoCount) {
-  const Product product{as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
-                        as<Layout>(Ddesc)};
+  const Gemm gemm{as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
+                  as<Layout>(Ddesc)};
   const auto& wanted = as<Preference>(preference);
   // Stricter than the library, which would round a split sum's parts to 16 bits without a word.
-  if (product.d.type != CUDA_R_32F &&
+  if (gemm.d.type != CUDA_R_32F &&
       (wanted.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) != 0) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  // A legal product may have no kernel. Here that is a bias over 136 outputs, so that tests meet the case.
-  const int64_t outputs = product.operation.sums_b() ? product.d.cols : product.d.rows;
-  *returnAlgoCount = product.operation.bias != nullptr && outputs == 136 ? 0 : 1;
+  // A legal matmul may have no kernel. Here that is a bias over 136 outputs, so that tests meet the case.
+  const int64_t outputs = gemm.operation.sums_b() ? gemm.d.cols : gemm.d.rows;
+  *returnAlgoCount = gemm.operation.bias != nullptr && outputs == 136 ? 0 : 1;
   // Likewise, the kernel for 36 outputs needs C and D to be the same.
-  const Algorithm algorithm{wanted, product.d.rows == 36 ? 0 : 1};
+  const Algorithm algorithm{wanted, gemm.d.rows == 36 ? 0 : 1};
   if (*returnAlgoCount > 0) std::memcpy(&heuristicResultsArray[0].algo, &algorithm, sizeof(Algorithm));
-  return product.validate();
+  return gemm.validate();
 }
 
 cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* algo,
@@ -313,26 +313,25 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
                               cublasLtMatrixLayout_t Cdesc, void* D, cublasLtMatrixLayout_t Ddesc,
                               const cublasLtMatmulAlgo_t* algo, void* workspace, size_t workspaceSizeInBytes,
                               cudaStream_t stream) {
-  const Product product{as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
-                        as<Layout>(Ddesc)};
-  if (const cublasStatus_t verdict = product.validate(); verdict != CUBLAS_STATUS_SUCCESS) return verdict;
+  const Gemm gemm{as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
+                  as<Layout>(Ddesc)};
+  if (const cublasStatus_t verdict = gemm.validate(); verdict != CUBLAS_STATUS_SUCCESS) return verdict;
   const auto [promised, out_of_place] = unpack(algo);
   if (C != D && out_of_place == 0) return CUBLAS_STATUS_NOT_SUPPORTED;
-  if (product.a.is_fp8() &&
-      !(is_aligned(A, 16) && is_aligned(B, 16) && is_aligned(C, 16) && is_aligned(D, 16)))
+  if (gemm.a.is_fp8() && !(is_aligned(A, 16) && is_aligned(B, 16) && is_aligned(C, 16) && is_aligned(D, 16)))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   if (!is_aligned(A, promised.alignments[0]) || !is_aligned(B, promised.alignments[1]) ||
       !is_aligned(C, promised.alignments[2]) || !is_aligned(D, promised.alignments[3]) ||
-      !is_aligned(product.operation.bias, 16) || !is_aligned(workspace, 256) ||
+      !is_aligned(gemm.operation.bias, 16) || !is_aligned(workspace, 256) ||
       workspaceSizeInBytes < promised.workspace_bytes ||
       !sim::is_device_memory(workspace, static_cast<int64_t>(workspaceSizeInBytes))) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   sim::log_call("product");
-  const cudaError_t status = sim::enqueue(stream, [=, product_scale = *static_cast<const float*>(alpha),
+  const cudaError_t status = sim::enqueue(stream, [=, gemm_scale = *static_cast<const float*>(alpha),
                                                    addend_scale = *static_cast<const float*>(beta)] {
     sim::spoil(workspace, static_cast<int64_t>(workspaceSizeInBytes), "cuBLASLt's workspace");
-    multiply(product, product_scale, A, B, addend_scale, C, D);
+    multiply(gemm, gemm_scale, A, B, addend_scale, C, D);
   });
   return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -135,13 +135,13 @@ class Bench {
   Buffer pinned_ = device_->allocate(kMebibyte, MemoryKind::kPinnedHost);
   Buffer workspace_ = device_->allocate(device_->workspace_bytes(kLimits), MemoryKind::kDevice);
   std::unique_ptr<Stream> stream_ = device_->create_stream(StreamRole::kCompute);
-  std::unique_ptr<Kernels> products_ = device_->create_kernels(*stream_, workspace_.bytes(), kLimits);
+  std::unique_ptr<Kernels> cublaslt_ = device_->create_kernels(*stream_, workspace_.bytes(), kLimits);
   CountingKernels kernels_{device_->create_update_kernels(*stream_)};
   UpdateContext context_{.device = *device_,
                          .host = *host_,
                          .stream = *stream_,
                          .kernels = kernels_,
-                         .products = *products_,
+                         .products = *cublaslt_,
                          .wait = [this] { stream_->synchronize(); }};
   Tensor gradients_;
   Tensor totals_;

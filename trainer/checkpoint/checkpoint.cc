@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "comm/job/job.h"
-#include "trainer/checkpoint/shelf.h"
+#include "trainer/checkpoint/checkpoint_directory.h"
 
 namespace trainer {
 namespace {
@@ -15,14 +15,14 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> candidates(const fs::path& source, const CheckpointQuery& query) {
   if (Checkpoint::is_at(source)) return {source};
-  const Shelf shelf(source);
+  const CheckpointDirectory directory(source);
   std::vector<fs::path> folders;
-  for (const auto& [step, folder] : shelf.newest_first()) {
+  for (const auto& [step, folder] : directory.newest_first()) {
     if (step <= query.latest_step) folders.push_back(folder);
   }
   if (folders.empty() || query.pick == Pick::kNewest) return folders;
   folders.clear();
-  for (const int64_t step : shelf.best_first()) folders.push_back(shelf.folder_of(step));
+  for (const int64_t step : directory.best_first()) folders.push_back(directory.folder_of(step));
   if (folders.empty()) {
     throw InputError(fmt::format(
         "{}: no checkpoint has a validation loss, so none is the best; leave out --best", source.string()));
@@ -100,7 +100,7 @@ StoredModel Checkpoint::model() const {
   return model;
 }
 
-void Checkpoint::restore(LogicalState& state) const {
+void Checkpoint::restore(StateDict& state) const {
   state.restore({.has = [&](const std::string& kind,
                             const std::string& name) { return tensors_->has(stored_name(kind, name)); },
                  .of = [&](const std::string& kind) { return source(kind); }});

@@ -28,7 +28,7 @@ class Checkpoint {
   void verify(int rank, int ranks) const;
 
   StoredModel model() const;
-  void restore(LogicalState& state) const;
+  void restore(StateDict& state) const;
 
  private:
   TensorSource source(const std::string& kind) const;

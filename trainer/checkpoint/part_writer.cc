@@ -34,7 +34,7 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
           hash_text(XXH3_64bits_digest(hash.get()))};
 }
 
-PartWriter::PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes,
+PartWriter::PartWriter(Device& device, StateDict& state, int rank, int64_t buffer_bytes,
                        std::function<void()> on_advance)
     : state_(state), on_advance_(std::move(on_advance)) {
   std::vector<StatePart> weights;

@@ -9,7 +9,7 @@
 
 #include "core/device.h"
 #include "trainer/checkpoint/safetensors.h"
-#include "trainer/engine/logical_state.h"
+#include "trainer/engine/state_dict.h"
 
 namespace trainer {
 
@@ -22,7 +22,7 @@ class PartWriter {
  public:
   // The buffer takes `buffer_bytes`, or the size of the parts if that is less. `on_advance` is called
   // whenever a wait for a file is over.
-  PartWriter(Device& device, LogicalState& state, int rank, int64_t buffer_bytes,
+  PartWriter(Device& device, StateDict& state, int rank, int64_t buffer_bytes,
              std::function<void()> on_advance);
 
   // Of all this rank's files together.
@@ -53,7 +53,7 @@ class PartWriter {
   void plan(const std::string& prefix, const std::vector<StatePart>& parts, int64_t file_elements);
   float* values_of(const File& file) const { return static_cast<float*>(buffer_.bytes().data) + file.offset; }
 
-  LogicalState& state_;
+  StateDict& state_;
   std::function<void()> on_advance_;
   std::vector<File> files_;
   int64_t bytes_ = 0;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/file.h"
-#include "trainer/engine/logical_state.h"
+#include "trainer/engine/state_dict.h"
 
 namespace trainer {
 

@@ -194,9 +194,9 @@ void SafetensorsWriter::append(std::span<const float> values) {
     write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
     return;
   }
-  narrowed_.resize(values.size() * size_of(dtype_));
-  convert(values.data(), DType::kF32, narrowed_.data(), dtype_, std::ssize(values));
-  write(narrowed_);
+  send_buffer_.resize(values.size() * size_of(dtype_));
+  convert(values.data(), DType::kF32, send_buffer_.data(), dtype_, std::ssize(values));
+  write(send_buffer_);
 }
 
 FileDigest SafetensorsWriter::commit() {

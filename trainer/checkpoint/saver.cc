@@ -6,7 +6,7 @@
 #include <sstream>
 #include <utility>
 
-#include "trainer/checkpoint/replicas.h"
+#include "trainer/checkpoint/replica_check.h"
 
 namespace trainer {
 namespace {
@@ -38,11 +38,11 @@ std::vector<FileDigest> decode(const std::vector<std::string>& messages) {
 
 }  // namespace
 
-Saver::Saver(Job& job, Device& device, LogicalState& state, SaverOptions options)
+Saver::Saver(Job& job, Device& device, StateDict& state, SaverOptions options)
     : job_(job),
       state_(state),
       options_(std::move(options)),
-      shelf_(options_.run),
+      directory_(options_.run),
       writer_(device, state, job.rank(), options_.buffer_bytes, [&job] { job.set_phase("saving"); }) {}
 
 int64_t Saver::checkpoint_bytes() {
@@ -61,10 +61,10 @@ void Saver::begin(Manifest manifest, const Retention& retention) {
   state_.prepare_to_save();
   if (job_.size() > 1) compare_replicas(job_, state_.replica_digests(), manifest.progress.step);
   std::string name;
-  if (job_.is_leader()) unless_lost([&] { name = shelf_.create_partial().filename().string(); });
+  if (job_.is_leader()) unless_lost([&] { name = directory_.create_partial().filename().string(); });
   name = job_.broadcast(name);
   if (name.empty()) return;
-  const fs::path partial = shelf_.folder() / name;
+  const fs::path partial = directory_.folder() / name;
   writer_.start(partial);
   pending_ = Pending{std::move(manifest), retention, partial, start, Clock::now() - called};
 }
@@ -72,16 +72,16 @@ void Saver::begin(Manifest manifest, const Retention& retention) {
 bool Saver::amend(Manifest manifest, const Retention& retention) {
   finish();
   const int64_t step = manifest.progress.step;
-  if (!leader_says(job_, job_.is_leader() && fs::exists(shelf_.folder_of(step) / kManifestName)))
+  if (!leader_says(job_, job_.is_leader() && fs::exists(directory_.folder_of(step) / kManifestName)))
     return false;
   if (!job_.is_leader()) return true;
   unless_lost([&] {
-    shelf_.amend(step, [&](Manifest& stored) {
+    directory_.amend(step, [&](Manifest& stored) {
       manifest.files = stored.files;
       manifest.tokenizer = stored.tokenizer;  // It goes with the companions among the files.
       stored = manifest;
     });
-    shelf_.prune(step, retention);
+    directory_.prune(step, retention);
   });
   return true;
 }
@@ -145,16 +145,16 @@ void Saver::commit(Pending& save) {
   for (const auto& [name, contents] : options_.companions) {
     save.manifest.files.push_back(write_durably(save.partial / name, contents));
   }
-  shelf_.commit(save.partial, save.manifest);
+  directory_.commit(save.partial, save.manifest);
 
   const int64_t step = save.manifest.progress.step;
   SaveReport report{.step = step,
-                    .folder = fs::absolute(shelf_.folder_of(step)).lexically_normal(),
+                    .folder = fs::absolute(directory_.folder_of(step)).lexically_normal(),
                     .stall_seconds = seconds_of(save.stall),
                     .seconds = seconds_of(Clock::now() - save.start)};
   for (const FileDigest& file : save.manifest.files) report.bytes += file.bytes;
   options_.on_saved(report);
-  shelf_.prune(step, save.retention);
+  directory_.prune(step, save.retention);
 }
 
 }  // namespace trainer

@@ -9,8 +9,8 @@
 
 #include "comm/job/job.h"
 #include "core/companions.h"
+#include "trainer/checkpoint/checkpoint_directory.h"
 #include "trainer/checkpoint/part_writer.h"
-#include "trainer/checkpoint/shelf.h"
 #include "trainer/metrics/reporter.h"
 
 namespace trainer {
@@ -28,11 +28,11 @@ struct SaverOptions {
 // Every rank makes the same calls, but for `is_writing`.
 class Saver {
  public:
-  Saver(Job& job, Device& device, LogicalState& state, SaverOptions options);
+  Saver(Job& job, Device& device, StateDict& state, SaverOptions options);
 
-  Shelf& shelf() { return shelf_; }
+  CheckpointDirectory& directory() { return directory_; }
   // Later saves go to another run folder. No save may be in progress.
-  void move_to(const std::filesystem::path& run) { shelf_ = Shelf(run); }
+  void move_to(const std::filesystem::path& run) { directory_ = CheckpointDirectory(run); }
 
   // About the size of one checkpoint.
   int64_t checkpoint_bytes();
@@ -67,9 +67,9 @@ class Saver {
   void commit(Pending& save);
 
   Job& job_;
-  LogicalState& state_;
+  StateDict& state_;
   SaverOptions options_;
-  Shelf shelf_;
+  CheckpointDirectory directory_;
   PartWriter writer_;
   std::optional<Pending> pending_;
   std::future<void> commit_;  // Last, so that it is waited for first.

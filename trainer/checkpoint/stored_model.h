@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/companions.h"
-#include "trainer/engine/logical_state.h"
+#include "trainer/engine/state_dict.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {

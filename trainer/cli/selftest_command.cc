@@ -52,7 +52,7 @@ int check(Job& job, Device& device, const selftest::Options& options) {
   Tally tally(job);
   or_fail_job(job, [&] {
     const auto observe = [&](const selftest::Outcome& outcome) {
-      note_advance();
+      report_progress();
       tally.add(outcome);
     };
     job.set_phase("checking kernels");

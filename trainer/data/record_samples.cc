@@ -7,8 +7,8 @@
 #include "core/hash.h"
 #include "trainer/data/buffered_output.h"
 #include "trainer/data/packed_array.h"
+#include "trainer/data/staging_folder.h"
 #include "trainer/data/text_samples.h"
-#include "trainer/data/workshop.h"
 
 namespace trainer {
 namespace {

@@ -16,7 +16,7 @@
 #include "core/text.h"
 #include "trainer/data/megatron_writer.h"
 #include "trainer/data/packed_array.h"
-#include "trainer/data/workshop.h"
+#include "trainer/data/staging_folder.h"
 
 namespace trainer {
 namespace {

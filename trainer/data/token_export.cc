@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "trainer/data/megatron_writer.h"
-#include "trainer/data/workshop.h"
+#include "trainer/data/staging_folder.h"
 
 namespace trainer {
 
@@ -13,8 +13,9 @@ ExportedTokens export_tokens(std::span<const InputFile> files, Tokenizing& token
     if (std::filesystem::is_directory(path))
       throw InputError(fmt::format("{} is a folder; choose another --out", path));
   }
-  const Workshop workshop(prefix, tokenizing.waiting("waiting for another process that writes " + prefix));
-  MegatronWriter writer(workshop.folder(), tokenizing.tokenizer().size());
+  const StagingFolder staging(prefix,
+                              tokenizing.waiting("waiting for another process that writes " + prefix));
+  MegatronWriter writer(staging.folder(), tokenizing.tokenizer().size());
   const int64_t bad_records = tokenizing.run(files, [&](const Passage& passage) {
     if (passage.kind == RecordKind::kSupervised) {
       throw InputError(fmt::format(
@@ -28,8 +29,8 @@ ExportedTokens export_tokens(std::span<const InputFile> files, Tokenizing& token
   writer.commit();
   // A .bin alone is refused, whereas a new one with the old index might not be.
   std::filesystem::remove(prefix + ".idx");
-  rename_durably(workshop.folder() / "tokens.bin", prefix + ".bin");
-  rename_durably(workshop.folder() / "tokens.idx", prefix + ".idx");
+  rename_durably(staging.folder() / "tokens.bin", prefix + ".bin");
+  rename_durably(staging.folder() / "tokens.idx", prefix + ".idx");
   return {writer.documents(), writer.tokens(), bad_records};
 }
 

@@ -35,7 +35,7 @@ class Tokenizing {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const RecordOptions& options() const { return options_; }
   const Tell& tell() const { return tell_; }
-  // For a Workshop: tells the line once.
+  // For a StagingFolder: tells the line once.
   std::function<void()> waiting(std::string line) const {
     return [this, line = std::move(line)]() mutable { tell_(std::exchange(line, {})); };
   }

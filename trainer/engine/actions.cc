@@ -127,20 +127,20 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
       if (exists(neighbour(pass, -1))) action.inbox = kOutboxes + inboxes.give_back(pass);
       if (const Pass taker = neighbour(pass, 1); exists(taker)) {
         action.outbox = sent++ % kOutboxes;
-        exchange.parcels.push_back({true, taker.chunk % shape.stages, action.outbox});
+        exchange.transfers.push_back({true, taker.chunk % shape.stages, action.outbox});
       }
     }
     for (; moment != end; ++moment) {
       if (const Pass taker = neighbour(moment->second, 1); is_own(taker)) {
-        exchange.parcels.push_back(
+        exchange.transfers.push_back(
             {false, moment->second.chunk % shape.stages, kOutboxes + inboxes.take(taker)});
       }
     }
-    if (!exchange.parcels.empty()) list.actions.push_back(std::move(exchange));
+    if (!exchange.transfers.empty()) list.actions.push_back(std::move(exchange));
   }
 
   list.slots = slots.size();
-  list.mailboxes = chunks > 1 ? kOutboxes + inboxes.size() : 0;
+  list.p2p_buffers = chunks > 1 ? kOutboxes + inboxes.size() : 0;
   const int64_t busy = shape.micro_batches * shape.virtual_stages * (shape.training ? 3 : 1);
   list.idle_share = 1 - static_cast<double>(busy) / static_cast<double>(moments.rbegin()->first);
   return list;
@@ -153,7 +153,7 @@ ActionList schedule_bounds(const PipelineShape& shape, int stage) {
     for (const bool training : {false, shape.training}) {
       const ActionList list = schedule_actions({shape.stages, shape.virtual_stages, count, training}, stage);
       bounds.slots = std::max(bounds.slots, list.slots);
-      bounds.mailboxes = std::max(bounds.mailboxes, list.mailboxes);
+      bounds.p2p_buffers = std::max(bounds.p2p_buffers, list.p2p_buffers);
     }
   }
   return bounds;

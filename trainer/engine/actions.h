@@ -14,11 +14,11 @@ struct PipelineShape {
   bool training = true;
 };
 
-// One chunk's output, or its input's gradient, on its way to or from a mailbox of another stage.
-struct Parcel {
+// One chunk's output, or its input's gradient, on its way to or from a p2p buffer of another stage.
+struct StageTransfer {
   bool outgoing = false;
   int peer = 0;
-  int mailbox = 0;
+  int p2p_buffer = 0;
 };
 
 struct Action {
@@ -31,14 +31,14 @@ struct Action {
   int slot = 0;  // Holds the activations from a forward pass to its backward pass.
   int inbox = kNone;
   int outbox = kNone;
-  bool completes_gradients = false;  // The step's last backward pass over this chunk.
-  std::vector<Parcel> parcels;       // Of an exchange; they progress together.
+  bool completes_gradients = false;      // The step's last backward pass over this chunk.
+  std::vector<StageTransfer> transfers;  // Of an exchange; they progress together.
 };
 
 struct ActionList {
   std::vector<Action> actions;
   int slots = 0;
-  int mailboxes = 0;
+  int p2p_buffers = 0;
   double idle_share = 0;  // Were all chunks equally slow, and a backward pass twice a forward pass.
 };
 
@@ -46,7 +46,8 @@ struct ActionList {
 // blocks.
 ActionList schedule_actions(const PipelineShape& shape, int stage);
 
-// The most slots and mailboxes that a batch of up to `shape.micro_batches` takes, in training or evaluation.
+// The most slots and p2p bufferes that a batch of up to `shape.micro_batches` takes, in training or
+// evaluation.
 ActionList schedule_bounds(const PipelineShape& shape, int stage);
 
 }  // namespace trainer

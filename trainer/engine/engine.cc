@@ -5,7 +5,7 @@
 #include <ranges>
 #include <utility>
 
-#include "comm/health/pulse.h"
+#include "comm/health/heartbeat.h"
 
 namespace trainer {
 namespace {
@@ -32,15 +32,15 @@ Engine::Engine(Device& device, Device& host, const Communicators& communicators,
       planned_(plan_engine(device, model, options_).memory.total),
       device_memory_(device.allocate(planned_.device, MemoryKind::kDevice)),
       host_memory_(device.allocate(planned_.host, MemoryKind::kPinnedHost)),
-      ledger_{{Arena(device_memory_.bytes()), Arena(host_memory_.bytes())}},
-      memory_(ledger_, device, model, options_),
+      planner_{{Arena(device_memory_.bytes()), Arena(host_memory_.bytes())}},
+      memory_(planner_, device, model, options_),
       placement_(memory_.placement),
-      delivered_(memory_.mailboxes.size()),
+      delivered_(memory_.p2p_buffers.size()),
       compute_(device.create_stream(StreamRole::kCompute)),
       kernels_(device.create_kernels(*compute_, memory_.workspace, model.limits)),
       update_kernels_(device.create_update_kernels(*compute_)),
       timer_(device, *compute_),
-      replayer_(*compute_),
+      graph_cache_(*compute_),
       lanes_(device, *compute_, communicators),
       state_(model.table, memory_, *compute_, *update_kernels_, lanes_[Axis::kWorld]) {
   for (auto& event : delivered_) event = device.create_event();
@@ -62,7 +62,7 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
   const auto targets = static_cast<double>(batch.scored_targets);
   const double replicas = options_.local ? options_.mesh.data : 1;  // That each have a norm of their own.
   for (const Axis axis : kAxes) lanes_[axis].take_traffic();
-  replayer_.take_launches();
+  graph_cache_.take_launches();
   timer_.start();
   run_blocks(batch,
              {.votes = request.votes,
@@ -89,7 +89,7 @@ StepResult Engine::train(const Batch& batch, const StepRequest& request) {
                            .value_or(request.learning_rate),
       .votes = values.votes,
       .times = timer_.read(),
-      .graph_launches = replayer_.take_launches()};
+      .graph_launches = graph_cache_.take_launches()};
   // The world comes last, since it may be the data lane.
   for (const Axis axis : std::views::reverse(kAxes))
     result.sent_bytes[axis] = lanes_[axis].take_traffic().bytes();
@@ -153,20 +153,21 @@ void Engine::run_blocks(const Batch& batch, const StepValues& values, bool train
   }
   placement_.begin(actions, training);
   for (const Action& action : actions) {
-    note_advance();
+    report_progress();
     action.kind == Action::Kind::kExchange ? exchange(action) : run_chunk(batch, action, training);
   }
 }
 
 void Engine::exchange(const Action& action) {
-  std::vector<Transfer> transfers;
-  transfers.reserve(action.parcels.size());
-  for (const Parcel& parcel : action.parcels) {
-    transfers.push_back({parcel.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, parcel.peer,
-                         in_use(memory_.mailboxes.at(parcel.mailbox))});
+  std::vector<Transfer> p2p_calls;
+  p2p_calls.reserve(action.transfers.size());
+  for (const StageTransfer& transfer : action.transfers) {
+    p2p_calls.push_back({transfer.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, transfer.peer,
+                         in_use(memory_.p2p_buffers.at(transfer.p2p_buffer))});
   }
-  lanes_[Axis::kPipeline].exchange(transfers);
-  for (const Parcel& parcel : action.parcels) lanes_[Axis::kPipeline].record(*delivered_[parcel.mailbox]);
+  lanes_[Axis::kPipeline].exchange(p2p_calls);
+  for (const StageTransfer& transfer : action.transfers)
+    lanes_[Axis::kPipeline].record(*delivered_[transfer.p2p_buffer]);
 }
 
 void Engine::run_chunk(const Batch& batch, const Action& action, bool training) {
@@ -176,7 +177,7 @@ void Engine::run_chunk(const Batch& batch, const Action& action, bool training) 
     compute_->copy(options_.geometry.micro_batch_in(batch.bytes, action.micro_batch), slot.micro_batch);
   if (action.inbox != Action::kNone) {
     wait_for_communication(*compute_, *delivered_[action.inbox]);
-    compute_->copy(in_use(memory_.mailboxes[action.inbox]),
+    compute_->copy(in_use(memory_.p2p_buffers[action.inbox]),
                    in_use(forward ? slot.boundaries.front() : memory_.grad));
   }
 
@@ -190,7 +191,7 @@ void Engine::run_chunk(const Batch& batch, const Action& action, bool training) 
   if (action.outbox != Action::kNone) {
     wait_for_communication(*compute_, *delivered_.at(action.outbox));
     compute_->copy(in_use(forward ? slot.boundaries.back() : memory_.grad),
-                   in_use(memory_.mailboxes[action.outbox]));
+                   in_use(memory_.p2p_buffers[action.outbox]));
   } else if (forward && !memory_.results.empty()) {
     compute_->copy(memory_.results, memory_.host_results.slice_rows(action.micro_batch, 1));
   }
@@ -207,8 +208,8 @@ void Engine::run_part(const Batch& batch, const Action& action, size_t first, si
   };
   // A graph can record neither the second stream of a tensor group nor the profiler's events.
   if (options_.replay && options_.mesh.tensor == 1 && !Profiler::is_running() &&
-      placement_.is_passive(action)) {
-    replayer_.run(action, is_head, training, batch.length, work);
+      placement_.is_capturable(action)) {
+    graph_cache_.run(action, is_head, training, batch.length, work);
   } else {
     work();
   }

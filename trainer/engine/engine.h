@@ -11,9 +11,9 @@
 
 #include "core/profile/phase_timer.h"
 #include "trainer/engine/engine_plan.h"
-#include "trainer/engine/logical_state.h"
+#include "trainer/engine/graph_cache.h"
 #include "trainer/engine/memory.h"
-#include "trainer/engine/replayer.h"
+#include "trainer/engine/state_dict.h"
 
 namespace trainer {
 
@@ -50,9 +50,9 @@ class Engine : public Immovable {
 
   Device& device() { return device_; }
   DType precision() const { return model_.limits.precision; }
-  LogicalState& state() { return state_; }
+  StateDict& state() { return state_; }
   const Kernels& kernels() const { return *kernels_; }
-  const Replayer& replayer() const { return replayer_; }
+  const GraphCache& graph_cache() const { return graph_cache_; }
 
   // The batch must have scored targets.
   StepResult train(const Batch& batch, const StepRequest& request);
@@ -84,19 +84,19 @@ class Engine : public Immovable {
   MemoryUse planned_;
   Buffer device_memory_;
   Buffer host_memory_;
-  Ledger ledger_;
+  MemoryPlanner planner_;
   EngineMemory memory_;
   Placement& placement_;
   std::map<std::pair<int64_t, bool>, std::vector<Action>> schedules_;
 
-  std::vector<std::unique_ptr<Event>> delivered_;  // For each mailbox: its latest exchange.
+  std::vector<std::unique_ptr<Event>> delivered_;  // For each p2p buffer: its latest exchange.
   std::unique_ptr<Stream> compute_;
   std::unique_ptr<Kernels> kernels_;
   std::unique_ptr<UpdateKernels> update_kernels_;
   PhaseTimer timer_;
-  Replayer replayer_;
+  GraphCache graph_cache_;
   Lanes lanes_;
-  LogicalState state_;
+  StateDict state_;
 };
 
 }  // namespace trainer

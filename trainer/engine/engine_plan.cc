@@ -1,14 +1,14 @@
 #include "trainer/engine/engine_plan.h"
 
-#include "trainer/engine/logical_state.h"
 #include "trainer/engine/memory.h"
+#include "trainer/engine/state_dict.h"
 
 namespace trainer {
 
 EnginePlan plan_engine(const Device& device, const Model& model, const EngineOptions& options) {
-  Ledger ledger;
-  const EngineMemory memory(ledger, device, model, options);
-  EnginePlan plan{.memory = ledger.plan};
+  MemoryPlanner planner;
+  const EngineMemory memory(planner, device, model, options);
+  EnginePlan plan{.memory = planner.plan};
   if (!options.trains()) return plan;
   for (const StatePart& part : parts_of(model.table, memory.placement))
     plan.saved_bytes += part.region.count * size_of(DType::kF32);

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "trainer/engine/lanes.h"
-#include "trainer/engine/ledger.h"
+#include "trainer/engine/memory_planner.h"
 #include "trainer/engine/options.h"
 #include "trainer/model/block.h"
 

@@ -7,22 +7,23 @@
 
 namespace trainer {
 
-Gradients::Gradients(Ledger& ledger, const Model& model, const Stage& stage, const EngineOptions& options)
+Gradients::Gradients(MemoryPlanner& planner, const Model& model, const Stage& stage,
+                     const EngineOptions& options)
     : stage_(stage),
       overlap_(options.reduction.overlap),
       scatters_(options.zero_stage >= 2 && stage.shards > 1),
       reduces_(!scatters_ && options.mesh.data > 1 && !options.local),
       layout_(stage, scatters_ ? FlatLayout::Sharded::kAll : FlatLayout::Sharded::kNone),
-      flat_(ledger.take("gradients",
-                        options.reduction.fp32_accumulation ? DType::kF32 : model.limits.precision,
-                        options.trains() ? layout_.size() : 0)),
+      flat_(planner.take("gradients",
+                         options.reduction.fp32_accumulation ? DType::kF32 : model.limits.precision,
+                         options.trains() ? layout_.size() : 0)),
       window_(stage, [&](size_t) { return !flat_.empty() && (scatters_ || flat_.dtype != DType::kF32); }),
-      passing_(ledger.take("gradients in transit", DType::kF32, window_.size())),
+      in_flight_(planner.take("gradients in transit", DType::kF32, window_.size())),
       reducer_(chunk_ends(model, options.reduction.chunk_bytes), layout_.complete_after_each_block(),
                overlap_, [this](std::span<const ChunkedReducer::Chunk> chunks) { reduce(flat_, chunks); }) {
-  const Tensor& sent = scatters_ ? passing_ : flat_;
+  const Tensor& sent = scatters_ ? in_flight_ : flat_;
   if (!options.reduction.fp32_transfer && (scatters_ || reduces_) && sent.dtype != model.limits.precision) {
-    narrowed_ = ledger.take("gradients in transit", model.limits.precision, sent.size());
+    send_buffer_ = planner.take("gradients in transit", model.limits.precision, sent.size());
   }
   views_ = flat_.empty() ? SegmentViews{} : layout_.views(flat_);
 }
@@ -48,7 +49,7 @@ std::vector<int64_t> Gradients::chunk_ends(const Model& model, double chunk_byte
 
 void Gradients::plan_traffic(const std::vector<size_t>& blocks, Traffic& traffic) const {
   if (scatters_) {
-    const int64_t width = size_of(narrowed_.empty() ? DType::kF32 : narrowed_.dtype);
+    const int64_t width = size_of(send_buffer_.empty() ? DType::kF32 : send_buffer_.dtype);
     for (const size_t block : blocks) traffic.scatter_or_gather(window_.need(block) * width);
   } else if (reduces_) {
     stage_.shards > 1 ? traffic.scatter_or_gather(summed().bytes()) : traffic.all_reduce(summed().bytes());
@@ -71,9 +72,9 @@ const SegmentViews& Gradients::destinations(size_t block) {
   if (window_.size() == 0) return views_;
   if (waiting_[side_] && !window_.fit_together(block, *waiting_[side_])) add_window_to_flat(side_);
   side_ = 1 - side_;
-  compute_->zero(passing_.slice(window_.start(block, side_), window_.need(block)));
+  compute_->zero(in_flight_.slice(window_.start(block, side_), window_.need(block)));
   for (const Window::Place& place : window_.places(block, side_)) {
-    views_.segments[place.segment] = passing_.slice(place.offset, place.size);
+    views_.segments[place.segment] = in_flight_.slice(place.offset, place.size);
   }
   return views_;
 }
@@ -100,15 +101,15 @@ void Gradients::reduce_window(size_t block) {
     for (const Bucket& bucket : stage_.segments[place.segment].buckets)
       buckets.push_back({place.offset + bucket.offset, bucket.size});
   }
-  if (!buckets.empty()) reduce(passing_, buckets);
+  if (!buckets.empty()) reduce(in_flight_, buckets);
   lane_->record(*reduced_[side_]);
 }
 
 void Gradients::reduce(const Tensor& buffer, std::span<const ChunkedReducer::Chunk> chunks) {
   std::vector<Tensor> sent;
   for (const auto& [first, count] : chunks) {
-    sent.push_back((narrowed_.empty() ? buffer : narrowed_).slice(first, count));
-    if (!narrowed_.empty()) kernels_->convert({buffer.slice(first, count), sent.back()});
+    sent.push_back((send_buffer_.empty() ? buffer : send_buffer_).slice(first, count));
+    if (!send_buffer_.empty()) kernels_->convert({buffer.slice(first, count), sent.back()});
   }
   const Label what{.subject = "gradient chunk", .index = chunks_sent_};
   chunks_sent_ += std::ssize(chunks);
@@ -121,7 +122,7 @@ void Gradients::add_window_to_flat(int side) {
   if (scatters_) wait_for_communication(*compute_, *reduced_[side]);
   for (const Window::Place& place : window_.places(*block, side)) {
     if (!scatters_) {
-      kernels_->convert({passing_.slice(place.offset, place.size),
+      kernels_->convert({in_flight_.slice(place.offset, place.size),
                          flat_.slice(layout_.offset(place.segment), place.size), /*add=*/true});
       continue;
     }
@@ -129,7 +130,7 @@ void Gradients::add_window_to_flat(int side) {
       const Tensor sum = layout_.shard(flat_, place.segment, bucket);
       const int64_t first = place.offset + bucket.offset + stage_.shard * sum.size();
       kernels_->convert(
-          {(narrowed_.empty() ? passing_ : narrowed_).slice(first, sum.size()), sum, /*add=*/true});
+          {(send_buffer_.empty() ? in_flight_ : send_buffer_).slice(first, sum.size()), sum, /*add=*/true});
     }
   }
 }

@@ -15,18 +15,18 @@
 #include "comm/collectives/lane.h"
 #include "core/update/kernels.h"
 #include "trainer/engine/flat_layout.h"
-#include "trainer/engine/ledger.h"
+#include "trainer/engine/memory_planner.h"
 #include "trainer/engine/window.h"
 
 namespace trainer {
 
 class Gradients {
  public:
-  Gradients(Ledger& ledger, const Model& model, const Stage& stage, const EngineOptions& options);
+  Gradients(MemoryPlanner& planner, const Model& model, const Stage& stage, const EngineOptions& options);
 
   const FlatLayout& layout() const { return layout_; }
   // Holds this rank's shards of the sums, after `finish`.
-  const Tensor& summed() const { return narrowed_.empty() || scatters_ ? flat_ : narrowed_; }
+  const Tensor& summed() const { return send_buffer_.empty() || scatters_ ? flat_ : send_buffer_; }
   // Adds what a step sends in which these blocks run backward.
   void plan_traffic(const std::vector<size_t>& blocks, Traffic& traffic) const;
 
@@ -35,7 +35,9 @@ class Gradients {
 
   void clear();
   // Whether the next two calls do nothing but return fixed views.
-  bool is_passive(bool complete) const { return window_.size() == 0 && !(complete && reduces_ && overlap_); }
+  bool is_capturable(bool complete) const {
+    return window_.size() == 0 && !(complete && reduces_ && overlap_);
+  }
   const SegmentViews& destinations(size_t block);
   // After each backward pass of a block; `complete` marks its last of the step.
   void ready(size_t block, bool complete);
@@ -56,9 +58,9 @@ class Gradients {
   FlatLayout layout_;
   Tensor flat_;
   Window window_;
-  Tensor passing_;
-  Tensor
-      narrowed_;  // A 16-bit copy for sending: of the window if that is reduced, or else of the flat buffer.
+  Tensor in_flight_;
+  Tensor send_buffer_;  // A 16-bit copy for sending: of the window if that is reduced, or else of the flat
+                        // buffer.
   SegmentViews views_;
   ChunkedReducer reducer_;
 

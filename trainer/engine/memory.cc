@@ -12,9 +12,9 @@ Tensor take_boundary(Arena& arena, const Model& model) {
                     model.width);
 }
 
-StepTensors take_step(Ledger& ledger) {
-  const StepTensors step(ledger.device);
-  ledger.charge("workspace");
+StepTensors take_step(MemoryPlanner& planner) {
+  const StepTensors step(planner.device);
+  planner.charge("workspace");
   return step;
 }
 
@@ -32,9 +32,9 @@ PipelineShape pipeline_shape(const EngineOptions& options, int64_t micro_batches
   return {options.mesh.pipeline, options.virtual_stages, micro_batches, training};
 }
 
-EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& model,
+EngineMemory::EngineMemory(MemoryPlanner& planner, const Device& device, const Model& model,
                            const EngineOptions& options)
-    : stage(model, options), step(take_step(ledger)), placement(ledger, model, stage, step, options) {
+    : stage(model, options), step(take_step(planner)), placement(planner, model, stage, step, options) {
   const BatchGeometry& geometry = options.geometry;
   int64_t slot_bytes = 0;
   int64_t scratch_bytes = 0;
@@ -49,31 +49,31 @@ EngineMemory::EngineMemory(Ledger& ledger, const Device& device, const Model& mo
                       options.mesh.stage());
   slots.resize(bounds.slots);
   for (std::vector<Activations>& views : slots) {
-    const Tensor bytes = ledger.device.take_bytes(slot_bytes);
+    const Tensor bytes = planner.device.take_bytes(slot_bytes);
     for (const BlockRange chunk : stage.chunks)
       views.push_back(lay_out<Activations>(bytes, model, geometry, chunk));
   }
-  mailboxes.resize(bounds.mailboxes);
-  for (Tensor& mailbox : mailboxes) mailbox = take_boundary(ledger.device, model);
-  grad = take_boundary(ledger.device, model);
+  p2p_buffers.resize(bounds.p2p_buffers);
+  for (Tensor& p2p_buffer : p2p_buffers) p2p_buffer = take_boundary(planner.device, model);
+  grad = take_boundary(planner.device, model);
   for (Tensor& rows : all_rows) {
     if (model.table.share().sequence)
-      rows = ledger.device.take(model.limits.precision, model.limits.max_rows, model.width);
+      rows = planner.device.take(model.limits.precision, model.limits.max_rows, model.width);
   }
-  scratch = ledger.device.take_bytes(scratch_bytes);
+  scratch = planner.device.take_bytes(scratch_bytes);
   if (model.result_bytes > 0 && stage.chunks.back().end == model.blocks.size()) {
-    results = ledger.device.take_bytes(model.result_bytes);
+    results = planner.device.take_bytes(model.result_bytes);
     host_results =
-        ledger.host.take(DType::kU8, geometry.micro_batches(geometry.global_size), model.result_bytes);
+        planner.host.take(DType::kU8, geometry.micro_batches(geometry.global_size), model.result_bytes);
   }
-  ledger.charge("activations");
+  planner.charge("activations");
 
   const int64_t staged = std::min(kStagingElements, model.table.parameter_count());
-  workspace = ledger.device.take_bytes(device.workspace_bytes(model.limits));
-  device_staging = ledger.device.take(DType::kF32, staged);
-  host_staging = ledger.host.take(DType::kF32, staged);
-  host_step = ledger.host.take_bytes(sizeof(StepValues));
-  ledger.charge("workspace");
+  workspace = planner.device.take_bytes(device.workspace_bytes(model.limits));
+  device_staging = planner.device.take(DType::kF32, staged);
+  host_staging = planner.host.take(DType::kF32, staged);
+  host_step = planner.host.take_bytes(sizeof(StepValues));
+  planner.charge("workspace");
 }
 
 }  // namespace trainer

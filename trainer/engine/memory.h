@@ -22,13 +22,14 @@ PipelineShape pipeline_shape(const EngineOptions& options, int64_t micro_batches
 
 struct EngineMemory {
   // The model and the options must outlive it.
-  EngineMemory(Ledger& ledger, const Device& device, const Model& model, const EngineOptions& options);
+  EngineMemory(MemoryPlanner& planner, const Device& device, const Model& model,
+               const EngineOptions& options);
 
   Stage stage;
   StepTensors step;
   Placement placement;
   std::vector<std::vector<Activations>> slots;  // Each as every one of the stage's chunks sees it.
-  std::vector<Tensor> mailboxes;                // [N, C] each
+  std::vector<Tensor> p2p_buffers;              // [N, C] each
   Tensor grad;                                  // [N, C]
   std::array<Tensor, 2> all_rows;               // For a tensor group that splits the rows of the above.
   Tensor scratch;

@@ -4,19 +4,19 @@
 
 namespace trainer {
 
-Placement::Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step,
+Placement::Placement(MemoryPlanner& planner, const Model& model, const Stage& stage, const StepTensors& step,
                      const EngineOptions& options)
     : model_(model),
       stage_(stage),
       step_(step),
       options_(options),
-      weights_(ledger, stage, model.limits.precision, options),
-      gradients_(ledger, model, stage, options),
+      weights_(planner, stage, model.limits.precision, options),
+      gradients_(planner, model, stage, options),
       pieces_(pieces_of(model.table, stage, weights_.layout(), gradients_.layout(), options)),
-      optimizer_(ledger, options.optimizer, logical_tensors(model.table, stage, options), pieces_,
+      optimizer_(planner, options.optimizer, logical_tensors(model.table, stage, options), pieces_,
                  {weights_.flat(), gradients_.summed(), step.totals,
                   options.local ? step.own_squares : step.gradient_squares}) {
-  ledger.charge("optimizer");
+  planner.charge("optimizer");
 }
 
 std::vector<size_t> Placement::blocks_of(const std::vector<Action>& actions, bool only_backward) const {
@@ -95,9 +95,9 @@ void Placement::begin(const std::vector<Action>& actions, bool training) {
   weights_.begin(blocks_of(actions, /*only_backward=*/false));
 }
 
-bool Placement::is_passive(const Action& action) const {
-  return weights_.is_passive() &&
-         (action.kind == Action::Kind::kForward || gradients_.is_passive(action.completes_gradients));
+bool Placement::is_capturable(const Action& action) const {
+  return weights_.is_capturable() &&
+         (action.kind == Action::Kind::kForward || gradients_.is_capturable(action.completes_gradients));
 }
 
 void Placement::finish_gradients() {

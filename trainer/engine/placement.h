@@ -17,8 +17,8 @@ namespace trainer {
 // The engine acquires a block's weights, runs it, and reports its gradients.
 class Placement : public Immovable {
  public:
-  // The ledger's arenas may be counting ones. The other references must outlive the placement.
-  Placement(Ledger& ledger, const Model& model, const Stage& stage, const StepTensors& step,
+  // The planner's arenas may be counting ones. The other references must outlive the placement.
+  Placement(MemoryPlanner& planner, const Model& model, const Stage& stage, const StepTensors& step,
             const EngineOptions& options);
 
   const Stage& stage() const { return stage_; }
@@ -35,7 +35,7 @@ class Placement : public Immovable {
   void begin(const std::vector<Action>& actions, bool training);
   // Whether the next three calls do nothing but return fixed views during this action, so that a replay of
   // its kernels may leave them out.
-  bool is_passive(const Action& action) const;
+  bool is_capturable(const Action& action) const;
   // Releases the last block's.
   const SegmentViews& acquire_weights(size_t block) { return weights_.acquire(block); }
   // Where the block's backward pass adds its gradients.

@@ -14,14 +14,14 @@ Label label_of(size_t segment) {
 
 }  // namespace
 
-int Weights::Tenants::admit(const Window& window, size_t block, const Gather& gather) {
+int Weights::ResidentBlocks::admit(const Window& window, size_t block, const Gather& gather) {
   if (blocks_[current_] == block) return current_;
   if (blocks_[current_] && !window.fit_together(block, *blocks_[current_])) blocks_[current_].reset();
   prefetch(window, block, gather);
   return current_ = 1 - current_;
 }
 
-void Weights::Tenants::prefetch(const Window& window, size_t block, const Gather& gather) {
+void Weights::ResidentBlocks::prefetch(const Window& window, size_t block, const Gather& gather) {
   if (blocks_[1 - current_] == block ||
       (blocks_[current_] && !window.fit_together(block, *blocks_[current_])))
     return;
@@ -29,15 +29,15 @@ void Weights::Tenants::prefetch(const Window& window, size_t block, const Gather
   gather(block, 1 - current_);
 }
 
-Weights::Weights(Ledger& ledger, const Stage& stage, DType precision, const EngineOptions& options)
+Weights::Weights(MemoryPlanner& planner, const Stage& stage, DType precision, const EngineOptions& options)
     : stage_(stage),
       overlap_(options.reduction.overlap),
       has_other_lanes_(options.mesh.data < options.mesh.ranks()),
       layout_(stage, options.zero_stage == 3 && stage.shards > 1 ? FlatLayout::Sharded::kAllButSmall
                                                                  : FlatLayout::Sharded::kNone),
       window_(stage, [&](size_t segment) { return !layout_.is_whole(segment); }),
-      flat_(ledger.take("weights", precision, layout_.size())),
-      passing_(ledger.take("gathered weights", precision, window_.size())),
+      flat_(planner.take("weights", precision, layout_.size())),
+      in_flight_(planner.take("gathered weights", precision, window_.size())),
       views_(layout_.views(flat_)) {}
 
 std::optional<size_t> Weights::next_use(const std::vector<size_t>& uses, size_t position) const {
@@ -53,12 +53,12 @@ void Weights::plan_traffic(const std::vector<size_t>& uses, Traffic& traffic) co
   for (const size_t segment : stage_.use_order) {
     if (layout_.is_whole(segment)) count(stage_.segments[segment].size);
   }
-  Tenants tenants;
-  const Tenants::Gather gather = [&](size_t block, int /*side*/) { count(window_.need(block)); };
+  ResidentBlocks resident;
+  const ResidentBlocks::Gather gather = [&](size_t block, int /*side*/) { count(window_.need(block)); };
   for (size_t position = 0; position < uses.size(); ++position) {
     if (window_.need(uses[position]) == 0) continue;
-    tenants.admit(window_, uses[position], gather);
-    if (const auto next = next_use(uses, position)) tenants.prefetch(window_, *next, gather);
+    resident.admit(window_, uses[position], gather);
+    if (const auto next = next_use(uses, position)) resident.prefetch(window_, *next, gather);
   }
 }
 
@@ -85,7 +85,7 @@ void Weights::begin(std::vector<size_t> uses) {
   position_ = 0;
 }
 
-bool Weights::is_passive() const { return refreshes_awaited_ == refreshes_.size() && window_.size() == 0; }
+bool Weights::is_capturable() const { return refreshes_awaited_ == refreshes_.size() && window_.size() == 0; }
 
 const SegmentViews& Weights::acquire(size_t block) {
   await_refreshes_for(block);
@@ -94,12 +94,12 @@ const SegmentViews& Weights::acquire(size_t block) {
   ensure(uses_.at(position) == block, "a block was acquired out of turn");
   if (window_.need(block) == 0) return views_;
 
-  const Tenants::Gather start_gather = [this](size_t wanted, int side) { gather(wanted, side); };
-  const int side = tenants_.admit(window_, block, start_gather);
-  if (const auto next = next_use(uses_, position)) tenants_.prefetch(window_, *next, start_gather);
+  const ResidentBlocks::Gather start_gather = [this](size_t wanted, int side) { gather(wanted, side); };
+  const int side = resident_.admit(window_, block, start_gather);
+  if (const auto next = next_use(uses_, position)) resident_.prefetch(window_, *next, start_gather);
   wait_for_communication(*compute_, *arrived_[side]);
   for (const Window::Place& place : window_.places(block, side)) {
-    views_.segments[place.segment] = passing_.slice(place.offset, place.size);
+    views_.segments[place.segment] = in_flight_.slice(place.offset, place.size);
   }
   return views_;
 }
@@ -111,7 +111,7 @@ void Weights::gather(size_t block, int side) {
   std::vector<Tensor> shards;
   for (const Window::Place& place : places) {
     for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
-      buckets.push_back(passing_.slice(place.offset + bucket.offset, bucket.size));
+      buckets.push_back(in_flight_.slice(place.offset + bucket.offset, bucket.size));
       shards.push_back(layout_.shard(flat_, place.segment, bucket));
     }
   }
@@ -129,7 +129,7 @@ void Weights::will_change() {
 // that one. Where there are such operations, the gathers therefore stay only one block ahead of compute.
 void Weights::changed() {
   if (stage_.shards == 1) return;
-  tenants_ = {};
+  resident_ = {};
   for (Refresh& refresh : refreshes_) {
     std::vector<Tensor> buckets;
     for (const size_t segment : refresh.segments) {

@@ -10,14 +10,14 @@
 
 #include "comm/collectives/lane.h"
 #include "trainer/engine/flat_layout.h"
-#include "trainer/engine/ledger.h"
+#include "trainer/engine/memory_planner.h"
 #include "trainer/engine/window.h"
 
 namespace trainer {
 
 class Weights {
  public:
-  Weights(Ledger& ledger, const Stage& stage, DType precision, const EngineOptions& options);
+  Weights(MemoryPlanner& planner, const Stage& stage, DType precision, const EngineOptions& options);
 
   const FlatLayout& layout() const { return layout_; }
   const Tensor& flat() const { return flat_; }
@@ -30,7 +30,7 @@ class Weights {
   // Announces the blocks that will be acquired, in order.
   void begin(std::vector<size_t> uses);
   // Whether `acquire` does nothing but return fixed views.
-  bool is_passive() const;
+  bool is_capturable() const;
   // They are valid until the next call.
   const SegmentViews& acquire(size_t block);
 
@@ -40,7 +40,7 @@ class Weights {
 
  private:
   // Which block is at each end of the window, and the gathers that a list of uses takes.
-  class Tenants {
+  class ResidentBlocks {
    public:
     using Gather = std::function<void(size_t block, int side)>;
 
@@ -72,14 +72,14 @@ class Weights {
   FlatLayout layout_;
   Window window_;
   Tensor flat_;
-  Tensor passing_;
+  Tensor in_flight_;
   SegmentViews views_;
 
   Stream* compute_ = nullptr;
   Lane* lane_ = nullptr;
   std::vector<size_t> uses_;
   size_t position_ = 0;
-  Tenants tenants_;
+  ResidentBlocks resident_;
   std::array<std::unique_ptr<Event>, 2> arrived_;
   std::vector<Refresh> refreshes_;  // In the order of the blocks.
   size_t refreshes_started_ = 0;

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "trainer/loop/meters.h"
+#include "trainer/loop/metric_reduction.h"
 
 namespace trainer {
 namespace {
@@ -26,7 +26,7 @@ bool is_finite(const StepResult& result) {
   return std::isfinite(result.loss) && std::isfinite(result.grad_norm);
 }
 
-OverflowPolicy::OverflowPolicy(const LoopParts& parts, Progress& progress)
+OverflowPolicy::OverflowPolicy(const LoopContext& parts, Progress& progress)
     : parts_(parts),
       progress_(progress),
       retry_(parts.experiment.config.amp.on_overflow == "retry" && !parts.scaler.is_fixed()) {}

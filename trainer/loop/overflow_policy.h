@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainer/loop/loop_parts.h"
+#include "trainer/loop/loop_context.h"
 
 namespace trainer {
 
@@ -14,7 +14,7 @@ bool is_finite(const StepResult& result);
 // A batch runs from its `position` to that of `progress`.
 class OverflowPolicy {
  public:
-  OverflowPolicy(const LoopParts& parts, Progress& progress);
+  OverflowPolicy(const LoopContext& parts, Progress& progress);
 
   void on_update();
   // Those of the present batch whose own loss is not finite, where the task can tell.
@@ -33,7 +33,7 @@ class OverflowPolicy {
   // Names the first bad tensor and the samples. Every rank calls it.
   std::string diagnose(const StepResult& result, int64_t position, double scale, bool hopeless) const;
 
-  const LoopParts& parts_;
+  const LoopContext& parts_;
   Progress& progress_;
   bool retry_;
   std::vector<int64_t> culprits_;

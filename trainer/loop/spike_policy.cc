@@ -32,7 +32,7 @@ void remember(std::vector<double>& values, double value, int64_t window) {
 
 }  // namespace
 
-SpikePolicy::SpikePolicy(const LoopParts& parts, Progress& progress)
+SpikePolicy::SpikePolicy(const LoopContext& parts, Progress& progress)
     : parts_(parts),
       settings_(parts.experiment.config.spikes),
       progress_(progress),

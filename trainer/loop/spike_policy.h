@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "trainer/loop/loop_parts.h"
+#include "trainer/loop/loop_context.h"
 
 namespace trainer {
 
 class SpikePolicy {
  public:
-  SpikePolicy(const LoopParts& parts, Progress& progress);
+  SpikePolicy(const LoopContext& parts, Progress& progress);
 
   // Returns whether the run must save now, to have something to roll back to.
   bool start();
@@ -32,7 +32,7 @@ class SpikePolicy {
   // What makes a finite result an outlier, or "".
   std::string outlier(const StepResult& result) const;
 
-  const LoopParts& parts_;
+  const LoopContext& parts_;
   const SpikesSection& settings_;
   Progress& progress_;
   bool active_;

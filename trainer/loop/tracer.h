@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "trainer/loop/loop_parts.h"
+#include "trainer/loop/loop_context.h"
 #include "trainer/metrics/trace_file.h"
 
 namespace trainer {
@@ -14,7 +14,7 @@ namespace trainer {
 // Every rank makes the same calls.
 class Tracer {
  public:
-  explicit Tracer(const LoopParts& parts) : parts_(parts) {}
+  explicit Tracer(const LoopContext& parts) : parts_(parts) {}
 
   // Starts or stops tracing.
   void before_step(int64_t step);
@@ -28,7 +28,7 @@ class Tracer {
   // A failure costs the rest of the trace, with a warning.
   void use_file(const std::function<void(TraceFile&)>& action);
 
-  const LoopParts& parts_;
+  const LoopContext& parts_;
   bool started_ = false;
   std::optional<Profiler> profiler_;
   std::optional<TraceEncoder> encoder_;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "trainer/loop/agreed_batch.h"
-#include "trainer/loop/meters.h"
+#include "trainer/loop/metric_reduction.h"
 #include "trainer/metrics/console.h"
 #include "trainer/metrics/stopwatch.h"
 #include "trainer/metrics/stragglers.h"
@@ -25,7 +25,7 @@ constexpr auto kSentFields =
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start)
+TrainingLoop::TrainingLoop(const LoopContext& parts, Progress progress, Clock::time_point start)
     : parts_(parts),
       config_(parts.experiment.config),
       progress_(std::move(progress)),
@@ -47,7 +47,7 @@ std::optional<std::string> TrainingLoop::run_to_end() {
   const CheckpointSection& saving = config_.checkpoint;
   bool save_due = spikes_.start();
   while (steps_left() > 0 && !requests_.stop_reason()) {
-    if (reviewer_.review()) save_due = true;
+    if (validation_.review()) save_due = true;
     if (requests_.stop_reason()) break;
     if (save_due || requests_.wants_save()) save();
     tracer_.before_step(progress_.step + 1);
@@ -56,14 +56,14 @@ std::optional<std::string> TrainingLoop::run_to_end() {
   // Saved first, so that nothing that happens during validation can lose the weights.
   if (saving.at_end || requests_.wants_save() || requests_.stop_reason()) save();
   parts_.store.finish();
-  if (steps_left() == 0 && !reviewer_.is_validated()) {
-    reviewer_.validate();
+  if (steps_left() == 0 && !validation_.is_validated()) {
+    validation_.validate();
     if (parts_.store.holds(progress_.step) || requests_.wants_save() || requests_.stop_reason()) save();
     parts_.store.finish();
   }
   tracer_.finish();
   requests_.on_end();
-  return steps_left() == 0 && reviewer_.is_validated() ? std::nullopt : requests_.stop_reason();
+  return steps_left() == 0 && validation_.is_validated() ? std::nullopt : requests_.stop_reason();
 }
 
 int64_t TrainingLoop::steps_left() const {
@@ -145,7 +145,7 @@ void TrainingLoop::skip_unscored(int64_t position) {
 StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
   const Span span({.action = "step", .index = request.number});
   const StepResult result = parts_.engine.train(batch, request);
-  if (const std::string& problem = parts_.engine.replayer().problem();
+  if (const std::string& problem = parts_.engine.graph_cache().problem();
       !problem.empty() && !std::exchange(warned_of_graphs_, true)) {
     warn(fmt::format("rank {} goes on without CUDA graphs, with the same results: {}", parts_.job.rank(),
                      problem));
@@ -178,7 +178,7 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.times = result.times;
   report.graph_launches = result.graph_launches;
   report.checkpoint_ms = std::exchange(checkpoint_ms_, 0);
-  report.validation_ms = reviewer_.take_milliseconds();
+  report.validation_ms = validation_.take_milliseconds();
   report.slowest = find_slowest_rank(parts_.job, report.milliseconds - result.times[Phase::kCommunication]);
   for (const auto& [axis, field] : kSentFields) {
     if (result.sent_bytes[axis] > 0) report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);

@@ -6,9 +6,9 @@
 
 #include "trainer/loop/overflow_policy.h"
 #include "trainer/loop/requests.h"
-#include "trainer/loop/reviewer.h"
 #include "trainer/loop/spike_policy.h"
 #include "trainer/loop/tracer.h"
+#include "trainer/loop/validation_scheduler.h"
 #include "trainer/setup/utilization.h"
 
 namespace trainer {
@@ -17,7 +17,7 @@ class TrainingLoop : public Immovable {
  public:
   using Clock = Requests::Clock;
 
-  TrainingLoop(const LoopParts& parts, Progress progress, Clock::time_point start = Clock::now());
+  TrainingLoop(const LoopContext& parts, Progress progress, Clock::time_point start = Clock::now());
 
   // Trains to the end, then saves and validates; or saves and stops early, and returns why. Data that
   // cannot be read is an InputError, after a save.
@@ -38,13 +38,13 @@ class TrainingLoop : public Immovable {
   bool handle_trouble(const StepResult& result, int64_t position);
   void save();
 
-  LoopParts parts_;
+  LoopContext parts_;
   const Config& config_;
   Progress progress_;
   Requests requests_;
   OverflowPolicy overflows_{parts_, progress_};
   SpikePolicy spikes_{parts_, progress_};
-  Reviewer reviewer_{parts_, progress_, requests_};
+  ValidationScheduler validation_{parts_, progress_, requests_};
   Tracer tracer_{parts_};
   Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
                            parts_.job.size()};

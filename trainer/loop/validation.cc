@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "trainer/loop/agreed_batch.h"
-#include "trainer/loop/meters.h"
+#include "trainer/loop/metric_reduction.h"
 
 namespace trainer {
 

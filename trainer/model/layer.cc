@@ -86,7 +86,7 @@ BlockNeeds Layer::needs() const {
   Arena saved;
   Arena scratch;
   [[maybe_unused]] const LayerMemory counted(saved, scratch, shape_, options_, architecture_.qk_norm);
-  // Each of the four products takes a gather or a scatter each way. With sequence parallelism, two gather
+  // Each of the four matmuls takes a gather or a scatter each way. With sequence parallelism, two gather
   // their input again, and recomputing stops between the last gather and its scatter.
   const bool sequence = options_.share.sequence;
   const int64_t exchanges = (sequence ? 10 : 8) + (options_.recompute != Recompute::kFull ? 0

@@ -11,7 +11,7 @@ namespace trainer {
 
 // What the forward pass writes.
 struct LayerActivations {
-  // `costly` holds what takes a matrix product to work out, and `cheap` the rest.
+  // `costly` holds what takes a matmul to work out, and `cheap` the rest.
   LayerActivations(Arena& costly, Arena& cheap, const LayerShape& shape, DType precision, bool qk_norm)
       : attention_input(cheap, precision, shape.stream_rows, shape.width),
         qkv(costly.take(precision, shape.rows(), shape.attention.qkv_width())),

@@ -1,4 +1,4 @@
-// A matrix product with an optional bias, as part of a block. A tensor group splits one that reads the
+// A matmul with an optional bias, as part of a block. A tensor group splits one that reads the
 // residual stream by its rows, and one that writes to it by its columns.
 #pragma once
 
@@ -18,15 +18,15 @@ struct LinearSpec {
     int64_t outputs = 0;
   };
 
-  std::vector<Part> parts;  // Several are fused into one product, with their outputs side by side.
+  std::vector<Part> parts;  // Several are fused into one matmul, with their outputs side by side.
   int64_t inputs = 0;
   bool bias = false;
   Split split = Split::kReplicated;
   float deviation = kInitialDeviation;
 };
 
-// Both products, where the group has split the weight by its rows and `input_grad` is a term of
-// `own_input_grad`. The sum of the terms runs beside the weight's product, which is the first to need the
+// Both matmuls, where the group has split the weight by its rows and `input_grad` is a term of
+// `own_input_grad`. The sum of the terms runs beside the weight's matmul, which is the first to need the
 // gather of `input`.
 void backward_into_sum(const BlockCall& call, const LinearBackward& args, const Tensor& own_input_grad);
 

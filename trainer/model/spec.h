@@ -73,7 +73,7 @@ struct ModelSpec {
 // What a layer's backward pass works out again, instead of keeping it from the forward pass.
 enum class Recompute : uint8_t {
   kNone,
-  kSelective,  // The outputs of the norms and the activation, which take no matrix product.
+  kSelective,  // The outputs of the norms and the activation, which take no matmul.
   kFull,       // Everything but the layer's input.
 };
 

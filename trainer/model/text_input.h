@@ -8,7 +8,7 @@
 
 namespace trainer {
 
-// A vocabulary is padded to a multiple of this, so that products over it run at full speed.
+// A vocabulary is padded to a multiple of this, so that matmuls over it run at full speed.
 inline constexpr int64_t kVocabularyMultiple = 128;
 
 // Adds a padded [vocabulary, C] matrix.

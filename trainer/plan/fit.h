@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/setup/layout.h"
+#include "trainer/setup/parallel_layout.h"
 
 namespace trainer {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "trainer/plan/step_floor.h"
-#include "trainer/setup/layout.h"
+#include "trainer/setup/parallel_layout.h"
 
 namespace trainer {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/cost/cost.h"
-#include "trainer/setup/layout.h"
+#include "trainer/setup/parallel_layout.h"
 
 namespace trainer {
 

@@ -2,7 +2,7 @@
 
 #include "trainer/loop/training_loop.h"
 #include "trainer/metrics/console.h"
-#include "trainer/run/verdict.h"
+#include "trainer/run/expectations.h"
 #include "trainer/setup/amp_settings.h"
 #include "trainer/setup/summary.h"
 #include "trainer/tasks/sample.h"

@@ -81,7 +81,7 @@ void Checkpointer::check_folder() {
   save_seconds_ =
       static_cast<double>(bytes) * job_.launch().local_size / job_.size() / kAssumedBytesPerSecond;
   if (job_.is_leader()) {
-    saver_.shelf().remove_partials();
+    saver_.directory().remove_partials();
     check_space(bytes);
   }
   if (job_.size() > 1) check_shared();
@@ -99,7 +99,7 @@ void Checkpointer::check_space(int64_t bytes) {
     config_.refuse("run.dir", room + "; make room, or choose another folder");
   }
   // A new one is written before an old one is deleted.
-  const int64_t to_come = settings.keep_last + 1 - std::ssize(saver_.shelf().newest_first());
+  const int64_t to_come = settings.keep_last + 1 - std::ssize(saver_.directory().newest_first());
   if (available < static_cast<double>(to_come) * static_cast<double>(bytes)) {
     warn(
         fmt::format("{}, so the disk may fill up with checkpoint.keep_last at {}", room, settings.keep_last));
@@ -108,8 +108,8 @@ void Checkpointer::check_space(int64_t bytes) {
 
 void Checkpointer::check_shared() {
   const fs::path probe =
-      saver_.shelf().folder() /
-      job_.broadcast(job_.is_leader() ? saver_.shelf().create_partial().filename().string() : "");
+      saver_.directory().folder() /
+      job_.broadcast(job_.is_leader() ? saver_.directory().create_partial().filename().string() : "");
   const auto deadline = std::chrono::steady_clock::now() + kTimeForViewToCatchUp;
   while (!fs::exists(probe)) {
     if (std::chrono::steady_clock::now() > deadline) {
@@ -121,7 +121,7 @@ void Checkpointer::check_shared() {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
   job_.barrier();
-  if (job_.is_leader()) saver_.shelf().remove_partials();
+  if (job_.is_leader()) saver_.directory().remove_partials();
 }
 
 void Checkpointer::save(const Progress& progress) {
@@ -178,8 +178,8 @@ std::string Checkpointer::rescue(const Progress& progress) {
       place = start_.folder->create_rescue_folder(config_);
       reporter_.copy_records_to(*place / start_.folder->metrics_file().filename());
     }
-    Shelf(*place).create();
-    Shelf(*place).remove_partials();
+    CheckpointDirectory(*place).create();
+    CheckpointDirectory(*place).remove_partials();
   }
   std::string folder = job_.broadcast(place.value_or("").string());
   saver_.move_to(folder);
@@ -204,7 +204,7 @@ Progress Checkpointer::roll_back(int64_t step, const std::function<void(Progress
   // again.
   newest_step_ = progress.step;
   save(progress);
-  if (job_.is_leader()) saver_.shelf().remove_after(progress.step);
+  if (job_.is_leader()) saver_.directory().remove_after(progress.step);
   return progress;
 }
 

@@ -10,7 +10,7 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
-#include "trainer/loop/meters.h"
+#include "trainer/loop/metric_reduction.h"
 #include "trainer/loop/validation.h"
 #include "trainer/metrics/console.h"
 #include "trainer/metrics/json_line.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "trainer/checkpoint/shelf.h"
+#include "trainer/checkpoint/checkpoint_directory.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/schedule_settings.h"
 
@@ -38,9 +38,9 @@ std::string describe_jump(const Schedule& before, const Schedule& after, int64_t
 }
 
 // The newest checkpoint from which the new schedule goes on without a jump.
-std::optional<int64_t> find_branch_point(const Shelf& shelf, const Schedule& before, const Schedule& after,
-                                         int64_t latest_step) {
-  for (const auto& [step, folder] : shelf.newest_first()) {
+std::optional<int64_t> find_branch_point(const CheckpointDirectory& directory, const Schedule& before,
+                                         const Schedule& after, int64_t latest_step) {
+  for (const auto& [step, folder] : directory.newest_first()) {
     if (step > 0 && step < latest_step && !rates_differ(before, step, after, step)) return step;
   }
   return std::nullopt;
@@ -75,24 +75,25 @@ Extension::Extension(const Experiment& experiment, const Config& saved, const Ch
   const std::optional<Schedule> before = saved_schedule(saved, length, progress);
   // The retention keeps only the present schedule's, and this one is the way back to the full rate.
   if (const auto start = before && !branches && is_left > was_left ? decay_start(*before) : std::nullopt;
-      start && std::filesystem::exists(Shelf(run_).folder_of(*start))) {
+      start && std::filesystem::exists(CheckpointDirectory(run_).folder_of(*start))) {
     branch_point_ = start;
   }
   if (!before || !rate_jumps(*before, experiment.schedule, progress.step)) return;
   warning_ = describe_jump(*before, experiment.schedule, progress.step);
 
   const std::filesystem::path& folder = checkpoint.folder();
-  const Shelf shelf((folder.has_filename() ? folder : folder.parent_path()).parent_path().parent_path());
+  const CheckpointDirectory directory(
+      (folder.has_filename() ? folder : folder.parent_path()).parent_path().parent_path());
   // A checkpoint that was copied out of its run has no siblings to offer.
   std::error_code absent;
-  const bool in_its_run = std::filesystem::equivalent(shelf.folder_of(progress.step), folder, absent);
+  const bool in_its_run = std::filesystem::equivalent(directory.folder_of(progress.step), folder, absent);
   const auto step =
-      in_its_run ? find_branch_point(shelf, *before, experiment.schedule, progress.step) : std::nullopt;
+      in_its_run ? find_branch_point(directory, *before, experiment.schedule, progress.step) : std::nullopt;
   if (step) {
     warning_ += fmt::format(
         ".\n  To avoid that, branch from before the decay: give the same command a new run.dir and "
         "checkpoint.from={}",
-        shelf.folder_of(*step).string());
+        directory.folder_of(*step).string());
     if (!branches) branch_point_ = step;
   } else {
     warning_ +=
@@ -103,15 +104,15 @@ Extension::Extension(const Experiment& experiment, const Config& saved, const Ch
 
 void Extension::keep_checkpoints() const {
   for (const std::optional<int64_t>& step : {former_end_, branch_point_}) {
-    if (step) Shelf(run_).keep_for_good(*step);
+    if (step) CheckpointDirectory(run_).keep_for_good(*step);
   }
 }
 
 void Extension::announce() const {
   if (former_end_) {
-    const Shelf shelf(run_);
+    const CheckpointDirectory directory(run_);
     say(fmt::format("keeping {}, the last checkpoint of the finished run, until {} is removed",
-                    shelf.folder_of(*former_end_).string(), shelf.keep_mark(*former_end_).string()));
+                    directory.folder_of(*former_end_).string(), directory.keep_mark(*former_end_).string()));
   }
   if (!warning_.empty()) warn(warning_);
 }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "trainer/checkpoint/shelf.h"
+#include "trainer/checkpoint/checkpoint_directory.h"
 #include "trainer/config/parse.h"
 #include "trainer/metrics/console.h"
 
@@ -57,19 +57,19 @@ std::optional<Config> RunFolder::saved_config() const {
 }
 
 void RunFolder::check_records(std::optional<int64_t> resumed_step) const {
-  const Shelf shelf(path_);
+  const CheckpointDirectory directory(path_);
   if (resumed_step) {
-    if (past_.saved_step > resumed_step && !fs::exists(shelf.folder_of(*past_.saved_step))) {
+    if (past_.saved_step > resumed_step && !fs::exists(directory.folder_of(*past_.saved_step))) {
       warn(fmt::format("{} is gone, so the run goes back to step {}",
-                       shelf.folder_of(*past_.saved_step).string(), *resumed_step));
+                       directory.folder_of(*past_.saved_step).string(), *resumed_step));
     }
   } else if (past_.saved_step) {
     throw InputError(
         fmt::format("{} records a checkpoint at step {}, but {} {}; put the checkpoints back (is their disk "
                     "mounted?), or "
                     "start anew with --fresh",
-                    metrics_file().string(), *past_.saved_step, shelf.folder().string(),
-                    fs::exists(shelf.folder()) ? "holds none" : "is gone"));
+                    metrics_file().string(), *past_.saved_step, directory.folder().string(),
+                    fs::exists(directory.folder()) ? "holds none" : "is gone"));
   } else if (past_.finished_step > 0) {
     throw InputError(fmt::format(
         "{} finished at step {} without a checkpoint, so it cannot go on from there; start anew with --fresh",
@@ -99,14 +99,14 @@ void RunFolder::begin(const Config& config, const std::vector<Fingerprint>& data
   }
   lock_->announce();
   write_config(path_, config);
-  const Shelf shelf(path_);
-  shelf.create();
+  const CheckpointDirectory directory(path_);
+  directory.create();
   watched_folder_.emplace(path_);
-  watched_checkpoints_.emplace(shelf.folder());
+  watched_checkpoints_.emplace(directory.folder());
 }
 
 bool RunFolder::holds_run() const {
-  return !Shelf(path_).newest_first().empty() ||
+  return !CheckpointDirectory(path_).newest_first().empty() ||
          (fs::exists(config_file()) && read_file(config_file()).starts_with(kConfigHeader));
 }
 
@@ -132,7 +132,7 @@ std::optional<fs::path> RunFolder::usable_location() const {
   std::optional<fs::path> folder = watched_folder_->location();
   if (!folder) return std::nullopt;
   // A checkpoints/ that has taken the place of ours may be another run's, or a bare mount point.
-  const fs::path checkpoints = Shelf(*folder).folder();
+  const fs::path checkpoints = CheckpointDirectory(*folder).folder();
   const bool foreign =
       fs::exists(fs::symlink_status(checkpoints)) && !watched_checkpoints_->is_at(checkpoints);
   return foreign ? std::nullopt : folder;

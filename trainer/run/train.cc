@@ -4,8 +4,8 @@
 
 #include "trainer/metrics/console.h"
 #include "trainer/run/attempt.h"
+#include "trainer/run/expectations.h"
 #include "trainer/run/fail_job.h"
-#include "trainer/run/verdict.h"
 
 namespace trainer {
 namespace {

@@ -24,7 +24,7 @@ cc_library(
         exclude = [
             "compare.h",
             "matrix.*",
-            "station.h",
+            "kernel_harness.h",
             "reference*",
             "selftest.h",
             "timing.h",
@@ -32,9 +32,9 @@ cc_library(
     ),
     hdrs = [
         "compare.h",
+        "kernel_harness.h",
         "reference.h",
         "selftest.h",
-        "station.h",
         "timing.h",
     ],
     deps = [

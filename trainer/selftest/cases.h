@@ -83,6 +83,6 @@ void add_speech_cases(std::vector<Case>& table, DType precision);
 void add_update_cases(std::vector<Case>& table, DType precision);
 
 // Cross-entropy over more than 2^31 bf16 logits, which take 4.3 GB of the tested device.
-Comparison check_huge_cross_entropy(Station& tested, Station& oracle);
+Comparison check_huge_cross_entropy(KernelHarness& tested, KernelHarness& oracle);
 
 }  // namespace trainer::selftest

@@ -8,7 +8,7 @@
 namespace trainer::selftest {
 namespace {
 
-// 256 fp32 roundings, which is what a sum of 65,536 terms gathers. A product in TF32 is 20 times worse.
+// 256 fp32 roundings, which is what a sum of 65,536 terms gathers. A matmul in TF32 is 20 times worse.
 constexpr double kFp32Arithmetic = 0x1p-16;
 // Among millions of elements, the worst error is this many times the bound on the typical one.
 constexpr double kOutlierFactor = 4;

@@ -105,15 +105,15 @@ struct Ends {
   std::array<Matrix, 2> losses;
 };
 
-Ends run_periods(Station& station, int64_t periods) {
+Ends run_periods(KernelHarness& harness, int64_t periods) {
   const int64_t rows = periods * kPeriod.rows;
-  station.prepare(limits_without_attention(DType::kBF16, rows, 1));
+  harness.prepare(limits_without_attention(DType::kBF16, rows, 1));
   std::vector<Buffer> buffers;
   const auto repeated = [&](const Matrix& period, DType dtype, int64_t count) {
     const Bytes bytes = encode(period, dtype);
-    buffers.push_back(station.device().allocate(count * std::ssize(bytes), MemoryKind::kDevice));
+    buffers.push_back(harness.device().allocate(count * std::ssize(bytes), MemoryKind::kDevice));
     const Tensor tensor = buffers.back().view(dtype, count * period.rows, period.cols);
-    station.fill(tensor, bytes);
+    harness.fill(tensor, bytes);
     return tensor;
   };
   Matrix targets(kPeriod.rows, 1);
@@ -122,11 +122,11 @@ Ends run_periods(Station& station, int64_t periods) {
   const CrossEntropy args{
       repeated(logits, DType::kBF16, periods), kPeriod.vocab_size, repeated(targets, DType::kI32, periods),
       repeated(Matrix(1, 1, kGradientScale), DType::kF32, 1), repeated(Matrix(1, 1, -1), DType::kF32, rows)};
-  station.kernels().cross_entropy(args);
+  harness.kernels().cross_entropy(args);
 
   const auto read = [&](const Tensor& tensor, int64_t period) {
     const Tensor part = tensor.slice_rows(period * kPeriod.rows, kPeriod.rows);
-    return decode(station.download(part), part);
+    return decode(harness.download(part), part);
   };
   return {{read(args.logits, 0), read(args.logits, periods - 1)},
           {read(args.losses, 0), read(args.losses, periods - 1)}};
@@ -147,7 +147,7 @@ void add_loss_cases(std::vector<Case>& table, DType precision) {
   }
 }
 
-Comparison check_huge_cross_entropy(Station& tested, Station& oracle) {
+Comparison check_huge_cross_entropy(KernelHarness& tested, KernelHarness& oracle) {
   const Ends expected = run_periods(oracle, 1);
   const Ends actual = run_periods(tested, ceil_div(int64_t{1} << 31, kPeriod.rows * kPeriod.padded) + 1);
   Comparison all{true, ""};

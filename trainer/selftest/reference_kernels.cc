@@ -168,7 +168,7 @@ void ReferenceKernels::linear_backward(const LinearBackward& args) {
   if (!args.input_grad.empty()) store(product(grad, load(args.weight)), args.input_grad);
 }
 
-void ReferenceKernels::matrix_product(const MatrixProduct& args) {
+void ReferenceKernels::matmul(const Matmul& args) {
   const auto factor = [](const Tensor& stored, bool turned) {
     return turned ? transposed(load(stored)) : load(stored);
   };

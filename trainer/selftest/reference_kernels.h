@@ -23,7 +23,7 @@ class ReferenceKernels : public Kernels {
   void norm_backward(const NormBackward& args) override;
   void linear_forward(const LinearForward& args) override;
   void linear_backward(const LinearBackward& args) override;
-  void matrix_product(const MatrixProduct& args) override;
+  void matmul(const Matmul& args) override;
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override;
   void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override;
   void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,

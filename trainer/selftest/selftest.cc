@@ -27,7 +27,7 @@ bool calls_library(const Case& entry) {
   return entry.name.starts_with("linear") || !cudnn_is_ruled_out;
 }
 
-Comparison run_case(const Case& entry, Station& tested, Station& oracle) {
+Comparison run_case(const Case& entry, KernelHarness& tested, KernelHarness& oracle) {
   Trial trial(tested, oracle, entry.limits, entry.tier == Tier::kShifted);
   entry.body(trial);
   Comparison verdict = trial.verdict();
@@ -38,8 +38,8 @@ Comparison run_case(const Case& entry, Station& tested, Station& oracle) {
 }  // namespace
 
 void check_kernels(Device& device, Device& oracle, const Options& options, const Observer& observe) {
-  Station tested(device);
-  Station trusted(oracle);
+  KernelHarness tested(device);
+  KernelHarness trusted(oracle);
   const auto attempt = [&](const std::string& name, const std::function<Comparison()>& check) {
     if (!options.selects(name)) return;
     Comparison verdict;
@@ -53,7 +53,7 @@ void check_kernels(Device& device, Device& oracle, const Options& options, const
   for (const Case& entry : all_cases()) {
     if (options.quick && entry.tier == Tier::kLarge) continue;
     if (options.own_kernels && calls_library(entry)) continue;
-    // A GPU that prefers fp16 has no bf16 products.
+    // A GPU that prefers fp16 has no bf16 matmuls.
     if (entry.limits.precision == DType::kBF16 && device.info().preferred_precision == DType::kF16) continue;
     attempt(entry.name, [&] { return run_case(entry, tested, trusted); });
   }

@@ -8,7 +8,7 @@
 
 #include "core/cost/counting_kernels.h"
 #include "core/update/kernels.h"
-#include "trainer/selftest/station.h"
+#include "trainer/selftest/kernel_harness.h"
 
 namespace trainer::selftest {
 namespace {
@@ -29,7 +29,7 @@ using Work = std::function<void(Kernels&)>;
 class Timer {
  public:
   Timer(Device& device, const std::string& filter, const std::function<void(const Timing&)>& observe)
-      : station_(device),
+      : harness_(device),
         filter_(filter),
         observe_(observe),
         precision_(device.info().preferred_precision),
@@ -38,7 +38,7 @@ class Timer {
         head_rows_(std::clamp<int64_t>(device.info().head_chunk_tokens, 1, rows_)) {}
 
   void run() {
-    station_.prepare(limits_without_attention(precision_, rows_, kHidden));
+    harness_.prepare(limits_without_attention(precision_, rows_, kHidden));
     measure_rates();
     if (filter_ == kRatesOnly) return;
     for (const auto group : {&Timer::embedding, &Timer::norm, &Timer::activations, &Timer::rotary,
@@ -51,9 +51,9 @@ class Timer {
  private:
   // Repeats `values` over a new tensor.
   Tensor filled(const Matrix& values, DType dtype, int64_t rows, int64_t cols = 1) {
-    buffers_.push_back(station_.device().allocate(rows * cols * size_of(dtype), MemoryKind::kDevice));
+    buffers_.push_back(harness_.device().allocate(rows * cols * size_of(dtype), MemoryKind::kDevice));
     const Tensor tensor = buffers_.back().view(dtype, rows, cols);
-    station_.fill(tensor, encode(values, dtype));
+    harness_.fill(tensor, encode(values, dtype));
     return tensor;
   }
 
@@ -67,7 +67,7 @@ class Timer {
 
   Tensor records(const Tensor& host) {
     const auto* first = static_cast<const std::byte*>(host.data);
-    return buffers_.emplace_back(station_.upload(Bytes(first, first + host.bytes()))).bytes();
+    return buffers_.emplace_back(harness_.upload(Bytes(first, first + host.bytes()))).bytes();
   }
 
   Dropout dropout() { return {DropoutMask(0.1, {}), random(DType::kI64, batch_, 1, 1e6, 1e7)}; }
@@ -76,13 +76,13 @@ class Timer {
   double median_milliseconds(const std::function<void()>& work) {
     constexpr size_t kRuns = 7;
     std::array<std::unique_ptr<Event>, kRuns + 1> marks;
-    for (auto& mark : marks) mark = station_.device().create_timed_event();
+    for (auto& mark : marks) mark = harness_.device().create_timed_event();
     work();
     for (const auto& mark : marks) {
       work();
-      station_.stream().record(*mark);
+      harness_.stream().record(*mark);
     }
-    station_.stream().synchronize();
+    harness_.stream().synchronize();
     std::array<double, kRuns> times{};
     for (size_t i = 0; i < kRuns; ++i) times.at(i) = marks.at(i + 1)->milliseconds_since(*marks.at(i));
     std::ranges::sort(times);
@@ -93,7 +93,7 @@ class Timer {
   void measure_rates() {
     const Tensor from = activation(kHidden);
     const Tensor to = activation(kHidden);
-    const double copy = median_milliseconds([&] { station_.stream().copy(from, to); });
+    const double copy = median_milliseconds([&] { harness_.stream().copy(from, to); });
     rates_.gigabytes = 2 * static_cast<double>(from.bytes()) / copy / 1e6;
     observe_({fmt::format("peak copy {} N={} C={}", name_of(precision_), rows_, kHidden), copy, copy,
               fmt::format("{:.0f} GB/s", rates_.gigabytes)});
@@ -106,8 +106,8 @@ class Timer {
     const LinearBackward untransposed{
         .output_grad = args.input, .weight = args.weight, .input_grad = args.output};
     const double product =
-        std::min(median_milliseconds([&] { station_.kernels().linear_forward(args); }),
-                 median_milliseconds([&] { station_.kernels().linear_backward(untransposed); }));
+        std::min(median_milliseconds([&] { harness_.kernels().linear_forward(args); }),
+                 median_milliseconds([&] { harness_.kernels().linear_backward(untransposed); }));
     rates_.tflops = 2 * std::pow(side, 3) / product / 1e9;
     observe_({fmt::format("peak product {} N={}", name_of(precision_), side), product, product,
               fmt::format("{:.4g} TFLOP/s", rates_.tflops)});
@@ -125,7 +125,7 @@ class Timer {
 
   // `work` makes one call.
   void time(const std::string& name, const Work& work) {
-    time(name, count_costs(work).at(0), [&] { work(station_.kernels()); });
+    time(name, count_costs(work).at(0), [&] { work(harness_.kernels()); });
   }
 
   void embedding() {
@@ -255,7 +255,7 @@ class Timer {
         .master_weights = precision_ == DType::kF32 ? Tensor{} : random(DType::kF32, kParameters),
         .state = {random(DType::kF32, kParameters), random(DType::kF32, kParameters, 1, 0.5, 1)},
         .partials = filled(Matrix(1, 1), DType::kF64, std::ssize(tiles))};
-    UpdateKernels& updates = station_.update_kernels();
+    UpdateKernels& updates = harness_.update_kernels();
     const int64_t bytes = pass.gradients.bytes();
     time("add_sum", [&](Kernels& kernels) { kernels.add_sum(pass.gradients, totals.slice(0, 1)); });
     time("sum_squares", {.bytes = bytes},
@@ -281,7 +281,7 @@ class Timer {
       KernelLimits limits = limits_without_attention(precision_, rows_, kHidden);
       for (const bool epilogue : {false, true}) {
         limits.bias_grad_epilogue = epilogue;
-        station_.prepare(limits);
+        harness_.prepare(limits);
         time(fmt::format("linear_backward {} bias{}", name, epilogue ? " epilogue" : ""),
              [&](Kernels& kernels) { kernels.linear_backward(backward); });
       }
@@ -307,7 +307,7 @@ class Timer {
     const Tensor output_grad = activation(kWidth);
     const Tensor qkv_grad = activation(shape.qkv_width());
     const auto both_passes = [&](const std::string& variant, bool allow_dropout, bool deterministic) {
-      station_.prepare({precision_, rows_, kHidden, shape, allow_dropout, deterministic});
+      harness_.prepare({precision_, rows_, kHidden, shape, allow_dropout, deterministic});
       time("attention_forward " + variant, [&](Kernels& kernels) { kernels.attention_forward(args); });
       time("attention_backward " + variant,
            [&](Kernels& kernels) { kernels.attention_backward(args, output_grad, qkv_grad); });
@@ -336,7 +336,7 @@ class Timer {
     time("cached_attention", [&](Kernels& kernels) { kernels.cached_attention(next); });
   }
 
-  Station station_;
+  KernelHarness harness_;
   const std::string& filter_;
   const std::function<void(const Timing&)>& observe_;
   DType precision_;

@@ -16,7 +16,7 @@ struct Timing {
 };
 
 // Uses the device's preferred precision and micro-batch. First come the peaks, of a plain copy and a large
-// product; then the kernels whose name holds `filter`.
+// matmul; then the kernels whose name holds `filter`.
 void time_kernels(Device& device, const std::string& filter,
                   const std::function<void(const Timing&)>& observe);
 

@@ -58,7 +58,7 @@ std::string Trial::label(const Argument& argument) {
                      argument.view.cols);
 }
 
-Trial::Run Trial::run(Station& station, const StationCall& call, const Placement& placement) {
+Trial::Run Trial::run(KernelHarness& harness, const HarnessCall& call, const Placement& placement) {
   struct Placed {
     Bytes image;  // The tensor between its guards.
     int64_t offset;
@@ -71,19 +71,19 @@ Trial::Run Trial::run(Station& station, const StationCall& call, const Placement
     Bytes image(offset + view.bytes() + (placement.guard_after ? kGuardBytes : 0),
                 argument.name.empty() ? kPoison : kOutputGuard);
     std::ranges::copy(argument.start, image.begin() + offset);
-    Buffer buffer = station.upload(image);
+    Buffer buffer = harness.upload(image);
     view.device = buffer.bytes().device;
     view.data = buffer.bytes().slice(offset, view.bytes()).data;
     placed.push_back({std::move(image), offset, std::move(buffer)});
   }
 
-  call(station);
+  call(harness);
 
   Run run;
   for (size_t i = 0; i < placed.size(); ++i) {
     const Argument& argument = arguments_[i];
     auto& [image, offset, buffer] = placed[i];
-    const Bytes after = station.download(buffer.bytes());
+    const Bytes after = harness.download(buffer.bytes());
     Bytes& result = run.results.emplace_back();
     if (!argument.name.empty()) {
       result.assign(after.begin() + offset, after.begin() + offset + argument.view.bytes());
@@ -110,16 +110,16 @@ Comparison Trial::judge(const Run& actual, const Run& expected) const {
 }
 
 void Trial::check_updates(const std::function<void(UpdateKernels&)>& call) {
-  check_on_stations([&](Station& station) { call(station.update_kernels()); });
+  check_on_harnesses([&](KernelHarness& harness) { call(harness.update_kernels()); });
 }
 
 void Trial::check(const Call& call) {
   oracle_.prepare(limits_);
   tested_.prepare(limits_);
-  check_on_stations([&](Station& station) { call(station.kernels()); });
+  check_on_harnesses([&](KernelHarness& harness) { call(harness.kernels()); });
 }
 
-void Trial::check_on_stations(const StationCall& call) {
+void Trial::check_on_harnesses(const HarnessCall& call) {
   const Run expected = run(oracle_, call, {});
   const Run first = run(tested_, call, {});
   verdict_ = judge(first, expected);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "trainer/selftest/compare.h"
-#include "trainer/selftest/station.h"
+#include "trainer/selftest/kernel_harness.h"
 
 namespace trainer::selftest {
 
@@ -20,7 +20,7 @@ class Trial {
   using Call = std::function<void(Kernels&)>;
 
   // With `shift`, the call is also run with each tensor in turn aligned to no more than its element.
-  Trial(Station& tested, Station& oracle, const KernelLimits& limits, bool shift)
+  Trial(KernelHarness& tested, KernelHarness& oracle, const KernelLimits& limits, bool shift)
       : tested_(tested), oracle_(oracle), limits_(limits), shift_(shift) {}
 
   DType precision() const { return limits_.precision; }
@@ -47,7 +47,7 @@ class Trial {
   const Comparison& verdict() const { return verdict_; }
 
  private:
-  using StationCall = std::function<void(Station&)>;
+  using HarnessCall = std::function<void(KernelHarness&)>;
 
   struct Argument {
     std::string name;  // Empty for an input.
@@ -70,12 +70,12 @@ class Trial {
 
   const Tensor& declare(Argument argument);
   static std::string label(const Argument& argument);
-  void check_on_stations(const StationCall& call);
-  Run run(Station& station, const StationCall& call, const Placement& placement);
+  void check_on_harnesses(const HarnessCall& call);
+  Run run(KernelHarness& harness, const HarnessCall& call, const Placement& placement);
   Comparison judge(const Run& actual, const Run& expected) const;
 
-  Station& tested_;
-  Station& oracle_;
+  KernelHarness& tested_;
+  KernelHarness& oracle_;
   KernelLimits limits_;
   bool shift_;
   uint64_t seed_ = 0;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "comm/job/resources.h"
+#include "comm/job/device_binding.h"
 #include "comm/nccl/backend.h"
 #include "comm/ucc/backend.h"
 #include "cpu/backend.h"
@@ -19,7 +19,7 @@ int usable_gpus(const TrainerSection& settings) {
   if (gpus.device_count == 0 && settings.device == "cuda") {
     throw Error(fmt::format("the device is cuda, but {}", gpus.problem));
   }
-  if (gpus.device_count == 0 && gpus.unusable_card) {
+  if (gpus.device_count == 0 && gpus.unusable_gpu) {
     throw Error(fmt::format("this machine has an NVIDIA card, but {}; to use the CPU, set trainer.device=cpu",
                             gpus.problem));
   }

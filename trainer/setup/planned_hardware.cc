@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "comm/job/device_binding.h"
 #include "comm/job/job.h"
-#include "comm/job/resources.h"
 #include "core/kernels.h"
 #include "core/update/kernels.h"
 #include "cpu/backend.h"

@@ -47,7 +47,7 @@ void print_mesh(const Worker& worker) {
   print_row("", fmt::format("rank  data stage tensor  {:<20} device", "host"));
   for (mesh.rank = 0; mesh.rank < mesh.ranks(); ++mesh.rank) {
     print_row("", fmt::format("{:>4} {:>5} {:>5} {:>6}  {}", mesh.rank, mesh.data_rank(), mesh.stage(),
-                              mesh.tensor_rank(), worker.whereabouts[mesh.rank]));
+                              mesh.tensor_rank(), worker.rank_locations[mesh.rank]));
   }
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 struct Peak {
   std::string_view words;  // Of the name that the driver gives. The first entry that matches counts.
-  Rates rates;             // The bandwidth is that of the fastest card of the name.
+  Rates rates;             // The bandwidth is that of the fastest GPU of the name.
 };
 
 constexpr auto kPeaks = std::to_array<Peak>({
@@ -35,8 +35,8 @@ constexpr auto kPeaks = std::to_array<Peak>({
     {"T4", {65, 320}},
 });
 
-// As in the PaLM paper: 2 operations forward and 4 backward for each weight of a product, and likewise for
-// the two products of attention.
+// As in the PaLM paper: 2 operations forward and 4 backward for each weight of a matmul, and likewise for
+// the two matmuls of attention.
 double flops_per_token(const ModelSpec& spec, int64_t seq_length) {
   const int64_t queries = spec.num_attention_heads * spec.head_size();
   const int64_t keys = spec.kv_heads() * spec.head_size();

@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-// As the maker states them, for dense 16-bit products with fp32 sums. Nothing in fp32, or for a device that
+// As the maker states them, for dense 16-bit matmuls with fp32 sums. Nothing in fp32, or for a device that
 // is not in the table.
 std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision);
 

@@ -107,10 +107,10 @@ void Worker::open(Job& job, const Experiment& experiment, std::optional<DType> p
   }
   Device& processors = host ? *host : *device;
   const int neighbours = job.launch().local_size;
-  whereabouts =
+  rank_locations =
       job.all_gather(fmt::format("{:<20} {}", host_name(), info.uuid.empty() ? info.kind : info.uuid));
   const int sharers =
-      host ? static_cast<int>(std::ranges::count(whereabouts, whereabouts[job.rank()])) : neighbours;
+      host ? static_cast<int>(std::ranges::count(rank_locations, rank_locations[job.rank()])) : neighbours;
   const Hardware hardware{
       .device = *device,
       .precision = common_precision(job, config, precision.value_or(info.preferred_precision)),

@@ -11,7 +11,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/metrics/metered_device.h"
 #include "trainer/setup/experiment.h"
-#include "trainer/setup/layout.h"
+#include "trainer/setup/parallel_layout.h"
 
 namespace trainer {
 
@@ -22,8 +22,8 @@ struct Worker {
   void open(Job& job, const Experiment& experiment, std::optional<DType> precision);
 
   std::unique_ptr<MeteredDevice> device;
-  std::unique_ptr<Device> host;          // Null where `device` is the CPU.
-  std::vector<std::string> whereabouts;  // Each rank's host and device.
+  std::unique_ptr<Device> host;             // Null where `device` is the CPU.
+  std::vector<std::string> rank_locations;  // Each rank's host and device.
   Layout layout;
   Communicators communicators;
   std::unique_ptr<Engine> engine;

@@ -17,9 +17,9 @@ Enum value_named(const Names& names, const std::string& name) {
 }
 
 // Settles the keys one at a time, and writes what they come to into the config.
-class Settler {
+class KeyResolver {
  public:
-  Settler(Config& config, bool imported) : config_(config), imported_(imported) {}
+  KeyResolver(Config& config, bool imported) : config_(config), imported_(imported) {}
 
   // `theirs` is the imported model's value, and `fallback` the default from scratch; without one the key is
   // required.
@@ -80,18 +80,18 @@ void settle_rotary(Config& config, ModelSpec& spec) {
        scaling.original_max_position_embeddings, llama3);
 }
 
-void settle_attention(Config& config, const Settler& settler, ModelSpec& spec) {
+void settle_attention(Config& config, const KeyResolver& resolver, ModelSpec& spec) {
   ModelSection& keys = config.model;
   const int64_t heads = spec.num_attention_heads;
   if (!keys.head_dim && !spec.head_dim && spec.hidden_size % heads != 0) {
     config.refuse("model.num_attention_heads", find_fault(spec)->reason);
   }
   const int64_t kv_heads =
-      settler.settle("model.num_key_value_heads", keys.num_key_value_heads, spec.kv_heads(), heads);
+      resolver.settle("model.num_key_value_heads", keys.num_key_value_heads, spec.kv_heads(), heads);
   const int64_t size =
-      settler.settle("model.head_dim", keys.head_dim, spec.head_size(), spec.hidden_size / heads);
-  const bool bias = settler.settle_quietly("model.attention_bias", keys.attention_bias,
-                                           spec.has_attention_bias(), spec.bias);
+      resolver.settle("model.head_dim", keys.head_dim, spec.head_size(), spec.hidden_size / heads);
+  const bool bias = resolver.settle_quietly("model.attention_bias", keys.attention_bias,
+                                            spec.has_attention_bias(), spec.bias);
   spec.set_attention(kv_heads, size, bias);
   keys.head_dim = spec.head_dim;
   if (spec.arch != "gpt2") return;
@@ -118,10 +118,10 @@ std::string activation_name(Activation kind) {
 
 ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional<int64_t> tokenizer_size) {
   ModelSpec spec = imported != nullptr ? *imported : ModelSpec{};
-  const Settler settler(config, imported != nullptr);
+  const KeyResolver resolver(config, imported != nullptr);
   const auto settle = [&]<typename T>(const char* key, std::optional<T>& setting, T& field,
                                       const std::optional<std::type_identity_t<T>>& fallback) {
-    field = settler.settle(key, setting, field, fallback);
+    field = resolver.settle(key, setting, field, fallback);
   };
   ModelSection& model = config.model;
   settle("model.arch", model.arch, spec.arch, "gpt2");
@@ -131,8 +131,8 @@ ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional
   settle("model.num_attention_heads", model.num_attention_heads, spec.num_attention_heads, {});
   spec.activation = value_named<Activation>(
       kActivationNames,
-      settler.settle_quietly("model.activation", model.activation, activation_name(spec.activation),
-                             activation_name(architecture.activation)));
+      resolver.settle_quietly("model.activation", model.activation, activation_name(spec.activation),
+                              activation_name(architecture.activation)));
   settle("model.ffn_hidden_size", model.ffn_hidden_size, spec.ffn_hidden_size, default_ffn_width(spec));
   if (imported == nullptr && !model.vocab_size && !tokenizer_size) {
     config.refuse("model.vocab_size", "is required for token files, which name no tokenizer");
@@ -144,11 +144,11 @@ ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional
          config.data.seq_length);
   settle("model.bias", model.bias, spec.bias, architecture.bias);
   settle("model.tie_embeddings", model.tie_embeddings, spec.tie_embeddings, architecture.tie_embeddings);
-  spec.norm_epsilon = settler.settle_quietly("model.norm_epsilon", model.norm_epsilon, spec.norm_epsilon,
-                                             architecture.norm_epsilon);
+  spec.norm_epsilon = resolver.settle_quietly("model.norm_epsilon", model.norm_epsilon, spec.norm_epsilon,
+                                              architecture.norm_epsilon);
   spec.logit_softcap =
-      settler.settle_quietly("model.logit_softcap", model.logit_softcap, spec.logit_softcap, 0.0);
-  settle_attention(config, settler, spec);
+      resolver.settle_quietly("model.logit_softcap", model.logit_softcap, spec.logit_softcap, 0.0);
+  settle_attention(config, resolver, spec);
   settle_rotary(config, spec);
 
   if (const auto fault = find_fault(spec)) config.refuse("model." + fault->field, fault->reason);

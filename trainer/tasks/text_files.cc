@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "comm/health/pulse.h"
+#include "comm/health/heartbeat.h"
 #include "comm/job/processors.h"
 #include "comm/launch/stop_signals.h"
 #include "core/hash.h"
@@ -187,7 +187,7 @@ int tokenizing_threads(std::optional<int64_t> wanted) {
 }
 
 void tell_progress(const std::string& line) {
-  note_advance();
+  report_progress();
   if (!line.empty()) {
     std::fputs((line + "\n").c_str(), stderr);
   } else if (stop_signal() != 0) {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "trainer/checkpoint/part_writer.h"
-#include "trainer/checkpoint/replicas.h"
+#include "trainer/checkpoint/replica_check.h"
 
 namespace trainer {
 namespace {

@@ -21,7 +21,7 @@ using Label = std::tuple<bool, int, int64_t>;
 struct Player {
   std::vector<Action> actions;
   size_t next = 0;
-  std::map<int, Label> mailboxes;  // What each holds, as the pass that is to take it.
+  std::map<int, Label> p2p_buffers;  // What each holds, as the pass that is to take it.
   std::map<int, Label> slots;
   std::set<Label> done;
   std::set<int> completed_chunks;
@@ -65,7 +65,7 @@ class Game {
     if (player.next == player.actions.size()) return false;
     Action& action = player.actions[player.next];
     if (action.kind != Action::Kind::kExchange) run(player, action, action.chunk * shape_.stages + stage);
-    if (!action.parcels.empty()) return send(stage, action);
+    if (!action.transfers.empty()) return send(stage, action);
     ++player.next;
     return true;
   }
@@ -77,7 +77,7 @@ class Game {
     const int last = shape_.stages * shape_.virtual_stages - 1;
     expect(player.done.insert(label).second, "a pass runs twice");
     if (chunk != (backward ? last : 0))
-      expect(take(player.mailboxes, action.inbox) == label, "a wrong input");
+      expect(take(player.p2p_buffers, action.inbox) == label, "a wrong input");
     if (backward) {
       expect(take(player.slots, action.slot) == forward, "wrong activations");
       expect(!player.completed_chunks.contains(chunk), "a backward pass after the last");
@@ -86,7 +86,7 @@ class Game {
       expect(player.slots.emplace(action.slot, forward).second, "a slot is overwritten");
     }
     if (chunk != (backward ? 0 : last)) {
-      expect(player.mailboxes
+      expect(player.p2p_buffers
                  .emplace(action.outbox, Label{backward, chunk + (backward ? -1 : 1), action.micro_batch})
                  .second,
              "an outbox is overwritten");
@@ -94,18 +94,19 @@ class Game {
   }
 
   bool send(int stage, Action& action) {
-    const auto parcel = std::ranges::find(action.parcels, true, &Parcel::outgoing);
-    Action* other = parcel == action.parcels.end() ? nullptr : players_[parcel->peer].waiting();
+    const auto transfer = std::ranges::find(action.transfers, true, &StageTransfer::outgoing);
+    Action* other = transfer == action.transfers.end() ? nullptr : players_[transfer->peer].waiting();
     if (other == nullptr) return false;
     const auto match = std::ranges::find_if(
-        other->parcels, [&](const Parcel& each) { return !each.outgoing && each.peer == stage; });
-    if (match == other->parcels.end()) return false;
-    expect(players_[parcel->peer]
-               .mailboxes.emplace(match->mailbox, take(players_[stage].mailboxes, parcel->mailbox))
-               .second,
-           "an inbox is overwritten");
-    other->parcels.erase(match);
-    action.parcels.erase(parcel);
+        other->transfers, [&](const StageTransfer& each) { return !each.outgoing && each.peer == stage; });
+    if (match == other->transfers.end()) return false;
+    expect(
+        players_[transfer->peer]
+            .p2p_buffers.emplace(match->p2p_buffer, take(players_[stage].p2p_buffers, transfer->p2p_buffer))
+            .second,
+        "an inbox is overwritten");
+    other->transfers.erase(match);
+    action.transfers.erase(transfer);
     return true;
   }
 
@@ -136,7 +137,7 @@ TEST_CASE("no pipeline deadlocks, loses a result, or outgrows the memory planned
           for (int stage = 0; stage < stages; ++stage) {
             const ActionList list = schedule_actions(shape, stage);
             REQUIRE(list.slots <= bounds[stage].slots);
-            REQUIRE(list.mailboxes <= bounds[stage].mailboxes);
+            REQUIRE(list.p2p_buffers <= bounds[stage].p2p_buffers);
           }
         }
       }

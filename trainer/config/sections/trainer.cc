@@ -154,7 +154,7 @@ void declare(KeyTable& t, TrainerSection& c) {
         "Replays each pass as one CUDA graph; it changes no bit.")
       .may_change();
   t.key("trainer.bias_grad_epilogue", c.bias_grad_epilogue, boolean(),
-        "Has cuBLASLt sum bias gradients inside a product. It saves a pass, but its kernels may be slower.")
+        "Has cuBLASLt sum bias gradients inside a matmul. It saves a pass, but its kernels may be slower.")
       .may_change();
 }
 

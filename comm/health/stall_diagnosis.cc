@@ -1,0 +1,86 @@
+#include "comm/health/stall_diagnosis.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace trainer {
+namespace {
+
+// Ranks, sorted by something on which they should agree.
+using Camps = std::map<int64_t, std::vector<const RankState*>>;
+
+// For each communicator's group, by the number of collectives issued.
+std::map<std::pair<size_t, int>, Camps> camps_by_group(std::span<const RankState> ranks) {
+  std::map<std::pair<size_t, int>, Camps> groups;
+  for (const RankState& state : ranks) {
+    const std::vector<Heartbeat::Count>& counts = state.heartbeat.counts;
+    for (size_t index = 0; index < counts.size(); ++index) {
+      groups[{index, counts[index].first_member}][counts[index].collectives].push_back(&state);
+    }
+  }
+  return groups;
+}
+
+// Of those that wait for nobody, one that its group is ahead of, and then the one that stopped first.
+const RankState* find_hung(std::span<const RankState> ranks) {
+  std::map<const RankState*, bool> behind;
+  for (const auto& [group, camps] : camps_by_group(ranks)) {
+    for (const RankState* state : camps.begin()->second) behind[state] |= camps.size() > 1;
+  }
+  const RankState* hung = nullptr;
+  for (const RankState& state : ranks) {
+    if (state.heartbeat.wait != Wait::kNone) continue;
+    if (hung == nullptr || std::pair(behind[&state], state.idle) > std::pair(behind[hung], hung->idle)) {
+      hung = &state;
+    }
+  }
+  return hung;
+}
+
+// A rank of the smallest camp and one of the largest, if there are several camps.
+std::optional<std::pair<const RankState*, const RankState*>> find_dissent(const Camps& camps) {
+  if (camps.size() < 2) return std::nullopt;
+  const auto [odd, usual] = std::ranges::minmax_element(camps, {}, [](const Camps::value_type& camp) {
+    return std::pair(camp.second.size(), -camp.second.front()->rank);
+  });
+  return std::pair(odd->second.front(), usual->second.front());
+}
+
+const char* awaited(const RankState& state) {
+  return state.heartbeat.wait == Wait::kMessage ? "a control message" : "a collective";
+}
+
+}  // namespace
+
+std::string blame(const RankState& state, const std::string& cause) {
+  return fmt::format("rank {} on {}: {} ({})", state.rank, state.host, cause, state.heartbeat.describe());
+}
+
+std::string explain_stall(std::span<const RankState> ranks, std::chrono::duration<double> timeout) {
+  const std::string standstill = fmt::format("made no progress for {:g} s", timeout.count());
+  const std::string advice = "if the work is only slow, raise TRAINER_STALL_TIMEOUT";
+  if (const RankState* hung = find_hung(ranks)) return blame(*hung, standstill + "; " + advice);
+
+  Camps by_wait;
+  for (const RankState& state : ranks) by_wait[static_cast<int>(state.heartbeat.wait)].push_back(&state);
+  auto dissent = find_dissent(by_wait);
+  for (const auto& [group, camps] : camps_by_group(ranks)) {
+    if (!dissent) dissent = find_dissent(camps);
+  }
+  if (dissent) {
+    const auto [odd, usual] = *dissent;
+    return blame(*odd,
+                 fmt::format("is out of step, and the job {}: rank {} waits for {} ({}), but rank {} for {}",
+                             standstill, usual->rank, awaited(*usual), usual->heartbeat.describe(), odd->rank,
+                             awaited(*odd)));
+  }
+  return fmt::format("the job {}: every rank waits for {} ({}), so a GPU or the network may hang; {}",
+                     standstill, awaited(ranks.front()), ranks.front().heartbeat.describe(), advice);
+}
+
+}  // namespace trainer

@@ -1,0 +1,199 @@
+#include "comm/launch/child_processes.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <thread>
+
+#include "comm/health/stall_diagnosis.h"
+#include "core/error.h"
+
+namespace trainer {
+namespace {
+
+// Ranks end each other. This is for those that cannot: frozen, or still waiting for one that never joined.
+constexpr std::chrono::seconds kTimeToFollow(5);
+constexpr std::chrono::seconds kTimeToDie(30);  // A process inside a hung driver may never.
+constexpr int kCannotExecute = 127;
+constexpr int kSignalStatusBase = 128;
+
+// The real path gives the ranks this program's name in `ps`; the link works even if a build has replaced it.
+std::string own_executable() {
+  const std::filesystem::path link = "/proc/self/exe";
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::read_symlink(link, error);
+  return std::filesystem::equivalent(path, link, error) ? path : link;
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+// `settings` hold NAME=VALUE, and replace inherited variables of the same name.
+std::vector<std::string> environment_with(const std::vector<std::string>& settings) {
+  std::vector<std::string> environment = settings;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    const auto replaces = [&](const std::string& setting) {
+      return setting.substr(0, setting.find('=')) == name;
+    };
+    if (std::ranges::none_of(settings, replaces)) environment.emplace_back(*entry);
+  }
+  return environment;
+}
+
+// A rank that has ended can be signalled until it is waited for, so a failure here is a real one.
+void send_signal(pid_t rank, int number) {
+  if (::kill(rank, number) == 0) return;
+  const std::string cause = system_error_text();
+  std::fputs(fmt::format("warning: cannot send signal {} to process {}: {}\n", number, rank, cause).c_str(),
+             stderr);
+}
+
+}  // namespace
+
+void Workers::start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options) {
+  const Roster& roster = link_.roster();
+  const FileDescriptor listener = link_.take_listener();
+  alone_ = options.nodes == 1;
+  for (int local_rank = 0; local_rank < count; ++local_rank) {
+    const int rank = roster.first_rank + local_rank;
+    std::vector<int> kept{phases_.get()};
+    if (rank == 0) kept.push_back(listener.get());
+    const std::vector<std::string> variables{fmt::format("TRAINER_RANK={}", rank),
+                                             fmt::format("TRAINER_RANKS={}", roster.world_size),
+                                             fmt::format("TRAINER_LOCAL_RANK={}", local_rank),
+                                             fmt::format("TRAINER_LOCAL_RANKS={}", count),
+                                             "TRAINER_HOST=" + options.master_address,
+                                             fmt::format("TRAINER_PORT={}", roster.port),
+                                             fmt::format("TRAINER_LISTENER={}", listener.get()),
+                                             fmt::format("TRAINER_PHASES={}", phases_.get()),
+                                             "TRAINER_JOB_ID=" + roster.job_id};
+    running_.push_back({local_rank, spawn(arguments, environment_with(variables), kept)});
+  }
+}
+
+pid_t Workers::spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
+                     const std::vector<int>& kept) {
+  arguments.insert(arguments.begin(), program_invocation_name);
+  const std::string executable = own_executable();
+  const std::vector<char*> argv = c_strings(arguments);
+  const std::vector<char*> envp = c_strings(environment);
+  const pid_t launcher = ::getpid();
+  const pid_t pid = ::fork();
+  if (pid < 0) throw Error("cannot start a rank: " + system_error_text());
+  if (pid > 0) return pid;
+  // The CUDA driver may have threads, so only async-signal-safe calls are allowed here.
+  signals_.restore_handlers();
+  const bool dies_with_launcher = ::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && ::getppid() == launcher;
+  const auto keep = [](int descriptor) { return ::fcntl(descriptor, F_SETFD, 0) == 0; };
+  if (dies_with_launcher && std::ranges::all_of(kept, keep))
+    ::execve(executable.c_str(), argv.data(), envp.data());
+  ::_exit(kCannotExecute);
+}
+
+int Workers::wait() {
+  const auto failed = [](const Worker& worker) {
+    return !WIFEXITED(worker.status) || is_failure(WEXITSTATUS(worker.status));
+  };
+  for (Deadline deadline = kNoDeadline; !running_.empty();) {
+    if ((link_.failure() || std::ranges::any_of(ended_, failed)) && deadline == kNoDeadline) {
+      deadline = deadline_in(kTimeToFollow);
+    }
+    std::vector<pollfd> watched = link_.watched();
+    watched.push_back({signals_.descriptor().get(), POLLIN});
+    if (!wait_for_events(watched, deadline)) break;
+    forward_signals();
+    collect_ended();
+  }
+  const bool cut_short = !running_.empty();
+  kill_the_rest();
+  forward_signals();  // One to the whole process group may have reached the ranks first.
+  const int status = verdict();
+  if (is_failure(status) || !cut_short) return status;
+  if (link_.roster().first_rank == 0)
+    std::fputs("error: the job failed on another node; see its output\n", stderr);
+  return link_.failure().value_or(static_cast<int>(ExitStatus::kFailed));
+}
+
+bool Workers::signalled() {
+  forward_signals();
+  return !received_.empty();
+}
+
+void Workers::forward_signals() {
+  while (const std::optional<SignalQueue::Signal> signal = signals_.next(deadline_in({}))) {
+    if (signal->number == SIGCHLD) continue;
+    received_.insert(signal->number);
+    const bool workers_have_it =
+        signal->from_kernel && (signal->number == SIGINT || signal->number == SIGQUIT);
+    if (workers_have_it) continue;
+    for (const Worker& worker : running_) send_signal(worker.pid, signal->number);
+  }
+}
+
+void Workers::collect_ended() {
+  std::erase_if(running_, [&](Worker worker) {
+    const pid_t ended = ::waitpid(worker.pid, &worker.status, WNOHANG);
+    if (ended < 0) throw Error("cannot learn how a rank ended: " + system_error_text());
+    if (ended == 0) return false;
+    ended_.push_back(worker);
+    return true;
+  });
+}
+
+void Workers::kill_the_rest() {
+  for (const Worker& worker : running_) send_signal(worker.pid, SIGKILL);
+  const Deadline deadline = deadline_in(kTimeToDie);
+  for (const Worker& worker : running_) {
+    while (::waitpid(worker.pid, nullptr, WNOHANG) == 0 && !has_passed(deadline)) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+  running_.clear();
+}
+
+int Workers::blame(const Worker& worker, const std::string& cause) {
+  const RankState state{link_.roster().first_rank + worker.local_rank,
+                        host_name(),
+                        {.phase = read_phase(phases_.get(), worker.local_rank)}};
+  std::fputs(fmt::format("error: {}\n", trainer::blame(state, cause)).c_str(), stderr);
+  blamed_ = true;
+  return static_cast<int>(ExitStatus::kFailed);
+}
+
+int Workers::verdict() {
+  for (const Worker& worker : ended_) {
+    if (!WIFSIGNALED(worker.status)) continue;
+    const int signal = WTERMSIG(worker.status);
+    if (received_.contains(signal) || signal == SIGPIPE) return kSignalStatusBase + signal;
+    return blame(worker, fmt::format("killed by signal {} ({}){}", signal, ::strsignal(signal),
+                                     signal == SIGKILL ? "; did the host run out of memory?" : ""));
+  }
+  const auto lost_peer = [](const Worker& worker) { return WEXITSTATUS(worker.status) == kPeerLostStatus; };
+  const bool deserted = std::ranges::any_of(ended_, lost_peer);
+  int stopped = 0;
+  for (const Worker& worker : ended_) {
+    const int status = WEXITSTATUS(worker.status);
+    if (status == kCannotExecute) return blame(worker, "cannot execute " + own_executable());
+    if (lost_peer(worker)) continue;
+    if (deserted) return blame(worker, fmt::format("exited with status {} before the job finished", status));
+    if (is_failure(status)) return status;
+    stopped = std::max(stopped, status);
+  }
+  if (!deserted) return stopped;
+  // A rank has reported the loss of one on another node.
+  return alone_ ? blame(ended_.front(), "lost its connection to another rank")
+                : static_cast<int>(ExitStatus::kFailed);
+}
+
+}  // namespace trainer

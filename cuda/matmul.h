@@ -1,0 +1,81 @@
+// Matmuls, through cuBLASLt.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/kernels.h"
+#include "cuda/gpu.h"
+#include "cuda/status.h"
+
+namespace trainer::cuda {
+
+class CublasLt {
+ public:
+  // What NVIDIA recommends for Hopper; older GPUs use less of it.
+  static constexpr int64_t kLibraryBytes = 32 * kMebibyte;
+  static constexpr int64_t kStagingBytes = 4 * kMebibyte;
+  static constexpr int64_t kWorkspaceBytes = kLibraryBytes + kStagingBytes;
+
+  // Refuses a precision for which the library has no kernel on this GPU.
+  CublasLt(const Queue& queue, const KernelLimits& limits);
+
+  // The library's version, and whether a residual costs a copy.
+  std::string describe() const;
+
+  void linear_forward(const LinearForward& args);
+  void linear_backward(const LinearBackward& args);
+  void matmul(const Matmul& args);
+
+ private:
+  // d = alpha * op(a) * op(b) + beta * c + bias in cuBLASLt's column-major terms, in which each tensor is its
+  // own transpose.
+  struct Gemm {
+    Tensor a;
+    cublasOperation_t op_a = CUBLAS_OP_N;
+    Tensor b;
+    cublasOperation_t op_b = CUBLAS_OP_N;
+    Tensor c;     // Optional.
+    Tensor bias;  // Optional.
+    cublasLtEpilogue_t epilogue =
+        CUBLASLT_EPILOGUE_BIAS;  // With BGRADB, `bias` receives the sums of b instead.
+    Tensor d;
+    float alpha = 1;
+    float beta = 1;
+  };
+
+  using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  struct Plan {
+    Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+    Layout a;
+    Layout b;
+    Layout d;
+    std::optional<cublasLtMatmulAlgo_t> algorithm;  // None if the library has no kernel.
+    bool adds_out_of_place = false;
+  };
+
+  // All that the choice of a kernel depends on.
+  using PlanKey = std::array<int64_t, 14>;
+
+  void* staging() const { return queue_.scratch<std::byte>(kWorkspaceBytes) + kLibraryBytes; }
+
+  static PlanKey key_of(const Gemm& gemm);
+  Plan make_plan(const Gemm& gemm) const;
+  const Plan& plan_for(const Gemm& gemm);
+  void run(const Gemm& gemm);
+  void forward_unfused(const LinearForward& args);
+  bool run_with_bias_grad(Gemm gemm, const Tensor& bias_grad);
+
+  Queue queue_;
+  bool bias_grad_epilogue_;
+  bool copies_residuals_ = false;
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  std::map<PlanKey, Plan> plans_;
+};
+
+}  // namespace trainer::cuda

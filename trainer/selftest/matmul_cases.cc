@@ -1,0 +1,184 @@
+// Cases for the operations built on matmuls: linear layers and attention.
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+#include "trainer/selftest/cases.h"
+
+namespace trainer::selftest {
+namespace {
+
+struct LinearShape {
+  int64_t rows;
+  int64_t in;
+  int64_t out;
+  Tier tier = Tier::kSmall;
+};
+
+constexpr auto kLinearShapes = std::to_array<LinearShape>({
+    {1, 1, 1},
+    {7, 13, 5},
+    {33, 20, 36},
+    {70, 64, 136},
+    {3, 1600, 9},
+    {2, 9, 4100},
+    {8, 16, 24, Tier::kShifted},
+    {4100, 768, 768, Tier::kLarge},
+    {1024, 768, 3072, Tier::kLarge},
+    {1024, 3072, 768, Tier::kLarge},
+    {128, 64, 50304, Tier::kLarge},
+    {333, 1001, 515, Tier::kLarge},
+});
+
+struct AttentionRow {
+  AttentionShape shape;  // B, T, heads, key/value heads, head size
+  Tier tier = Tier::kSmall;
+};
+
+constexpr auto kAttentionShapes = std::to_array<AttentionRow>({
+    {{1, 1, 1, 1, 8}},
+    {{2, 7, 3, 3, 5}},
+    {{4, 3, 1, 1, 8}},
+    {{1, 131, 1, 1, 8}},
+    {{2, 19, 4, 2, 20}},
+    {{2, 12, 4, 2, 16}},
+    {{1, 70, 2, 1, 64}},
+    {{1, 35, 1, 1, 128}},
+    {{2, 66, 1, 1, 72}},
+    {{1, 18, 1, 1, 256}},
+    {{2, 8, 2, 2, 32}, Tier::kShifted},
+    {{2, 1024, 4, 4, 64}, Tier::kLarge},
+    {{12, 64, 4, 4, 32}, Tier::kLarge},
+    {{5, 130, 7, 7, 40}, Tier::kLarge},
+    {{3, 333, 6, 2, 128}, Tier::kLarge},
+    {{1, 200, 2, 2, 256}, Tier::kLarge},
+});
+
+// Keeps the outputs near 1, like the bias and residual that join them.
+const Tensor& linear_weight(Trial& trial, const LinearShape& shape) {
+  return trial.input(trial.random(shape.out, shape.in, 1 / std::sqrt(static_cast<double>(shape.in))));
+}
+
+void linear_forward(Trial& trial, const LinearShape& shape, Variant variant) {
+  const Tensor& input = trial.input(trial.random(shape.rows, shape.in));
+  const Tensor& weight = linear_weight(trial, shape);
+  const Tensor& bias = variant.has("bias") ? trial.input(trial.random(shape.out)) : kAbsent;
+  const Tensor& residual =
+      variant.has("residual") ? trial.input(trial.random(shape.rows, shape.out)) : kAbsent;
+  const Tensor& output = trial.output("output", trial.precision(), shape.rows, shape.out);
+  trial.check([&](Kernels& kernels) { kernels.linear_forward({input, weight, bias, residual, output}); });
+}
+
+void linear_backward(Trial& trial, const LinearShape& shape, Variant variant) {
+  const Tensor& output_grad = trial.input(trial.random(shape.rows, shape.out));
+  const Tensor& input = trial.input(trial.random(shape.rows, shape.in));
+  const Tensor& weight = linear_weight(trial, shape);
+  const Tensor& input_grad = variant.has("weight-only")
+                                 ? kAbsent
+                                 : trial.output("input_grad", trial.precision(), shape.rows, shape.in);
+  const Tensor& weight_grad = variant.has("input-only") ? kAbsent
+                                                        : trial.updated("weight_grad", DType::kF32,
+                                                                        trial.random(shape.out, shape.in));
+  const Tensor& bias_grad =
+      variant.has("bias") ? trial.updated("bias_grad", DType::kF32, trial.random(shape.out)) : kAbsent;
+  trial.check([&](Kernels& kernels) {
+    kernels.linear_backward({output_grad, input, weight, input_grad, weight_grad, bias_grad});
+  });
+}
+
+void matmul(Trial& trial, const LinearShape& shape, Variant variant) {
+  const auto factor = [&](int64_t height, int64_t width, bool turned, double deviation) -> const Tensor& {
+    return trial.input(trial.random(turned ? width : height, turned ? height : width, deviation));
+  };
+  const bool left_turned = variant.has("left");
+  const bool right_turned = variant.has("right");
+  const Tensor& left = factor(shape.rows, shape.in, left_turned, 1);
+  const Tensor& right =
+      factor(shape.in, shape.out, right_turned, 1 / std::sqrt(static_cast<double>(shape.in)));
+  const Tensor& addend = variant.has("addend") ? trial.input(trial.random(shape.rows, shape.out)) : kAbsent;
+  const Tensor& output = trial.output("output", trial.precision(), shape.rows, shape.out);
+  const float addend_scale = variant.has("zero") ? 0 : -1.3F;
+  trial.check([&](Kernels& kernels) {
+    kernels.matmul({0.7F, left, left_turned, right, right_turned, addend_scale, addend, output});
+  });
+}
+
+// In turn most of a sample, under a third, all and none.
+Matrix valid_lengths(const AttentionShape& shape) {
+  const std::array choices = {shape.length * 3 / 4, shape.length * 3 / 10, shape.length, int64_t{0}};
+  Matrix lengths(shape.batch, 1);
+  for (int64_t sample = 0; sample < shape.batch; ++sample)
+    lengths[sample] = static_cast<double>(choices.at(sample % choices.size()));
+  return lengths;
+}
+
+// Backward reads what forward wrote, so one case runs both. Tensor cores round the probabilities to 16 bits.
+void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
+  const int64_t rows = shape.batch * shape.length;
+  const int64_t width = shape.heads * shape.head_size;
+  // Peaked scores overflow an exponential that is taken without the running maximum.
+  const bool peaked = variant.has("peaked");
+  const Tensor& qkv = trial.input(trial.random(rows, shape.qkv_width(), peaked ? 5 : 1));
+  const DropoutCase dropout(trial, variant, shape.batch);
+  const Tensor& output = trial.output("output", trial.precision(), rows, width, Accuracy::kRoundedInside);
+  const Tensor& normalisers =
+      trial.output("log_sum_exp", DType::kF32, shape.batch * shape.heads, shape.length);
+  // Under a peaked softmax the gradient is a small difference of large terms, and no bound is telling.
+  const Tensor& output_grad = peaked ? kAbsent : trial.input(trial.random(rows, width));
+  const Tensor& qkv_grad =
+      peaked ? kAbsent
+             : trial.output("qkv_grad", trial.precision(), rows, shape.qkv_width(), Accuracy::kRoundedInside);
+  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
+  const Tensor& lengths = variant.has("lengths") ? trial.input(valid_lengths(shape), DType::kI32) : kAbsent;
+  const int64_t first_head = variant.has("later-heads") ? 3 : 0;
+  trial.check([&](Kernels& kernels) {
+    const Attention args{shape, qkv, dropout.get(), output, normalisers, starts, lengths, first_head};
+    kernels.attention_forward(args);
+    if (!peaked) kernels.attention_backward(args, output_grad, qkv_grad);
+  });
+}
+
+}  // namespace
+
+void add_linear_cases(std::vector<Case>& table, DType precision) {
+  for (const LinearShape& shape : kLinearShapes) {
+    // Only a bias gradient is bound by `max_width`.
+    CaseGroup group{table, fmt::format("N={} in={} out={}", shape.rows, shape.in, shape.out),
+                    limits_without_attention(precision, shape.rows, shape.in), shape.tier};
+    group.add("linear_forward", {"bias residual", "bias", "residual", ""}, at_shape(linear_forward, shape));
+    group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
+    group.add("matrix_product", {"left", "right addend", "addend", "right addend zero"},
+              at_shape(matmul, shape));
+    group.limits.max_width = shape.out;
+    group.add("linear_backward", {"bias"}, at_shape(linear_backward, shape));
+    group.limits.bias_grad_epilogue = true;
+    group.add("linear_backward", {"bias epilogue"}, at_shape(linear_backward, shape));
+  }
+}
+
+void add_attention_cases(std::vector<Case>& table, DType precision) {
+  for (const auto& [shape, tier] : kAttentionShapes) {
+    CaseGroup group{table,
+                    fmt::format("B={} T={} H={}/{} D={}", shape.batch, shape.length, shape.heads,
+                                shape.kv_heads, shape.head_size),
+                    {precision, shape.batch * shape.length, shape.qkv_width(), shape},
+                    tier,
+                    true};
+    const auto body = at_shape(attention, shape);
+    group.add("attention", {"", "peaked"}, body);
+    if (tier == Tier::kLarge) {
+      group.limits.deterministic = false;
+      group.add("attention", {"nondeterministic"}, body);
+      group.limits.deterministic = true;
+    }
+    group.limits.attention_dropout = true;
+    group.add("attention", {"dropout"}, body);
+    group.add("attention", {"documents dropout later-heads"}, body);
+    group.add("attention", {"lengths dropout"}, body);
+    // Allowing dropout rules cuDNN out, even for a call that has none.
+    if (precision != DType::kF32) group.add("attention", {"hand-written", "hand-written peaked"}, body);
+  }
+}
+
+}  // namespace trainer::selftest

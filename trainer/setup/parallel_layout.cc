@@ -1,0 +1,212 @@
+#include "trainer/setup/parallel_layout.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "comm/job/device_binding.h"
+#include "core/text.h"
+#include "trainer/setup/optim_settings.h"
+#include "trainer/tasks/model_settings.h"
+
+namespace trainer {
+namespace {
+
+Mesh mesh_of(const ParallelSection& parallel, int ranks, int rank) {
+  const auto tensor = static_cast<int>(parallel.tensor);
+  const auto pipeline = static_cast<int>(parallel.pipeline);
+  return {ranks / (tensor * pipeline), pipeline, tensor, rank};
+}
+
+std::vector<int64_t> divisors_of(int64_t value) {
+  std::vector<int64_t> divisors;
+  for (int64_t divisor = 1; divisor <= value; ++divisor) {
+    if (value % divisor == 0) divisors.push_back(divisor);
+  }
+  return divisors;
+}
+
+void check_tensor(const Config& config, const ModelSpec& model, std::vector<std::string>& problems) {
+  const int64_t tensor = config.parallel.tensor;
+  if (const int64_t common = std::gcd(model.kv_heads(), model.ffn_hidden_size); common % tensor != 0) {
+    problems.push_back(
+        fmt::format("parallel.tensor is {}, but must divide the {} key/value heads and the feed-forward "
+                    "width, {}; these do: {}",
+                    tensor, model.kv_heads(), model.ffn_hidden_size, fmt::join(divisors_of(common), ", ")));
+  }
+  if (const int64_t length = config.data.seq_length; config.parallel.sequence && length % tensor != 0) {
+    problems.push_back(
+        fmt::format("parallel.sequence needs a data.seq_length that parallel.tensor, {}, divides; {} would "
+                    "do in place of {}",
+                    tensor, round_up(length, tensor), length));
+  }
+}
+
+void check_pipeline(const ParallelSection& parallel, int64_t layers, std::vector<std::string>& problems) {
+  if (parallel.pipeline == 1) return;
+  const int64_t chunks = parallel.pipeline * parallel.virtual_stages;
+  if (chunks > layers + 2) {
+    problems.push_back(
+        fmt::format("parallel.pipeline times parallel.virtual_stages is {}, but {} layers, the input and the "
+                    "head make at most {} chunks",
+                    chunks, layers, layers + 2));
+  }
+  if (!parallel.stage_layers) return;
+  const std::vector<int64_t>& counts = *parallel.stage_layers;
+  if (std::ssize(counts) != chunks || std::reduce(counts.begin(), counts.end()) != layers ||
+      std::count(counts.begin() + 1, counts.end() - 1, 0) > 0) {
+    problems.push_back(
+        fmt::format("parallel.stage_layers must be {} counts that add up to {}, with a 0 only at an end",
+                    chunks, layers));
+  }
+}
+
+EngineOptions engine_options(const Config& config, const Task& task, const Mesh& mesh,
+                             int64_t micro_batch_size) {
+  const ParallelSection& parallel = config.parallel;
+  EngineOptions options{.geometry = {.global_size = config.trainer.global_batch_size,
+                                     .micro_size = micro_batch_size,
+                                     .payload_bytes = task.train->payload_bytes(micro_batch_size),
+                                     .rank = mesh.data_rank(),
+                                     .ranks = mesh.data},
+                        .mesh = mesh,
+                        .virtual_stages = mesh.pipeline > 1 ? static_cast<int>(parallel.virtual_stages) : 1,
+                        .layers_per_chunk = parallel.stage_layers.value_or(std::vector<int64_t>{}),
+                        .zero_stage = static_cast<int>(parallel.zero_stage),
+                        .reduction = {.overlap = parallel.async_grad_allreduce,
+                                      .chunk_bytes = parallel.grad_allreduce_chunk_size_mb * kMebibyte,
+                                      .fp32_accumulation = config.amp.fp32_grad_accum,
+                                      .fp32_transfer = config.amp.fp32_grad_reduce},
+                        .local = config.trains && parallel.mode == "local" && mesh.data > 1,
+                        .optimizer = optimizer_options(config),
+                        .replay = config.trainer.cuda_graphs};
+  if (options.local) options.local_sync_every = parallel.local_sync_every.value_or(0);
+  options.optimizer.separate_masters = options.local;
+  return options;
+}
+
+}  // namespace
+
+std::vector<std::string> layout_problems(const Config& config, const ModelSpec& model, int ranks) {
+  std::vector<std::string> problems;
+  const ParallelSection& parallel = config.parallel;
+  if (const int64_t replica = parallel.tensor * parallel.pipeline; ranks % replica != 0) {
+    problems.push_back(
+        fmt::format("parallel.tensor times parallel.pipeline is {}, which does not divide the {} rank{}; use "
+                    "{} ranks, or a product of {}",
+                    replica, ranks, ranks == 1 ? "" : "s", round_up(ranks, replica),
+                    fmt::join(divisors_of(ranks), ", ")));
+  }
+  check_tensor(config, model, problems);
+  check_pipeline(parallel, model.num_layers, problems);
+  return problems;
+}
+
+ModelOptions model_options_on(const Hardware& hardware, const Config& config, const Task& task,
+                              int64_t micro_batch_size) {
+  ModelOptions options = model_options(config, task);
+  options.precision = hardware.precision;
+  options.micro_batch_size = micro_batch_size;
+  options.head_chunk_tokens =
+      config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
+  return options;
+}
+
+Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
+                 int64_t micro_batch_size) {
+  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, rank);
+  ModelOptions options = model_options_on(hardware, config, task, micro_batch_size);
+  options.share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1};
+  if (config.parallel.zero_stage == 3 && mesh.data > 1)
+    options.small_up_to = config.parallel.persistence_threshold;
+
+  Layout layout{task.build_model(task.model, options), engine_options(config, task, mesh, micro_batch_size)};
+  layout.model.limits.deterministic = config.trainer.deterministic;
+  layout.model.limits.bias_grad_epilogue = config.trainer.bias_grad_epilogue;
+  layout.engine.parameters = parameter_settings(config, layout.model.table);
+  layout.plan = plan_engine(hardware.device, layout.model, layout.engine);
+  layout.plan.memory.add({.purpose = "batches", .host = 2 * layout.engine.geometry.max_bytes()});
+  layout.plan.memory.add({.purpose = "checkpoint buffer",
+                          .host = std::min(layout.plan.saved_bytes,
+                                           static_cast<int64_t>(config.checkpoint.buffer_mb * kMebibyte))});
+  return layout;
+}
+
+// Only frozen tensors make the shards of a stage differ, since they hold no moments.
+Layout heaviest_layout(const Config& config, const Task& task, const Hardware& hardware, int stage,
+                       int64_t micro_batch_size) {
+  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, 0);
+  const auto of_replica = [&](int replica) {
+    return layout_of(config, task, hardware, (stage * mesh.data + replica) * mesh.tensor, micro_batch_size);
+  };
+  const auto weight = [](const Layout& layout) {
+    return layout.plan.memory.total.device + layout.plan.memory.total.host;
+  };
+  Layout heaviest = of_replica(0);
+  if (std::ranges::none_of(heaviest.engine.parameters, &ParameterSettings::frozen)) return heaviest;
+  for (int replica = 1; replica < heaviest.engine.shards(); ++replica) {
+    if (Layout other = of_replica(replica); weight(other) > weight(heaviest)) heaviest = std::move(other);
+  }
+  return heaviest;
+}
+
+int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh) {
+  // NCCL takes about half of this for each peer of a pipeline stage, and a middle stage has two.
+  constexpr int64_t kBytesPerGroup = 1024 * kMebibyte;
+  // The device's own reserve holds only a part of what the first communicator takes.
+  constexpr int64_t kBytesForTheFirst = 512 * kMebibyte;
+  if (hardware.on_cpu() || mesh.ranks() == 1) return 0;
+  const int64_t more_groups = mesh.data == mesh.ranks() ? 0 : std::ranges::count_if(kAxes, [&](Axis axis) {
+    return axis != Axis::kWorld && mesh.size(axis) > 1;
+  });
+  // Ranks that share a GPU communicate through sockets, whose buffers are in host memory.
+  if (ranks_may_share_gpus()) return (1 + more_groups) * 128 * kMebibyte;
+  return kBytesForTheFirst + more_groups * kBytesPerGroup;
+}
+
+std::string weights_problem(const Task& task, const Hardware& hardware) {
+  const int64_t least =
+      task.build_model(task.model, {}).table.parameter_count() / hardware.ranks * size_of(hardware.precision);
+  if (least <= hardware.device_bytes) return "";
+  return fmt::format("each rank needs {} for its share of the weights alone, and {} has {} for it",
+                     byte_size(least), hardware.device.info().name,
+                     byte_size(std::max<int64_t>(hardware.device_bytes, 0)));
+}
+
+std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
+                           int64_t micro_batch_size) {
+  if (std::string problem = weights_problem(task, hardware); !problem.empty()) return problem;
+  for (int stage = 0; stage < config.parallel.pipeline; ++stage) {
+    const Layout layout = heaviest_layout(config, task, hardware, stage, micro_batch_size);
+    const MemoryUse& need = layout.plan.memory.total;
+    const int rank = layout.engine.mesh.rank;
+    const int64_t device_bytes = hardware.device_bytes - reserve_for_groups(hardware, layout.engine.mesh);
+    const auto shortage = [&](int64_t bytes, const std::string& where, int64_t available) {
+      return fmt::format("at micro-batch size {}, rank {} needs {}, and {} has {} for it", micro_batch_size,
+                         rank, byte_size(bytes), where, byte_size(std::max<int64_t>(available, 0)));
+    };
+    const int64_t on_device = need.device + (hardware.on_cpu() ? need.host : 0);
+    if (on_device > device_bytes) return shortage(on_device, hardware.device.info().name, device_bytes);
+    if (need.host > hardware.host_bytes) return shortage(need.host, "the host's memory", hardware.host_bytes);
+  }
+  return "";
+}
+
+int64_t choose_micro_batch_size(const Config& config, const Task& task, const Hardware& hardware) {
+  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, 0);
+  const int64_t share = ceil_div(config.trainer.global_batch_size, mesh.data);
+  if (config.trainer.micro_batch_size) return std::min(*config.trainer.micro_batch_size, share);
+  // With four micro-batches for each of its stages, a pipeline is idle for under a fifth of the time.
+  const int64_t least_passes = mesh.pipeline > 1 ? 4 * mesh.pipeline : 1;
+  int64_t size = std::max<int64_t>(
+      std::min(hardware.device.info().useful_tokens / task.sample_length, share / least_passes), 1);
+  for (;; --size) {
+    // Of the sizes that need equally many passes, the smallest leaves the fewest rows unused.
+    size = ceil_div(share, ceil_div(share, size));
+    if (size == 1 || memory_problem(config, task, hardware, size).empty()) return size;
+  }
+}
+
+}  // namespace trainer
