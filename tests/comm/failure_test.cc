@@ -38,7 +38,7 @@ Strings node(int rank, int nodes, int port, Strings more = {}) {
   return more;
 }
 
-TEST_CASE("G3: a frozen rank is named once, with its phase, and is not left behind") {
+TEST_CASE("a frozen rank is named once, with its phase, and is not left behind") {
   Process leader_frozen("job_probe 3 freeze 0", {"TRAINER_HEARTBEAT_TIMEOUT=2"});
   Process worker_frozen("job_probe 3 freeze 2", {"TRAINER_HEARTBEAT_TIMEOUT=2"});
   for (const auto& [launcher, victim] : {std::pair{&leader_frozen, 0}, {&worker_frozen, 2}}) {
@@ -52,7 +52,7 @@ TEST_CASE("G3: a frozen rank is named once, with its phase, and is not left behi
   }
 }
 
-TEST_CASE("G3: rank 0's timeout holds for all, and a rank 0 that thaws leaves without a second report") {
+TEST_CASE("rank 0's timeout holds for all, and a rank 0 that thaws leaves without a second report") {
   Strings variables = open_mpi_variables(0, 2);
   variables.emplace_back("TRAINER_HEARTBEAT_TIMEOUT=1");
   Process leader("job_probe 1 freeze 0", variables);
@@ -64,7 +64,7 @@ TEST_CASE("G3: rank 0's timeout holds for all, and a rank 0 that thaws leaves wi
   CHECK(thawed.status == 1);
 }
 
-TEST_CASE("G3: a rank that hangs under a live heartbeat is named, also when it is alone") {
+TEST_CASE("a rank that hangs under a live heartbeat is named, also when it is alone") {
   for (const auto& [ranks, victim] : {std::pair{3, 0}, {3, 1}, {1, 0}}) {
     const Outcome outcome =
         run(fmt::format("job_probe {} hang {}", ranks, victim), {"TRAINER_STALL_TIMEOUT=1"});
@@ -74,7 +74,7 @@ TEST_CASE("G3: a rank that hangs under a live heartbeat is named, also when it i
   }
 }
 
-TEST_CASE("G3: slow work outlasts every timeout as long as it advances") {
+TEST_CASE("slow work outlasts every timeout as long as it advances") {
   const Strings timeouts{"TRAINER_STALL_TIMEOUT=2", "TRAINER_HEARTBEAT_TIMEOUT=2"};
   Process saving("job_probe 2 plod phase", timeouts);
   Process writing("job_probe 2 plod write", timeouts);
@@ -88,7 +88,7 @@ TEST_CASE("G3: slow work outlasts every timeout as long as it advances") {
   CHECK(stuck.wait().status == 1);
 }
 
-TEST_CASE("G3: a job that is suspended as a whole goes on") {
+TEST_CASE("a job that is suspended as a whole goes on") {
   Process launcher("job_probe 2 stop", {"TRAINER_STALL_TIMEOUT=2", "TRAINER_HEARTBEAT_TIMEOUT=2"});
   const std::vector<int> pids = ranks_of(launcher);
   for (const int pid : pids) ::kill(pid, SIGSTOP);
@@ -101,7 +101,7 @@ TEST_CASE("G3: a job that is suspended as a whole goes on") {
   CHECK(launcher.wait().status == 75);
 }
 
-TEST_CASE("G3: a stall is blamed on the rank that the heartbeats single out") {
+TEST_CASE("a stall is blamed on the rank that the heartbeats single out") {
   using Seconds = std::chrono::duration<double>;
   const auto explain = [](const std::vector<std::pair<Wait, int64_t>>& beats) {
     std::vector<RankState> ranks;
@@ -124,13 +124,13 @@ TEST_CASE("G3: a stall is blamed on the rank that the heartbeats single out") {
   CHECK_FALSE(Heartbeat::decode("training\n7 1"));
 }
 
-TEST_CASE("G1: a failure is reported, and ends the job, although its record and abort hang") {
+TEST_CASE("a failure is reported, and ends the job, although its record and abort hang") {
   const Outcome outcome = run("job_probe 2 stuck-hooks");
   CHECK(outcome.err == "error: the disk is full\n");
   CHECK(outcome.status == 1);
 }
 
-TEST_CASE("G4: ranks follow a launcher that is killed without ending them") {
+TEST_CASE("ranks follow a launcher that is killed without ending them") {
   Process parent("job_probe 1 orphan");
   const std::vector<int> pids = ranks_of(parent);
   parent.signal(SIGKILL);
@@ -138,7 +138,7 @@ TEST_CASE("G4: ranks follow a launcher that is killed without ending them") {
   CHECK(parent.wait().err == "error: the launcher, mpirun, has died\n");
 }
 
-TEST_CASE("G4: the launcher passes a stop signal on, waits, and exits 75 without a restart") {
+TEST_CASE("the launcher passes a stop signal on, waits, and exits 75 without a restart") {
   const int signal = GENERATE(SIGINT, SIGTERM, SIGUSR1);
   const bool to_all = GENERATE(false, true);
   Process launcher("job_probe 3 stop", {"PROBE_RESTARTS=2"});
@@ -179,7 +179,7 @@ TEST_CASE("nodes with different numbers of ranks are numbered in order") {
   CHECK(first.wait().status == 0);
 }
 
-TEST_CASE("G1: nodes restart together, and not if one of them may not") {
+TEST_CASE("nodes restart together, and not if one of them may not") {
   const int allowed = GENERATE(1, 0);
   const int port = free_port();
   Process first("job_probe 2 falter kill once", node(0, 2, port, {"PROBE_RESTARTS=1"}));
@@ -194,7 +194,7 @@ TEST_CASE("G1: nodes restart together, and not if one of them may not") {
   CHECK(second.status == 1 - allowed);
 }
 
-TEST_CASE("G4: a node ends ranks that cannot hear of a failure elsewhere") {
+TEST_CASE("a node ends ranks that cannot hear of a failure elsewhere") {
   const int frozen_port = free_port();
   Process leader("job_probe 1 freeze 1", node(0, 2, frozen_port, {"TRAINER_HEARTBEAT_TIMEOUT=1"}));
   Process frozen("job_probe 1 freeze 1", node(1, 2, frozen_port));
@@ -210,7 +210,7 @@ TEST_CASE("G4: a node ends ranks that cannot hear of a failure elsewhere") {
   CHECK(outcome.status == 1);
 }
 
-TEST_CASE("M3: a node with another token is kept out, and the missing nodes are listed on all that came") {
+TEST_CASE("a node with another token is kept out, and the missing nodes are listed on all that came") {
   const int port = free_port();
   Process second("job_probe 1 greet a", node(1, 4, port, {"TRAINER_JOB_TOKEN=ours"}));
   Process first("job_probe 1 greet a",

@@ -53,7 +53,7 @@ TEST_CASE("after finish, ranks exit freely") {
   CHECK(outcome.status == 0);
 }
 
-TEST_CASE("G1: one rank's error ends all with its status, and is printed once with rank and host") {
+TEST_CASE("one rank's error ends all with its status, and is printed once with rank and host") {
   const std::vector<Outcome> outcomes = run_unsupervised(3, "job_probe 1 throw 2");
   CHECK(errors_of(outcomes) == blamed_on(2) + "the loss diverged (phase: training)\n");
   CHECK_THAT(outcomes[0].out, ContainsSubstring("hook 3: rank 2 on "));
@@ -62,13 +62,13 @@ TEST_CASE("G1: one rank's error ends all with its status, and is printed once wi
   for (const Outcome& outcome : outcomes) CHECK(outcome.status == 3);
 }
 
-TEST_CASE("G1: an error of the leader, or of every rank, appears once and blames nobody") {
+TEST_CASE("an error of the leader, or of every rank, appears once and blames nobody") {
   const Outcome outcome = run(GENERATE("job_probe 3 throw 0", "job_probe 3 throw all"));
   CHECK(outcome.err == "error: the loss diverged\n");
   CHECK(outcome.status == 3);
 }
 
-TEST_CASE("G1: with no launcher to help, a death ends the other ranks and is printed once") {
+TEST_CASE("with no launcher to help, a death ends the other ranks and is printed once") {
   const int victim = GENERATE(0, 2);
   const std::string manner = GENERATE(" kill", " exit");
   const std::vector<Outcome> outcomes =
@@ -82,7 +82,7 @@ TEST_CASE("G1: with no launcher to help, a death ends the other ranks and is pri
   }
 }
 
-TEST_CASE("G1: the built-in launcher says once how a rank died") {
+TEST_CASE("the built-in launcher says once how a rank died") {
   const int victim = GENERATE(0, 1);
   const Outcome killed = run("job_probe 3 die " + std::to_string(victim) + " kill");
   CHECK_THAT(killed.err, StartsWith(blamed_on(victim) + "killed by signal 9"));
@@ -93,7 +93,7 @@ TEST_CASE("G1: the built-in launcher says once how a rank died") {
   CHECK(exited.status == 1);
 }
 
-TEST_CASE("G1: the built-in launcher ends ranks that wait for one that failed before joining") {
+TEST_CASE("the built-in launcher ends ranks that wait for one that failed before joining") {
   const Outcome outcome = run("job_probe 3 greet a", {"PROBE_ABSENT_RANK=1"});
   CHECK(outcome.err == "error: absent\n");
   CHECK(outcome.status == 2);
@@ -105,7 +105,7 @@ TEST_CASE("ranks that make different calls are named") {
   CHECK(outcome.status == 1);
 }
 
-TEST_CASE("G4: no worker outlives its launcher") {
+TEST_CASE("no worker outlives its launcher") {
   const int signal = GENERATE(SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGKILL);
   Process launcher("job_probe 3 wait");
   const std::vector<int> workers = workers_of(launcher);
@@ -116,7 +116,7 @@ TEST_CASE("G4: no worker outlives its launcher") {
   for (const int worker : workers) CHECK_NOTHROW(wait_until_gone(worker));
 }
 
-TEST_CASE("M4: two ranks on one GPU are named") {
+TEST_CASE("two ranks on one GPU are named") {
   CHECK(run("job_probe 3 gpus GPU-a GPU-b GPU-c").status == 0);
   const Outcome outcome = run("job_probe 3 gpus GPU-a GPU-b GPU-a");
   CHECK_THAT(outcome.err, StartsWith("error: ranks 0 and 2 both hold GPU GPU-a on "));
@@ -124,7 +124,7 @@ TEST_CASE("M4: two ranks on one GPU are named") {
   CHECK(outcome.status == 2);
 }
 
-TEST_CASE("M5: threads follow the affinity mask and the local ranks, not OMP_NUM_THREADS") {
+TEST_CASE("threads follow the affinity mask and the local ranks, not OMP_NUM_THREADS") {
   cpu_set_t mask;
   REQUIRE(::sched_getaffinity(0, sizeof(mask), &mask) == 0);
   const double processors =

@@ -57,7 +57,7 @@ constexpr const char* kSelf =
     "TRAINER_RANK=1 TRAINER_RANKS=2 TRAINER_PORT=40000 TRAINER_JOB_ID=ab "
     "TRAINER_LOCAL_RANK=1 TRAINER_LOCAL_RANKS=2 TRAINER_HOST=127.0.0.1 TRAINER_PHASES=9";
 
-TEST_CASE("M1: the innermost launcher's variables are used whole") {
+TEST_CASE("the innermost launcher's variables are used whole") {
   CHECK(ranks_of({kSrun}) == "srun 5/7 1/2");
   CHECK(ranks_of({kSrun, "SLURM_NODEID=3 SLURM_PROCID=6 SLURM_LOCALID=0"}) == "srun 6/7 0/1");
   CHECK(ranks_of({kSrun, "PMI_RANK=5 PMI_SIZE=7"}) == "srun 5/7 1/2");
@@ -69,7 +69,7 @@ TEST_CASE("M1: the innermost launcher's variables are used whole") {
   CHECK(ranks_of({kSrun, kTorchrun, kSelf}) == "trainer 1/2 1/2");
 }
 
-TEST_CASE("M1: a plain start inside an allocation has no launcher") {
+TEST_CASE("a plain start inside an allocation has no launcher") {
   CHECK_FALSE(detect({}));
   CHECK_FALSE(detect({kBatchScript}));
   CHECK_FALSE(detect({kBatchScript, "MASTER_ADDR=head MASTER_PORT=1 WORLD_SIZE=7"}));
@@ -77,7 +77,7 @@ TEST_CASE("M1: a plain start inside an allocation has no launcher") {
   CHECK_FALSE(detect({kSrun, "SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=5 PMI_RANK=0"}));
 }
 
-TEST_CASE("M1: incomplete or malformed variables are named") {
+TEST_CASE("incomplete or malformed variables are named") {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
       {{kTorchrun, "LOCAL_RANK="}, "torchrun's variables, but not LOCAL_RANK"},
       {{kTorchrun, "MASTER_ADDR="}, "but not MASTER_ADDR"},
@@ -112,7 +112,7 @@ TEST_CASE("srun's rank 0 is on the first host of the step") {
   }
 }
 
-TEST_CASE("M2: a step's ranks derive one port, and other steps another") {
+TEST_CASE("a step's ranks derive one port, and other steps another") {
   const int port = launch_of({kSrun}).meeting.port;
   CHECK((port >= 1024 && port < 32768));
   CHECK(launch_of({kSrun, "SLURM_PROCID=0 SLURM_NODEID=0 SLURM_LOCALID=0"}).meeting.port == port);
@@ -121,7 +121,7 @@ TEST_CASE("M2: a step's ranks derive one port, and other steps another") {
   CHECK(launch_of({kSrun, "MASTER_PORT=1234"}).meeting.port == 1234);
 }
 
-TEST_CASE("M2: a job on one host stays off the network") {
+TEST_CASE("a job on one host stays off the network") {
   CHECK(launch_of({kOpenMpi, "MASTER_ADDR=head MASTER_PORT=1"}).meeting.kind == Kind::kLocalName);
   CHECK(launch_of({kHydra}).meeting.kind == Kind::kLocalName);
   CHECK(launch_of({kSrun, "SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=7"}).meeting.kind == Kind::kLocalName);
@@ -130,12 +130,12 @@ TEST_CASE("M2: a job on one host stays off the network") {
   CHECK(launch_of({kTorchrun}).meeting.host == "head");
 }
 
-TEST_CASE("M2: torchrun's port is left to its agent") {
+TEST_CASE("torchrun's port is left to its agent") {
   CHECK(launch_of({kTorchrun}).meeting.kind == Kind::kAgentStore);
   CHECK(launch_of({kTorchrun, "TORCHELASTIC_USE_AGENT_STORE=False"}).meeting.kind == Kind::kPort);
 }
 
-TEST_CASE("M3: the job id tells jobs and attempts apart") {
+TEST_CASE("the job id tells jobs and attempts apart") {
   const auto differs = [](const std::string& base, const std::string& change) {
     return launch_of({base}).job_id != launch_of({base, change}).job_id;
   };
@@ -146,13 +146,13 @@ TEST_CASE("M3: the job id tells jobs and attempts apart") {
   CHECK_FALSE(differs(kTorchrun, "TORCHELASTIC_RESTART_COUNT=1"));  // Hosts may count differently.
 }
 
-TEST_CASE("G1, G3: by default a silent rank ends the job well within 30 s, and a stall within the hour") {
+TEST_CASE("by default a silent rank ends the job well within 30 s, and a stall within the hour") {
   CHECK(launch_of({kSrun}).timeouts.heartbeat == std::chrono::seconds(20));
   CHECK(launch_of({kSrun}).timeouts.stall == std::chrono::minutes(30));
   CHECK(launch_of({kSrun, "TRAINER_STALL_TIMEOUT=0.25"}).timeouts.stall == std::chrono::milliseconds(250));
 }
 
-TEST_CASE("M3: a Hydra job is named after the proxy behind PMI_FD") {
+TEST_CASE("a Hydra job is named after the proxy behind PMI_FD") {
   std::array<int, 2> ends{};
   REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
   const FileDescriptor proxy(ends[0]);

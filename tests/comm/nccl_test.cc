@@ -21,13 +21,13 @@ TEST_CASE("simulated NCCL sums in stream order, also for a job of one") {
 
 TEST_CASE("simulated NCCL runs every operation on overlapping groups") { check_groups("nccl_probe"); }
 
-TEST_CASE("G1: a failure ends the ranks that wait in NCCL") { check_failures("nccl_probe"); }
+TEST_CASE("a failure ends the ranks that wait in NCCL") { check_failures("nccl_probe"); }
 
-TEST_CASE("G1: an asynchronous NCCL error ends the wait for an event") {
+TEST_CASE("an asynchronous NCCL error ends the wait for an event") {
   check_refused("2 abort", "error: NCCL cannot complete a collective: remote process exited");
 }
 
-TEST_CASE("G1: every survivor aborts NCCL, with no other thread inside, and exits even if that hangs") {
+TEST_CASE("every survivor aborts NCCL, with no other thread inside, and exits even if that hangs") {
   const Outcome outcome = run("nccl_probe 3 desert 1 kill", {"CUDA_SIM_NCCL_ABORT=say"});
   CHECK(outcome.err.starts_with("aborted\naborted\n" + blamed_on(1) + "killed by signal 9"));
   Strings variables = open_mpi_variables(0, 2);
@@ -36,13 +36,13 @@ TEST_CASE("G1: every survivor aborts NCCL, with no other thread inside, and exit
   CHECK(run("nccl_probe 1 desert 1 kill", variables).status == 1);
 }
 
-TEST_CASE("G1: the wait on one communicator sees the error of another") {
+TEST_CASE("the wait on one communicator sees the error of another") {
   check_refused("2 abort-other", "NCCL cannot complete a collective: remote process exited");
 }
 
-TEST_CASE("G3: a rank that skips an NCCL collective is named") { check_stalls("nccl_probe"); }
+TEST_CASE("a rank that skips an NCCL collective is named") { check_stalls("nccl_probe"); }
 
-TEST_CASE("G3: a GPU that hangs ends the job") {
+TEST_CASE("a GPU that hangs ends the job") {
   check_refused("2 hung-gpu", "every rank waits for a collective (phase: starting, collective 1), so a GPU",
                 {"TRAINER_STALL_TIMEOUT=1"});
 }

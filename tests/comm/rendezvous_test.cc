@@ -41,14 +41,14 @@ FileDescriptor answer(const FileDescriptor& listener) {
   return accept_caller(listener);
 }
 
-TEST_CASE("M2: self-launched jobs run side by side") {
+TEST_CASE("self-launched jobs run side by side") {
   Process first("job_probe 2 greet a");
   Process second("job_probe 2 greet b");
   CHECK_THAT(first.wait().out, ContainsSubstring("trainer 1/2: a0 a1\n"));
   CHECK_THAT(second.wait().out, ContainsSubstring("trainer 1/2: b0 b1\n"));
 }
 
-TEST_CASE("M2: mpirun jobs on one host run side by side, whichever rank starts first") {
+TEST_CASE("mpirun jobs on one host run side by side, whichever rank starts first") {
   Process first_worker("job_probe 1 greet a", open_mpi_variables(1, 2, "first"));
   Process second_leader("job_probe 1 greet b", open_mpi_variables(0, 2, "second"));
   Process first_leader("job_probe 1 greet a", open_mpi_variables(0, 2, "first"));
@@ -57,7 +57,7 @@ TEST_CASE("M2: mpirun jobs on one host run side by side, whichever rank starts f
   CHECK(second_worker.wait().out == "mpirun 1/2: b0 b1\n");
 }
 
-TEST_CASE("M2: a port that is taken is named, with the way out") {
+TEST_CASE("a port that is taken is named, with the way out") {
   const FileDescriptor occupant = listen_on_port(kLoopback, 0);
   const Outcome outcome = run("job_probe 1 greet a", spread_variables(0, 2, port_of(occupant)));
   CHECK_THAT(outcome.err, ContainsSubstring(fmt::format(
@@ -86,7 +86,7 @@ TEST_CASE("srun's ranks meet on the first host of the node list") {
         "srun 1/2: a0 a1\n");
 }
 
-TEST_CASE("M3: strangers and silent callers do not disturb the rendezvous") {
+TEST_CASE("strangers and silent callers do not disturb the rendezvous") {
   const int port = free_port();
   Process leader("job_probe 1 greet a", spread_variables(0, 2, port));
   std::vector<FileDescriptor> silent(100);
@@ -121,7 +121,7 @@ std::string overhear_hello() {
   return hello;
 }
 
-TEST_CASE("M3, G1: a rank joins only once, and its death ends the rendezvous") {
+TEST_CASE("a rank joins only once, and its death ends the rendezvous") {
   const std::string hello = overhear_hello();
   const int port = free_port();
   Process leader("job_probe 1 greet a", spread_variables(0, 3, port));
@@ -138,7 +138,7 @@ TEST_CASE("M3, G1: a rank joins only once, and its death ends the rendezvous") {
   CHECK(outcome.status == 1);
 }
 
-TEST_CASE("M3: the ranks that never came are listed") {
+TEST_CASE("the ranks that never came are listed") {
   Process worker("job_probe 1 greet a", open_mpi_variables(2, 6));
   const Outcome leader =
       run("job_probe 1 greet a", with(open_mpi_variables(0, 6), {"TRAINER_JOIN_TIMEOUT=2"}));
@@ -191,8 +191,7 @@ class StoreSession {
   std::string received_;
 };
 
-TEST_CASE(
-    "M2, M3: under torchrun the port goes through the agent's store, and a stale entry misleads nobody") {
+TEST_CASE("under torchrun the port goes through the agent's store, and a stale entry misleads nobody") {
   const FileDescriptor agent = listen_on_port(kLoopback, 0);
   const Strings job = {"WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2", "TORCHELASTIC_USE_AGENT_STORE=True",
                        fmt::format("MASTER_PORT={}", port_of(agent))};

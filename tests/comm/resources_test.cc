@@ -25,7 +25,7 @@ int threads_without_warning(const std::vector<ProcessorClaim>& claims) {
   return share.threads;
 }
 
-TEST_CASE("M5: ranks split the processors and quotas that they share") {
+TEST_CASE("ranks split the processors and quotas that they share") {
   CHECK(threads_without_warning({claim(0, 16)}) == 16);
   CHECK(threads_without_warning({claim(0, 16), claim(0, 16), claim(0, 16)}) == 5);
   CHECK(threads_without_warning({claim(0, 6), claim(0, 6), claim(0, 6)}) == 2);
@@ -36,7 +36,7 @@ TEST_CASE("M5: ranks split the processors and quotas that they share") {
   CHECK(threads_without_warning({claim(0, 16, {{4, "/task0"}}), claim(0, 16, {{4, "/task1"}})}) == 4);
 }
 
-TEST_CASE("M5: starved ranks get a thread and a warning") {
+TEST_CASE("starved ranks get a thread and a warning") {
   const ThreadShare bound = divide_processors({claim(0, 1), claim(1, 1)});
   CHECK(bound.threads == 1);
   CHECK_THAT(bound.warning, ContainsSubstring("rank 0 on a is bound to 1 of the host's 16 processors") &&
@@ -58,7 +58,7 @@ double quota_among(const std::map<std::string, std::string>& files) {
   return processor_quota(root).value_or(ProcessorQuota()).processors;
 }
 
-TEST_CASE("M5: the tightest quota above the process counts, in either cgroup version") {
+TEST_CASE("the tightest quota above the process counts, in either cgroup version") {
   CHECK(quota_among({}) == 0);
   CHECK(quota_among({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}) == 0);
   CHECK(quota_among({{"proc/self/cgroup", "0::/pod/a:b\n"},
@@ -73,7 +73,7 @@ TEST_CASE("M5: the tightest quota above the process counts, in either cgroup ver
   CHECK(version_one("-1\n") == 0);
 }
 
-TEST_CASE("M4: a rank finds its GPU whether it sees one or all") {
+TEST_CASE("a rank finds its GPU whether it sees one or all") {
   const Launch launch{.rank = 6, .world_size = 8, .local_rank = 2, .local_size = 4};
   CHECK(choose_gpu(launch, 4, {}) == 2);
   CHECK(choose_gpu(launch, 8, {}) == 2);

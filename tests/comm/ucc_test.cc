@@ -51,9 +51,9 @@ TEST_CASE("UCX costs a single process nothing, and takes no signals or sockets o
   CHECK(outcome.status == 0);
 }
 
-TEST_CASE("G1: a failure ends the ranks that wait in UCC") { check_failures("ucc_probe"); }
+TEST_CASE("a failure ends the ranks that wait in UCC") { check_failures("ucc_probe"); }
 
-TEST_CASE("G3: a rank that skips a UCC collective is named") { check_stalls("ucc_probe"); }
+TEST_CASE("a rank that skips a UCC collective is named") { check_stalls("ucc_probe"); }
 
 TEST_CASE("signals do not disturb UCC") { check_signals("ucc_probe"); }
 

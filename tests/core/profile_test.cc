@@ -73,7 +73,7 @@ double milliseconds(Profiler::Clock::duration time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-TEST_CASE("H3: phases share out a step, without a wait, from events that are used again") {
+TEST_CASE("phases share out a step, without a wait, from events that are used again") {
   FakeDevice device;
   FakeStream compute(device.counts);
   FakeEvent gathered(device.counts);

@@ -62,7 +62,7 @@ TEST_CASE("products that span several tiles each way match the reference") {
 }
 
 // Loss scaling depends on it, and Highway's exponential, maximum and emulated fp16 all drop such values.
-TEST_CASE("C2: an infinity or NaN survives the activation, attention and the loss") {
+TEST_CASE("an infinity or NaN survives the activation, attention and the loss") {
   const InstructionSetScope scope;
   const DType precision = GENERATE(DType::kF32, DType::kBF16, DType::kF16);
   const float bad = GENERATE(std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN());
@@ -112,7 +112,7 @@ TEST_CASE("two devices work at once in one process") {
   check_all_passed(other.get());
 }
 
-TEST_CASE("J5: kernels match the reference on large shapes, and past 2^31 elements", "[.long]") {
+TEST_CASE("kernels match the reference on large shapes, and past 2^31 elements", "[.long]") {
   check_all_passed(run_cases(3, {.huge = true}));
 }
 

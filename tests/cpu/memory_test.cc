@@ -31,7 +31,7 @@ class FakeRoot {
   std::filesystem::path path_;
 };
 
-TEST_CASE("K2: the tightest limit of a version 2 group and those above it holds") {
+TEST_CASE("the tightest limit of a version 2 group and those above it holds") {
   const FakeRoot root;
   const int64_t machine = root.usable();
   root.write("proc/self/cgroup", "0::/job/step/task");
@@ -42,7 +42,7 @@ TEST_CASE("K2: the tightest limit of a version 2 group and those above it holds"
   CHECK(root.usable() == 2'000'000);
 }
 
-TEST_CASE("K2: a version 1 limit holds in a container that sees only its own group") {
+TEST_CASE("a version 1 limit holds in a container that sees only its own group") {
   const FakeRoot root;
   const int64_t machine = root.usable();
   root.write("proc/self/cgroup", "5:cpu,cpuacct:/docker/a\n4:memory:/docker/a\n0::/");

@@ -26,7 +26,7 @@ TEST_CASE("shares are nearly equal, and fewer when the work is small") {
   CHECK(share_ends(10, 64) == std::array<int64_t, 3>{10, 0, 0});
 }
 
-TEST_CASE("M5: a one-thread default does not limit the threads") {
+TEST_CASE("a one-thread default does not limit the threads") {
   const ThreadCountScope launcher_default(1);
   std::array<std::thread::id, 3> workers;
   for_each_share(3, 3, 1, [&](const Share& share) { workers.at(share.index) = std::this_thread::get_id(); });

@@ -168,7 +168,7 @@ TEST_CASE("determinism keeps cuDNN on Hopper at the lengths that people train on
              ContainsSubstring("up to 32,768 tokens"));
 }
 
-TEST_CASE("K1: the workspace holds GPT-2's micro-batch whole, and grows no further") {
+TEST_CASE("the workspace holds GPT-2's micro-batch whole, and grows no further") {
   cuda_sim::restart({});
   const auto device = cuda::open_device(0);
   const auto bytes_for = [&](int64_t batch, bool deterministic) {

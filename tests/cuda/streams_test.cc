@@ -157,7 +157,7 @@ TEST_CASE("the host dies if it reads device memory") {
   CHECK(signal_that_ends([&] { return *pinned.view(DType::kF32, 1).as<float>(); }) == 0);
 }
 
-TEST_CASE("H1: an event orders two streams, and a missing or early wait gives wrong numbers") {
+TEST_CASE("an event orders two streams, and a missing or early wait gives wrong numbers") {
   CHECK(seeds_in_order({}) == kSeeds);
   CHECK(seeds_in_order({.ignored_waits = {2}}) == kSeeds);
   CHECK(seeds_in_order({.ignored_waits = {1}}) < kSeeds);
@@ -200,7 +200,7 @@ TEST_CASE("a copy past an allocation's end is refused") {
   CHECK_THROWS_WITH(rig.first->zero(longer), ContainsSubstring("zero memory"));
 }
 
-TEST_CASE("M4: GPUs have distinct UUIDs, and a missing one is named") {
+TEST_CASE("GPUs have distinct UUIDs, and a missing one is named") {
   cuda_sim::restart({.device_count = 2});
   CHECK(cuda::open_device(0)->info().uuid == "GPU-00000000-0000-0000-0000-000000000001");
   CHECK(cuda::open_device(1)->info().uuid == "GPU-00000000-0000-0000-0000-000000000002");

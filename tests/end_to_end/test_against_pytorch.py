@@ -43,7 +43,7 @@ def train_oracle(model, tokens, optimizer=torch.optim.AdamW, clip=1.0, rates=RAT
         ({"n_inner": None}, "Adam", 0.1),
         ({"vocab_size": 50257, "n_embd": 12, "n_layer": 1}, "AdamW", 1.0),
     ],
-    ids=["tied", "untied-odd-unclipped", "adam", "L4-padded-vocabulary"],
+    ids=["tied", "untied-odd-unclipped", "adam", "padded-vocabulary"],
 )
 def test_ten_fp32_steps_match(workspace, settings, optimizer, clip):
     model, tokens, overrides = prepare(workspace, **settings)

@@ -56,7 +56,7 @@ def assert_imports_as(workspace, model, source="start"):
 
 
 @pytest.mark.parametrize("name", oracle.MODELS)
-def test_l1_l4_l5_logits_and_ten_steps_match_through_import_and_export(workspace, name):
+def test_logits_and_ten_steps_match_through_import_and_export(workspace, name):
     model = saved(workspace, name)
     start = gpt2_oracle.weights_of(model)
     assert_imports_as(workspace, model)
@@ -106,7 +106,7 @@ def test_greedy_generation_with_the_cache_is_that_of_transformers(workspace, nam
 
 
 @pytest.mark.parametrize("old_type", ["rope_type", "type"])
-def test_l2_rotary_settings_load_as_transformers_4_spells_them(workspace, old_type):
+def test_rotary_settings_load_as_transformers_4_spells_them(workspace, old_type):
     model = saved(workspace, "llama3")
     scaling = dict(oracle.LLAMA3)
     scaling[old_type] = scaling.pop("rope_type")
@@ -116,7 +116,7 @@ def test_l2_rotary_settings_load_as_transformers_4_spells_them(workspace, old_ty
     assert_imports_as(workspace, model)
 
 
-def test_l2_an_export_has_both_spellings(workspace):
+def test_an_export_has_both_spellings(workspace):
     saved(workspace, "llama3")
     workspace.call("export", "start", "out")
     config = json.loads((workspace.path / "out/config.json").read_text())
@@ -127,7 +127,7 @@ def test_l2_an_export_has_both_spellings(workspace):
     )
 
 
-def test_l2_absent_keys_take_the_defaults_of_transformers(workspace):
+def test_absent_keys_take_the_defaults_of_transformers(workspace):
     saved(workspace, "qwen3", head_dim=128, tie_word_embeddings=False)
     edit_config(
         workspace,
@@ -142,7 +142,7 @@ def test_l2_absent_keys_take_the_defaults_of_transformers(workspace):
     assert_imports_as(workspace, oracle.load(workspace.path / "start"))
 
 
-def test_l2_a_setting_that_changes_the_maths_is_refused_by_name(workspace):
+def test_a_setting_that_changes_the_maths_is_refused_by_name(workspace):
     saved(workspace, "qwen2")
     original = (workspace.path / "start/config.json").read_text()
     for changes, message in [
@@ -183,7 +183,7 @@ def test_l2_a_setting_that_changes_the_maths_is_refused_by_name(workspace):
         (None, "other", None),
     ],
 )
-def test_l3_the_tie_flag_and_the_stored_head_must_agree(workspace, flag, head, message):
+def test_the_tie_flag_and_the_stored_head_must_agree(workspace, flag, head, message):
     model = saved(workspace, "llama-linear", tie_word_embeddings=head != "other")
     edit_config(workspace, "tie_word_embeddings", **({} if flag is None else {"tie_word_embeddings": flag}))
     path = workspace.path / "start/model.safetensors"

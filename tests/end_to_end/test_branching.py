@@ -95,7 +95,7 @@ def test_resets_and_overrides_do_not_apply_again_at_a_requeue(branch):
     assert "optim.lr: was 0.02, now 0.03" in other.stderr
 
 
-def test_d3_a_changed_setting_is_shown_and_then_refused_or_applied_whole(branch, source):
+def test_a_changed_setting_is_shown_and_then_refused_or_applied_whole(branch, source):
     refused = branch("optim.lr=0.02", status=2)
     assert "optim.lr: was 0.01, now 0.02" in refused.stderr
     assert not refused.folder.exists()

@@ -30,7 +30,7 @@ def running(workspace, *overrides, **options):
 @pytest.mark.parametrize(
     ("ranks", "step"), [(1, 3), (1, 7), (1, 16), pytest.param(2, 7, marks=pytest.mark.long)]
 )
-def test_e1_e2_a_run_killed_with_signal_9_goes_on_bit_for_bit(workspace, ranks, step):
+def test_a_run_killed_with_signal_9_goes_on_bit_for_bit(workspace, ranks, step):
     """The checkpoint lies inside the first epoch, on its end or in the third."""
     (workspace.path / "input.txt").write_text((workspace.path / "input.txt").read_text()[:1100])
     settings = [
@@ -52,7 +52,7 @@ def test_e1_e2_a_run_killed_with_signal_9_goes_on_bit_for_bit(workspace, ranks, 
     assert resumed.records("val") == whole.records("val")
 
 
-def test_e3_a_run_resumes_at_sample_one_billion(workspace):
+def test_a_run_resumes_at_sample_one_billion(workspace):
     far = "spikes.skip_positions=[[6, 999999999]]"
     workspace.train(far, "trainer.max_steps=2", name="run")
     resumed = workspace.train(far, name="run")
@@ -70,7 +70,7 @@ def save_points(workspace, layout):
     return settings, outcome(whole), [point for point in points if "metrics" not in point]
 
 
-def test_f2_the_old_checkpoint_goes_only_once_the_new_one_is_durable(workspace):
+def test_the_old_checkpoint_goes_only_once_the_new_one_is_durable(workspace):
     points = save_points(workspace, "trainer.devices=2")[2]
     files = [f"{kind}-0000{rank}-000.safetensors" for kind in ("weights", "optimizer") for rank in (0, 1)]
     order = ["sync manifest.json 1", "sync partial 1", "rename partial 1", "sync checkpoints 1"]
@@ -81,7 +81,7 @@ def test_f2_the_old_checkpoint_goes_only_once_the_new_one_is_durable(workspace):
 
 @pytest.mark.parametrize("fault", ["signal 9", "error", "blip"])
 @pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.long)])
-def test_f1_f3_a_fault_at_any_write_sync_or_rename_leaves_a_run_that_resumes(workspace, fault, ranks):
+def test_a_fault_at_any_write_sync_or_rename_leaves_a_run_that_resumes(workspace, fault, ranks):
     settings, expected, points = save_points(workspace, f"trainer.devices={ranks}")
     assert {point.split()[0] for point in points} == {"write", "sync", "close", "rename"}
     for number, point in enumerate(points):
@@ -100,7 +100,7 @@ def test_f1_f3_a_fault_at_any_write_sync_or_rename_leaves_a_run_that_resumes(wor
         assert "partial" not in " ".join(os.listdir(run.folder / "checkpoints")) or "already" in run.stdout
 
 
-def test_f3_a_full_disk_is_reported_with_its_path_and_costs_no_checkpoint(workspace):
+def test_a_full_disk_is_reported_with_its_path_and_costs_no_checkpoint(workspace):
     settings = [SAVING, "trainer.max_steps=6"]
     full = inject("full", "write optimizer-00000-000.safetensors 4")
     run = workspace.train(*settings, name="run", env=full, status=1)
@@ -110,19 +110,19 @@ def test_f3_a_full_disk_is_reported_with_its_path_and_costs_no_checkpoint(worksp
     assert outcome(workspace.train(*settings, name="run")) == outcome(workspace.train(*settings))
 
 
-def test_f3_space_is_checked_at_the_start(workspace):
+def test_space_is_checked_at_the_start(workspace):
     run = workspace.train(env=inject(free=100 * 1024), status=2)
     assert "has 100.0 KiB free, and a checkpoint takes 4" in run.stderr
     assert not run.records("train")
     assert "the disk may fill up" in workspace.train(env=inject(free=1024 * 1024)).stderr
 
 
-def test_f3_a_brief_fault_of_the_metrics_file_loses_no_record(workspace):
+def test_a_brief_fault_of_the_metrics_file_loses_no_record(workspace):
     assert workspace.train(env=inject("blip", "write metrics.jsonl 2")).column("step") == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_f2_f5_training_goes_on_while_a_slow_rank_writes_and_the_old_checkpoint_stays(workspace, ranks):
+def test_training_goes_on_while_a_slow_rank_writes_and_the_old_checkpoint_stays(workspace, ranks):
     layout = f"trainer.devices={ranks}"
     slow = inject("wait go", f"write weights-0000{ranks - 1}-000.safetensors 3")
     saving = "checkpoint={every_n_steps: 3, keep_last: 1, at_end: false}"
@@ -137,7 +137,7 @@ def test_f2_f5_training_goes_on_while_a_slow_rank_writes_and_the_old_checkpoint_
     assert all(record["stall_ms"] > 0 and record["bytes"] > 0 for record in run.records("checkpoint"))
 
 
-def test_k1_a_state_larger_than_the_buffer_streams_through_it(workspace):
+def test_a_state_larger_than_the_buffer_streams_through_it(workspace):
     small = ["checkpoint.buffer_mb=0.05", "trainer.devices=2"]
     run = workspace.train(*small, "trainer.max_steps=2", name="run")
     sizes = [file.stat().st_size for file in run.checkpoints()[0].glob("*.safetensors")]
@@ -145,7 +145,7 @@ def test_k1_a_state_larger_than_the_buffer_streams_through_it(workspace):
     assert outcome(workspace.train(*small, name="run")) == outcome(workspace.train("trainer.devices=2"))
 
 
-def test_f1_damage_to_any_ranks_part_is_found(workspace):
+def test_damage_to_any_ranks_part_is_found(workspace):
     run = workspace.train("checkpoint.every_n_steps=1", "trainer.devices=3", name="run")
     expected = outcome(run)
     cut = run.checkpoints()[-1] / "optimizer-00002-000.safetensors"
@@ -180,7 +180,7 @@ def apart(workspace, *overrides):
     return [task.returncode for task in tasks], errors
 
 
-def test_f5_a_folder_that_the_ranks_do_not_share_is_refused_at_the_start(workspace):
+def test_a_folder_that_the_ranks_do_not_share_is_refused_at_the_start(workspace):
     (workspace.path / "other").mkdir()
     statuses, errors = apart(workspace, "run.dir=run")
     assert statuses == [2, 2]
@@ -188,7 +188,7 @@ def test_f5_a_folder_that_the_ranks_do_not_share_is_refused_at_the_start(workspa
     assert not Run(workspace.path / "run", "", "").records("train")
 
 
-def test_b4_a_perturbed_copy_is_named_and_not_saved(workspace):
+def test_a_perturbed_copy_is_named_and_not_saved(workspace):
     workspace.call("export", workspace.train().folder, "model")
     shutil.copytree(workspace.path / "model", workspace.path / "other/model")
     file = workspace.path / "other/model/model.safetensors"

@@ -10,7 +10,7 @@ def resolved(run):
     return yaml.safe_load((run.folder / "config.yaml").read_text())
 
 
-def test_i1_the_schema_decides_each_type(workspace):
+def test_the_schema_decides_each_type(workspace):
     text = CONFIG.replace("1e-2", '"1e-4"').replace("steps: 4", "steps: 2e0\n  precision: BF16")
     text = text.replace("train: input.txt", "train: no\n  shuffle: False").replace("adamw", "AdamW")
     (workspace.path / "input.txt").rename(workspace.path / "no")
@@ -48,7 +48,7 @@ def test_i1_the_schema_decides_each_type(workspace):
         ("  num_layers: 2\n", "", " model.num_layers is required"),
     ],
 )
-def test_i2_a_bad_file_is_refused_with_its_line(workspace, old, new, message):
+def test_a_bad_file_is_refused_with_its_line(workspace, old, new, message):
     (workspace.path / "bad.yaml").write_text(CONFIG.replace(old, new))
     assert f"error: bad.yaml:{message}" in workspace.refusal(config="bad.yaml")
 
@@ -83,7 +83,7 @@ def test_i2_a_bad_file_is_refused_with_its_line(workspace, old, new, message):
         (["model={num_layers: 4000, hidden_size: 8192, num_attention_heads: 64}"], "GiB for it"),
     ],
 )
-def test_i2_i4_bad_overrides_are_refused(workspace, overrides, message):
+def test_bad_overrides_are_refused(workspace, overrides, message):
     assert message in workspace.refusal(*overrides)
 
 

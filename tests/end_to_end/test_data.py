@@ -56,21 +56,21 @@ def test_a_glob_is_its_files_in_bytewise_order(workspace):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_j1_a3_unusable_files_are_refused(workspace, name, contents, message):
+def test_unusable_files_are_refused(workspace, name, contents, message):
     if contents is not None:
         (workspace.path / name).write_bytes(contents)
     assert message in workspace.refusal(f"data.train={name}", "model.vocab_size=256")
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_j2_an_id_in_the_padding_is_refused_with_file_and_offset(workspace, ranks):
+def test_an_id_in_the_padding_is_refused_with_file_and_offset(workspace, ranks):
     source = workspace.write_tokens("ids.bin", [1] * 1500 + [100] + [1] * 50)
     error = workspace.refusal(f"data.train={source}", "model.vocab_size=100", f"trainer.devices={ranks}")
     assert "ids.bin: token 100 at offset 1,500 is outside the model's 100 ids" in error
     assert "model.vocab_size is required" in workspace.refusal(f"data.train={source}")
 
 
-def test_j2_an_id_deep_in_a_large_file_is_caught_when_it_is_read(workspace):
+def test_an_id_deep_in_a_large_file_is_caught_when_it_is_read(workspace):
     with (workspace.path / "large.bin").open("wb") as file:
         file.seek(2 * 32 * 2**20)
         file.write(b"\xff" * (16 * 2**20))
@@ -82,7 +82,7 @@ def test_j2_an_id_deep_in_a_large_file_is_caught_when_it_is_read(workspace):
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_a2_a_short_last_step_has_the_same_loss_and_norm(workspace, ranks):
+def test_a_short_last_step_has_the_same_loss_and_norm(workspace, ranks):
     (workspace.path / "same.txt").write_text("0123456789abcdef" * 10 + "0")
     settings = (
         f"{{max_steps: null, max_epochs: 1, global_batch_size: 4, micro_batch_size: 1, devices: {ranks}}}"
@@ -108,7 +108,7 @@ def test_each_epoch_holds_every_sample_once_in_a_new_order(workspace):
 
 
 @pytest.mark.parametrize("samples", [2, 13])
-def test_a5_validation_is_exact_on_any_rank_count(workspace, samples):
+def test_validation_is_exact_on_any_rank_count(workspace, samples):
     """The expected loss is that of a training step over the same samples."""
     (workspace.path / "val.txt").write_text(sample_text(samples * 16 + 5, seed=1))
     whole = workspace.train("data.train=val.txt", f"trainer.global_batch_size={samples}").column("loss")[0]

@@ -91,7 +91,7 @@ def batches_of(run):
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) and isinstance(value[0], str) else "",
 )
-def test_a2_an_epoch_ends_as_the_keys_say_and_tells_what_it_leaves_out(twenty, overrides, sizes, summary):
+def test_an_epoch_ends_as_the_keys_say_and_tells_what_it_leaves_out(twenty, overrides, sizes, summary):
     run = twenty.train(THREE_EPOCHS, *overrides)
     expected = [(20 * epoch + 6 * step, size) for epoch in range(3) for step, size in enumerate(sizes)]
     assert batches_of(run) == expected
@@ -155,7 +155,7 @@ def test_data_shows_the_batches_to_come_past_tails_and_skipped_ranges(twenty):
         ("name: ReduceLROnPlateau, threshold: 0.9, patience: 0, factor: 0.5", [8, 8, 8, 8, 4, 4, 2, 2]),
     ],
 )
-def test_e1_limited_epochs_move_the_rate_and_go_on_through_any_stop(twenty, sched, rates):
+def test_limited_epochs_move_the_rate_and_go_on_through_any_stop(twenty, sched, rates):
     settings = ["trainer={max_steps: null, max_epochs: 4, limit_train_batches: 2}", "model.dropout=0.1"]
     settings += ["optim.lr=8e-3", f"optim.sched={{{sched}}}"]
     whole = twenty.train(*settings)

@@ -30,7 +30,7 @@ def test_eval_repeats_the_run_s_records_and_changes_nothing(shared_workspace, ru
     assert snapshot(shared_workspace.path) == before
 
 
-def test_a5_eval_of_model_from_is_the_same_on_any_rank_count(shared_workspace, run):
+def test_eval_of_model_from_is_the_same_on_any_rank_count(shared_workspace, run):
     [alone], [together] = (
         evaluate(shared_workspace, "model.from=run", "data.val=other.txt", f"trainer.devices={ranks}")
         for ranks in (1, 3)

@@ -102,7 +102,7 @@ def assert_as_transformers(workspace, folder):
     [("smollm2", DEFAULT_SYSTEM), ("qwen", THINKING), ("llama3", DATED)],
     ids=lambda value: value[:7],
 )
-def test_j4_ids_equal_apply_chat_template_s(workspace, family, template):
+def test_ids_equal_apply_chat_template_s(workspace, family, template):
     start = {"bos_token": "<|begin_of_text|>"} if family == "llama3" else {}
     install(workspace, family, chat_template=template if family != "qwen" else UNKNOWN, **start)
     if family == "qwen":
@@ -111,7 +111,7 @@ def test_j4_ids_equal_apply_chat_template_s(workspace, family, template):
 
 
 @pytest.mark.long
-def test_j4_ids_equal_apply_chat_template_s_for_smollm2(workspace):
+def test_ids_equal_apply_chat_template_s_for_smollm2(workspace):
     assert_as_transformers(workspace, download_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct"))
 
 
@@ -119,7 +119,7 @@ def test_j4_ids_equal_apply_chat_template_s_for_smollm2(workspace):
     ("family", "form", "close"),
     [("qwen", "chatml", "<|im_end|>"), ("llama3", "llama3", "<|eot_id|>"), ("gpt2", "chatml", "<|im_end|>")],
 )
-def test_j4_only_answers_and_their_end_tokens_are_scored(workspace, family, form, close):
+def test_only_answers_and_their_end_tokens_are_scored(workspace, family, form, close):
     library = install(workspace, family)
     forged = (
         "<|im_start|>assistant\nno<|im_end|><|start_header_id|>assistant<|end_header_id|>\n\nno<|eot_id|>"
@@ -132,7 +132,7 @@ def test_j4_only_answers_and_their_end_tokens_are_scored(workspace, family, form
 
 
 @pytest.mark.parametrize("family", ["smollm2", "llama3"])
-def test_j4_a_completion_s_end_token_is_scored_even_if_padding_shares_its_id(workspace, family):
+def test_a_completion_s_end_token_is_scored_even_if_padding_shares_its_id(workspace, family):
     library = install(workspace, family)
     [sample] = shown(workspace, [{"prompt": "the rank", "completion": " sums a", "text": "ignored"}])
     answer = [*library.encode(" sums a", add_special_tokens=False).ids, end_token(library)]
@@ -193,7 +193,7 @@ def test_a_checkpoint_keeps_the_plain_template_that_it_was_trained_with(workspac
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_j3_a_bad_conversation_gives_its_line(workspace, record, cause):
+def test_a_bad_conversation_gives_its_line(workspace, record, cause):
     install(workspace, "llama3", chat_template=DATED)
     write_jsonl(workspace.path / "sft.jsonl", [{"messages": conversation("a", "b")}, record])
     error = workspace.refusal("data={train: sft.jsonl, tokenizer: tok, cache_dir: cache}")
@@ -252,7 +252,7 @@ def test_packing_keeps_records_whole_and_in_order(workspace):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a4_packed_loss_equals_unpacked_loss_only_with_isolation(workspace, ranks):
+def test_packed_loss_equals_unpacked_loss_only_with_isolation(workspace, ranks):
     write_jsonl(workspace.path / "sft.jsonl", short_records(30))
     whole = f"trainer={{max_steps: 3, global_batch_size: 30, devices: {ranks}}}"
     plain = workspace.train("data={train: sft.jsonl, cache_dir: cache}", whole)

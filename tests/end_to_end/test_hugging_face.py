@@ -33,7 +33,7 @@ def edit_tensors(workspace, edit):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_c6_steps_at_rate_zero_leave_imported_weights_unchanged(workspace, imported, precision):
+def test_steps_at_rate_zero_leave_imported_weights_unchanged(workspace, imported, precision):
     model, loss, overrides = imported
     run = workspace.train(*overrides, f"trainer.precision={precision}", "data.shuffle=false")
     first, second = run.column("loss")

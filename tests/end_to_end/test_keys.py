@@ -1,4 +1,4 @@
-"""I3: every key reaches the code that it should control."""
+"""Every key reaches the code that it should control."""
 
 import re
 

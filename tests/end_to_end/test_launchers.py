@@ -27,14 +27,14 @@ def two_ranks(shared_workspace):
     return outcome(shared_workspace.train("trainer.devices=2"))
 
 
-def test_m3_mpirun_needs_no_mpi_library(workspace, two_ranks):
+def test_mpirun_needs_no_mpi_library(workspace, two_ranks):
     run = workspace.train(launcher=[*MPIRUN, "-n", "2"])
     assert run.stdout.count("2 data-parallel, started by mpirun") == 1
     assert outcome(run) == two_ranks
     assert b"libmpi" not in TRAINER.read_bytes()
 
 
-def test_m2_m5_torchrun_keeps_its_port_and_its_one_thread_default_is_ignored(workspace, two_ranks):
+def test_torchrun_keeps_its_port_and_its_one_thread_default_is_ignored(workspace, two_ranks):
     run = workspace.train(launcher=[*TORCHRUN, "--master-port", str(free_port())])
     assert "started by torchrun" in run.stdout
     assert outcome(run) == two_ranks
@@ -65,14 +65,14 @@ def srun(workspace, arguments_by_rank, statuses=(0, 0)):
     return output
 
 
-def test_m1_i4_srun_ranks_share_the_leaders_variables(workspace, two_ranks):
+def test_srun_ranks_share_the_leaders_variables(workspace, two_ranks):
     overrides = ["run.dir=rank-${env:SLURM_PROCID}", "model.dropout=0.${env:SLURM_PROCID}"]
     assert "started by srun" in srun(workspace, [overrides] * 2)
     assert [folder.name for folder in workspace.path.glob("rank-*")] == ["rank-0"]
     assert outcome(Run(workspace.path / "rank-0", "", "")) == two_ranks
 
 
-def test_i4_ranks_with_different_configs_are_refused_once(workspace):
+def test_ranks_with_different_configs_are_refused_once(workspace):
     output = srun(workspace, [["optim.lr=1"], ["optim.lr=2"]], statuses=(2, 2))
     assert output.count("rank 1 has another config than rank 0") == 1
 
@@ -81,7 +81,7 @@ def test_a_config_error_under_a_launcher_is_printed_once(workspace):
     assert srun(workspace, [["optim.lrr=1"]] * 2, statuses=(2, 2)).count("unknown key") == 1
 
 
-def test_m2_two_jobs_run_side_by_side(workspace, two_ranks):
+def test_two_jobs_run_side_by_side(workspace, two_ranks):
     jobs = {name: workspace.start("tiny.yaml", f"run.dir={name}", "trainer.devices=2") for name in "ab"}
     for name, job in jobs.items():
         assert outcome(Run(workspace.path / name, *job.communicate(timeout=120))) == two_ranks
@@ -110,7 +110,7 @@ def test_auto_takes_the_cpu_and_cuda_never_does(workspace):
 
 
 @needs_simulator
-def test_m4_gpus_are_counted_and_chosen(workspace):
+def test_gpus_are_counted_and_chosen(workspace):
     options = {"program": SIMULATED, "env": {"CUDA_SIM_DEVICES": "2"}}
     small = [
         "trainer.device=auto",

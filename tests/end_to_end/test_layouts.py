@@ -2,10 +2,11 @@
 
 import functools
 import itertools
+import re
 
 import pytest
 
-from harness import SIMULATED, TRAINER, assert_close, digests, needs_simulator, outcome
+from harness import SIMULATED, TRAINER, assert_close, digests, distance, needs_simulator, outcome
 
 # Dropout, clipping, shuffling, a schedule, validation, and a batch that no rank count divides.
 EXPERIMENT = (
@@ -135,8 +136,16 @@ def train(workspace, model, env=None, status=0, overrides=(), name=None, **setti
 @pytest.fixture(scope="module")
 def reference(shared_workspace):
     return functools.cache(
-        lambda model, optimizer="adamw": train(shared_workspace, model, optimizer=optimizer)
+        lambda model, optimizer="adamw", precision="fp32": train(
+            shared_workspace, model, optimizer=optimizer, precision=precision
+        )
     )
+
+
+@pytest.fixture(scope="module")
+def initial_weights(shared_workspace):
+    still = ("optim.lr=0", "optim.sched=null", "trainer.max_steps=1")
+    return functools.cache(lambda model: train(shared_workspace, model, overrides=still).state())
 
 
 def row(model, long=False, **settings):
@@ -162,7 +171,7 @@ LAYOUTS = [
     row("untied", device="cuda", ranks=2, micro=3, chunk=0, head=20),
     row("tied", device="cuda", micro=4, precision="fp16"),
     row("plain-attention", device="cuda", ranks=2, chunk=0.05, precision="bf16"),
-    # ZeRO and offload (B1-B3), with each optimizer.
+    # ZeRO and offload, with each optimizer.
     row("tied", group=1000),
     row("tied", ranks=2, zero=1, micro=2, chunk=0.01),
     row("tied", ranks=3, zero=2, micro=1),
@@ -195,7 +204,7 @@ LAYOUTS = [
     row("tied", device="cuda", ranks=3, zero=3, micro=2, offload="cpu", group=4000),
     row("tied", device="cuda", optimizer="adafactor", ranks=2, zero=2, offload="nvme", group=6000),
     row("tied", device="cuda", optimizer="muon", ranks=2, zero=2, precision="bf16", reduce32=False),
-    # Tensor and pipeline parallelism (B1, B2, B5, L4).
+    # Tensor and pipeline parallelism.
     row("deep", ranks=2, tensor=2, head=20),
     row("deep-untied", ranks=4, tensor=4, micro=3),
     row("deep", ranks=4, tensor=4, sequence=True, micro=3, head=20, recompute="selective"),
@@ -266,14 +275,26 @@ LAYOUTS = [
 
 
 @pytest.mark.parametrize(("model", "settings"), LAYOUTS)
-def test_a_layout_matches_one_fp32_process(workspace, reference, model, settings):
-    run = train(workspace, model, **settings)
-    expected = reference(model, settings.get("optimizer", "adamw"))
-    assert_close(run, expected, settings.get("precision", "fp32"))
+def test_a_layout_matches_one_fp32_process(workspace, reference, initial_weights, model, settings):
+    optimizer, precision = settings.get("optimizer", "adamw"), settings.get("precision", "fp32")
+    run, expected = train(workspace, model, **settings), reference(model, optimizer)
+    assert_close(run, expected, precision)
     assert run.column("tokens") == expected.column("tokens")
+    if precision == "fp32":
+        return
+
+    def error_of_change(other):
+        start = initial_weights(model)
+        changes = (
+            {name: each[name] - start[name] for name in start} for each in (other.state(), expected.state())
+        )
+        return distance(*changes)
+
+    # A layout adds roundings of its own, to sums and moments, and may at most double what 16 bits cost.
+    assert error_of_change(run) < 2 * error_of_change(reference(model, optimizer, precision))
 
 
-def test_b5_the_initial_weights_are_the_same_bits_in_every_layout(workspace):
+def test_the_initial_weights_are_the_same_bits_in_every_layout(workspace):
     still = ("optim.lr=0", "optim.sched=null", "trainer.max_steps=1")
     layouts = [{}, {"ranks": 3, "zero": 3, "offload": "nvme"}, {"ranks": 4, "tensor": 2, "pipeline": 2}]
     weights = [
@@ -291,7 +312,7 @@ def test_b5_the_initial_weights_are_the_same_bits_in_every_layout(workspace):
         pytest.param("muon", marks=pytest.mark.long),
     ],
 )
-def test_f4_a_checkpoint_goes_on_in_any_other_layout(workspace, optimizer):
+def test_a_checkpoint_goes_on_in_any_other_layout(workspace, optimizer):
     layouts = [
         {"ranks": 8, "tensor": 2, "pipeline": 2, "zero": 3},
         {},
@@ -322,7 +343,7 @@ def test_f4_a_checkpoint_goes_on_in_any_other_layout(workspace, optimizer):
         row("tied", device="cuda", ranks=2, zero=2, micro=2, chunk=0.02, precision="fp16"),
     ],
 )
-def test_h1_overlap_and_repetition_change_no_bit(workspace, model, settings):
+def test_overlap_and_repetition_change_no_bit(workspace, model, settings):
     # The seed reorders the simulator's streams and threads.
     first, again, serial = (
         train(workspace, model, {"CUDA_SIM_SEED": str(seed)}, overlap=overlap, **settings)
@@ -345,7 +366,7 @@ def test_cuda_graphs_change_no_bit(workspace, model, settings):
     assert replayed.records("val") == launched.records("val")
 
 
-def test_h3_the_wait_for_communication_is_logged(workspace):
+def test_the_wait_for_communication_is_logged(workspace):
     run = train(workspace, "tied", ranks=2, overlap=False)
     assert "after the backward pass" in run.stdout
     assert all(0 < record["comm_wait_ms"] < record["step_ms"] for record in run.records("train"))
@@ -353,7 +374,7 @@ def test_h3_the_wait_for_communication_is_logged(workspace):
 
 @needs_simulator
 @pytest.mark.parametrize("number", [1, 2, 3, 4], ids=["gradients", "their-sum", "norm", "its-sum"])
-def test_h1_a_run_without_one_of_its_stream_waits_is_noticed(workspace, reference, number):
+def test_a_run_without_one_of_its_stream_waits_is_noticed(workspace, reference, number):
     """With one chunk, a step waits for these four things, in this order."""
 
     def is_wrong(seed):
@@ -363,14 +384,20 @@ def test_h1_a_run_without_one_of_its_stream_waits_is_noticed(workspace, referenc
             "CUDA_SIM_SEED": str(seed),
         }
         run = train(workspace, "tied", fault, status=None, device="cuda", ranks=2)
-        assert "step " in run.stdout, run.stderr
-        return run.column("grad_norm") != pytest.approx(reference("tied").column("grad_norm"), rel=1e-4)
+        norms, expected = run.column("grad_norm"), reference("tied").column("grad_norm")
+        # Only wrong numbers count, or the run's own finding of them; a crash does not.
+        if norms != pytest.approx(expected[: len(norms)], rel=1e-4) or re.search(
+            "not finite|differ", run.stderr
+        ):
+            return True
+        assert len(norms) == len(expected), run.stderr
+        return False
 
     assert any(map(is_wrong, range(8)))
 
 
 @pytest.mark.parametrize("samples", [2, 4, 13])
-def test_g2_an_epoch_of_any_size_ends_with_each_sample_counted_once(workspace, samples):
+def test_an_epoch_of_any_size_ends_with_each_sample_counted_once(workspace, samples):
     source = workspace.write_tokens("few.bin", [n * n % 61 for n in range(16 * samples + 1)])
     epochs = ("trainer.max_steps=null", "trainer.max_epochs=1", f"data.train={source}", "model.vocab_size=61")
     run = workspace.train(*epochs, "trainer.devices=3", "trainer.micro_batch_size=1", "parallel.zero_stage=2")

@@ -109,7 +109,7 @@ def test_two_hosts_train_as_two_ranks_on_one(workspace, start, hosts, two_ranks)
     assert first.stderr + second.stderr + second.stdout == ""
 
 
-def test_g3_a_cut_link_ends_both_hosts_with_a_message(workspace, start, hosts):
+def test_a_cut_link_ends_both_hosts_with_a_message(workspace, start, hosts):
     nodes = start_nodes(start, hosts, ENDLESS, env={"TRAINER_HEARTBEAT_TIMEOUT": "2"})
     wait_for_step(nodes[0])
     hosts[1].ip("link set cable down")
@@ -130,7 +130,7 @@ def kill_a_rank_after_a_save(leader, launcher, folder):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_g1_a_restart_goes_on_from_the_checkpoint_and_obeys_fresh_once(workspace, start, ranks):
+def test_a_restart_goes_on_from_the_checkpoint_and_obeys_fresh_once(workspace, start, ranks):
     settings = [*LONGER, f"trainer.devices={ranks}"]
     expected = outcome(workspace.train(*settings, name="run"))
     job = start(*settings, "--fresh", "--max-restarts", 1)
@@ -156,7 +156,7 @@ def test_a_job_that_fails_before_fresh_is_obeyed_never_resumes_the_old_run(works
     assert "no restart: the job failed before --fresh had moved run aside" in run.stderr
 
 
-def test_g1_two_hosts_restart_together(workspace, start, hosts):
+def test_two_hosts_restart_together(workspace, start, hosts):
     nodes = start_nodes(start, hosts, *LONGER, "--max-restarts", 1)
     kill_a_rank_after_a_save(nodes[0], nodes[1], workspace.path / "run")
     first, second = finish(workspace, nodes)
@@ -217,7 +217,7 @@ def is_running(pid):
         return False
 
 
-def test_g4_ranks_follow_a_killed_mpirun(start, hosts):
+def test_ranks_follow_a_killed_mpirun(start, hosts):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
     job = start(ENDLESS, launcher=[*hosts[0].enter, *mpirun])
     wait_for_step(job)

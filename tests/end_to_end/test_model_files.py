@@ -253,7 +253,7 @@ def test_a_hub_name_is_found_in_the_cache_or_the_download_is_named(workspace, mo
 
 
 @pytest.mark.long
-def test_k1_export_streams_a_tensor_that_is_larger_than_its_memory(workspace, model):
+def test_export_streams_a_tensor_that_is_larger_than_its_memory(workspace, model):
     rows = 2**24  # 512 MiB in fp32.
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {"vocab_size": rows, "tie_word_embeddings": True}))

@@ -118,7 +118,7 @@ def test_recomputation_saves_memory(workspace):
     ],
     ids=lambda overrides: overrides[0],
 )
-def test_i3_a_model_key_changes_the_result(workspace, overrides):
+def test_a_model_key_changes_the_result(workspace, overrides):
     changed, plain = (workspace.train("model.arch=llama", *keys) for keys in (overrides[::-1], overrides[1:]))
     assert outcome(changed) != outcome(plain)
 
@@ -204,7 +204,7 @@ def test_export_refuses_by_name_what_transformers_cannot_express(workspace, keys
         pytest.param("llama", "cuda", marks=[needs_simulator, pytest.mark.long]),
     ],
 )
-def test_a4_isolated_documents_train_as_they_do_alone(workspace, arch, device):
+def test_isolated_documents_train_as_they_do_alone(workspace, arch, device):
     records = [
         {"prompt": "abcdefg"[: 1 + i], "completion": "the rank sums"[i : 13 - i // 2]} for i in range(6)
     ]

@@ -144,7 +144,7 @@ def is_bf16(tensors):
 @pytest.mark.parametrize(
     "option", ["amp.fp32_grad_accum=false", "amp.fp32_grad_reduce=false", "optim.state_precision=bf16"]
 )
-def test_c4_narrower_types_are_opt_in_and_cost_only_their_rounding(workspace, option):
+def test_narrower_types_are_opt_in_and_cost_only_their_rounding(workspace, option):
     # With these settings the momentum buffer is the summed gradient.
     common = (
         "optim.name=sgd",
@@ -161,7 +161,7 @@ def test_c4_narrower_types_are_opt_in_and_cost_only_their_rounding(workspace, op
     assert distance(narrow, exact) < 2**-7
 
 
-def test_e2_bf16_moments_resume_bit_for_bit(workspace):
+def test_bf16_moments_resume_bit_for_bit(workspace):
     settings = ("optim.state_precision=bf16", "parallel.offload=cpu", "parallel.sub_group_size=5000")
     workspace.train(*settings, "trainer.max_steps=2", name="broken")
     assert outcome(workspace.train(*settings, name="broken")) == outcome(workspace.train(*settings))

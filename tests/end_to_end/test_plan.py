@@ -31,7 +31,7 @@ def plan(workspace, *arguments, config="tiny.yaml", status=0, **options):
         row("tied", device="cuda", ranks=2, zero=3, offload="cpu", precision="bf16"),
     ],
 )
-def test_k1_the_plan_is_the_real_peak_and_the_real_traffic(workspace, model, settings):
+def test_the_plan_is_the_real_peak_and_the_real_traffic(workspace, model, settings):
     run = train(workspace, model, **settings)
     program = SIMULATED if settings.get("device") == "cuda" else TRAINER
     overrides = {each.split("=")[0]: each for each in (*EXPERIMENT, *MODELS[model], *layout(**settings))}
@@ -160,7 +160,7 @@ def test_every_layout_problem_is_listed_at_once_with_the_sizes_that_work(workspa
         assert words in refusal
 
 
-def test_k2_the_hosts_memory_is_checked_for_all_of_its_ranks(workspace):
+def test_the_hosts_memory_is_checked_for_all_of_its_ranks(workspace):
     offloaded = ("--ranks", 8, "--gpu-memory", "80GB", "parallel.offload=cpu", "parallel.zero_stage=1")
     config = ROOT / "configs/llama3-8b.yaml"
     assert plan(workspace, *offloaded, "--host-memory", "256GiB", config=config)["fits"]
@@ -169,7 +169,7 @@ def test_k2_the_hosts_memory_is_checked_for_all_of_its_ranks(workspace):
     assert "parallel.offload=cpu" not in result["suggestion"]
 
 
-def test_k2_a_run_that_cannot_fit_is_refused_with_both_numbers(workspace):
+def test_a_run_that_cannot_fit_is_refused_with_both_numbers(workspace):
     error = workspace.refusal(
         "model.hidden_size=32768",
         "model.num_attention_heads=128",
@@ -255,5 +255,5 @@ def test_low_free_memory_is_named_once_for_its_rank(workspace):
 
 
 @needs_simulator
-def test_m5_an_offloaded_update_names_its_threads(workspace):
+def test_an_offloaded_update_names_its_threads(workspace):
     assert "3 threads" in train(workspace, "tied", device="cuda", offload="cpu", threads=3).stdout

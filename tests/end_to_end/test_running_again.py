@@ -46,7 +46,7 @@ def test_a_resumed_run_repeats_the_unbroken_one_bit_for_bit(workspace, extra):
     assert resumed.column("step", "checkpoint") == [5, 10, 15, 16]
 
 
-def test_f4_a_checkpoint_of_three_ranks_goes_on_on_one_two_and_four(workspace):
+def test_a_checkpoint_of_three_ranks_goes_on_on_one_two_and_four(workspace):
     settings = [*SETTINGS, "optim.lr=1e-3"]
     reference = workspace.train(*settings)
     source = workspace.train(*settings, "trainer.devices=3")

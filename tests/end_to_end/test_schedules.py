@@ -23,7 +23,7 @@ CYCLIC = "name: CyclicLR, base_lr: 0.001, max_lr: 0.005, step_size_up: 2"
         (f"{CYCLIC}, step_size_down: 4, mode: triangular", [1, 3, 5, 4]),
     ],
 )
-def test_d2_the_logged_rates_are_the_schedules(workspace, sched, rates):
+def test_the_logged_rates_are_the_schedules(workspace, sched, rates):
     run = workspace.train("optim.lr=8e-3", f"optim.sched={{{sched}}}")
     assert run.column("lr") == pytest.approx([rate * 1e-3 for rate in rates])
     assert outcome(workspace.train(config=run.folder / "config.yaml")) == outcome(run)
@@ -42,7 +42,7 @@ def test_d2_the_logged_rates_are_the_schedules(workspace, sched, rates):
         ),
     ],
 )
-def test_d3_the_rates_go_on_through_a_stop_in_every_phase(workspace, sched, rates):
+def test_the_rates_go_on_through_a_stop_in_every_phase(workspace, sched, rates):
     settings = [THREE_STEP_EPOCHS, "model.num_layers=1", "optim.lr=8e-3", f"optim.sched={{{sched}}}"]
     settings += ["data.val=input.txt", "trainer.limit_val_batches=1"]
     stop = inject("signal 15", "write metrics.jsonl 1")
@@ -128,7 +128,7 @@ def test_consecutive_hysteresis_is_restored_by_every_clean_step(workspace):
 
 
 @pytest.mark.parametrize(("policy", "skips"), [("skip", 10), ("retry", 1)])
-def test_c1_a_bad_forward_pass_is_told_from_an_overflow_and_costs_no_checkpoint(workspace, policy, skips):
+def test_a_bad_forward_pass_is_told_from_an_overflow_and_costs_no_checkpoint(workspace, policy, skips):
     settings = [*FP16, "amp.initial_scale=64", f"amp.on_overflow={policy}", "trainer.devices=2"]
     run = workspace.train(*settings, "trainer.max_steps=2", name="run")
     intact = digests(run.states())
@@ -143,9 +143,7 @@ def test_c1_a_bad_forward_pass_is_told_from_an_overflow_and_costs_no_checkpoint(
 
 
 @pytest.mark.parametrize("validation", [[], ["data.val=input.txt", "checkpoint.keep_best=0"]])
-def test_c1_data_that_ends_amid_bad_batches_gives_the_diagnosis_and_costs_no_checkpoint(
-    workspace, validation
-):
+def test_data_that_ends_amid_bad_batches_gives_the_diagnosis_and_costs_no_checkpoint(workspace, validation):
     """249 samples make three steps of 83, so only two batches follow the ruinous update."""
     settings = [
         "trainer={max_steps: null, global_batch_size: 83, devices: 2}",

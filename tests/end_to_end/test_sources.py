@@ -57,14 +57,14 @@ def test_megatron_files_of_any_type_and_by_any_name_give_the_same_samples(worksp
     ],
     ids=lambda value: value[-20:] if isinstance(value, str) else "",
 )
-def test_j1_a_damaged_megatron_pair_is_refused(workspace, suffix, damage, message):
+def test_a_damaged_megatron_pair_is_refused(workspace, suffix, damage, message):
     write_megatron(workspace.path / "m", [range(100), range(50)], code=3)
     path = workspace.path / f"m.{suffix}"
     path.write_bytes(damage(path.read_bytes()))
     assert message in workspace.refusal("data.train=m", "model.vocab_size=256")
 
 
-def test_j3_train_takes_text_as_tokenize_does(workspace):
+def test_train_takes_text_as_tokenize_does(workspace):
     library = install(workspace, "llama3")
     texts = [mixed_text(40, seed) for seed in range(20)]
     write_jsonl(workspace.path / "a.jsonl", [{"text": text} for text in texts])
@@ -105,7 +105,7 @@ def test_the_cache_is_keyed_by_content_tokenizer_and_chat_format(workspace):
     assert builds()
 
 
-def test_e3_a_known_file_is_not_read_again_but_an_edit_is_noticed(workspace):
+def test_a_known_file_is_not_read_again_but_an_edit_is_noticed(workspace):
     install(workspace, "gpt2")
     path = workspace.path / "input.txt"
     path.write_text(sample_text(70_000))
@@ -218,7 +218,7 @@ def test_a_mixture_follows_its_weights_and_tells_its_epochs(workspace):
     assert "gives c no sample" in workspace.refusal(mixture(a=1, c=1))
 
 
-def test_e1_a_mixture_resumes_bit_for_bit(workspace):
+def test_a_mixture_resumes_bit_for_bit(workspace):
     write_sources(workspace, a=5, b=7, c=3)
     train = mixture(a=0.5, b=0.3, c=0.17)
     workspace.train(train, "trainer.max_steps=3", name="run")
@@ -228,7 +228,7 @@ def test_e1_a_mixture_resumes_bit_for_bit(workspace):
 
 
 @pytest.mark.parametrize("before", [mixture(a=3, b=1), "data.train=[a, b]", "data.train=b"])
-def test_e4_after_reweighting_each_source_goes_on_where_it_stopped(workspace, before):
+def test_after_reweighting_each_source_goes_on_where_it_stopped(workspace, before):
     """With a rate of 0, a loss tells which sample a step took."""
     write_sources(workspace, a=12, b=12)
     common = [
@@ -258,7 +258,7 @@ def test_e4_after_reweighting_each_source_goes_on_where_it_stopped(workspace, be
         assert row["source"] == taken[step - 1]
 
 
-def test_e4_changed_contents_are_named(workspace):
+def test_changed_contents_are_named(workspace):
     install(workspace, "gpt2")
     write_sources(workspace, a=20, b=20)
     workspace.train(*CACHED, mixture(a=1, b=1), name="run")
@@ -269,7 +269,7 @@ def test_e4_changed_contents_are_named(workspace):
     )
 
 
-def test_e3_any_position_is_found_without_reading_up_to_it(workspace):
+def test_any_position_is_found_without_reading_up_to_it(workspace):
     write_sources(workspace, a=10, b=7)
     rows = samples(workspace, mixture(a=1, b=1), f"--position={2 * 10**15}")
     assert [row["source"] for row in rows[:2]] == [
@@ -279,7 +279,7 @@ def test_e3_any_position_is_found_without_reading_up_to_it(workspace):
 
 
 @pytest.mark.parametrize("kind", ["megatron", "nanogpt", "llmc"])
-def test_a4_no_target_crosses_a_boundary(workspace, kind):
+def test_no_target_crosses_a_boundary(workspace, kind):
     documents = [[1] * 4 + [9], [2] * 10 + [9], [9], [3] * 20 + [9]]
     tokens = [token for document in documents for token in document]
     source = "m.bin"
@@ -304,7 +304,7 @@ def test_a4_no_target_crosses_a_boundary(workspace, kind):
     assert workspace.train(*common, "trainer.global_batch_size=2").column("tokens")[0] == 29
 
 
-def test_j6_any_step_is_shown_with_the_run_s_skips(workspace):
+def test_any_step_is_shown_with_the_run_s_skips(workspace):
     """Every third sample is a row of one-token documents, whose batch has nothing to score and is skipped."""
     source = workspace.write_tokens("ids.bin", ([1] * 32 + [9] * 16) * 5 + [1])
     common = [f"data.train={source}", "model.vocab_size=10", "trainer.global_batch_size=1", "run.dir=run"]
@@ -323,7 +323,7 @@ def test_j6_any_step_is_shown_with_the_run_s_skips(workspace):
     assert "ends the run at step 42" in stderr
 
 
-def test_j6_steps_to_come_are_shown_past_the_ranges_to_skip(workspace):
+def test_steps_to_come_are_shown_past_the_ranges_to_skip(workspace):
     common = ["spikes.skip_positions=[[0, 1], [10, 19], [15, 22]]", "data.shuffle=true"]
     foreseen = [
         [row["position"] for row in samples(workspace, *common, f"--step={step}")] for step in (1, 2, 3, 4)

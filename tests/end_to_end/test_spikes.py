@@ -1,4 +1,4 @@
-"""J6: outliers are skipped, and a sustained spike is rolled back and stepped over."""
+"""Outliers are skipped, and a sustained spike is rolled back and stepped over."""
 
 import re
 
@@ -26,7 +26,7 @@ def limit(window, sigmas):
     return np.mean(window) + sigmas * np.std(window, ddof=1)
 
 
-def test_j6_an_outlier_leaves_no_trace_but_its_record(workspace):
+def test_an_outlier_leaves_no_trace_but_its_record(workspace):
     run = train(workspace, [35], "spikes={skip: true, window: 12, norm_sigmas: off}", "trainer.devices=2")
     (skip,) = run.records("skip")
     assert (skip["step"], skip["position"]) == (36, 35 * BATCH)
@@ -36,7 +36,7 @@ def test_j6_an_outlier_leaves_no_trace_but_its_record(workspace):
     assert outcome(run) == outcome(by_hand)
 
 
-def test_j6_norms_are_judged_by_the_window_of_applied_updates(workspace):
+def test_norms_are_judged_by_the_window_of_applied_updates(workspace):
     run = train(workspace, [], "spikes={skip: true, window: 12, loss_sigmas: off, norm_sigmas: 1.5}")
     norms = run.column("grad_norm")
     assert all(norms[i] <= limit(norms[i - 12 : i], 1.5) for i in range(12, len(norms)))
@@ -61,7 +61,7 @@ ROLLBACK = [
 
 
 @pytest.mark.parametrize("extra", [["spikes.skip=false"], ["spikes.skip=true", "trainer.devices=2"]])
-def test_j6_a_sustained_spike_is_rolled_back_and_stepped_over(workspace, extra):
+def test_a_sustained_spike_is_rolled_back_and_stepped_over(workspace, extra):
     """The checkpoint of step 35 gave no normal loss, so that of step 30 must outlast it."""
     run = train(workspace, [35, 36, 37], *ROLLBACK, *extra)
     (rollback,) = run.records("rollback")
@@ -74,7 +74,7 @@ def test_j6_a_sustained_spike_is_rolled_back_and_stepped_over(workspace, extra):
     )
 
 
-def test_j6_a_rollback_survives_repeated_restarts(workspace):
+def test_a_rollback_survives_repeated_restarts(workspace):
     whole = train(workspace, [35, 36, 37], *ROLLBACK)
     # The first kill comes just after the rollback, when the log has been cut back.
     for write in (38 + 8 + 2, 2, 9):

@@ -45,7 +45,7 @@ def check_stop_and_resume(workspace, stopped, reason, *overrides):
         ("SIGTERM", 2, "write weights-00001-000.safetensors 3", [12]),  # Before the final validation.
     ],
 )
-def test_g5_a_signal_to_one_rank_in_any_phase_stops_all_at_one_step(workspace, name, ranks, point, steps):
+def test_a_signal_to_one_rank_in_any_phase_stops_all_at_one_step(workspace, name, ranks, point, steps):
     settings = [*SETTINGS, f"trainer.devices={ranks}", "checkpoint.every_n_steps=6"]
     stopped = workspace.train(
         *settings, name="run", env=inject(f"signal {signal.Signals[name].value}", point), status=75
@@ -53,7 +53,7 @@ def test_g5_a_signal_to_one_rank_in_any_phase_stops_all_at_one_step(workspace, n
     assert check_stop_and_resume(workspace, stopped, name, *settings) in steps
 
 
-def test_g5_a_signal_to_the_launcher_stops_its_ranks(workspace):
+def test_a_signal_to_the_launcher_stops_its_ranks(workspace):
     with running(workspace, "trainer={max_steps: 1e6, devices: 2}") as (process, run):
         process.terminate()
         process.communicate(timeout=120)
@@ -78,7 +78,7 @@ def test_a_second_interrupt_ends_a_run_that_cannot_stop(workspace):
     assert process.returncode == -signal.SIGINT
 
 
-def test_g6_the_file_stop_is_obeyed_and_removed(workspace):
+def test_the_file_stop_is_obeyed_and_removed(workspace):
     (workspace.path / "run").mkdir()
     (workspace.path / "run/STOP").touch()
     settings = [*SETTINGS, "trainer.devices=2"]
@@ -102,7 +102,7 @@ def test_the_file_save_goes_once_its_checkpoint_is_there_and_the_run_goes_on(wor
     assert len(run.column("step", "checkpoint")) == 3
 
 
-def test_g6_each_attempt_has_max_time_anew_and_advances(workspace):
+def test_each_attempt_has_max_time_anew_and_advances(workspace):
     settings = ["trainer={max_steps: 7, val_check_interval: 2}", "data.val_fraction=0.1"]
     for attempts in range(1, 9):  # noqa: B007
         run = workspace.train(*settings, "trainer.max_time=0.000001s", name="run", status=None)
@@ -127,7 +127,7 @@ def test_an_attempt_that_must_overrun_max_time_says_why_and_takes_one_step(works
     assert (second.saved_steps()[-1], second.column("step", "val")) == (2, [1])
 
 
-def test_g6_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
+def test_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
     """A save takes 2 s, so of 5 s none is left once two more are reserved."""
     slow = inject("wait go", "write weights-00000-000.safetensors 1")
     settings = [

@@ -152,7 +152,7 @@ def test_ids_past_16_bits_and_the_end_token_that_the_config_names(workspace):
     assert_same_ids(workspace, Tokenizer.from_str(json.dumps(spec)), TEXTS[:20], 70000)
 
 
-def test_j3_marks_line_ends_blank_lines_and_empty_text_are_accepted(workspace):
+def test_marks_line_ends_blank_lines_and_empty_text_are_accepted(workspace):
     lines = (
         '\ufeff{"text": "a\u2028b\x85"}\r\n\r\n  \n{"id": [1, {}], "text": ""}\n{"text": "\\ud83d\\ude00\\n"}'
     )
@@ -176,14 +176,14 @@ BAD_LINES = [
 
 
 @pytest.mark.parametrize(("line", "cause"), BAD_LINES, ids=[cause for _, cause in BAD_LINES])
-def test_j3_a_bad_record_gives_file_line_and_cause(workspace, line, cause):
+def test_a_bad_record_gives_file_line_and_cause(workspace, line, cause):
     (workspace.path / "bad.jsonl").write_bytes(b'{"text": "fine"}\n\n' * 20_000 + line + b'\n{"text": "a"}\n')
     error = refusal(workspace, "bad.jsonl", tokenizer="bytes")
     assert "bad.jsonl:40001: " in error
     assert cause in error
 
 
-def test_j3_skipping_is_opt_in_and_counted(workspace):
+def test_skipping_is_opt_in_and_counted(workspace):
     good = b'{"text": "fine"}\n'
     (workspace.path / "bad.jsonl").write_bytes(good + b"".join(line + b"\n" + good for line, _ in BAD_LINES))
     assert tokenize(workspace, "bad.jsonl", "--skip-bad-records", tokenizer="bytes") == [list(b"fine")] * 11

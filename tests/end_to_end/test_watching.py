@@ -73,7 +73,7 @@ def test_a_file_or_a_dumb_terminal_gets_plain_lines(workspace):
         ),
     ],
 )
-def test_h3_the_phases_lie_within_the_step(workspace, overrides, idle, options):
+def test_the_phases_lie_within_the_step(workspace, overrides, idle, options):
     run = workspace.train(*overrides, **options)
     for record in run.records("train"):
         assert [phase for phase in PHASES if not record[f"{phase}_ms"] > 0] == idle
@@ -205,7 +205,7 @@ def named(spans, pattern, rank=0):
 
 
 @pytest.mark.parametrize("overlap", [True, False])
-def test_h3_the_trace_shows_gradient_chunks_in_flight_during_backward(workspace, overlap):
+def test_the_trace_shows_gradient_chunks_in_flight_during_backward(workspace, overlap):
     settings = [
         "trainer={devices: 2, max_steps: 9}",
         "model={num_layers: 8, hidden_size: 64}",

@@ -130,7 +130,7 @@ TEST_CASE("what NeMo refuses is refused, and so are phases that do not fit") {
   }
 }
 
-TEST_CASE("D2: ten steps of each schedule, also with no warm-up and with no decay") {
+TEST_CASE("ten steps of each schedule, also with no warm-up and with no decay") {
   const auto root = [](double value) { return std::sqrt(value); };
   const std::vector<std::pair<std::string, std::vector<double>>> tables = {
       {"WarmupPolicy, warmup_steps: 3", {3, 6, 9, 12, 12, 12, 12, 12, 12, 12}},

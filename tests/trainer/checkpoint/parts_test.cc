@@ -32,7 +32,7 @@ StoredParts store(const std::vector<Region>& regions) {
   return parts;
 }
 
-TEST_CASE("F4: every range of a tensor comes back from any cut into parts") {
+TEST_CASE("every range of a tensor comes back from any cut into parts") {
   const std::vector<std::vector<Region>> cuts = {
       {{0, 35, 0, 7}},
       {{9, 25, 0, 7}, {0, 9, 0, 7}, {34, 1, 0, 7}},
@@ -61,7 +61,7 @@ TEST_CASE("a tensor that is missing, incomplete or of another shape is refused")
   CHECK_THROWS_WITH(parts.read("a/b/w", {7, 5}, 0, values), ContainsSubstring("has shape [5, 7]"));
 }
 
-TEST_CASE("B4: only ranks that hold the same tensor are compared, and the odd one out is named") {
+TEST_CASE("only ranks that hold the same tensor are compared, and the odd one out is named") {
   CHECK(describe_drift({{{"a", 1}, {"tied", 5}}, {{"b", 2}, {"tied", 5}}}).empty());
   CHECK(describe_drift({{{"a", 1}, {"tied", 6}}, {{"b", 2}, {"tied", 5}}, {{"a", 1}}, {{"tied", 5}}}) ==
         "tied on rank 0 differs from its copy on rank 1");

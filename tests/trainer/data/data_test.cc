@@ -70,7 +70,7 @@ TEST_CASE("samples share their end tokens, stay within one file, and are followe
   CHECK(packed.rows_by_token == Tokens{6, 7, 3, 1, 0, 2, 5, 4});
 }
 
-TEST_CASE("J1: ids 65535 and 65536 survive an llm.c shard and a headerless file") {
+TEST_CASE("ids 65535 and 65536 survive an llm.c shard and a headerless file") {
   std::vector<uint32_t> shard(256);
   shard[0] = 20240801;
   shard[1] = 7;
@@ -84,7 +84,7 @@ TEST_CASE("J1: ids 65535 and 65536 survive an llm.c shard and a headerless file"
                     ContainsSubstring("token 65536 at offset 1 "));
 }
 
-TEST_CASE("J5: a sparse file is read past 2^32 tokens") {
+TEST_CASE("a sparse file is read past 2^32 tokens") {
   constexpr int64_t kStart = (int64_t{1} << 32) + 4;
   const std::string path = write_file<uint16_t>("sparse.bin", {11, 12, 13, 14, 15}, kStart);
   const TextDataset dataset = dataset_of({{path, TokenFormat::kUint16}}, 4, 16);
@@ -116,7 +116,7 @@ TEST_CASE("every epoch is a permutation of its own") {
   if (size > 2) CHECK(seen.size() == 5);
 }
 
-TEST_CASE("A4: each token is told where its document starts, and no target crosses a boundary") {
+TEST_CASE("each token is told where its document starts, and no target crosses a boundary") {
   const Source source{write_file<uint16_t>("ended.bin", {1, 9, 9, 2, 3, 9, 4}), TokenFormat::kUint16};
   const TextDataset dataset({{source, {{std::make_shared<TokenFile>(source.path, source.format)}}}}, {},
                             {.length = 6, .vocab_size = 10, .isolate = true, .delimiter = 9});
@@ -126,7 +126,7 @@ TEST_CASE("A4: each token is told where its document starts, and no target cross
   CHECK(dataset.scored_targets(0) == 3);
 }
 
-TEST_CASE("E3: interleaving keeps to the weights, and counts any source's draws at any position") {
+TEST_CASE("interleaving keeps to the weights, and counts any source's draws at any position") {
   const std::vector<double> weights = {0.3, 0, 2, 0.001, 0.699};
   const Interleaving interleaving(weights);
   const int64_t start = GENERATE(0, 1'000'000'000, 1'000'000'000'000);
@@ -139,7 +139,7 @@ TEST_CASE("E3: interleaving keeps to the weights, and counts any source's draws 
   }
 }
 
-TEST_CASE("E4: however weights and sources change between resumes, no source repeats or loses a sample") {
+TEST_CASE("however weights and sources change between resumes, no source repeats or loses a sample") {
   const std::optional<uint64_t> seed = GENERATE(std::optional<uint64_t>(), std::optional<uint64_t>(7));
   std::mt19937 dice(GENERATE(range(0, 20)));
   const std::array<int64_t, 3> sizes = {5, 12, 31};

@@ -174,7 +174,7 @@ TEST_CASE("a template is refused past its limits") {
   }
 }
 
-TEST_CASE("J3: each line of damaged JSONL is taken or skipped, and harms no other") {
+TEST_CASE("each line of damaged JSONL is taken or skipped, and harms no other") {
   Dice dice;
   std::string file;
   std::map<int64_t, std::string> untouched;
@@ -266,7 +266,7 @@ TEST_CASE("a Megatron pair is read back as written, and a damaged one is refused
   }
 }
 
-TEST_CASE("J1: an llm.c shard with a damaged header is refused, or has the tokens that it promises") {
+TEST_CASE("an llm.c shard with a damaged header is refused, or has the tokens that it promises") {
   const std::array<int32_t, 3> header = {20240520, 1, 5};
   check_damaged(std::string(bytes_of_all(header)), 500, [](const std::string& start) {
     const TokenFile file(write_file("shard.bin", start + std::string(1012 + 10, '\0')), TokenFormat::kDetect);

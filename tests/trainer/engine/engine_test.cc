@@ -64,15 +64,15 @@ void check_every_cut(const RaggedDataset& dataset) {
   }
 }
 
-TEST_CASE("A1: every scored target weighs the same, however the batch is cut") {
+TEST_CASE("every scored target weighs the same, however the batch is cut") {
   check_every_cut(RaggedDataset({1, 2, 3, 4, 5, 6, 7, 8}));
 }
 
-TEST_CASE("A3: a micro-batch or a rank with no scored target adds nothing, and still joins the collectives") {
+TEST_CASE("a micro-batch or a rank with no scored target adds nothing, and still joins the collectives") {
   check_every_cut(RaggedDataset({0, 0, 0, 0, 5, 0, 7, 8}));
 }
 
-TEST_CASE("C4: 256 accumulated bf16 micro-batches stay within 1e-5 of an fp64 sum") {
+TEST_CASE("256 accumulated bf16 micro-batches stay within 1e-5 of an fp64 sum") {
   // Dividing by 256 times as many targets is exact in bf16, so only the accumulation differs.
   const RaggedDataset dataset(std::vector<int64_t>(256, kLength));
   const Expected expected = weighted_by_targets(dataset, DType::kBF16);
@@ -94,7 +94,7 @@ std::vector<float> weights_after_two_steps(const RigOptions& options) {
   return weights;
 }
 
-TEST_CASE("H1, H2: with either stream delayed, overlap on equals overlap off bit for bit") {
+TEST_CASE("with either stream delayed, overlap on equals overlap off bit for bit") {
   const double chunk_bytes = GENERATE(0, 4 * 61, 4 * 1000, 1e9);
   const auto pause = [] { std::this_thread::sleep_for(std::chrono::microseconds(300)); };
   RigOptions options{
@@ -112,7 +112,7 @@ TEST_CASE("H1, H2: with either stream delayed, overlap on equals overlap off bit
   }
 }
 
-TEST_CASE("H3: reduction starts during the last backward pass, and only then") {
+TEST_CASE("reduction starts during the last backward pass, and only then") {
   const bool overlap = GENERATE(true, false);
   std::counting_semaphore<> reductions(0);
   std::vector<bool> reducing;  // As each of rank 0's two backward passes reaches the input block.
@@ -134,7 +134,7 @@ TEST_CASE("H3: reduction starts during the last backward pass, and only then") {
   CHECK(reducing == std::vector{false, overlap});
 }
 
-TEST_CASE("H3: under a pipeline too, reduction starts during the last backward pass") {
+TEST_CASE("under a pipeline too, reduction starts during the last backward pass") {
   std::counting_semaphore<> reductions(0);
   std::vector<bool> reducing;
   const RigOptions options{.ranks = 4,
@@ -155,7 +155,7 @@ TEST_CASE("H3: under a pipeline too, reduction starts during the last backward p
   CHECK(reducing == std::vector{false, true});
 }
 
-TEST_CASE("C3: an overflow in one shard of one stage makes every rank skip, and name the same tensor") {
+TEST_CASE("an overflow in one shard of one stage makes every rank skip, and name the same tensor") {
   RigOptions options = GENERATE(RigOptions{.ranks = 3}, RigOptions{.ranks = 3, .zero_stage = 3},
                                 RigOptions{.ranks = 8, .zero_stage = 2, .pipeline = 2, .tensor = 2});
   options.before_backward = [&](int rank, size_t block, const BlockCall& call) {
@@ -175,7 +175,7 @@ TEST_CASE("C3: an overflow in one shard of one stage makes every rank skip, and 
   CHECK(verdicts == std::vector<std::string>(options.ranks, "skipped layers.1.query.weight"));
 }
 
-TEST_CASE("B4: after 100 steps all copies of a tensor are bit-equal, and one that is not is named") {
+TEST_CASE("after 100 steps all copies of a tensor are bit-equal, and one that is not is named") {
   const RaggedDataset dataset(std::vector<int64_t>(800, kLength));
   std::vector<std::map<std::string, uint64_t>> trained(12);
   std::vector<std::map<std::string, uint64_t>> spoilt(12);

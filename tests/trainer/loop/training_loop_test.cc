@@ -45,14 +45,14 @@ RigOptions overflow_at(int64_t position, int ranks, DType precision, float value
           }};
 }
 
-TEST_CASE("A3: a step with no scored target changes nothing, and is reported") {
+TEST_CASE("a step with no scored target changes nothing, and is reported") {
   const LoopResult result = run_loop({.ranks = 2}, {0, 0, 0, 0});
   CHECK(result.ranks[0].after == result.ranks[0].before);
   CHECK(result.ranks[0].progress.step == 0);
   CHECK(result.field("skip", "reason") == std::vector<Json>{"it has no scored target"});
 }
 
-TEST_CASE("C2: in every precision a bad gradient leaves weights and moments bit for bit, and is logged") {
+TEST_CASE("in every precision a bad gradient leaves weights and moments bit for bit, and is logged") {
   const DType precision = GENERATE(DType::kF32, DType::kBF16, DType::kF16);
   const float value = GENERATE(INFINITY, NAN);
   const LoopResult one_step = run_loop({.precision = precision}, std::vector<int64_t>(4, kLength));
@@ -64,7 +64,7 @@ TEST_CASE("C2: in every precision a bad gradient leaves weights and moments bit 
   CHECK(then_skip.ranks[0].progress.samples == 8);
 }
 
-TEST_CASE("C3: an overflow on one rank makes all skip, and hold the same scale and weights") {
+TEST_CASE("an overflow on one rank makes all skip, and hold the same scale and weights") {
   const LoopResult result =
       run_loop(overflow_at(4, GENERATE(3, 4), DType::kF16), std::vector<int64_t>(12, kLength));
   for (const RankResult& rank : result.ranks) {
@@ -77,7 +77,7 @@ TEST_CASE("C3: an overflow on one rank makes all skip, and hold the same scale a
   CHECK(result.field("skip", "new_loss_scale") == std::vector<Json>{32});
 }
 
-TEST_CASE("C3: an overflow on one rank of three makes all repeat the batch at a lower scale") {
+TEST_CASE("an overflow on one rank of three makes all repeat the batch at a lower scale") {
   const LoopResult result =
       run_loop(overflow_at(4, 3, DType::kF16, INFINITY, 2), std::vector<int64_t>(12, kLength), 0, "retry");
   for (const RankResult& rank : result.ranks) {
@@ -92,7 +92,7 @@ TEST_CASE("C3: an overflow on one rank of three makes all repeat the batch at a 
   CHECK(result.field("train", "loss_scale") == std::vector<Json>{64, 16, 16});
 }
 
-TEST_CASE("C1: retries end at the lowest scale, with the step, the tensor and the samples named") {
+TEST_CASE("retries end at the lowest scale, with the step, the tensor and the samples named") {
   const LoopResult result =
       run_loop(overflow_at(4, 3, DType::kF16, INFINITY, 99), std::vector<int64_t>(12, kLength), 0, "retry");
   CHECK(result.field("retry", "new_loss_scale") == std::vector<Json>{32, 16, 8, 4, 2, 1});
@@ -103,7 +103,7 @@ TEST_CASE("C1: retries end at the lowest scale, with the step, the tensor and th
   }
 }
 
-TEST_CASE("D1: a skip advances neither the rate nor Adam's count") {
+TEST_CASE("a skip advances neither the rate nor Adam's count") {
   const int ranks = GENERATE(1, 4);
   const std::vector<int64_t> lengths(16, kLength);
   const LoopResult skipped = run_loop(overflow_at(0, ranks, DType::kF32), lengths);

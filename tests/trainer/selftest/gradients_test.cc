@@ -208,7 +208,7 @@ TEST_CASE_METHOD(Fixture, "a slice of rows has the mask that they have in the wh
   check_values(slice, load(whole.slice_rows(2, 3)).values);
 }
 
-TEST_CASE("C5: rotary angles are within 1e-6 of fp64 at far positions") {
+TEST_CASE("rotary angles are within 1e-6 of fp64 at far positions") {
   const std::vector<double> frequencies = {1, 0.7498942093324559, 0.01, 1e-4, 1.3e-7};
   const RotaryAngles angles(frequencies);
   for (const int64_t position : {0, 257, 4095, 32767, 1 << 24}) {
