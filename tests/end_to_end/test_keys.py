@@ -180,7 +180,7 @@ def test_a_run_that_ends_with_unsound_weights_has_diverged(workspace, overrides,
 
 
 def test_no_key_is_without_a_test(workspace):
-    files = [*(ROOT / "tests/end_to_end").glob("*.py"), *(ROOT / "tests/optim").iterdir()]
+    files = [*(ROOT / "tests/end_to_end").glob("*.py"), *(ROOT / "tests/optim").glob("*.*")]
     tests = "".join(path.read_text() for path in files)
     for key in re.findall(r"^\| `([\w.]+)` ", workspace.call("keys")[0], re.MULTILINE):
         assert re.search(rf"\b{key.split('.')[-1]}[=:\"]", tests), key
