@@ -6,6 +6,7 @@ depends on the machine, but the expected result does not.
 
 import contextlib
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -136,8 +137,20 @@ def result(run):
         "ending": run.records()[-1]["status"],
         "manifest": {field: manifest.get(field) for field in MANIFEST_FIELDS},
         "state": digests(run.states()),
-        "files": sorted(str(path) for path in files if path.parent.name != "tensorboard"),
+        # Every checkpoint has the same files, and `check_kept_steps` says which checkpoints there are.
+        "files": {
+            re.sub(r"step-\d{8}\b", "step", str(path)) for path in files if path.parent.name != "tensorboard"
+        },
     }
+
+
+def check_kept_steps(hit, calm, keep_last):
+    """A stop saves one more checkpoint, which counts among the newest and so may displace an older one."""
+    stops = {record["step"] for record in hit.records("end") if record["status"] == "stopped"}
+    kept, undisturbed = hit.saved_steps(), calm.saved_steps()
+    assert kept[-keep_last:] == sorted({*undisturbed, *stops})[-keep_last:]
+    assert set(undisturbed[:-keep_last]) <= set(kept[:-keep_last]) <= set(undisturbed)
+    assert len({frozenset(path.name for path in folder.iterdir()) for folder in hit.checkpoints()}) == 1
 
 
 def test_random_signals_leave_the_result_of_an_undisturbed_run(random_case):
@@ -171,5 +184,6 @@ def test_random_signals_leave_the_result_of_an_undisturbed_run(random_case):
     actual, expected = result(hit), result(calm)
     for name in expected:
         assert actual[name] == expected[name], name
+    check_kept_steps(hit, calm, case.settings["checkpoint.keep_last"])
     for scratch in ("tmp/*", "swap/*", "cache/**/.*"):
         assert not list(workspace.path.glob(scratch))
