@@ -85,9 +85,8 @@ def train(session: Session, name: str, device: str, precision: str, row: Row, st
         *row.overrides,
     )
     unique = {setting.partition("=")[0]: setting for setting in settings}
-    shares = device == "cuda" and row.ranks > session.setup.gpus
-    launcher = ("env", "TRAINER_SHARE_GPUS=1") if shares else ()
-    command = (*launcher, session.setup.trainer, "train", config, *unique.values())
+    launcher = session.setup.launcher_for(row.ranks) if device == "cuda" else ()
+    command: tuple[str | Path, ...] = (*launcher, session.setup.trainer, "train", config, *unique.values())
     lines = session.expect(0, *command, seconds=SECONDS_TO_START + SECONDS_PER_RANK * row.ranks)
     values = [record[key] for record in records(folder, "train") for key in ("loss", "grad_norm")]
     tensors = sorted(folder.glob(f"checkpoints/step-{steps:08}/*.safetensors"))

@@ -38,6 +38,10 @@ class Setup:
         """The 16-bit precision that the trainer chooses on this GPU."""
         return "bf16" if self.capability >= 80 else "fp16"
 
+    def launcher_for(self, ranks: int) -> tuple[str, ...]:
+        """What goes before the trainer's command, so that ranks share GPUs if there are too few."""
+        return ("env", "TRAINER_SHARE_GPUS=1") if ranks > self.gpus else ()
+
 
 @dataclass
 class Session:

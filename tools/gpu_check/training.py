@@ -155,7 +155,7 @@ def sharing(session: Session, ranks: int) -> str:
 def ranks(session: Session) -> str:
     verdicts = Verdicts(session)
     with verdicts.row("collectives"):
-        launcher = ("env", "TRAINER_SHARE_GPUS=1") if session.setup.gpus < 2 else ()
+        launcher = session.setup.launcher_for(2)
         selftest = ("selftest", "--device=cuda", "--devices=2", "--filter=ranks=2")
         session.expect(0, *launcher, session.setup.trainer, *selftest, seconds=70)
     baseline = train(session, "one", "cpu", "fp32", Row())
