@@ -54,6 +54,13 @@ MODELS = {
     ),
     # Steps of 7, 2, 7, 2 and 7 samples.
     "short-epochs": ("trainer.max_steps=5", "trainer.limit_train_batches=3", "data.epoch_batch_size=3"),
+    # One stream of input.txt and tiny.yaml, and a sample of its held-out end.
+    "joined": (
+        "data.train={path: '[it]*.*', format: text}",
+        "data.join_files=true",
+        "data.val_fraction=0.1",
+        "trainer.limit_val_batches=2",
+    ),
     "frozen": (
         "optim.groups=[{match: ['token_*', '*.0.up.*'], freeze: true}, {match: '*norm*', lr_multiplier: 3}]",
     ),
@@ -228,6 +235,8 @@ LAYOUTS = [
     row("qwen3", device="cuda", ranks=2, tensor=2, sequence=True, head=50),
     row("tied", device="cuda", ranks=2, pipeline=2, virtual=2, micro=2),
     row("tied", device="cuda", ranks=8, pipeline=2, tensor=2, zero=3, micro=2),
+    row("joined", ranks=3, zero=2, micro=1),
+    row("joined", ranks=4, tensor=2, pipeline=2, micro=2),
     # Short steps between whole ones, with fewer samples than ranks or than stages.
     row("short-epochs", ranks=3, zero=3, micro=1),
     row("short-epochs", ranks=4, pipeline=2, virtual=2, tensor=2, sequence=True, micro=2),
