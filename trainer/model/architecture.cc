@@ -57,6 +57,27 @@ std::optional<SpecFault> find_fault(const ModelSpec& spec) {
   return std::nullopt;
 }
 
+LayerSpec layer_spec(const ModelSpec& spec, int64_t /*index*/) {
+  const Architecture& architecture = architecture_of(spec);
+  return {.width = spec.hidden_size,
+          .norm = final_norm_spec(spec),
+          .attention = {.heads = spec.num_attention_heads,
+                        .kv_heads = spec.kv_heads(),
+                        .head_size = spec.head_size(),
+                        .qkv_bias = spec.has_attention_bias() || architecture.qkv_bias,
+                        .output_bias = spec.has_attention_bias(),
+                        .rotary_frequencies = rotary_frequencies(spec),
+                        .qk_norm = architecture.qk_norm},
+          .feed_forward = {.width = spec.ffn_hidden_size, .activation = spec.activation, .bias = spec.bias}};
+}
+
+NormSpec final_norm_spec(const ModelSpec& spec) {
+  const NormKind kind = architecture_of(spec).norm;
+  return {kind, spec.bias && kind == NormKind::kLayer, static_cast<float>(spec.norm_epsilon)};
+}
+
+bool has_learned_positions(const ModelSpec& spec) { return !architecture_of(spec).rotary; }
+
 std::vector<double> rotary_frequencies(const ModelSpec& spec) {
   std::vector<double> frequencies(architecture_of(spec).rotary ? spec.head_size() / 2 : 0);
   for (size_t pair = 0; pair < frequencies.size(); ++pair) {

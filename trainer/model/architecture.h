@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/kernels.h"
+#include "trainer/model/layer_spec.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {
@@ -59,6 +60,10 @@ struct SpecFault {
   std::string reason;
 };
 std::optional<SpecFault> find_fault(const ModelSpec& spec);
+
+LayerSpec layer_spec(const ModelSpec& spec, int64_t index);
+NormSpec final_norm_spec(const ModelSpec& spec);
+bool has_learned_positions(const ModelSpec& spec);
 
 // Radians per position, for each pair of a head's elements; none without rotary positions.
 std::vector<double> rotary_frequencies(const ModelSpec& spec);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/kernels.h"
+#include "trainer/model/options.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {

@@ -9,7 +9,7 @@
 
 #include "core/region.h"
 #include "core/tensor.h"
-#include "trainer/model/spec.h"
+#include "trainer/model/options.h"
 
 namespace trainer {
 

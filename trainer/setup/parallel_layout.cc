@@ -9,7 +9,6 @@
 #include "comm/job/device_binding.h"
 #include "core/text.h"
 #include "trainer/setup/optim_settings.h"
-#include "trainer/tasks/model_settings.h"
 
 namespace trainer {
 namespace {
@@ -106,12 +105,20 @@ std::vector<std::string> layout_problems(const Config& config, const ModelSpec& 
 
 ModelOptions model_options_on(const Hardware& hardware, const Config& config, const Task& task,
                               int64_t micro_batch_size) {
-  ModelOptions options = model_options(config, task);
-  options.precision = hardware.precision;
-  options.micro_batch_size = micro_batch_size;
-  options.head_chunk_tokens =
-      config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens);
-  return options;
+  const std::string& recompute = config.model.recompute;
+  return {.precision = hardware.precision,
+          .micro_batch_size = micro_batch_size,
+          .seq_length = task.sample_length,
+          .head_chunk_tokens =
+              config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens),
+          .dropout = config.model.dropout,
+          .attention_dropout = config.model.attention_dropout,
+          .seed = static_cast<uint64_t>(config.run.seed),
+          .recompute = recompute == "none"   ? Recompute::kNone
+                       : recompute == "full" ? Recompute::kFull
+                                             : Recompute::kSelective,
+          .isolate_documents = task.isolate_documents,
+          .zero_init_outputs = config.model.zero_init_outputs};
 }
 
 Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,

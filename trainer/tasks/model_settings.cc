@@ -162,17 +162,6 @@ ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional
   return spec;
 }
 
-ModelOptions model_options(const Config& config, const Task& task) {
-  constexpr std::array<std::string_view, 3> kRecomputeNames = {"none", "selective", "full"};
-  return {.seq_length = task.sample_length,
-          .dropout = config.model.dropout,
-          .attention_dropout = config.model.attention_dropout,
-          .seed = static_cast<uint64_t>(config.run.seed),
-          .recompute = value_named<Recompute>(kRecomputeNames, config.model.recompute),
-          .isolate_documents = task.isolate_documents,
-          .zero_init_outputs = config.model.zero_init_outputs};
-}
-
 std::string describe(const ModelSpec& spec, int64_t parameter_count) {
   const std::string shared = spec.num_key_value_heads ? fmt::format(" ({} key/value)", spec.kv_heads()) : "";
   return fmt::format("{}, {} parameters: {} layers, width {}, {} heads{}, vocabulary {}", spec.arch,

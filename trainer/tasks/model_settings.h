@@ -11,9 +11,6 @@ namespace trainer {
 // `tokenizer_size` is the number of ids of the data's tokenizer, if it has one.
 ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional<int64_t> tokenizer_size);
 
-// All that does not depend on the hardware.
-ModelOptions model_options(const Config& config, const Task& task);
-
 // For the console.
 std::string describe(const ModelSpec& spec, int64_t parameter_count);
 
