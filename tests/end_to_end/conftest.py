@@ -1,9 +1,9 @@
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("support")
 
-from draws import RandomCase  # noqa: E402
-from harness import Workspace  # noqa: E402
+from support.draws import RandomCase  # noqa: E402
+from support.harness import Workspace  # noqa: E402
 
 LONG_CASES = 200
 

@@ -38,7 +38,7 @@ cc_binary(
     linkshared = True,
 )
 
-# Stands in for Nsight Systems in tests/end_to_end/test_watching.py.
+# Stands in for Nsight Systems in tests/end_to_end/loop/test_watching.py.
 cc_binary(
     name = "libnvtx_recorder.so",
     testonly = True,
