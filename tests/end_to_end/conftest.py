@@ -3,7 +3,9 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.draws import RandomCase  # noqa: E402
-from support.harness import Workspace  # noqa: E402
+from support.harness import Workspace, outcome  # noqa: E402
+from support.layouts import OneProcess  # noqa: E402
+from support.speech_corpus import add_speech  # noqa: E402
 
 LONG_CASES = 200
 
@@ -16,6 +18,27 @@ def workspace(tmp_path):
 @pytest.fixture(scope="module")
 def shared_workspace(tmp_path_factory):
     return Workspace(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture
+def speech(workspace):
+    return add_speech(workspace)
+
+
+@pytest.fixture(scope="module")
+def shared_speech(shared_workspace):
+    return add_speech(shared_workspace)
+
+
+@pytest.fixture(scope="module")
+def one_process(shared_workspace):
+    return OneProcess(shared_workspace)
+
+
+@pytest.fixture(scope="module")
+def two_ranks(shared_workspace):
+    """The outcome of tiny.yaml on two ranks that the program starts itself."""
+    return outcome(shared_workspace.train("trainer.devices=2"))
 
 
 def pytest_generate_tests(metafunc):

@@ -5,26 +5,15 @@ import os
 import shutil
 import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support.faults import inject, wait_until
+from support.faults import inject
 from support.harness import Run, digests, outcome, read_checkpoint, snapshot
+from support.processes import finish_tasks, running, srun_tasks, wait_until
 
 SAVING = "checkpoint={every_n_steps: 2, keep_last: 1}"
-
-
-@contextmanager
-def running(workspace, *overrides, **options):
-    """Yields the process and its run, once that has taken a step."""
-    with workspace.start("tiny.yaml", "run.dir=run", *overrides, **options) as process:
-        try:
-            next(line for line in process.stdout if line.startswith("step"))
-            yield process, Run(workspace.path / "run", "", "")
-        finally:
-            process.kill()
 
 
 @pytest.mark.parametrize(
@@ -61,7 +50,7 @@ def test_a_run_resumes_at_sample_one_billion(workspace):
 
 
 def save_points(workspace, layout):
-    """Leaves a run at step 2 in `half`, and lists what it does to its storage in going on to step 4."""
+    """Leaves a run at step 2 in `half`. Returns its settings, final outcome and later fault points."""
     settings = [SAVING, "data.val_fraction=0.1", "checkpoint.keep_best=0", layout]
     workspace.train(*settings, name="half", env=inject("signal 15", "write metrics.jsonl 1"), status=75)
     shutil.copytree(workspace.path / "half", workspace.path / "whole")
@@ -158,34 +147,18 @@ def test_damage_to_any_ranks_part_is_found(workspace):
     assert outcome(resumed) == expected
 
 
-def apart(workspace, *overrides):
-    """Two ranks, of which the second works in the folder `other`. Returns their statuses and all errors."""
-    job = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_STEP_ID": "77", "SLURM_NODEID": "0"}
-    job |= {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2", "SLURM_STEP_NODELIST": "localhost"}
-    tasks = [
-        workspace.start(
-            workspace.path / "tiny.yaml",
-            f"data.train={workspace.path / 'input.txt'}",
-            *overrides,
-            launcher=["env", "-C", folder],
-            env=job | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)},
-        )
-        for rank, folder in enumerate([".", "other"])
-    ]
-    try:
-        errors = "".join(task.communicate(timeout=120)[1] for task in tasks)
-    finally:
-        for task in tasks:
-            task.kill()
-    return [task.returncode for task in tasks], errors
+def errors_from_separate_folders(workspace, *overrides, status):
+    """Runs two ranks, of which the second works in the folder `other`."""
+    arguments = [f"data.train={workspace.path / 'input.txt'}", *overrides]
+    with srun_tasks(workspace, [arguments] * 2, folders=[".", "other"]) as tasks:
+        return finish_tasks(tasks, status)[1]
 
 
 def test_a_folder_that_the_ranks_do_not_share_is_refused_at_the_start(workspace):
     (workspace.path / "other").mkdir()
-    statuses, errors = apart(workspace, "run.dir=run")
-    assert statuses == [2, 2]
+    errors = errors_from_separate_folders(workspace, "run.dir=run", status=2)
     assert errors.count("is not the folder that rank 0 sees") == 1
-    assert not Run(workspace.path / "run", "", "").records("train")
+    assert not Run(workspace.path / "run").records("train")
 
 
 def test_a_perturbed_copy_is_named_and_not_saved(workspace):
@@ -196,12 +169,11 @@ def test_a_perturbed_copy_is_named_and_not_saved(workspace):
     tensors["transformer.ln_f.bias"].view("uint32")[3] ^= 1
     save_file(tensors, file, {"format": "pt"})
     folder = workspace.path / "run"
-    statuses, errors = apart(
-        workspace, f"run.dir={folder}", "model.from=model", "data.tokenizer=bytes", "optim.lr=0"
+    errors = errors_from_separate_folders(
+        workspace, f"run.dir={folder}", "model.from=model", "data.tokenizer=bytes", "optim.lr=0", status=1
     )
-    assert statuses == [1, 1]
     assert errors.count("final_norm.bias on rank 1 differs from its copy on rank 0") == 1
-    assert Run(folder, "", "").saved_steps() == []
+    assert Run(folder).saved_steps() == []
 
 
 OVERFITS = ["data.val=other.txt", "trainer={max_steps: 14, val_check_interval: 1}", "optim.lr=0.03"]
@@ -260,10 +232,8 @@ def test_a_live_run_on_another_host_holds_its_folder_and_a_lost_one_does_not(wor
 
 def test_a_run_whose_folder_another_host_took_leaves_it_alone(workspace):
     pause = inject("wait go", "write metrics.jsonl 2")
-    with running(workspace, "trainer.max_steps=1e6", "trainer.log_every_n_steps=1000", env=pause) as (
-        process,
-        run,
-    ):
+    endless = ("trainer.max_steps=1e6", "trainer.log_every_n_steps=1000")
+    with running(workspace, *endless, env=pause) as (process, run):
         lock = run.folder / "run.lock"
         wait_until(lambda: "beat 000000000001" in lock.read_text())
         lock.write_text(foreign_lock(0))

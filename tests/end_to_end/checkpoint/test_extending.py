@@ -6,7 +6,7 @@ import pytest
 
 from support.faults import inject
 from support.harness import digests, outcome, read_checkpoint
-from test_spikes import ROLLBACK, train
+from support.spikes import ROLLBACK, train_with_spikes
 
 STABLE = ["optim.sched={name: WarmupStableDecay, warmup_steps: 2, decay_steps: 4}", "checkpoint.keep_last=1"]
 
@@ -73,8 +73,10 @@ def test_each_former_end_stays_until_its_mark_is_removed(workspace):
 
 def test_a_rollback_past_the_former_end_moves_its_checkpoint_aside(workspace):
     noisy = [35, 36, 37]
-    finished = digests(train(workspace, noisy, *ROLLBACK, "trainer.max_steps=35", name="run").states())
-    run = train(workspace, noisy, *ROLLBACK, name="run")
+    finished = digests(
+        train_with_spikes(workspace, noisy, *ROLLBACK, "trainer.max_steps=35", name="run").states()
+    )
+    run = train_with_spikes(workspace, noisy, *ROLLBACK, name="run")
     assert run.column("step", "rollback") == [30]
     assert digests(read_checkpoint(run.folder / "checkpoints/step-00000035.old-1")) == finished
     assert run.saved_steps() == [40, 44]

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from support.faults import inject
-from test_lost_folders import paused
-from test_report import report, write_run
+from support.processes import paused
+from support.reports import report, write_run
 
 
 def test_a_save_does_not_read_the_checkpoints_that_are_kept(workspace):

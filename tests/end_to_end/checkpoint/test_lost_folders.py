@@ -2,38 +2,21 @@
 
 import os
 import shutil
-from contextlib import contextmanager
 
 import pytest
 
-from support.faults import inject, wait_until
+from support.faults import inject
 from support.harness import Run, outcome, snapshot
+from support.processes import paused
 
 SETTINGS = ["trainer.max_steps=8", "checkpoint.every_n_steps=3"]
 BEFORE_ANY_SAVE = "write metrics.jsonl 2"
 DURING_A_SAVE = "write weights-00000-000.safetensors 3"
 
 
-@contextmanager
-def paused(workspace, point, *arguments, status, name="run"):
-    """Runs the body while the run waits at `point`. The run has its output once the body is over."""
-    log = workspace.path / "points"
-    run = Run(workspace.path / name, "", "")
-    pause = inject("wait go", point, log=log)
-    with workspace.start("tiny.yaml", f"run.dir={name}", *arguments, env=pause) as process:
-        try:
-            wait_until(lambda: log.exists() and point in log.read_text().splitlines())
-            yield run
-            (workspace.path / "go").touch()
-            run.stdout, run.stderr = process.communicate(timeout=120)
-        finally:
-            process.kill()
-    assert process.returncode == status, run.stderr
-
-
 def check_goes_on(workspace, stopped, name, *settings):
     """The last step is saved in the folder `name`, and from there the run ends as an unbroken one."""
-    rescued = Run(workspace.path / name, "", "")
+    rescued = Run(workspace.path / name)
     step = rescued.column("step")[-1]
     assert stopped.stderr.count("error: ") == 1
     assert f"step {step} is saved in " in stopped.stderr

@@ -52,9 +52,8 @@ def write_data(workspace):
         **{
             f"tree/{name}.txt": text(30 + seed, seed) for seed, name in enumerate(["top", "x/one", "x/y/two"])
         },
-        **{
-            f"notes/{seed}.txt": text(seed // 2, seed) for seed in range(70)
-        },  # Enough to share a cache entry.
+        # There are enough notes for them to share a cache entry.
+        **{f"notes/{seed}.txt": text(seed // 2, seed) for seed in range(70)},
     }
     for name, contents in files.items():
         (workspace.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +95,7 @@ def test_a_run_whose_samples_would_change_needs_permission_once(stored, name, ke
     stderr = go_on(stored, name, status=2).stderr
     assert f"\n  {key}: was " in stderr
     assert reason in stderr
-    assert Run(stored.path / name, "", "").saved_steps() == [2]
+    assert Run(stored.path / name).saved_steps() == [2]
     assert "resuming at step 2" in go_on(stored, name, f"checkpoint.allow_changes=[{key}]").stdout
     assert "resuming at step 4" in go_on(stored, name, "trainer.max_steps=5").stdout
 

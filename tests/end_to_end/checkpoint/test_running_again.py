@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.harness import Run, assert_close, outcome, sample_text, snapshot
+from support.processes import killed_on_exit, wait_for_save
 
 SETTINGS = (
     "model.dropout=0.1",
@@ -18,7 +19,7 @@ SETTINGS = (
 
 
 def cut_back_to_step_5(run):
-    """As if it had been killed while saving step 10, and in the middle of a log line."""
+    """Leaves the run as if it had been killed while saving step 10, in the middle of a log line."""
     run.checkpoints()[1].rename(run.folder / "checkpoints/partial-0")
     for folder in run.checkpoints()[1:]:
         shutil.rmtree(folder)
@@ -66,12 +67,11 @@ def test_a_checkpoint_of_three_ranks_goes_on_on_one_two_and_four(workspace):
 
 def test_a_killed_run_resumes_and_holds_its_folder_until_then(workspace):
     saving = "checkpoint.every_n_steps=3"
-    with workspace.start("tiny.yaml", "run.dir=run", saving, "trainer.max_steps=1e6") as process:
-        try:
-            next(line for line in process.stdout if "saved" in line)
-            assert "in use by a live run" in workspace.train(name="run", status=2).stderr
-        finally:
-            process.kill()
+    with killed_on_exit(
+        workspace.start("tiny.yaml", "run.dir=run", saving, "trainer.max_steps=1e6")
+    ) as process:
+        wait_for_save(process)
+        assert "in use by a live run" in workspace.train(name="run", status=2).stderr
     end = f"trainer.max_steps={int(max((workspace.path / 'run/checkpoints').glob('step-*')).name[-8:]) + 2}"
     resumed = workspace.train(end, "checkpoint.allow_changes=[trainer.max_steps]", name="run")
     assert outcome(resumed) == outcome(workspace.train(end))
@@ -165,11 +165,8 @@ def test_auto_keeps_the_precision_that_a_run_began_with(workspace):
 
 def test_a_kill_during_the_last_validation_loses_no_step(workspace):
     (workspace.path / "long.txt").write_text(sample_text(100_000) * 300)
-    with workspace.start("tiny.yaml", "run.dir=run", "data.val=long.txt") as process:
-        try:
-            next(line for line in process.stdout if "saved" in line)
-        finally:
-            process.kill()
+    with killed_on_exit(workspace.start("tiny.yaml", "run.dir=run", "data.val=long.txt")) as process:
+        wait_for_save(process)
     run = workspace.train("data.val=long.txt", "trainer.limit_val_batches=1", name="run")
     assert "resuming at step 4" in run.stdout
     assert [record["event"] for record in run.records()] == ["train"] * 4 + ["checkpoint", "val", "end"]
@@ -206,12 +203,12 @@ def test_a_checkpoint_of_a_later_format_is_not_passed_over(workspace):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_run_of_each_format_continues_as_it_did_when_written(workspace, version):
-    """Also pins the data order and the dropout masks, on which stored runs depend."""
+    """This also pins the data order and the dropout masks, on which stored runs depend."""
     shutil.copytree(Path(__file__).parent / "format_1", workspace.path, dirs_exist_ok=True)
-    if version == 2:  # The same run, as three ranks saved it.
+    if version == 2:  # format_2 holds the same run, as three ranks saved it.
         shutil.rmtree(workspace.path / "run/checkpoints")
         shutil.copytree(Path(__file__).parent / "format_2", workspace.path / "run/checkpoints")
-    assert Run(workspace.path / "run", "", "").manifest()["version"] == version
+    assert Run(workspace.path / "run").manifest()["version"] == version
     expected = json.loads((workspace.path / "continuation.json").read_text())
     run = workspace.train("trainer.max_steps=6", config="run/config.yaml", name="run")
     assert "resuming at step 3" in run.stdout

@@ -9,35 +9,14 @@ import subprocess
 import pytest
 
 from support.harness import ROOT
+from support.reports import MARKUP, report, train_record, write_run
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"])), None)
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="install Chromium or Chrome to test the page")
-MARKUP = '<img src=x onerror="document.title=1"><!--</script><b>&amp;{data}'
-
-
-def train_record(step, loss, **fields):
-    record = {"event": "train", "step": step, "loss": loss, "grad_norm": 1.5, "lr": 0.01, "loss_scale": 1.0}
-    return record | {"tokens": 100 * step, "step_ms": 10.0, "tokens_per_second": 1e4} | fields
-
-
-def write_run(workspace, name, losses, val=(), status="finished", config="optim: {lr: 0.01}", **fields):
-    """`val` holds (step, set, loss)."""
-    records = [train_record(step, loss, **fields) for step, loss in enumerate(losses, 1)]
-    records += [{"event": "val", "step": step, "set": key, "loss": loss} for step, key, loss in val]
-    records += [{"event": "end", "step": len(losses), "status": status, "reason": MARKUP}] if status else []
-    folder = workspace.path / name
-    folder.mkdir(parents=True)
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    (folder / "config.yaml").write_text(config)
-    return folder
-
-
-def report(workspace, *arguments):
-    return json.loads(workspace.call("report", *arguments, "--json")[0])
 
 
 def browse(page, probe):
-    """What the function body `probe` returns once the page has drawn itself. The page must meet no error."""
+    """Runs the JavaScript function body `probe` in the drawn page, which must raise no error."""
     before = "<script>var errors = []; onerror = (message) => errors.push(message)</script>"
     after = f"""<script>document.body.replaceChildren(Object.assign(document.createElement("pre"),
         {{textContent: JSON.stringify([(() => {{ {probe} }})(), errors])}}))</script>"""

@@ -5,15 +5,16 @@ import json
 import pytest
 import yaml
 
+from support.data_files import one_epoch, write_jsonl
 from support.harness import CONFIG
-from support.tokenizer_zoo import install, one_epoch, trained, write_jsonl
+from support.tokenizer_zoo import install, trained
 
-# A parser without a limit is ended by these, rather than by the machine.
+# A parser that lacks a limit hits these caps on memory and time before it exhausts the machine.
 CAPPED = ["prlimit", f"--data={2**30}", "--cpu=20", "--core=0"]
 
 
-def refusal(workspace, command, *arguments):
-    _, stderr = workspace.call(command, *arguments, launcher=CAPPED, status=2)
+def capped_error(workspace, command, *arguments):
+    stderr = workspace.command_error(command, *arguments, launcher=CAPPED)
     assert len(stderr) < 1000
     return stderr
 
@@ -69,13 +70,13 @@ BAD_CONFIGS = {
 def test_a_config_past_a_limit_is_refused_with_its_place(workspace, name):
     text, message = BAD_CONFIGS[name]
     (workspace.path / "bad.yaml").write_text(text)
-    error = refusal(workspace, "plan", "bad.yaml")
+    error = capped_error(workspace, "plan", "bad.yaml")
     assert error.startswith("error: bad.yaml:")
     assert message in error
 
 
 def test_an_endless_file_is_not_read_to_its_end(workspace):
-    assert "/dev/zero: too large for a config" in refusal(workspace, "plan", "/dev/zero")
+    assert "/dev/zero: too large for a config" in capped_error(workspace, "plan", "/dev/zero")
 
 
 @pytest.mark.parametrize("copies", [1, 2])
@@ -83,7 +84,7 @@ def test_bases_count_each_time_that_they_are_named(workspace, copies):
     (workspace.path / "0.yaml").write_text(CONFIG)
     for n in range(101):
         (workspace.path / f"{n + 1}.yaml").write_text(f"base: {[f'{n}.yaml'] * copies}")
-    assert "the limit is 100 base files" in refusal(workspace, "plan", "101.yaml")
+    assert "the limit is 100 base files" in capped_error(workspace, "plan", "101.yaml")
     workspace.call("plan", "100.yaml" if copies == 1 else "5.yaml")
 
 
@@ -117,13 +118,13 @@ def test_bases_count_each_time_that_they_are_named(workspace, copies):
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
 def test_an_override_past_a_limit_is_refused_with_the_limit(workspace, overrides, message):
-    error = refusal(workspace, "plan", "tiny.yaml", *overrides)
+    error = capped_error(workspace, "plan", "tiny.yaml", *overrides)
     assert error.startswith("error: command line: ")
     assert message in error
 
 
 def test_a_flag_s_value_that_is_too_large_is_told_the_limit(workspace):
-    error = refusal(workspace, "data", "tiny.yaml", "--step=1e15")
+    error = capped_error(workspace, "data", "tiny.yaml", "--step=1e15")
     assert "--step must be a whole number from 1 to 274,877,906,944" in error
 
 
@@ -195,7 +196,9 @@ def test_a_template_past_its_budget_is_refused(workspace, name):
     source, message = BAD_TEMPLATES[name]
     install(workspace, "qwen", chat_template=source + CHATML)
     write_jsonl(workspace.path / "chat.jsonl", [{"messages": [{"role": "assistant", "content": "a"}]}])
-    error = refusal(workspace, "data", "tiny.yaml", "data={train: chat.jsonl, tokenizer: tok}", "--step=1")
+    error = capped_error(
+        workspace, "data", "tiny.yaml", "data={train: chat.jsonl, tokenizer: tok}", "--step=1"
+    )
     assert "tokenizer_config.json: " in error
     assert message in error
 
@@ -253,4 +256,6 @@ def test_a_tokenizer_that_would_blow_a_text_up_is_refused(workspace, change, mes
     spec = json.loads(trained("qwen"))
     change(spec)
     (workspace.path / "mine.json").write_text(json.dumps(spec))
-    assert message in refusal(workspace, "tokenize", "--tokenizer=mine.json", "--out=tokens", "input.txt")
+    assert message in capped_error(
+        workspace, "tokenize", "--tokenizer=mine.json", "--out=tokens", "input.txt"
+    )

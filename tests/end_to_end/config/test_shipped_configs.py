@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from support.harness import ROOT, SIMULATED, TRAINER, assert_close, distance, needs_simulator
+from support.harness import ROOT, SIMULATED, assert_close, distance, needs_simulator, program_for
 
 CONFIGS = ROOT / "configs"
 
@@ -101,7 +101,7 @@ def check_shipped_config_on_simulated_gpus(workspace, name, text, steps, length)
             *layout,
             *overrides,
             config=CONFIGS / f"{name}.yaml",
-            program=SIMULATED if device == "cuda" else TRAINER,
+            program=program_for(device),
             timeout=3000,
             **options,
         )

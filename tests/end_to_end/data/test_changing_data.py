@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 
+from support.data_files import CACHED, write_jsonl, write_megatron
 from support.harness import Run, outcome, sample_text
-from support.speech_corpus import add_speech
-from support.tokenizer_zoo import install, write_jsonl, write_megatron
+from support.processes import finish_tasks, srun_tasks, wait_for_save, wait_for_steps
+from support.tokenizer_zoo import install
 
 ENDLESS = ["run.dir=run", "trainer.max_steps=1000000", "trainer.log_every_n_steps=1"]
-CACHED = ["data.cache_dir=cache", "data.tokenizer=tok"]
 RECORDS = ["data.cache_dir=cache", "data.train=a.jsonl"]
 MEGATRON = ["data.train=m", "model.vocab_size=256", "data.isolate_documents=true"]
 
@@ -32,7 +32,7 @@ def truncate(path):
 
 
 def overwrite(path):
-    """In place, and with the size kept."""
+    """Changes the file in place, and keeps its size."""
     with path.open("r+b") as file:
         file.seek(path.stat().st_size // 2)
         file.write(b"\1" * (path.stat().st_size // 4))
@@ -62,11 +62,6 @@ CAUSES = {
 }
 
 
-def wait_for_steps(process, count):
-    for _ in range(count):
-        next(line for line in process.stdout if line.startswith("step "))
-
-
 @contextmanager
 def under_way(workspace, *overrides):
     with workspace.start("tiny.yaml", *ENDLESS, *overrides) as process:
@@ -78,7 +73,7 @@ def under_way(workspace, *overrides):
 
 
 def check_stops_after_a_save(workspace, overrides, pattern, change):
-    """What it saved must be what a run on the untouched file has at that step."""
+    """The saved state must be the one that a run on the untouched file has at that step."""
     with under_way(workspace, *overrides) as process:
         [path] = workspace.path.glob(pattern)
         original = path.read_bytes()
@@ -86,7 +81,7 @@ def check_stops_after_a_save(workspace, overrides, pattern, change):
         _, stderr = process.communicate(timeout=60)
     assert (process.returncode, stderr.count("error: ")) == (2, 1), stderr
     assert f"{path.relative_to(workspace.path)}: it {CAUSES[change]}" in stderr
-    run = Run(workspace.path / "run", "", "")
+    run = Run(workspace.path / "run")
     step = int(re.search(r"The run is saved at step (\d+)", stderr)[1])
     assert run.saved_steps()[-1] == run.column("step")[-1] == step
     assert run.records()[-1]["status"] == "failed"
@@ -126,35 +121,21 @@ def test_a_change_stops_the_run_after_a_save(files, overrides, pattern, change):
     ],
     ids=["read-again", "kept-in-memory", "list"],
 )
-def test_changed_speech_stops_the_run_after_a_save(workspace, overrides, pattern, change):
-    check_stops_after_a_save(add_speech(workspace), overrides, pattern, change)
+def test_changed_speech_stops_the_run_after_a_save(speech, overrides, pattern, change):
+    check_stops_after_a_save(speech, overrides, pattern, change)
 
 
 def test_a_change_that_only_one_rank_can_see_stops_all_after_a_save(workspace):
     """Each rank has its own copy of the text, as on a host's local disk."""
     (workspace.path / "other").mkdir()
     copy = shutil.copy(workspace.path / "input.txt", workspace.path / "other/input.txt")
-    job = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_STEP_ID": "78", "SLURM_NODEID": "0"}
-    job |= {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2", "SLURM_STEP_NODELIST": "localhost"}
-    run = Run(workspace.path / "run", "", "")
-    ranks = [
-        workspace.start(
-            workspace.path / "tiny.yaml",
-            f"run.dir={run.folder}",
-            *ENDLESS[1:],
-            launcher=["env", "-C", folder],
-            env=job | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)},
-        )
-        for rank, folder in enumerate([".", "other"])
-    ]
-    try:
+    run = Run(workspace.path / "run")
+    with srun_tasks(
+        workspace, [[f"run.dir={run.folder}", *ENDLESS[1:]]] * 2, folders=[".", "other"]
+    ) as ranks:
         wait_for_steps(ranks[0], 2)
         overwrite(copy)
-        errors = "".join(rank.communicate(timeout=60)[1] for rank in ranks)
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [2, 2]
+        _, errors = finish_tasks(ranks, status=2)
     assert errors.count("input.txt: it was overwritten") == 1
     assert outcome(run) == outcome(
         workspace.train("trainer.devices=2", f"trainer.max_steps={run.saved_steps()[-1]}")
@@ -179,7 +160,7 @@ def test_the_same_contents_are_no_change(workspace):
         path.chmod(0o600)
         shutil.copy(path, workspace.path / "copy.txt").replace(path)
         (workspace.path / "run/SAVE").touch()
-        next(line for line in process.stdout if "saved" in line)
+        wait_for_save(process)
         wait_for_steps(process, 3)
         process.terminate()
         assert "error" not in process.communicate(timeout=60)[1]

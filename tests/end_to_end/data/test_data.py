@@ -4,16 +4,10 @@ import bz2
 import gzip
 import lzma
 
-import numpy as np
 import pytest
 
+from support.data_files import llmc_shard
 from support.harness import outcome, sample_text
-
-
-def llmc_shard(tokens, magic=20240520, version=1, dtype="uint16"):
-    header = np.zeros(256, dtype=np.int32)
-    header[:3] = magic, version, len(tokens)
-    return header.tobytes() + np.asarray(tokens, dtype=dtype).tobytes()
 
 
 def test_every_format_of_the_same_tokens_trains_the_same(workspace):

@@ -5,13 +5,18 @@ import json
 import numpy as np
 import pytest
 
+from support.data_files import samples
 from support.faults import inject
-from support.harness import ROOT, SIMULATED, TRAINER, needs_simulator, outcome, sample_text
+from support.harness import (
+    DEVICES,
+    ROOT,
+    outcome,
+    program_for,
+    sample_text,
+)
 from support.speech_corpus import add_speech
-from support.tokenizer_zoo import samples
 
 NEMO_LENGTHS = json.loads((ROOT / "tests/optim/schedule/schedules.json").read_text())["lengths"]
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_simulator)]
 THREE_EPOCHS = "trainer={max_steps: null, max_epochs: 3}"
 
 
@@ -28,7 +33,7 @@ def from_nemo(workspace, case, device):
         "optim.sched.name=WarmupAnnealing",
     ]
     return overrides, {
-        "program": SIMULATED if device == "cuda" else TRAINER,
+        "program": program_for(device),
         "env": {"CUDA_SIM_DEVICES": "8"},
     }
 
@@ -61,13 +66,13 @@ def test_a_run_and_its_schedule_have_nemo_s_length(workspace, device, case):
 
 @pytest.fixture
 def twenty(workspace):
-    """Twenty samples, six to a global batch."""
+    """A workspace whose text has twenty samples, six to a global batch."""
     (workspace.path / "input.txt").write_text(sample_text(20 * 16 + 1))
     return workspace
 
 
 def batches_of(run):
-    """The first position and the size of each."""
+    """Returns the first position and the size of each batch."""
     return list(zip(run.column("position"), np.diff([0, *run.column("tokens")]) // 16, strict=True))
 
 
@@ -115,7 +120,7 @@ def test_a_dropped_tail_is_one_that_was_stepped_over(twenty):
 
 
 def test_data_shows_the_batches_to_come_past_tails_and_skipped_ranges(twenty):
-    # Ranges within a batch, within a tail, from a batch into a tail, and over the end of an epoch.
+    # The ranges lie within a batch, within a tail, from a batch into a tail, and over the end of an epoch.
     ranges = "spikes.skip_positions=[[2, 3], [17, 18], [34, 37], [55, 62]]"
     common = [
         "trainer={max_steps: null, max_epochs: 4}",

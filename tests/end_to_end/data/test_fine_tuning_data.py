@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from support.tokenizer_zoo import download_tokenizer, end_token, install, mixed_text, one_epoch, write_jsonl
+from support.data_files import one_epoch, write_jsonl
+from support.tokenizer_zoo import download_tokenizer, end_token, install, mixed_text
 
 # Each does to a conversation what the templates of its family do, and uses the parts of Jinja that they use.
 DEFAULT_SYSTEM = """\

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from support.data_files import CACHED, one_epoch, write_jsonl, write_megatron
 from support.harness import outcome, sample_text
 from support.speech_corpus import add_speech
-from support.tokenizer_zoo import end_token, install, one_epoch, write_jsonl, write_megatron
+from support.tokenizer_zoo import end_token, install
 
-CACHED = ["data.cache_dir=cache", "data.tokenizer=tok"]
 PICTURE = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 

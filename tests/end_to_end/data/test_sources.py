@@ -11,18 +11,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from support.data_files import CACHED, llmc_shard, one_epoch, samples, write_jsonl, write_megatron
 from support.harness import outcome, sample_text
-from support.tokenizer_zoo import (
-    end_token,
-    install,
-    mixed_text,
-    one_epoch,
-    samples,
-    write_jsonl,
-    write_megatron,
-)
+from support.processes import killed_on_exit, wait_for_files
+from support.tokenizer_zoo import end_token, install, mixed_text
 
-CACHED = ["data.cache_dir=cache", "data.tokenizer=tok"]
+PARTIAL_TOKENS = "cache/.*.partial/*/tokens.bin"
 
 
 def entries(workspace):
@@ -149,18 +143,14 @@ def test_a_job_waits_for_another_s_build_and_takes_over_if_that_is_killed(worksp
     install(workspace, "gpt2")
     (workspace.path / "input.txt").write_text(sample_text(100_000) * 200)
     command = ["data", "tiny.yaml", *CACHED, "trainer.threads=1", "--json"]
-    with workspace.start(*command) as builder:
-        try:
-            while not list(workspace.path.glob("cache/.*.partial/*/tokens.bin")):
-                assert builder.poll() is None
-            builder.send_signal(signal.SIGSTOP)
-            with workspace.start(*command) as waiter:
-                told = waiter.stderr.readline()
-                visible = [name for name in entries(workspace) if not name.startswith(".")]
-                builder.kill()
-                shown = waiter.stdout.read()
-        finally:
+    with killed_on_exit(workspace.start(*command)) as builder:
+        wait_for_files(builder, workspace.path, PARTIAL_TOKENS)
+        builder.send_signal(signal.SIGSTOP)
+        with workspace.start(*command) as waiter:
+            told = waiter.stderr.readline()
+            visible = [name for name in entries(workspace) if not name.startswith(".")]
             builder.kill()
+            shown = waiter.stdout.read()
     assert "waiting for another process to tokenize input.txt" in told
     assert (visible, waiter.returncode, len(entries(workspace))) == ([], 0, 1)
     assert workspace.call(*command) == (shown, "")
@@ -300,8 +290,7 @@ def test_no_target_crosses_a_boundary(workspace, kind):
     elif kind == "nanogpt":
         source = workspace.write_tokens("m.bin", tokens)
     else:
-        header = np.array([20240520, 1, len(tokens)] + [0] * 253, "i4").tobytes()
-        (workspace.path / "m.bin").write_bytes(header + np.array([9, *tokens[:-1]], "u2").tobytes())
+        (workspace.path / "m.bin").write_bytes(llmc_shard([9, *tokens[:-1]]))
     common = [f"data.train={source}", "model.vocab_size=10", "data.isolate_documents=true"]
     if kind != "megatron":
         assert "data.delimiter_id" in workspace.refusal(*common)
@@ -345,8 +334,7 @@ def test_a_stop_signal_ends_tokenizing_and_leaves_nothing(workspace):
     install(workspace, "gpt2")
     (workspace.path / "input.txt").write_text(sample_text(100_000) * 200)
     with workspace.start("tiny.yaml", *CACHED) as builder:
-        while not list(workspace.path.glob("cache/.*.partial/*/tokens.bin")):
-            assert builder.poll() is None
+        wait_for_files(builder, workspace.path, PARTIAL_TOKENS)
         builder.terminate()
         assert "stopped by a signal while tokenizing" in builder.stderr.read()
     assert (builder.returncode, entries(workspace)) == (75, [])

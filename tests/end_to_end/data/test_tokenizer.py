@@ -11,6 +11,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
+from support.data_files import one_epoch, read_megatron, write_jsonl
 from support.harness import ROOT, TRAINER
 from support.tokenizer_zoo import (
     FAMILIES,
@@ -19,10 +20,7 @@ from support.tokenizer_zoo import (
     end_token,
     install,
     mixed_text,
-    one_epoch,
-    read_megatron,
     trained,
-    write_jsonl,
 )
 
 TEXTS = ODD_TEXTS + [mixed_text(seed % 40, seed) for seed in range(100, 500)]
@@ -34,12 +32,9 @@ def tokenize(workspace, *arguments, tokenizer="tok"):
     return read_megatron(workspace.path / "out/tokens")
 
 
-def refusal(workspace, *arguments, tokenizer="tok"):
-    _, stderr = workspace.call(
-        "tokenize", "--tokenizer", tokenizer, "--out", "out/tokens", *arguments, status=2
-    )
-    assert not list(workspace.path.glob("out/*"))
-    return stderr
+def tokenize_error(workspace, *arguments, tokenizer="tok"):
+    command = ("tokenize", "--tokenizer", tokenizer, "--out", "out/tokens")
+    return workspace.command_error(*command, *arguments, writes_no="out/*")
 
 
 def assert_same_ids(workspace, library, texts, end, tokenizer="tok"):
@@ -178,7 +173,7 @@ BAD_LINES = [
 @pytest.mark.parametrize(("line", "cause"), BAD_LINES, ids=[cause for _, cause in BAD_LINES])
 def test_a_bad_record_gives_file_line_and_cause(workspace, line, cause):
     (workspace.path / "bad.jsonl").write_bytes(b'{"text": "fine"}\n\n' * 20_000 + line + b'\n{"text": "a"}\n')
-    error = refusal(workspace, "bad.jsonl", tokenizer="bytes")
+    error = tokenize_error(workspace, "bad.jsonl", tokenizer="bytes")
     assert "bad.jsonl:40001: " in error
     assert cause in error
 
@@ -199,7 +194,7 @@ def test_a_line_past_the_limit_is_refused_or_skipped(workspace):
         file.write(b'{"text": "a"}\n{"text": "')
         file.seek(65 * 2**20)
         file.write(b'"}\n{"text": "b"}\n!')
-    assert "wide.jsonl:2: the line is over 64.0 MiB long" in refusal(
+    assert "wide.jsonl:2: the line is over 64.0 MiB long" in tokenize_error(
         workspace, "wide.jsonl", tokenizer="bytes"
     )
     _, stderr = workspace.call(
@@ -216,7 +211,7 @@ def test_compressed_files_of_several_frames_and_damaged_ones(workspace, suffix, 
     packed = compress(lines[:1000]) + compress(b"") + compress(lines[1000:])
     for damaged, cause in [(packed[:-9], "cut short"), (packed + b"trailing text", "damaged")]:
         (workspace.path / f"a.jsonl.{suffix}").write_bytes(damaged)
-        error = refusal(workspace, f"a.jsonl.{suffix}", "--text-key=body", tokenizer="bytes")
+        error = tokenize_error(workspace, f"a.jsonl.{suffix}", "--text-key=body", tokenizer="bytes")
         assert f"a.jsonl.{suffix}: its compressed data is {cause}" in error
     (workspace.path / f"a.jsonl.{suffix}").write_bytes(packed)
     (workspace.path / f"b.txt.{suffix}").write_bytes(compress(b"plain\n"))
@@ -273,7 +268,7 @@ def with_normalizer(normalizer):
 )
 def test_other_kinds_and_damaged_tokenizers_are_refused_by_name(workspace, make, cause):
     (workspace.path / "mine.json").write_text(make())
-    error = refusal(workspace, "input.txt", tokenizer="mine.json")
+    error = tokenize_error(workspace, "input.txt", tokenizer="mine.json")
     assert error.startswith("error: mine.json: ")
     assert cause in error
 
@@ -281,7 +276,7 @@ def test_other_kinds_and_damaged_tokenizers_are_refused_by_name(workspace, make,
 def test_a_tokenizer_past_the_size_limit_is_refused_unread(workspace):
     with (workspace.path / "huge.json").open("wb") as file:
         file.truncate(2**34)
-    assert "the limit for a tokenizer's file is 128.0 MiB" in refusal(
+    assert "the limit for a tokenizer's file is 128.0 MiB" in tokenize_error(
         workspace, "input.txt", tokenizer="huge.json"
     )
 

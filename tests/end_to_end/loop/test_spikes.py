@@ -7,19 +7,7 @@ import pytest
 
 from support.faults import inject
 from support.harness import outcome
-
-BATCH = 6
-
-
-def train(workspace, noisy_batches, *overrides, **options):
-    """On three tokens, but for some batches of others, counted from 0."""
-    random = np.random.default_rng(0)
-    tokens = random.integers(0, 3, 80 * BATCH * 16 + 1)
-    for batch in noisy_batches:
-        tokens[batch * BATCH * 16 + 1 : (batch + 1) * BATCH * 16] = random.integers(3, 64, BATCH * 16 - 1)
-    source = workspace.write_tokens("tokens.bin", tokens)
-    settings = [f"data={{train: {source}, shuffle: false}}", "model={vocab_size: 64, dropout: 0.1}"]
-    return workspace.train(*settings, "trainer.max_steps=44", *overrides, **options)
+from support.spikes import BATCH, ROLLBACK, train_with_spikes
 
 
 def limit(window, sigmas):
@@ -27,17 +15,21 @@ def limit(window, sigmas):
 
 
 def test_an_outlier_leaves_no_trace_but_its_record(workspace):
-    run = train(workspace, [35], "spikes={skip: true, window: 12, norm_sigmas: off}", "trainer.devices=2")
+    run = train_with_spikes(
+        workspace, [35], "spikes={skip: true, window: 12, norm_sigmas: off}", "trainer.devices=2"
+    )
     (skip,) = run.records("skip")
     assert (skip["step"], skip["position"]) == (36, 35 * BATCH)
     assert skip["reason"].startswith("its loss, ")
     assert float(skip["reason"].split()[-1]) == pytest.approx(limit(run.column("loss")[23:35], 6), rel=1e-3)
-    by_hand = train(workspace, [35], "spikes.skip_positions=[[210,215]]", "trainer.devices=2")
+    by_hand = train_with_spikes(workspace, [35], "spikes.skip_positions=[[210,215]]", "trainer.devices=2")
     assert outcome(run) == outcome(by_hand)
 
 
 def test_norms_are_judged_by_the_window_of_applied_updates(workspace):
-    run = train(workspace, [], "spikes={skip: true, window: 12, loss_sigmas: off, norm_sigmas: 1.5}")
+    run = train_with_spikes(
+        workspace, [], "spikes={skip: true, window: 12, loss_sigmas: off, norm_sigmas: 1.5}"
+    )
     norms = run.column("grad_norm")
     assert all(norms[i] <= limit(norms[i - 12 : i], 1.5) for i in range(12, len(norms)))
     assert run.records("skip")
@@ -49,44 +41,38 @@ def test_norms_are_judged_by_the_window_of_applied_updates(workspace):
 
 
 def test_a_lasting_change_is_not_skipped_for_ever(workspace):
-    run = train(workspace, range(35, 80), "spikes={skip: true, window: 12, patience: 3}")
+    run = train_with_spikes(workspace, range(35, 80), "spikes={skip: true, window: 12, patience: 3}")
     assert run.column("position", "skip") == [210, 216, 222]
     assert "taking this level for the normal one" in run.stdout
-
-
-ROLLBACK = [
-    "spikes={max_rollbacks: 1, window: 12, patience: 3, norm_sigmas: off}",
-    "checkpoint={every_n_steps: 5, keep_last: 1}",
-]
 
 
 @pytest.mark.parametrize("extra", [["spikes.skip=false"], ["spikes.skip=true", "trainer.devices=2"]])
 def test_a_sustained_spike_is_rolled_back_and_stepped_over(workspace, extra):
     """The checkpoint of step 35 gave no normal loss, so that of step 30 must outlast it."""
-    run = train(workspace, [35, 36, 37], *ROLLBACK, *extra)
+    run = train_with_spikes(workspace, [35, 36, 37], *ROLLBACK, *extra)
     (rollback,) = run.records("rollback")
     assert (rollback["step"], rollback["first_position"], rollback["last_position"]) == (30, 204, 227)
     assert "3 outliers in a row" in rollback["reason"]
     assert "rolled back to step 30" in run.stdout
     assert run.column("step", "checkpoint") == [*range(0, 44, 5), 44]
     assert outcome(run) == outcome(
-        train(workspace, [35, 36, 37], "spikes.skip_positions=[[204,227]]", *extra[1:])
+        train_with_spikes(workspace, [35, 36, 37], "spikes.skip_positions=[[204,227]]", *extra[1:])
     )
 
 
 def test_a_rollback_survives_repeated_restarts(workspace):
-    whole = train(workspace, [35, 36, 37], *ROLLBACK)
+    whole = train_with_spikes(workspace, [35, 36, 37], *ROLLBACK)
     # The first kill comes just after the rollback, when the log has been cut back.
     for write in (38 + 8 + 2, 2, 9):
         kill = inject("signal 9", f"write metrics.jsonl {write}")
-        train(workspace, [35, 36, 37], *ROLLBACK, name="run", env=kill, status=-9)
-    resumed = train(workspace, [35, 36, 37], *ROLLBACK, name="run")
+        train_with_spikes(workspace, [35, 36, 37], *ROLLBACK, name="run", env=kill, status=-9)
+    resumed = train_with_spikes(workspace, [35, 36, 37], *ROLLBACK, name="run")
     assert len(resumed.records("rollback")) == 1
     assert outcome(resumed) == outcome(whole)
 
 
 def test_rollbacks_are_bounded(workspace):
-    run = train(workspace, range(35, 80), *ROLLBACK, "spikes.max_rollbacks=2", status=3)
+    run = train_with_spikes(workspace, range(35, 80), *ROLLBACK, "spikes.max_rollbacks=2", status=3)
     assert run.column("last_position", "rollback") == [227, 245]
     assert "2 rollbacks have not helped" in run.stderr
     assert run.records()[-1]["status"] == "diverged"

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from support.faults import inject, wait_until
+from support.faults import inject
 from support.harness import outcome
-from test_checkpoints import running
+from support.processes import running, wait_until
 
 SETTINGS = [
     "trainer={max_steps: 12, val_check_interval: 4}",
@@ -34,15 +34,14 @@ def check_stop_and_resume(workspace, stopped, reason, *overrides):
     ("name", "ranks", "point", "steps"),
     [
         ("SIGTERM", 1, "write metrics.jsonl 1", [2]),
-        ("SIGINT", 1, "write metrics.jsonl 5", [4]),  # Between two validation sets.
-        ("SIGUSR1", 2, "write metrics.jsonl 4", [4]),  # As validation begins.
-        (
-            "SIGTERM",
-            3,
-            "write weights-00002-000.safetensors 1",
-            range(6, 13),
-        ),  # To the last rank, as it saves.
-        ("SIGTERM", 2, "write weights-00001-000.safetensors 3", [12]),  # Before the final validation.
+        # The signal comes between two validation sets.
+        ("SIGINT", 1, "write metrics.jsonl 5", [4]),
+        # The signal comes as validation begins.
+        ("SIGUSR1", 2, "write metrics.jsonl 4", [4]),
+        # The last rank gets the signal while it saves.
+        ("SIGTERM", 3, "write weights-00002-000.safetensors 1", range(6, 13)),
+        # The signal comes before the final validation.
+        ("SIGTERM", 2, "write weights-00001-000.safetensors 3", [12]),
     ],
 )
 def test_a_signal_to_one_rank_in_any_phase_stops_all_at_one_step(workspace, name, ranks, point, steps):
@@ -88,10 +87,8 @@ def test_the_file_stop_is_obeyed_and_removed(workspace):
 
 
 def test_the_file_save_goes_once_its_checkpoint_is_there_and_the_run_goes_on(workspace):
-    with running(workspace, "trainer={max_steps: 1e6, devices: 2, log_every_n_steps: 1000}") as (
-        process,
-        run,
-    ):
+    endless = "trainer={max_steps: 1e6, devices: 2, log_every_n_steps: 1000}"
+    with running(workspace, endless) as (process, run):
         for count in (1, 2):
             (run.folder / "SAVE").touch()
             wait_until(lambda: not (run.folder / "SAVE").exists())

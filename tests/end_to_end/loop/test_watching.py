@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import test_spikes
 from support.harness import ROOT, SIMULATED, TRAINER, Run, needs_simulator, outcome
+from support.spikes import ROLLBACK, train_with_spikes
 
 PHASES = ["data_wait", "forward", "loss", "backward", "comm_wait", "optimizer", "swap_in", "swap_out"]
 NVTX_RECORDER = ROOT / "bazel-bin/tests/support/libnvtx_recorder.so"
@@ -36,7 +36,7 @@ def on_terminal(workspace, *overrides, term="xterm"):
         command, cwd=workspace.path, env=os.environ | {"TERM": term}, stdout=theirs, stderr=theirs
     ):
         os.close(theirs)
-        with contextlib.suppress(OSError):  # How a terminal says that its other end has closed.
+        with contextlib.suppress(OSError):  # A terminal raises this once its other end has closed.
             while piece := os.read(ours, 4096):
                 shown += piece
     os.close(ours)
@@ -111,7 +111,7 @@ def test_mfu_counts_the_operations_that_pytorch_counts(workspace, model):
     twin = AutoModelForCausalLM.from_pretrained(workspace.path / "exported", attn_implementation="eager")
     with FlopCounterMode(display=False) as counter:
         twin(torch.zeros(6, 16, dtype=torch.long)).logits.sum().backward()
-    # Rotary angles come from a product too, which is no part of the model's work.
+    # Rotary angles come from a matmul too, which is no part of the model's work.
     flops = counter.get_total_flops() - sum(
         sum(counts.values()) for name, counts in counter.flop_counts.items() if "rotary" in name
     )
@@ -159,7 +159,7 @@ def test_tensorboard_reads_the_scalars_back_across_resumes(workspace):
 
 @needs_tensorboard
 def test_tensorboard_forgets_the_steps_of_a_rollback(workspace):
-    run = test_spikes.train(workspace, [35, 36, 37], *test_spikes.ROLLBACK)
+    run = train_with_spikes(workspace, [35, 36, 37], *ROLLBACK)
     assert run.column("step", "rollback") == [30]
     assert_tensorboard_agrees(run)
 
@@ -178,7 +178,7 @@ def test_a_run_outlives_the_failure_of_its_events_and_its_trace(workspace):
 
 
 def read_trace(file):
-    """The spans, each with its row's name and its end."""
+    """Returns the spans, each with the name of its row and the time of its end."""
     events = json.loads(file.read_text())["traceEvents"]
     rows = {
         (event["pid"], event["tid"]): event["args"]["name"]
@@ -288,7 +288,7 @@ def test_tracing_shows_sizes_on_every_stream_and_changes_no_bit(workspace, overr
 
 def test_a_crash_keeps_what_was_traced_and_so_does_the_restart(workspace):
     settings = ["run.dir=run", "trainer.max_steps=100000", "profile={start_step: 2, end_step: 100000}"]
-    run = Run(workspace.path / "run", "", "")
+    run = Run(workspace.path / "run")
     with workspace.start("tiny.yaml", *settings, "trainer.log_every_n_steps=1") as process:
         next(line for line in process.stdout if line.startswith("step 6/"))
         process.send_signal(signal.SIGSTOP)  # Unlike a kill, it lets a write finish.

@@ -6,9 +6,10 @@ import re
 import numpy as np
 import pytest
 
+from support.data_files import write_jsonl
 from support.harness import CONFIG, sample_text
 from support.speech_corpus import add_speech, write_list
-from support.tokenizer_zoo import install, write_jsonl
+from support.tokenizer_zoo import install
 
 WARNING = "has data that this model was trained on"
 

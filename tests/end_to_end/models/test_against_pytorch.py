@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from support import gpt2_oracle as oracle
-from support.harness import SIMULATED, distance, needs_simulator
+from support.harness import DEVICES, distance, program_for
 
 LENGTH, BATCH, STEPS = 16, 6, 10
 # CosineAnnealing from 2e-3 to 2e-4 with two steps of warm-up.
@@ -70,7 +70,7 @@ def test_sixteen_bits_stay_within_two_percent(workspace, precision):
     assert run.column("grad_norm") != pytest.approx(expected.norms, rel=1e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_simulator)])
+@pytest.mark.parametrize("device", DEVICES)
 def test_first_gradients_match_tensor_by_tensor(workspace, device):
     """With no momentum and an eps that dwarfs every gradient, a step moves each weight by its gradient."""
     model, tokens, overrides = prepare(workspace)
@@ -83,7 +83,7 @@ def test_first_gradients_match_tensor_by_tensor(workspace, device):
         "trainer.max_steps=1",
         "trainer.gradient_clip_val=0",
         f"trainer={{device: {device}, devices: 1, precision: fp32}}",
-        **({"program": SIMULATED} if device == "cuda" else {}),
+        program=program_for(device),
     )
     workspace.call("export", run.folder, "trained")
     moved = oracle.weights_of(oracle.load_gpt2(workspace.path / "trained"))
@@ -111,9 +111,8 @@ def test_dropout_gradient_is_the_slope_of_the_loss(workspace):
         "optim.sched=null",
         "trainer.max_steps=1",
     ]
-    descent = (
-        "optim={lr: 2e6, eps: 1e9, betas: [0, 0], weight_decay: 0}"  # A step of 2e-3 times the gradient.
-    )
+    # These settings take a step of 2e-3 times the gradient.
+    descent = "optim={lr: 2e6, eps: 1e9, betas: [0, 0], weight_decay: 0}"
     before = workspace.train(*overrides, descent, "trainer.gradient_clip_val=0")
     after = workspace.train(*overrides, f"model.from={before.folder}")
     drop = before.column("loss")[0] - after.column("loss")[0]

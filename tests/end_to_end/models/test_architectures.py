@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 from support import gpt2_oracle
 from support import model_oracle as oracle
-from support.harness import SIMULATED, distance, needs_simulator, sample_text
+from support.harness import SIMULATED, distance, edit_json, needs_simulator, sample_text
 
 LENGTH, BATCH, RATE = 20, 3, 2e-3
 # Longer than the piece of a prompt that the model takes at once.
@@ -42,12 +42,6 @@ def saved(workspace, name, **changes):
     model = oracle.random_model(name, **changes)
     model.save_pretrained(workspace.path / "start")
     return model
-
-
-def edit_config(workspace, *removed, **changes):
-    path = workspace.path / "start/config.json"
-    config = {key: value for key, value in json.loads(path.read_text()).items() if key not in removed}
-    path.write_text(json.dumps(config | changes))
 
 
 def assert_imports_as(workspace, model, source="start"):
@@ -110,8 +104,12 @@ def test_rotary_settings_load_as_transformers_4_spells_them(workspace, old_type)
     model = saved(workspace, "llama3")
     scaling = dict(oracle.LLAMA3)
     scaling[old_type] = scaling.pop("rope_type")
-    edit_config(
-        workspace, "rope_parameters", "dtype", rope_theta=scaling.pop("rope_theta"), rope_scaling=scaling
+    edit_json(
+        workspace.path / "start/config.json",
+        "rope_parameters",
+        "dtype",
+        rope_theta=scaling.pop("rope_theta"),
+        rope_scaling=scaling,
     )
     assert_imports_as(workspace, model)
 
@@ -129,8 +127,8 @@ def test_an_export_has_both_spellings(workspace):
 
 def test_absent_keys_take_the_defaults_of_transformers(workspace):
     saved(workspace, "qwen3", head_dim=128, tie_word_embeddings=False)
-    edit_config(
-        workspace,
+    edit_json(
+        workspace.path / "start/config.json",
         "head_dim",
         "rope_parameters",
         "rms_norm_eps",
@@ -185,7 +183,11 @@ def test_a_setting_that_changes_the_maths_is_refused_by_name(workspace):
 )
 def test_the_tie_flag_and_the_stored_head_must_agree(workspace, flag, head, message):
     model = saved(workspace, "llama-linear", tie_word_embeddings=head != "other")
-    edit_config(workspace, "tie_word_embeddings", **({} if flag is None else {"tie_word_embeddings": flag}))
+    edit_json(
+        workspace.path / "start/config.json",
+        "tie_word_embeddings",
+        **({} if flag is None else {"tie_word_embeddings": flag}),
+    )
     path = workspace.path / "start/model.safetensors"
     tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
     if head in ("equal", "alone"):

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from support.harness import edit_json
+
 ON_CPU = ("--device", "cpu")
 
 
@@ -97,8 +99,7 @@ def test_a_stop_token_of_the_generation_config_ends_the_text(generate, exported)
 
 
 def test_a_chat_prints_the_answer_to_the_templates_prompt(generate, exported):
-    config = json.loads((exported / "config.json").read_text())
-    (exported / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 200}))
+    edit_json(exported / "config.json", max_position_embeddings=200)
     greedy = ("--temperature", 0, "--max-tokens", 20)
     turns = "<|im_start|>system\nbe<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
     answer = generate(

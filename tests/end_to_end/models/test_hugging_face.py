@@ -1,14 +1,12 @@
 """Importing and exporting Hugging Face folders."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from support import gpt2_oracle as oracle
-from support.harness import distance
+from support.harness import distance, edit_json
 
 
 @pytest.fixture
@@ -20,11 +18,6 @@ def imported(workspace):
     source = workspace.write_tokens("tokens.bin", tokens)
     overrides = [*oracle.NO_SHAPE, "model.from=start", f"data.train={source}", "optim.lr=0"]
     return model, oracle.loss_of(model, tokens, 16).item(), [*overrides, "trainer.max_steps=2"]
-
-
-def edit_config(workspace, **changes):
-    path = workspace.path / "start/config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def edit_tensors(workspace, edit):
@@ -95,7 +88,7 @@ def test_sharded_sixteen_bit_files_load(workspace, imported):
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused_by_name(workspace, imported, changes, message):
-    edit_config(workspace, **changes)
+    edit_json(workspace.path / "start/config.json", **changes)
     assert message in workspace.refusal(*imported[2])
 
 

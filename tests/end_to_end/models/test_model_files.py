@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support.harness import snapshot
+from support.harness import edit_json, snapshot
 
 NORM = "model.norm.weight"
 
@@ -28,9 +28,8 @@ def model(workspace, original):
     return shutil.copytree(original, workspace.path / "model")
 
 
-def refusal(workspace, *options, **settings):
-    stderr = workspace.call("export", "model", "out", *options, status=2, **settings)[1]
-    assert not list(workspace.path.glob("*out*"))
+def export_error(workspace, *options):
+    stderr = workspace.command_error("export", "model", "out", *options, writes_no="*out*")
     assert len(stderr) < 600
     return stderr
 
@@ -82,7 +81,7 @@ def test_a_damaged_safetensors_file_is_refused_with_place_and_cause(workspace, m
     edit, message = DAMAGE[kind]
     path = model / "model.safetensors"
     path.write_bytes(edit(*split(path)))
-    stderr = refusal(workspace)
+    stderr = export_error(workspace)
     assert "model/model.safetensors: " in stderr
     assert message in stderr
 
@@ -108,7 +107,7 @@ def test_an_index_that_disagrees_with_its_files_is_refused(workspace, model):
         ([], "no weight_map"),
     ]:
         (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
-        stderr = refusal(workspace)
+        stderr = export_error(workspace)
         assert "index.json: " in stderr
         assert message in stderr
 
@@ -125,13 +124,13 @@ def test_a_config_past_the_limits_is_refused_and_one_from_windows_is_not(workspa
         (text.replace('"hidden_size": 8', '"hidden_size": 16777216'), "calls for [256, 16777216]"),
     ]:
         path.write_text(content)
-        assert message in refusal(workspace)
+        assert message in export_error(workspace)
     path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     workspace.call("export", "model", "out")
 
 
 def mutated(content, rng):
-    """One change of the bytes, or of a value in the tree."""
+    """Makes one random change, either to the bytes or to a value in the JSON tree."""
     if rng.random() < 0.4:
         at = rng.randrange(len(content))
         return (
@@ -205,8 +204,7 @@ def test_a_model_from_scratch_exports_with_its_tokenizers_end_token(workspace, m
 
 
 def test_token_ids_survive_without_a_generation_config(workspace, model):
-    config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"eos_token_id": 7}))
+    edit_json(model / "config.json", eos_token_id=7)
     workspace.call("export", "model", "out")
     for name in ("config.json", "generation_config.json"):
         assert json.loads((workspace.path / "out" / name).read_text())["eos_token_id"] == 7
@@ -216,7 +214,7 @@ def test_an_export_that_fails_midway_changes_nothing(workspace, model, original)
     tensors = load_file(model / "model.safetensors")
     tensors[NORM][3] = 7e4
     save_file(tensors, model / "model.safetensors")
-    assert "too large for fp16" in refusal(workspace, "--dtype", "fp16")
+    assert "too large for fp16" in export_error(workspace, "--dtype", "fp16")
     old = shutil.copytree(original, workspace.path / "old")
     before = snapshot(old), sorted(old.iterdir())
     workspace.call("export", "model", "old", "--force", "--dtype", "fp16", status=2)
@@ -255,8 +253,7 @@ def test_a_hub_name_is_found_in_the_cache_or_the_download_is_named(workspace, mo
 @pytest.mark.long
 def test_export_streams_a_tensor_that_is_larger_than_its_memory(workspace, model):
     rows = 2**24  # 512 MiB in fp32.
-    config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"vocab_size": rows, "tie_word_embeddings": True}))
+    edit_json(model / "config.json", vocab_size=rows, tie_word_embeddings=True)
     tensors = load_file(model / "model.safetensors")
     del tensors["lm_head.weight"]
     table = tensors["model.embed_tokens.weight"] = np.arange(rows * 8, dtype=np.float32).reshape(rows, 8)

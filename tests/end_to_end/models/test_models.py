@@ -1,67 +1,42 @@
 """The model's keys, recomputation, and the layouts of the newer architectures."""
 
-import functools
 import json
 import re
 
 import numpy as np
 import pytest
 
-from support.harness import ROOT, SIMULATED, TRAINER, assert_close, needs_simulator, outcome
-from test_layouts import EXPERIMENT, layout, row
-
-MODELS = {
-    "gpt2": (),
-    "llama": (
-        "model={arch: llama, num_attention_heads: 4, num_key_value_heads: 2, ffn_hidden_size: 40}",
-        "model.logit_softcap=2",
-    ),
-    "qwen2": ("model={arch: qwen2, activation: relu2, tie_embeddings: true, zero_init_outputs: true}",),
-    "qwen3": ("model={arch: qwen3, num_key_value_heads: 1, head_dim: 32, ffn_hidden_size: 24}",),
-}
-
-
-def train(workspace, model, *overrides, name=None, **settings):
-    program = SIMULATED if settings.get("device") == "cuda" else TRAINER
-    chosen = layout(**{"ranks": 1, "precision": "fp32"} | settings)
-    arguments = [*EXPERIMENT, *MODELS[model], *chosen, *overrides]
-    return workspace.train(*arguments, name=name, program=program, env={"CUDA_SIM_DEVICES": "2"})
-
-
-@pytest.fixture(scope="module")
-def reference(shared_workspace):
-    return functools.cache(lambda model: train(shared_workspace, model))
+from support.harness import ROOT, needs_simulator, outcome, program_for
+from support.layouts import row, train_layout
 
 
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        row("llama", ranks=2, micro=3, chunk=0.01, head=5),
-        row("qwen2", micro=2, threads=3),
-        row("qwen3", ranks=3, micro=1, precision="bf16"),
-        row("llama", device="cuda", micro=4),
-        row("qwen3", device="cuda", ranks=2, micro=2, precision="fp16"),
-        row("qwen2", long=True, device="cuda", ranks=2),
+        row("llama-softcap", ranks=2, micro=3, chunk=0.01, head=5),
+        row("qwen2-relu2", micro=2, threads=3),
+        row("qwen3-wide-heads", ranks=3, micro=1, precision="bf16"),
+        row("llama-softcap", device="cuda", ranks=1, micro=4),
+        row("qwen3-wide-heads", device="cuda", ranks=2, micro=2, precision="fp16"),
+        row("qwen2-relu2", long=True, device="cuda", ranks=2),
     ],
 )
-def test_a_layout_with_recomputation_matches_one_fp32_process(workspace, reference, model, settings):
-    run = train(workspace, model, "model.recompute=full", **settings)
-    assert_close(run, reference(model), settings.get("precision", "fp32"))
+def test_a_layout_with_recomputation_matches_one_fp32_process(workspace, one_process, model, settings):
+    one_process.assert_matches(train_layout(workspace, model, recompute="full", **settings), model, settings)
 
 
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        row("gpt2", micro=3),
-        row("llama", precision="bf16"),
-        row("qwen3", micro=4),
-        row("qwen3", long=True, device="cuda", micro=4, precision="bf16"),
+        row("tied", micro=3),
+        row("llama-softcap", precision="bf16"),
+        row("qwen3-wide-heads", micro=4),
+        row("qwen3-wide-heads", long=True, device="cuda", ranks=1, micro=4, precision="bf16"),
     ],
 )
 def test_recomputation_changes_no_bit(workspace, model, settings):
     kept, selective, full = (
-        train(workspace, model, f"model.recompute={kind}", **settings)
-        for kind in ("none", "selective", "full")
+        train_layout(workspace, model, recompute=kind, **settings) for kind in ("none", "selective", "full")
     )
     assert outcome(kept) == outcome(selective) == outcome(full)
 
@@ -191,8 +166,7 @@ def test_a_shape_that_cannot_be_is_refused(workspace, keys, message):
 )
 def test_export_refuses_by_name_what_transformers_cannot_express(workspace, keys, message):
     run = workspace.train(f"model={{{keys}}}", "trainer.max_steps=1")
-    assert message in workspace.call("export", run.folder, "out", status=2)[1]
-    assert not list(workspace.path.glob("*out*"))
+    assert message in workspace.command_error("export", run.folder, "out", writes_no="*out*")
 
 
 @pytest.mark.parametrize(
@@ -223,7 +197,7 @@ def test_isolated_documents_train_as_they_do_alone(workspace, arch, device):
 
     alone = train_on()
     hardware = (f"trainer.device={device}", "trainer.devices=1", "trainer.precision=fp32")
-    program = SIMULATED if device == "cuda" else TRAINER
+    program = program_for(device)
     assert train_on(
         "data.pack=true", "data.isolate_documents=true", *hardware, program=program
     ) == pytest.approx(alone, rel=1e-5)

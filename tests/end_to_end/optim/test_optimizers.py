@@ -10,6 +10,7 @@ FLAT = "{name: novograd, lr: 0.01, betas: [0.8, 0.5], weight_decay: 0.001}"
 
 
 def with_optim(workspace, block):
+    """Writes tiny.yaml with another optim block, and returns the option of `train` that names the copy."""
     config = yaml.safe_load((workspace.path / "tiny.yaml").read_text())
     del config["optim"]
     (workspace.path / "other.yaml").write_text(f"{yaml.safe_dump(config)}optim: {block}\n")

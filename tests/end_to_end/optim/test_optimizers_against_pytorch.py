@@ -51,7 +51,7 @@ class Split:
 
 
 class Lamb(torch.optim.Optimizer):
-    """As You et al. (2019) define it, with the switches of Apex's FusedLAMB."""
+    """LAMB as You et al. (2019) define it, with the switches of Apex's FusedLAMB."""
 
     def __init__(self, groups, **settings):
         defaults = {
@@ -102,7 +102,7 @@ ORACLES = {
 }
 
 
-def train(workspace, model, *overrides, **options):
+def train_and_export(workspace, model, *overrides, **options):
     model.save_pretrained(workspace.path / "start")
     run = workspace.train(
         *NO_SHAPE,
@@ -161,7 +161,7 @@ def changes(weights, start):
 )
 def test_an_optimizer_takes_the_references_steps(workspace, name, settings):
     start = random_gpt2()
-    run, weights = train(
+    run, weights = train_and_export(
         workspace, start, f"optim.name={name}", *(f"optim.{k}={v}" for k, v in settings.items())
     )
 
@@ -193,7 +193,7 @@ def test_local_mode_takes_the_references_steps(workspace, every, layout):
         # One gradient is about 1e-8, and the default would magnify its rounding, which differs by processor.
         "optim.eps=1e-6",
     )
-    run, weights = train(
+    run, weights = train_and_export(
         workspace,
         start,
         *local,

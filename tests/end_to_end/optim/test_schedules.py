@@ -1,4 +1,4 @@
-"""Schedules and loss-scale policies in whole runs. tests/schedule has their formulas."""
+"""Schedules and loss-scale policies in whole runs. tests/optim/schedule has their formulas."""
 
 import re
 

@@ -1,6 +1,7 @@
 """Whole runs under each launcher, and the choice of device."""
 
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.harness import ROOT, SIMULATED, TRAINER, Run, needs_simulator, outcome
+from support.processes import children_of, finish_tasks, running, srun_tasks
 
 ISOLATE = [sys.executable, ROOT / "tests/end_to_end/support/isolate.py"]
 MPIRUN = [*ISOLATE, "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
@@ -20,11 +22,6 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-@pytest.fixture(scope="module")
-def two_ranks(shared_workspace):
-    return outcome(shared_workspace.train("trainer.devices=2"))
 
 
 def test_mpirun_needs_no_mpi_library(workspace, two_ranks):
@@ -42,43 +39,26 @@ def test_torchrun_keeps_its_port_and_its_one_thread_default_is_ignored(workspace
     assert alone.stdout.splitlines()[1] == workspace.train("trainer.threads=auto").stdout.splitlines()[1]
 
 
-def srun(workspace, arguments_by_rank, statuses=(0, 0)):
-    """Starts the tasks with the variables that srun would set; returns all that they print."""
-    step = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_STEP_ID": str(workspace.runs), "SLURM_NODEID": "0"}
-    step |= {
-        "SLURM_STEP_NUM_TASKS": "2",
-        "SLURM_STEP_TASKS_PER_NODE": "2",
-        "SLURM_STEP_NODELIST": "localhost",
-    }
-    tasks = [
-        workspace.start(
-            "tiny.yaml", *arguments, env=step | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)}
-        )
-        for rank, arguments in enumerate(arguments_by_rank)
-    ]
-    try:
-        output = "".join("".join(task.communicate(timeout=120)) for task in tasks)
-    finally:
-        for task in tasks:
-            task.kill()
-    assert tuple(task.returncode for task in tasks) == statuses, output
-    return output
+def srun(workspace, arguments_by_rank, status=0):
+    """Returns all that the tasks print."""
+    with srun_tasks(workspace, arguments_by_rank) as tasks:
+        return "".join(finish_tasks(tasks, status))
 
 
 def test_srun_ranks_share_the_leaders_variables(workspace, two_ranks):
     overrides = ["run.dir=rank-${env:SLURM_PROCID}", "model.dropout=0.${env:SLURM_PROCID}"]
     assert "started by srun" in srun(workspace, [overrides] * 2)
     assert [folder.name for folder in workspace.path.glob("rank-*")] == ["rank-0"]
-    assert outcome(Run(workspace.path / "rank-0", "", "")) == two_ranks
+    assert outcome(Run(workspace.path / "rank-0")) == two_ranks
 
 
 def test_ranks_with_different_configs_are_refused_once(workspace):
-    output = srun(workspace, [["optim.lr=1"], ["optim.lr=2"]], statuses=(2, 2))
+    output = srun(workspace, [["optim.lr=1"], ["optim.lr=2"]], status=2)
     assert output.count("rank 1 has another config than rank 0") == 1
 
 
 def test_a_config_error_under_a_launcher_is_printed_once(workspace):
-    assert srun(workspace, [["optim.lrr=1"]] * 2, statuses=(2, 2)).count("unknown key") == 1
+    assert srun(workspace, [["optim.lrr=1"]] * 2, status=2).count("unknown key") == 1
 
 
 def test_two_jobs_run_side_by_side(workspace, two_ranks):
@@ -88,14 +68,9 @@ def test_two_jobs_run_side_by_side(workspace, two_ranks):
 
 
 def test_a_dead_rank_ends_the_run_with_a_record(workspace):
-    with workspace.start("tiny.yaml", "run.dir=run", "trainer={devices: 2, max_steps: 1e6}") as job:
-        try:
-            next(line for line in job.stdout if line.startswith("step"))
-            workers = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
-            os.kill(int(workers[-1]), 9)
-            run = Run(workspace.path / "run", *job.communicate(timeout=60))
-        finally:
-            job.kill()
+    with running(workspace, "trainer={devices: 2, max_steps: 1e6}") as (job, run):
+        os.kill(children_of(job)[-1], signal.SIGKILL)
+        run.stdout, run.stderr = job.communicate(timeout=60)
     assert job.returncode == 1
     assert "rank 1" in run.stderr
     assert run.records()[-1]["status"] == "failed"

@@ -1,166 +1,15 @@
-"""The layout never changes the result. Each new feature adds rows to these tables."""
+"""The layout never changes the result. Each new feature adds rows to these tables.
 
-import functools
+support/layouts.py defines the models that a row may name, and the short names of its settings.
+"""
+
 import itertools
 import re
 
 import pytest
 
-from support.harness import SIMULATED, TRAINER, assert_close, digests, distance, needs_simulator, outcome
-
-# Dropout, clipping, shuffling, a schedule, validation, and a batch that no rank count divides.
-EXPERIMENT = (
-    "model.dropout=0.1",
-    "model.attention_dropout=0.1",
-    "trainer.global_batch_size=7",
-    "trainer.max_steps=3",
-    "trainer.gradient_clip_val=0.5",
-    "data.val_fraction=0.02",
-    "optim.lr=2e-3",
-    "optim.sched={name: CosineAnnealing, warmup_steps: 1}",
-    "amp.initial_scale=256",
-)
-MODELS = {
-    "tied": (),
-    "untied": (
-        "model.tie_embeddings=false",
-        "model.bias=false",
-        "model.hidden_size=22",
-        "model.vocab_size=131",
-    ),
-    "plain-attention": ("model.attention_dropout=0",),  # What cuDNN takes.
-    "long": ("trainer.max_steps=10",),
-    # Four heads, five layers that no stage count divides, and an odd vocabulary.
-    "deep": ("model.num_layers=5", "model.num_attention_heads=4", "model.vocab_size=131"),
-    "deep-untied": (
-        "model.num_layers=5",
-        "model.num_attention_heads=4",
-        "model.vocab_size=131",
-        "model.tie_embeddings=false",
-    ),
-    "llama": (
-        "model.arch=llama",
-        "model.num_attention_heads=4",
-        "model.num_key_value_heads=2",
-        "model.ffn_hidden_size=40",
-        "model.vocab_size=131",
-    ),
-    "qwen2": ("model.arch=qwen2", "model.ffn_hidden_size=40", "model.tie_embeddings=true"),
-    "qwen3": (
-        "model.arch=qwen3",
-        "model.num_attention_heads=8",
-        "model.num_key_value_heads=4",
-        "model.ffn_hidden_size=40",
-    ),
-    # Steps of 7, 2, 7, 2 and 7 samples.
-    "short-epochs": ("trainer.max_steps=5", "trainer.limit_train_batches=3", "data.epoch_batch_size=3"),
-    # One stream of input.txt and tiny.yaml, and a sample of its held-out end.
-    "joined": (
-        "data.train={path: '[it]*.*', format: text}",
-        "data.join_files=true",
-        "data.val_fraction=0.1",
-        "trainer.limit_val_batches=2",
-    ),
-    "frozen": (
-        "optim.groups=[{match: ['token_*', '*.0.up.*'], freeze: true}, {match: '*norm*', lr_multiplier: 3}]",
-    ),
-}
-# The key bias's true gradient is zero, and optimizers that normalise would blow its rounding noise up.
-NO_KEY_BIAS = "optim.groups=[{match: '*.key.bias', freeze: true}]"
-OPTIMIZERS = {
-    "adamw": (),
-    "sgd": ("optim.momentum=0.9", "optim.lr=0.1"),
-    "adam": ("optim.amsgrad=true", "optim.weight_decay=0.01"),
-    "adadelta": ("optim.lr=1",),
-    "adamax": (),
-    "adagrad": ("optim.eps=1e-4",),
-    "rmsprop": ("optim.centered=true", "optim.momentum=0.5", "optim.lr=2e-4", "optim.eps=1e-6"),
-    "rprop": (NO_KEY_BIAS, "optim.lr=1e-5"),
-    "novograd": (
-        NO_KEY_BIAS,
-        "optim.luc=true",
-        "optim.luc_trust=0.05",
-        "optim.amsgrad=true",
-        "optim.lr=0.02",
-    ),
-    "adafactor": (NO_KEY_BIAS, "optim.relative_step=false", "optim.beta1=0.5", "optim.lr=0.05"),
-    "adan": ("optim.max_grad_norm=0.3",),
-    "lamb": ("optim.lr=0.02",),
-    "fused_adam": (),
-    "muon": (),
-}
-SHORT_NAMES = {
-    "device": "trainer.device",
-    "ranks": "trainer.devices",
-    "threads": "trainer.threads",
-    "micro": "trainer.micro_batch_size",
-    "head": "trainer.head_chunk_tokens",
-    "precision": "trainer.precision",
-    "graphs": "trainer.cuda_graphs",
-    "chunk": "parallel.grad_allreduce_chunk_size_mb",
-    "overlap": "parallel.async_grad_allreduce",
-    "zero": "parallel.zero_stage",
-    "keep": "parallel.persistence_threshold",
-    "group": "parallel.sub_group_size",
-    "offload": "parallel.offload",
-    "tensor": "parallel.tensor",
-    "sequence": "parallel.sequence",
-    "pipeline": "parallel.pipeline",
-    "virtual": "parallel.virtual_stages",
-    "layers": "parallel.stage_layers",
-    "recompute": "model.recompute",
-    "accumulate32": "amp.fp32_grad_accum",
-    "reduce32": "amp.fp32_grad_reduce",
-    "moments": "optim.state_precision",
-}
-
-
-def layout(optimizer="adamw", **settings):
-    overrides = [f"optim.name={optimizer}", *OPTIMIZERS[optimizer]] if optimizer != "adamw" else []
-    settings = {"precision": "fp32", **settings}
-    if settings.get("zero") == 3:
-        settings = {"keep": 600, **settings}  # The position embedding, the norms and the biases.
-    if settings.get("offload") == "nvme":
-        overrides.append("parallel.offload_dir=swap")
-    return (*overrides, *(f"{SHORT_NAMES[name]}={value}" for name, value in settings.items()))
-
-
-def train(workspace, model, env=None, status=0, overrides=(), name=None, **settings):
-    program = SIMULATED if settings.get("device") == "cuda" else TRAINER
-    env = {"CUDA_SIM_DEVICES": "8", **(env or {})}
-    return workspace.train(
-        *EXPERIMENT,
-        *MODELS[model],
-        *layout(**settings),
-        *overrides,
-        program=program,
-        env=env,
-        status=status,
-        name=name,
-    )
-
-
-@pytest.fixture(scope="module")
-def reference(shared_workspace):
-    return functools.cache(
-        lambda model, optimizer="adamw", precision="fp32": train(
-            shared_workspace, model, optimizer=optimizer, precision=precision
-        )
-    )
-
-
-@pytest.fixture(scope="module")
-def initial_weights(shared_workspace):
-    still = ("optim.lr=0", "optim.sched=null", "trainer.max_steps=1")
-    return functools.cache(lambda model: train(shared_workspace, model, overrides=still).state())
-
-
-def row(model, long=False, **settings):
-    marks = [needs_simulator] * (settings.get("device") == "cuda") + [pytest.mark.long] * long
-    return pytest.param(
-        model, settings, marks=marks, id="-".join([model, *(f"{k}={v}" for k, v in settings.items())])
-    )
-
+from support.harness import assert_close, digests, needs_simulator, outcome
+from support.layouts import NO_UPDATE, OPTIMIZERS, row, train_layout
 
 LAYOUTS = [
     row("long", micro=1),
@@ -237,7 +86,7 @@ LAYOUTS = [
     row("tied", device="cuda", ranks=8, pipeline=2, tensor=2, zero=3, micro=2),
     row("joined", ranks=3, zero=2, micro=1),
     row("joined", ranks=4, tensor=2, pipeline=2, micro=2),
-    # Short steps between whole ones, with fewer samples than ranks or than stages.
+    # The short last step of each epoch has fewer samples than there are ranks or stages.
     row("short-epochs", ranks=3, zero=3, micro=1),
     row("short-epochs", ranks=4, pipeline=2, virtual=2, tensor=2, sequence=True, micro=2),
     row("short-epochs", device="cuda", ranks=2, pipeline=2, micro=2),
@@ -284,30 +133,14 @@ LAYOUTS = [
 
 
 @pytest.mark.parametrize(("model", "settings"), LAYOUTS)
-def test_a_layout_matches_one_fp32_process(workspace, reference, initial_weights, model, settings):
-    optimizer, precision = settings.get("optimizer", "adamw"), settings.get("precision", "fp32")
-    run, expected = train(workspace, model, **settings), reference(model, optimizer)
-    assert_close(run, expected, precision)
-    assert run.column("tokens") == expected.column("tokens")
-    if precision == "fp32":
-        return
-
-    def error_of_change(other):
-        start = initial_weights(model)
-        changes = (
-            {name: each[name] - start[name] for name in start} for each in (other.state(), expected.state())
-        )
-        return distance(*changes)
-
-    # A layout adds roundings of its own, to sums and moments, and may at most double what 16 bits cost.
-    assert error_of_change(run) < 2 * error_of_change(reference(model, optimizer, precision))
+def test_a_layout_matches_one_fp32_process(workspace, one_process, model, settings):
+    one_process.assert_matches(train_layout(workspace, model, **settings), model, settings)
 
 
 def test_the_initial_weights_are_the_same_bits_in_every_layout(workspace):
-    still = ("optim.lr=0", "optim.sched=null", "trainer.max_steps=1")
     layouts = [{}, {"ranks": 3, "zero": 3, "offload": "nvme"}, {"ranks": 4, "tensor": 2, "pipeline": 2}]
     weights = [
-        digests({"weights": train(workspace, "deep", overrides=still, **each).state()}) for each in layouts
+        digests({"weights": train_layout(workspace, "deep", *NO_UPDATE, **each).state()}) for each in layouts
     ]
     assert weights[0] == weights[1] == weights[2]
 
@@ -333,7 +166,7 @@ def test_a_checkpoint_goes_on_in_any_other_layout(workspace, optimizer):
 
     def until(step, **settings):
         overrides = (f"trainer.max_steps={step}", "optim.sched=null", "trainer.val_check_interval=1")
-        return train(workspace, "deep", overrides=overrides, optimizer=optimizer, **settings)
+        return train_layout(workspace, "deep", *overrides, optimizer=optimizer, **settings)
 
     for step, settings in enumerate(layouts, 1):
         run = until(step, name="relay", **settings)
@@ -355,7 +188,7 @@ def test_a_checkpoint_goes_on_in_any_other_layout(workspace, optimizer):
 def test_overlap_and_repetition_change_no_bit(workspace, model, settings):
     # The seed reorders the simulator's streams and threads.
     first, again, serial = (
-        train(workspace, model, {"CUDA_SIM_SEED": str(seed)}, overlap=overlap, **settings)
+        train_layout(workspace, model, env={"CUDA_SIM_SEED": str(seed)}, overlap=overlap, **settings)
         for seed, overlap in enumerate([True, True, False])
     )
     assert outcome(first) == outcome(again) == outcome(serial)
@@ -370,21 +203,23 @@ def test_overlap_and_repetition_change_no_bit(workspace, model, settings):
     ],
 )
 def test_cuda_graphs_change_no_bit(workspace, model, settings):
-    replayed, launched = (train(workspace, model, graphs=graphs, **settings) for graphs in (True, False))
+    replayed, launched = (
+        train_layout(workspace, model, graphs=graphs, **settings) for graphs in (True, False)
+    )
     assert outcome(replayed) == outcome(launched)
     assert replayed.records("val") == launched.records("val")
 
 
 def test_the_wait_for_communication_is_logged(workspace):
-    run = train(workspace, "tied", ranks=2, overlap=False)
+    run = train_layout(workspace, "tied", ranks=2, overlap=False)
     assert "after the backward pass" in run.stdout
     assert all(0 < record["comm_wait_ms"] < record["step_ms"] for record in run.records("train"))
 
 
 @needs_simulator
 @pytest.mark.parametrize("number", [1, 2, 3, 4], ids=["gradients", "their-sum", "norm", "its-sum"])
-def test_a_run_without_one_of_its_stream_waits_is_noticed(workspace, reference, number):
-    """With one chunk, a step waits for these four things, in this order."""
+def test_a_run_without_one_of_its_stream_waits_is_noticed(workspace, one_process, number):
+    """With one gradient bucket a step has four stream waits, which the ids name in order."""
 
     def is_wrong(seed):
         fault = {
@@ -392,9 +227,9 @@ def test_a_run_without_one_of_its_stream_waits_is_noticed(workspace, reference, 
             "CUDA_SIM_WAIT_PERIOD": "4",
             "CUDA_SIM_SEED": str(seed),
         }
-        run = train(workspace, "tied", fault, status=None, device="cuda", ranks=2)
-        norms, expected = run.column("grad_norm"), reference("tied").column("grad_norm")
-        # Only wrong numbers count, or the run's own finding of them; a crash does not.
+        run = train_layout(workspace, "tied", env=fault, status=None, device="cuda", ranks=2)
+        norms, expected = run.column("grad_norm"), one_process.run("tied").column("grad_norm")
+        # The fault is noticed if the norms are wrong or the run reports bad numbers. A crash does not count.
         if norms != pytest.approx(expected[: len(norms)], rel=1e-4) or re.search(
             "not finite|differ", run.stderr
         ):

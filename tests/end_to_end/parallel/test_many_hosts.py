@@ -4,26 +4,17 @@ import os
 import shutil
 import signal
 import subprocess
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from support.harness import ROOT, Run, outcome
+from support.processes import children_of, killed_on_exit, wait_for_steps, wait_until
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]
 OVER_THE_CABLE = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "cable"}
 ENDLESS = "trainer.max_steps=1e6"
-
-
-@contextmanager
-def ending(process):
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 class Host:
@@ -34,7 +25,7 @@ class Host:
         script = f"mount -t sysfs sysfs /sys && hostname {name} && ip link set lo up && echo up && exec cat"
         command = ["unshare", "--net", "--uts", "--mount", "--propagation=private", "sh", "-c", script]
         holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        stack.enter_context(ending(holder))
+        stack.enter_context(killed_on_exit(holder))
         if holder.stdout.readline() != "up\n":
             pytest.skip("making a network namespace needs CAP_SYS_ADMIN")
         self.pid = holder.pid
@@ -59,10 +50,7 @@ def hosts():
             host.ip(f"address add {address}/24 dev cable")
             host.ip("link set cable up")
         # The kernel takes up to a second to see a carrier, and UCX passes over a device without one.
-        deadline = time.monotonic() + 30
-        while not all(host.is_linked() for host in pair):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        wait_until(lambda: all(host.is_linked() for host in pair))
         yield pair
 
 
@@ -73,14 +61,9 @@ def start(workspace):
 
         def starter(*arguments, env=None, **options):
             process = workspace.start("train", "tiny.yaml", "run.dir=run", *arguments, env=env, **options)
-            return stack.enter_context(ending(process))
+            return stack.enter_context(killed_on_exit(process))
 
         yield starter
-
-
-@pytest.fixture(scope="module")
-def two_ranks(shared_workspace):
-    return outcome(shared_workspace.train("trainer.devices=2"))
 
 
 def start_nodes(start, hosts, *arguments, env=None):
@@ -95,14 +78,6 @@ def finish(workspace, processes, status=0):
     return runs
 
 
-def wait_for_step(process):
-    next(line for line in process.stdout if line.startswith("step"))
-
-
-def children_of(process):
-    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
-
-
 def test_two_hosts_train_as_two_ranks_on_one(workspace, start, hosts, two_ranks):
     first, second = finish(workspace, start_nodes(start, hosts, env={"TRAINER_JOB_TOKEN": "secret"}))
     assert outcome(first) == two_ranks
@@ -111,7 +86,7 @@ def test_two_hosts_train_as_two_ranks_on_one(workspace, start, hosts, two_ranks)
 
 def test_a_cut_link_ends_both_hosts_with_a_message(workspace, start, hosts):
     nodes = start_nodes(start, hosts, ENDLESS, env={"TRAINER_HEARTBEAT_TIMEOUT": "2"})
-    wait_for_step(nodes[0])
+    wait_for_steps(nodes[0])
     hosts[1].ip("link set cable down")
     first, second = finish(workspace, nodes, status=1)
     assert first.stderr.startswith("error: rank 1 on beta: sent no heartbeat for 2 s")
@@ -134,7 +109,7 @@ def test_a_restart_goes_on_from_the_checkpoint_and_obeys_fresh_once(workspace, s
     settings = [*LONGER, f"trainer.devices={ranks}"]
     expected = outcome(workspace.train(*settings, name="run"))
     job = start(*settings, "--fresh", "--max-restarts", 1)
-    wait_for_step(job)
+    wait_for_steps(job)
     kill_a_rank_after_a_save(job, job, workspace.path / "run")
     (run,) = finish(workspace, [job])
     assert f"rank {ranks - 1} on " in run.stderr
@@ -149,7 +124,7 @@ def test_a_job_that_fails_before_fresh_is_obeyed_never_resumes_the_old_run(works
     os.mkfifo(workspace.path / "pipe.yaml")
     # The launcher reads the config; its rank then waits at the pipe until it is taken for hung.
     arguments = ["train", "pipe.yaml", "run.dir=run", "--fresh", "--max-restarts", 1]
-    with ending(workspace.start(*arguments, env={"TRAINER_STALL_TIMEOUT": "1"})) as job:
+    with killed_on_exit(workspace.start(*arguments, env={"TRAINER_STALL_TIMEOUT": "1"})) as job:
         (workspace.path / "pipe.yaml").write_text((workspace.path / "tiny.yaml").read_text())
         (run,) = finish(workspace, [job], status=1)
     assert "made no progress" in run.stderr
@@ -204,7 +179,7 @@ def test_torchrun_on_two_hosts(workspace, start, hosts, two_ranks):
 
 def test_a_job_on_one_host_listens_on_no_network(start, hosts):
     job = start(ENDLESS, "trainer.devices=2", launcher=hosts[0].enter)
-    wait_for_step(job)
+    wait_for_steps(job)
     tables = [Path(f"/proc/{job.pid}/net/{name}") for name in ("tcp", "tcp6", "udp", "udp6")]
     rows = [row for table in tables if table.exists() for row in table.read_text().splitlines()[1:]]
     assert {row.split()[1].split(":")[0] for row in rows} == {"0100007F"}
@@ -220,31 +195,30 @@ def is_running(pid):
 def test_ranks_follow_a_killed_mpirun(start, hosts):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
     job = start(ENDLESS, launcher=[*hosts[0].enter, *mpirun])
-    wait_for_step(job)
+    wait_for_steps(job)
     lists = Path(f"/proc/{job.pid}/task").glob("*/children")
     ranks = [int(pid) for children in lists for pid in children.read_text().split()]
     assert len(ranks) == 2
     job.kill()
-    deadline = time.monotonic() + 60
-    while (left := list(filter(is_running, ranks))) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    for pid in left:
-        os.kill(pid, signal.SIGKILL)
-    assert not left
+    try:
+        wait_until(lambda: not any(map(is_running, ranks)), seconds=60)
+    finally:
+        for pid in filter(is_running, ranks):
+            os.kill(pid, signal.SIGKILL)
 
 
 def test_launcher_flags_and_timeouts_are_checked(workspace):
-    def refusal(*flags, env=None):
+    def error_with(*flags, env=None):
         return workspace.call("train", "tiny.yaml", *flags, env=env, status=2)[1]
 
     unset = {"MASTER_ADDR": ""}
-    assert "needs --node-rank" in refusal("--nnodes", 2)
-    assert "needs --master-addr" in refusal("--nnodes", 2, "--node-rank", 1, env=unset)
-    assert "--node-rank 2 needs --nnodes above it, not 2" in refusal("--nnodes", 2, "--node-rank", 2)
-    assert "--master-port must be" in refusal("--master-port", 70000)
-    assert "but srun has started 2 ranks" in refusal("--max-restarts", 1, env=srun_variables(1))
+    assert "needs --node-rank" in error_with("--nnodes", 2)
+    assert "needs --master-addr" in error_with("--nnodes", 2, "--node-rank", 1, env=unset)
+    assert "--node-rank 2 needs --nnodes above it, not 2" in error_with("--nnodes", 2, "--node-rank", 2)
+    assert "--master-port must be" in error_with("--master-port", 70000)
+    assert "but srun has started 2 ranks" in error_with("--max-restarts", 1, env=srun_variables(1))
     for name, value in [("STALL", "10m"), ("HEARTBEAT", "-1"), ("HEARTBEAT", "nan"), ("JOIN", "0")]:
-        error = refusal("trainer.devices=2", env={f"TRAINER_{name}_TIMEOUT": value})
+        error = error_with("trainer.devices=2", env={f"TRAINER_{name}_TIMEOUT": value})
         assert error.count(f'TRAINER_{name}_TIMEOUT="{value}" is no timeout') == 1
 
 

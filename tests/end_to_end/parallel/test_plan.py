@@ -3,14 +3,14 @@
 import contextlib
 import json
 import os
-import time
 from pathlib import Path
 
 import pytest
 
 from support.faults import inject
-from support.harness import ROOT, SIMULATED, TRAINER, needs_simulator, outcome
-from test_layouts import EXPERIMENT, MODELS, layout, row, train
+from support.harness import ROOT, last_of_each_key, needs_simulator, outcome, program_for
+from support.layouts import SIMULATED_GPUS, overrides_of, row, train_layout
+from support.processes import killed_on_exit, wait_for_files, wait_until
 
 
 def plan(workspace, *arguments, config="tiny.yaml", status=0, **options):
@@ -32,19 +32,19 @@ def plan(workspace, *arguments, config="tiny.yaml", status=0, **options):
     ],
 )
 def test_the_plan_is_the_real_peak_and_the_real_traffic(workspace, model, settings):
-    run = train(workspace, model, **settings)
-    program = SIMULATED if settings.get("device") == "cuda" else TRAINER
-    overrides = {each.split("=")[0]: each for each in (*EXPERIMENT, *MODELS[model], *layout(**settings))}
-    stage = plan(workspace, *overrides.values(), program=program, env={"CUDA_SIM_DEVICES": "8"})["stages"][0]
+    run = train_layout(workspace, model, **settings)
+    program = program_for(settings.get("device"))
+    stage = plan(workspace, *overrides_of(model, **settings), program=program, env=SIMULATED_GPUS)["stages"][
+        0
+    ]
     end = run.records("end")[-1]
     assert (end["peak_device_bytes"], end["peak_host_bytes"]) == (
         stage["total"]["device"],
         stage["total"]["host"],
     )
     for record in run.records("train"):
-        assert {axis: record.get(f"sent_{axis}_bytes", 0) for axis in stage["sent_bytes"]} == stage[
-            "sent_bytes"
-        ]
+        sent = {axis: record.get(f"sent_{axis}_bytes", 0) for axis in stage["sent_bytes"]}
+        assert sent == stage["sent_bytes"]
 
 
 GPT2 = (ROOT / "configs/gpt2-124m.yaml", "--gpu-memory", "80GB", "trainer.precision=bf16")
@@ -72,7 +72,7 @@ def test_stage_3_keeps_small_tensors_gathered_and_frozen_ones_tip_the_balance(wo
         planned("parallel.persistence_threshold=0"), "weights"
     )
     assert kept == pytest.approx(2 * vectors * 3 / 4, rel=0.1)
-    # The first quarter of each layer is all attention.
+    # Rank 0's shard of each layer is all attention weights, so with those frozen another rank is the fullest.
     assert (
         planned("optim.groups=[{match: ['*query*', '*key*', '*value*'], freeze: true}]")["stages"][0]["rank"]
         > 0
@@ -112,8 +112,8 @@ def test_what_does_not_fit_gets_the_cheapest_settings_that_do(workspace):
         result = plan(workspace, *arguments, "--gpu-memory", size, config=config, status=2)
         assert "does not fit" in result["problems"][0]
         suggestions[size] = result["suggestion"]
-        unique = {each.split("=")[0]: each for each in (*arguments[2:], *result["suggestion"])}
-        assert plan(workspace, *arguments[:2], *unique.values(), "--gpu-memory", size, config=config)["fits"]
+        amended = last_of_each_key(*arguments[2:], *result["suggestion"])
+        assert plan(workspace, *arguments[:2], *amended, "--gpu-memory", size, config=config)["fits"]
     assert suggestions["80GB"] == ["parallel.zero_stage=1"]
     assert "parallel.offload=cpu" not in suggestions["40GB"]
     assert "parallel.offload=cpu" in suggestions["14GB"]
@@ -216,19 +216,19 @@ def swap_files(pid):
 
 def test_a_failing_swap_file_ends_the_run_with_its_cause_and_leaves_nothing_behind(workspace):
     saving = ("run.dir=run", "checkpoint.every_n_steps=2", "checkpoint.keep_last=1000000")
-    with workspace.start("train", "tiny.yaml", *NVME, *saving, "trainer.max_steps=1000000") as process:
-        try:
-            while not (workspace.path / "run/checkpoints/step-00000002").exists():
-                assert process.poll() is None
-                time.sleep(0.01)
-            assert list((workspace.path / "swap").iterdir()) == []
-            while process.poll() is None:
-                with contextlib.suppress(FileNotFoundError, IndexError, ProcessLookupError, PermissionError):
-                    os.truncate(swap_files(process.pid)[0], 0)
-                time.sleep(0.01)
-            error = process.communicate()[1]
-        finally:
-            process.kill()
+    command = ("train", "tiny.yaml", *NVME, *saving, "trainer.max_steps=1000000")
+    with killed_on_exit(workspace.start(*command)) as process:
+
+        def has_ended_after_truncation():
+            with contextlib.suppress(FileNotFoundError, IndexError, ProcessLookupError, PermissionError):
+                os.truncate(swap_files(process.pid)[0], 0)
+            return process.poll() is not None
+
+        wait_for_files(process, workspace.path, "run/checkpoints/step-00000002")
+        assert list((workspace.path / "swap").iterdir()) == []
+        # The run may write the file anew before it next reads it, so one truncation is not enough.
+        wait_until(has_ended_after_truncation)
+        error = process.communicate()[1]
     assert process.returncode == 1
     assert "cannot read the swap file in swap: it has been cut short" in error
     for later in sorted((workspace.path / "run/checkpoints").glob("step-*"))[1:]:
@@ -249,11 +249,11 @@ def test_offload_goes_through_the_page_cache_where_direct_transfers_are_refused(
 
 @needs_simulator
 def test_low_free_memory_is_named_once_for_its_rank(workspace):
-    run = train(workspace, "tied", {"CUDA_SIM_FREE_MIB": "1"}, device="cuda", ranks=2)
+    run = train_layout(workspace, "tied", env={"CUDA_SIM_FREE_MIB": "1"}, device="cuda", ranks=2)
     assert [run.stderr.count(f"rank {rank}: only 1.0 MiB of the GPU's") for rank in (0, 1)] == [1, 1]
     assert "peak" in run.stdout
 
 
 @needs_simulator
 def test_an_offloaded_update_names_its_threads(workspace):
-    assert "3 threads" in train(workspace, "tied", device="cuda", offload="cpu", threads=3).stdout
+    assert "3 threads" in train_layout(workspace, "tied", device="cuda", offload="cpu", threads=3).stdout

@@ -1,4 +1,4 @@
-"""What a step asks of the hardware: calls as the simulator counts them, and the floor in `trainer plan`."""
+"""What a step asks of the hardware: the calls that the simulator counts, and the plan's roofline time."""
 
 import json
 from collections import Counter
@@ -13,7 +13,7 @@ ON_GPU = ("trainer.device=cuda", "trainer.devices=1", "trainer.precision=bf16", 
 
 
 def calls_in_a_step(workspace, *overrides):
-    """Those of the third step, by which time everything has been set up."""
+    """Counts the calls of the third step, by which time everything has been set up."""
     counts = []
     for steps in (2, 3):
         log = workspace.path / f"calls-{workspace.runs}"
@@ -27,11 +27,11 @@ def calls_in_a_step(workspace, *overrides):
 def test_a_step_waits_once_allocates_nothing_and_replays_its_passes(workspace):
     calls = calls_in_a_step(workspace)
     assert (calls["wait"], calls["allocation"], calls["product"], calls["attention"]) == (1, 0, 0, 0)
-    # The layers and the head, forward and backward.
+    # A micro-batch replays one graph for the layers and one for the head, forward and backward.
     assert calls["graph"] == 4 * MICRO_BATCHES
-    # Each micro-batch, and the step's values up and down.
+    # Each micro-batch is uploaded, and the step's values are uploaded once and downloaded once.
     assert (calls["copy"], calls["zero"]) == (MICRO_BATCHES + 2, 1)
-    assert calls["kernel"] <= 5  # The norm and the update.
+    assert calls["kernel"] <= 5  # Only the gradient norm and the update run outside the graphs.
     assert calls_in_a_step(workspace, "model.num_layers=5") == calls
 
 
@@ -39,11 +39,11 @@ def test_a_step_waits_once_allocates_nothing_and_replays_its_passes(workspace):
 @pytest.mark.parametrize(
     ("settings", "kernels"),
     [
-        # Forward, two norms and the activation. Backward, each norm with its two sums, the activation with
-        # one, and two kernels for each of three more biases.
+        # The forward pass launches two norms and the activation. The backward pass launches each norm with
+        # two sums, the activation with one sum, and two kernels for each of three more biases.
         ([], 3 + 2 * 3 + 2 + 3 * 2),
         (["trainer.bias_grad_epilogue=true"], 3 + 2 * 3 + 2 + 3),
-        # Two norms, RoPE and SwiGLU each way, and a sum for each norm.
+        # Each pass launches two norms, RoPE and SwiGLU, and the backward pass adds a sum for each norm.
         (["model.arch=llama"], 4 + 4 + 2),
     ],
 )
@@ -70,16 +70,16 @@ def test_bias_gradients_from_the_epilogue_match_the_cpu(workspace):
     assert_close(workspace.train(*settings, program=SIMULATED), workspace.train("model.dropout=0.1"))
 
 
-def floor_of(workspace, *arguments):
+def roofline_of(workspace, *arguments):
     command = ("plan", ROOT / "configs/gpt2-124m.yaml", "--gpu-memory", "80GB", "trainer.precision=bf16")
     text = workspace.call(*command, *arguments)[0]
     assert "a bound, not a measurement" in text
     return json.loads(workspace.call(*command, "--json", *arguments)[0])["floor"]
 
 
-def test_the_floor_counts_the_textbooks_operations_and_bytes(workspace):
-    floor = floor_of(workspace, "--ranks", 1)
-    kernels, tokens, width, layers = floor["kernels"], 524_288, 768, 12
+def test_the_roofline_counts_the_textbooks_operations_and_bytes(workspace):
+    roofline = roofline_of(workspace, "--ranks", 1)
+    kernels, tokens, width, layers = roofline["kernels"], 524_288, 768, 12
     weights = layers * 12 * width**2 + 50_304 * width
     assert kernels["linear_forward"]["operations"] == 2 * weights * tokens
     assert kernels["linear_backward"]["operations"] == 4 * weights * tokens
@@ -88,19 +88,19 @@ def test_the_floor_counts_the_textbooks_operations_and_bytes(workspace):
     assert kernels["cross_entropy"]["bytes"] == tokens * 50_304 * (2 + 2)
     assert kernels["cross_entropy"]["milliseconds"] == pytest.approx(tokens * 50_304 * 4 / 3350e6)
     assert kernels["update"]["bytes"] == pytest.approx(124e6 * (3 * 4 + 2 * 12 + 2), rel=0.01)
-    assert floor["milliseconds"] == pytest.approx(sum(each["milliseconds"] for each in kernels.values()))
+    assert roofline["milliseconds"] == pytest.approx(sum(each["milliseconds"] for each in kernels.values()))
 
-    split = floor_of(workspace, "--ranks", 8, "parallel.tensor=2", "parallel.pipeline=2")
-    assert split["operations"] == floor["operations"] / 8
-    again = floor_of(workspace, "--ranks", 1, "model.recompute=full")["kernels"]
+    split = roofline_of(workspace, "--ranks", 8, "parallel.tensor=2", "parallel.pipeline=2")
+    assert split["operations"] == roofline["operations"] / 8
+    again = roofline_of(workspace, "--ranks", 1, "model.recompute=full")["kernels"]
     assert again["attention_forward"]["operations"] == 2 * kernels["attention_forward"]["operations"]
 
 
 def test_a_processor_of_unknown_speed_gets_counts_but_no_time(workspace):
-    floor = json.loads(workspace.call("plan", "tiny.yaml", "--json")[0])["floor"]
-    assert floor["operations"] > 0 and floor["milliseconds"] is None
+    roofline = json.loads(workspace.call("plan", "tiny.yaml", "--json")[0])["floor"]
+    assert roofline["operations"] > 0 and roofline["milliseconds"] is None
 
 
-def test_products_match_the_reference_on_a_processor_without_avx_512(workspace):
+def test_matmuls_match_the_reference_on_a_processor_without_avx_512(workspace):
     options = ("--device=cpu", "--quick", "--filter=linear")
     assert " 0 failed" in workspace.call("selftest", *options, env={"ONEDNN_MAX_CPU_ISA": "AVX2"})[0]

@@ -15,6 +15,7 @@ import pytest
 
 from support.draws import FP16, LAYOUT, Draw, has
 from support.harness import Run, digests
+from support.processes import killed_on_exit, wait_until
 
 QUICK_CASES = 4
 ATTEMPTS = 3
@@ -45,7 +46,7 @@ HISTORY = [
     Draw("spikes.patience", [2], when=GUARDED),
     Draw("spikes.skip", [True], when=has("guard", "skip")),
     Draw("spikes.max_rollbacks", [8], when=has("guard", "roll back")),
-    # Otherwise a stop's checkpoint would give a rollback a target that the undisturbed run lacks.
+    # With rarer saves, a stop's checkpoint would give a rollback a target that the undisturbed run lacks.
     Draw("checkpoint.every_n_steps", [1], when=has("guard", "roll back")),
     Draw("parallel.mode", ["local"], 0.6, may_be_local),
     Draw("parallel.local_sync_every", [5], 0.7, has("parallel.mode", "local")),
@@ -79,10 +80,7 @@ def send(pid, number):
 
 
 def wait_while_running(process, condition):
-    deadline = time.monotonic() + TIMEOUT
-    while process.poll() is None and not condition():
-        assert time.monotonic() < deadline, "the run hangs"
-        time.sleep(0.004)
+    wait_until(lambda: process.poll() is not None or condition(), interval=0.004, seconds=TIMEOUT)
 
 
 def steps_logged(folder):
@@ -96,6 +94,7 @@ def disturb(process, folder, action, steps, rng):
     if steps > 0:
         target = steps_logged(folder) + steps
         wait_while_running(process, lambda: steps_logged(folder) >= target)
+    # The delays in this function are random inputs of the case. Nothing relies on their length.
     time.sleep(rng.uniform(0, 0.005 if steps > 0 else 0.15))
     if process.poll() is not None:
         return {0}
@@ -169,13 +168,10 @@ def test_random_signals_leave_the_result_of_an_undisturbed_run(random_case):
     for attempt in range(ATTEMPTS):
         plan = case.draw(DISTURBANCE, attempt)
         env = {"TRAINER_HEARTBEAT_TIMEOUT": "1"} if plan["action"] == "freeze" else {}
-        with workspace.start(*command, env=env) as process:
-            try:
-                statuses = disturb(process, folder, **plan, rng=case.rng("moment", attempt))
-                # The pipes close only when every rank has gone, so an orphan counts as a hang.
-                _, stderr = process.communicate(timeout=TIMEOUT)
-            finally:
-                process.kill()
+        with killed_on_exit(workspace.start(*command, env=env)) as process:
+            statuses = disturb(process, folder, **plan, rng=case.rng("moment", attempt))
+            # The pipes close only when every rank has gone, so an orphan counts as a hang.
+            _, stderr = process.communicate(timeout=TIMEOUT)
         assert process.returncode in statuses, stderr
         assert "damaged" not in stderr
     hit = Run(folder, *workspace.call(*command))

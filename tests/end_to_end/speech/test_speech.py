@@ -10,26 +10,21 @@ import numpy as np
 import pytest
 
 from support.harness import ROOT, Workspace, outcome
-from support.speech_corpus import add_speech, read_list, read_wav, speak, write_flac, write_list, write_wav
-
-
-@pytest.fixture
-def speech(workspace):
-    return add_speech(workspace)
+from support.speech_corpus import read_list, read_wav, speak, write_flac, write_list, write_wav
 
 
 @pytest.fixture(scope="module")
-def plain(shared_workspace):
-    return add_speech(shared_workspace).train(name="plain")
+def plain(shared_speech):
+    return shared_speech.train(name="plain")
 
 
-def shown(workspace, *overrides):
+def samples_by_id(workspace, *overrides):
     """The training set's samples, by id."""
     stdout, _ = workspace.call("data", "tiny.yaml", "trainer.global_batch_size=23", *overrides, "--json")
     return {sample["id"]: sample for sample in map(json.loads, stdout.splitlines())}
 
 
-def append(workspace, text, name="train"):
+def append_to_list(workspace, text, name="train"):
     with (workspace.path / f"corpus/{name}.lst").open("ab") as file:
         file.write(text if isinstance(text, bytes) else text.encode())
 
@@ -69,7 +64,7 @@ def test_flac_stereo_and_absolute_paths_train_as_the_mono_wav_does(speech, plain
 
 
 def add_bad_samples(workspace):
-    """Returns what must be said of each, from line 24 on."""
+    """Appends bad lines to train.lst, from line 24 on. Returns each line with the error that it must get."""
     audio = workspace.path / "corpus/audio"
     (audio / "empty.wav").touch()
     (audio / "text.wav").write_text("This is no audio. " * 9)
@@ -77,7 +72,7 @@ def add_bad_samples(workspace):
     (audio / "cut.flac").write_bytes((audio / "cut.flac").read_bytes()[:2000])
     write_wav(audio / "rate.wav", speak("ab"), 16000)
     write_wav(audio / "brief.wav", np.zeros(199))
-    write_wav(audio / "four.wav", speak("ab")[:1080])  # 12 frames, and 4 after the stride.
+    write_wav(audio / "four.wav", speak("ab")[:1080])  # It has 12 frames, and 4 after the stride.
     header = struct.pack(
         "<4sI4s4sIHHIIHH4sI", b"RIFF", 4036, b"WAVE", b"fmt ", 16, 3, 1, 8000, 32000, 4, 32, b"data", 4000
     )
@@ -94,7 +89,7 @@ def add_bad_samples(workspace):
         "few audio/four.wav": "only 2 of 3 fields",
         "words audio/four.wav ab c": '"ab" is not a duration',
     }
-    append(workspace, "\n".join([*faults, "tight audio/four.wav 135 aba\n"]))
+    append_to_list(workspace, "\n".join([*faults, "tight audio/four.wav 135 aba\n"]))
     return faults
 
 
@@ -117,7 +112,7 @@ def test_skipping_is_counted_and_leaves_the_sound_samples(speech):
 
 
 def test_an_unknown_letter_and_a_wrong_encoding_are_named(speech):
-    append(
+    append_to_list(
         speech,
         "odd audio/test-0.wav 1 aßa\n".encode() + "old audio/test-0.wav 1 é\n".encode("latin-1"),
         "test",
@@ -178,10 +173,12 @@ def test_text_and_speech_refuse_what_is_the_other_s(plain, shared_workspace, tmp
 
 
 def test_a_tokens_file_gives_the_ids_and_a_lexicon_the_spellings(speech):
-    assert shown(speech)["train-0"]["ids"] == [0, 1, 1, 0, 3, 2, 4, 2, 3]
+    assert samples_by_id(speech)["train-0"]["ids"] == [0, 1, 1, 0, 3, 2, 4, 2, 3]
     (speech.path / "tokens.txt").write_bytes("\ufeff_\r\né\r\nc\r\nb\r\na\r\nbb\r\n\r\n".encode())
     (speech.path / "lexicon.txt").write_text("abba\ta bb a _\nabba a b b a _\n")
-    sample = shown(speech, "speech={tokens: tokens.txt, lexicon: lexicon.txt, word_separator: _}")["train-0"]
+    sample = samples_by_id(speech, "speech={tokens: tokens.txt, lexicon: lexicon.txt, word_separator: _}")[
+        "train-0"
+    ]
     assert (sample["ids"], sample["text"]) == ([4, 5, 4, 0, 2, 1, 2, 0], "abba céc")
     assert (
         "train.lst:1: sample train-0" in speech.call("data", "tiny.yaml", "trainer.global_batch_size=23")[0]
@@ -195,7 +192,7 @@ def test_val_fraction_holds_out_the_tail_of_each_list(speech):
 
 
 def test_padding_changes_no_loss(speech, plain):
-    """Alone, an utterance has little padding; beside the longest, most have much."""
+    """In a batch of one an utterance has little padding; in a batch with the longest, most have much."""
     scoring = ("eval", "tiny.yaml", f"run.dir={plain.folder}")
     alone, together = (
         json.loads(speech.call(*scoring, f"trainer.global_batch_size={size}")[0]) for size in (1, 7)

@@ -5,22 +5,17 @@ import json
 import numpy as np
 import pytest
 
-from support.harness import SIMULATED, TRAINER, needs_simulator
-from support.speech_corpus import RATE, add_speech, read_list, read_wav, speak, write_wav
+from support.harness import needs_simulator, program_for
+from support.speech_corpus import RATE, read_list, read_wav, speak, write_wav
 from support.speech_oracle import Recognizer, error_rates, log_mel
 
 TOKENS = ["a", "b", "c", "|", "é"]
 
 
 @pytest.fixture(scope="module")
-def speech(shared_workspace):
-    return add_speech(shared_workspace)
-
-
-@pytest.fixture(scope="module")
-def half_trained(speech):
-    """Its outputs are far from uniform, and it still makes mistakes."""
-    return speech.train("trainer.max_steps=30", name="half")
+def half_trained(shared_speech):
+    """A run whose outputs are far from uniform, and which still makes mistakes."""
+    return shared_speech.train("trainer.max_steps=30", name="half")
 
 
 def utterances(workspace, name):
@@ -36,8 +31,8 @@ def utterances(workspace, name):
         (22050, {"mel_bins": 23, "frame_ms": 32, "hop_ms": 12, "low_hz": 125, "high_hz": 7600}),
     ],
 )
+@pytest.mark.usefixtures("speech")
 def test_features_match_numpy(workspace, rate, keys):
-    add_speech(workspace)
     sounds = [speak("abba céc"), np.concatenate([np.zeros(3000), speak("ab") // 4000]), np.zeros(999)]
     for number, samples in enumerate(sounds):
         write_wav(workspace.path / f"{number}.wav", samples, rate)
@@ -66,19 +61,19 @@ def test_features_match_numpy(workspace, rate, keys):
         pytest.param("cuda", "target", False, marks=needs_simulator),
     ],
 )
-def test_the_ctc_loss_and_every_gradient_match_pytorch(speech, half_trained, device, norm, root):
+def test_the_ctc_loss_and_every_gradient_match_pytorch(shared_speech, half_trained, device, norm, root):
     """One batch has repeats, an empty target and mixed lengths. With beta 0 the moment is the gradient."""
-    run = speech.train(
+    run = shared_speech.train(
         "model.from=half",
         "data={train: corpus/test.lst, val: null}",
         f"trainer.device={device}",
         "trainer={precision: fp32, max_steps: 1, global_batch_size: 7, gradient_clip_val: 0}",
         f"speech={{ctc_norm: {norm}, ctc_norm_sqrt: {root}}}",
         "optim={lr: 0, betas: [0, 0.9]}",
-        program=SIMULATED if device == "cuda" else TRAINER,
+        program=program_for(device),
     )
     oracle = Recognizer(half_trained.state(), TOKENS, heads=2, stride=3)
-    loss = sum(oracle.loss(*utterance, norm, root) for utterance in utterances(speech, "test")) / 7
+    loss = sum(oracle.loss(*utterance, norm, root) for utterance in utterances(shared_speech, "test")) / 7
     loss.backward()
     assert run.column("loss") == pytest.approx([loss.item()], rel=1e-5)
     expected = {name: weight.grad.numpy() for name, weight in oracle.weights.items()}
@@ -89,20 +84,22 @@ def test_the_ctc_loss_and_every_gradient_match_pytorch(speech, half_trained, dev
         assert np.linalg.norm(actual[name] - gradient) < 1e-4 * np.linalg.norm(gradient) + 1e-6 * total, name
 
 
-def test_error_rates_and_transcripts_are_those_of_the_greedy_path(speech, half_trained):
+def test_error_rates_and_transcripts_are_those_of_the_greedy_path(shared_speech, half_trained):
     oracle = Recognizer(half_trained.state(), TOKENS, heads=2, stride=3)
-    features, transcripts = zip(*utterances(speech, "test"), strict=True)
+    features, transcripts = zip(*utterances(shared_speech, "test"), strict=True)
     heard = [oracle.letters(values) for values in features]
     expected = error_rates(heard, transcripts)
     assert 0 < expected["ter"] < 100
 
-    evaluated = json.loads(speech.call("eval", "tiny.yaml", "run.dir=half", "trainer.global_batch_size=2")[0])
+    evaluated = json.loads(
+        shared_speech.call("eval", "tiny.yaml", "run.dir=half", "trainer.global_batch_size=2")[0]
+    )
     whole_set = ("data.train=corpus/test.lst", "trainer={max_steps: 1, global_batch_size: 7}")
-    trained = speech.train("model.from=half", *whole_set).records("train")[0]
+    trained = shared_speech.train("model.from=half", *whole_set).records("train")[0]
     for record in (half_trained.records("val")[-1], evaluated, trained):
         assert {name: record[name] for name in expected} == pytest.approx(expected)
 
-    files = [path for path, _ in read_list(speech.path / "corpus/test.lst")]
-    stdout, stderr = speech.call("transcribe", "half", *files, "--device", "cpu")
+    files = [path for path, _ in read_list(shared_speech.path / "corpus/test.lst")]
+    stdout, stderr = shared_speech.call("transcribe", "half", *files, "--device", "cpu")
     assert stdout.splitlines() == [" ".join(letters.replace("|", " ").split()) for letters in heard]
     assert "step 30" in stderr

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from support import speech_corpus
+from support.data_files import write_jsonl
 from support.harness import sample_text
-from support.tokenizer_zoo import install, write_jsonl
+from support.tokenizer_zoo import install
 
 
 @dataclass

@@ -16,6 +16,7 @@ TRAINER = ROOT / "bazel-bin/trainer/trainer"
 SIMULATED = ROOT / "bazel-bin/tests/end_to_end/simulated_trainer"
 
 needs_simulator = pytest.mark.skipif(not SIMULATED.exists(), reason="the simulator needs a CUDA toolkit")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_simulator)]
 
 CONFIG = """\
 trainer:
@@ -36,6 +37,15 @@ optim:
 """
 
 
+def program_for(device):
+    return SIMULATED if device == "cuda" else TRAINER
+
+
+def last_of_each_key(*overrides):
+    """The program refuses a repeated key, so a test that overrides its own defaults keeps the later one."""
+    return list({str(override).split("=")[0]: override for override in overrides}.values())
+
+
 def sample_text(size, seed=0):
     """Words drawn at random: learnable, and the same on every machine."""
     words = ["the", "rank", "sums", "a", "gradient", "of", "each", "token", "before", "update.\n"]
@@ -45,8 +55,8 @@ def sample_text(size, seed=0):
 @dataclass
 class Run:
     folder: Path
-    stdout: str
-    stderr: str
+    stdout: str = ""
+    stderr: str = ""
 
     def records(self, event=None):
         lines = (self.folder / "metrics.jsonl").read_text().splitlines()
@@ -115,9 +125,8 @@ class Workspace:
         cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
         self.environment = {
             "OMP_WAIT_POLICY": "passive",
-            "XDG_CACHE_HOME": str(
-                path.parent / "cache"
-            ),  # For tokens; models stay where they were downloaded.
+            # Each test session has a token cache of its own, but models stay where they were downloaded.
+            "XDG_CACHE_HOME": str(path.parent / "cache"),
             "HF_HOME": os.environ.get("HF_HOME", str(cache / "huggingface")),
         }
         (path / "tiny.yaml").write_text(CONFIG)
@@ -140,9 +149,9 @@ class Workspace:
             finally:
                 process.kill()
         assert status in (None, process.returncode), f"status {process.returncode}\n{stdout}\n{stderr}"
-        # Otherwise a breach of capture's rules would go unnoticed.
+        # A step that breaks the rules of graph capture falls back to plain launches, with only a warning.
         assert ("without CUDA graphs" in stderr) == ("CUDA_SIM_REFUSE_GRAPHS" in (options.get("env") or {}))
-        # A destructor or an abort drops the status of a call that the simulator refuses.
+        # The simulator also prints each call that it refuses, since destructors ignore a call's status.
         assert "simulator: " not in stderr, stderr
         return stdout, stderr
 
@@ -150,15 +159,21 @@ class Workspace:
         """Of two overrides of one key the later counts. Without `name`, the run gets a new folder."""
         self.runs += 1
         name = name or f"run-{self.runs}"
-        unique = {override.split("=")[0]: override for override in (f"run.dir={name}", *overrides)}
-        return Run(self.path / name, *self.call("train", config, *unique.values(), **options))
+        overrides = last_of_each_key(f"run.dir={name}", *overrides)
+        return Run(self.path / name, *self.call("train", config, *overrides, **options))
 
     def refusal(self, *overrides, **options):
-        """The one error of a run that is refused before any work."""
+        """Returns the one error of a run that is refused before any work."""
         run = self.train(*overrides, status=2, **options)
         assert not run.folder.exists()
         assert run.stderr.count("error: ") == 1
         return run.stderr
+
+    def command_error(self, *arguments, writes_no=None, **options):
+        """Returns the error of any command that is refused. No file may then match the glob `writes_no`."""
+        _, stderr = self.call(*arguments, status=2, **options)
+        assert writes_no is None or not list(self.path.glob(writes_no))
+        return stderr
 
     def write_tokens(self, name, tokens, dtype="uint16"):
         """Returns the source that names the file."""
@@ -176,7 +191,7 @@ def distance(actual, expected):
 
 
 def assert_close(run, reference, precision="fp32"):
-    """fp32 within 1e-4 on loss, norm, weights and moments; 16 bits within 2% on loss and norm."""
+    """Holds fp32 to 1e-4 on loss, norm, weights and moments, and 16 bits to 2% on loss and norm."""
     tolerance = 1e-4 if precision == "fp32" else 2e-2
     for field, event in [("loss", "train"), ("grad_norm", "train"), ("loss", "val")]:
         assert run.column(field, event) == pytest.approx(reference.column(field, event), rel=tolerance)
@@ -195,3 +210,8 @@ def outcome(run):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edit_json(path, *removed, **changes):
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in removed}
+    path.write_text(json.dumps(kept | changes))

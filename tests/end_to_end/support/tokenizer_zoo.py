@@ -1,14 +1,12 @@
-"""Small tokenizers with each family's pipeline, trained by the tokenizers library; and Megatron files."""
+"""Small tokenizers with each family's pipeline, trained by the tokenizers library."""
 
 # ruff: noqa: RUF001
 
 import functools
 import json
 import random
-import struct
 from pathlib import Path
 
-import numpy as np
 import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
@@ -137,7 +135,7 @@ def trained(family):
 
 
 def install(workspace, family, name="tok", **settings):
-    """Writes a tokenizer's folder, with `settings` in tokenizer_config.json. Returns the library's."""
+    """Writes a tokenizer's folder, with `settings` in tokenizer_config.json. Returns the tokenizer."""
     folder = workspace.path / name
     folder.mkdir(exist_ok=True)
     (folder / "tokenizer.json").write_text(trained(family))
@@ -153,7 +151,7 @@ def end_token(tokenizer):
 
 
 def download_tokenizer(name):
-    """The folder of a published tokenizer; without it the test is skipped."""
+    """Returns the folder of a published tokenizer, or skips the test if it cannot be downloaded."""
     from huggingface_hub import hf_hub_download
 
     try:
@@ -161,47 +159,3 @@ def download_tokenizer(name):
         return Path(hf_hub_download(name, "tokenizer.json")).parent
     except Exception as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
-
-
-def write_jsonl(path, records):
-    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
-
-
-TYPES = {1: "u1", 2: "i1", 3: "i2", 4: "i4", 5: "i8", 8: "u2"}
-
-
-def read_megatron(prefix):
-    """The documents of a pair in which each is one sequence."""
-    index = prefix.with_name(prefix.name + ".idx").read_bytes()
-    magic, version, code, count, boundaries = struct.unpack_from("<9sQBQQ", index)
-    assert (magic, version, len(index)) == (b"MMIDIDX\0\0", 1, 34 + 12 * count + 8 * boundaries)
-    tokens = np.fromfile(prefix.with_name(prefix.name + ".bin"), TYPES[code])
-    lengths = np.frombuffer(index, "i4", count, 34)
-    starts = np.frombuffer(index, "i8", count, 34 + 4 * count) // tokens.itemsize
-    assert np.frombuffer(index, "i8", boundaries, 34 + 12 * count).tolist() == list(range(count + 1))
-    assert lengths.sum() == len(tokens)
-    return [tokens[start : start + length].tolist() for start, length in zip(starts, lengths, strict=True)]
-
-
-def write_megatron(prefix, sequences, code=8, boundaries=None):
-    tokens = np.concatenate([np.array(sequence, TYPES[code]) for sequence in sequences])
-    lengths = np.array([len(sequence) for sequence in sequences], "i4")
-    offsets = (np.cumsum(lengths, dtype="i8") - lengths) * tokens.itemsize
-    boundaries = np.array(boundaries or range(len(sequences) + 1), "i8")
-    header = struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, code, len(lengths), len(boundaries))
-    tokens.tofile(prefix.with_name(prefix.name + ".bin"))
-    prefix.with_name(prefix.name + ".idx").write_bytes(
-        header + lengths.tobytes() + offsets.tobytes() + boundaries.tobytes()
-    )
-
-
-def samples(workspace, *arguments):
-    """What `trainer data` shows, in order unless the arguments shuffle, with a cache in the workspace."""
-    defaults = ["data.cache_dir=cache", "data.shuffle=false"]
-    unique = {str(word).split("=")[0]: word for word in [*defaults, *arguments]}
-    stdout, _ = workspace.call("data", "tiny.yaml", *unique.values(), "--json")
-    return [json.loads(line) for line in stdout.split("\n") if line]
-
-
-def one_epoch(workspace, *arguments):
-    return samples(workspace, "trainer.max_epochs=1", "trainer.global_batch_size=10000", *arguments)

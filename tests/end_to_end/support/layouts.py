@@ -1,0 +1,192 @@
+"""The vocabulary of the layout tables: a row is a model's name and settings under short names."""
+
+import functools
+
+import pytest
+
+from support.harness import assert_close, distance, last_of_each_key, needs_simulator, program_for
+
+# Every text model trains with dropout, clipping, shuffling, a schedule, validation, and a batch that no rank
+# count divides.
+TEXT_EXPERIMENT = (
+    "model.dropout=0.1",
+    "model.attention_dropout=0.1",
+    "trainer.global_batch_size=7",
+    "trainer.max_steps=3",
+    "trainer.gradient_clip_val=0.5",
+    "data.val_fraction=0.02",
+    "optim.lr=2e-3",
+    "optim.sched={name: CosineAnnealing, warmup_steps: 1}",
+    "amp.initial_scale=256",
+)
+MODELS = {
+    "tied": (),
+    "untied": (
+        "model.tie_embeddings=false",
+        "model.bias=false",
+        "model.hidden_size=22",
+        "model.vocab_size=131",
+    ),
+    "plain-attention": ("model.attention_dropout=0",),  # Attention runs in cuDNN only without dropout.
+    "long": ("trainer.max_steps=10",),
+    # The deep models have four heads, five layers that no stage count divides, and an odd vocabulary.
+    "deep": ("model.num_layers=5", "model.num_attention_heads=4", "model.vocab_size=131"),
+    "deep-untied": (
+        "model.num_layers=5",
+        "model.num_attention_heads=4",
+        "model.vocab_size=131",
+        "model.tie_embeddings=false",
+    ),
+    "llama": (
+        "model.arch=llama",
+        "model.num_attention_heads=4",
+        "model.num_key_value_heads=2",
+        "model.ffn_hidden_size=40",
+        "model.vocab_size=131",
+    ),
+    "qwen2": ("model.arch=qwen2", "model.ffn_hidden_size=40", "model.tie_embeddings=true"),
+    "qwen3": (
+        "model.arch=qwen3",
+        "model.num_attention_heads=8",
+        "model.num_key_value_heads=4",
+        "model.ffn_hidden_size=40",
+    ),
+    "llama-softcap": (
+        "model={arch: llama, num_attention_heads: 4, num_key_value_heads: 2, ffn_hidden_size: 40}",
+        "model.logit_softcap=2",
+    ),
+    "qwen2-relu2": ("model={arch: qwen2, activation: relu2, tie_embeddings: true, zero_init_outputs: true}",),
+    "qwen3-wide-heads": ("model={arch: qwen3, num_key_value_heads: 1, head_dim: 32, ffn_hidden_size: 24}",),
+    # The five steps have 7, 2, 7, 2 and 7 samples.
+    "short-epochs": ("trainer.max_steps=5", "trainer.limit_train_batches=3", "data.epoch_batch_size=3"),
+    # input.txt and tiny.yaml are joined into one stream, and validation takes part of its held-out end.
+    "joined": (
+        "data.train={path: '[it]*.*', format: text}",
+        "data.join_files=true",
+        "data.val_fraction=0.1",
+        "trainer.limit_val_batches=2",
+    ),
+    "frozen": (
+        "optim.groups=[{match: ['token_*', '*.0.up.*'], freeze: true}, {match: '*norm*', lr_multiplier: 3}]",
+    ),
+}
+# The model "speech" trains with both dropouts, SpecAugment, error rates, clipping, a batch that no rank count
+# divides, and past the end of an epoch. It needs a workspace that `add_speech` has prepared.
+SPEECH_EXPERIMENT = (
+    "model={dropout: 0.1, attention_dropout: 0.1}",
+    "trainer={global_batch_size: 7, max_steps: 5, gradient_clip_val: 0.5}",
+    "speech={ctc_norm: target, train_eval_percent: 70}",
+    "speech.spec_augment={start_step: 3, freq_width: 4, time_share: 0.2}",
+    "optim={lr: 2e-3, sched: {name: CosineAnnealing, warmup_steps: 1}}",
+    "amp.initial_scale=256",
+)
+# With these overrides a run saves its initial weights.
+NO_UPDATE = ("optim.lr=0", "optim.sched=null", "trainer.max_steps=1")
+# The key bias's true gradient is zero, and optimizers that normalise would blow its rounding noise up.
+NO_KEY_BIAS = "optim.groups=[{match: '*.key.bias', freeze: true}]"
+OPTIMIZERS = {
+    "adamw": (),
+    "sgd": ("optim.momentum=0.9", "optim.lr=0.1"),
+    "adam": ("optim.amsgrad=true", "optim.weight_decay=0.01"),
+    "adadelta": ("optim.lr=1",),
+    "adamax": (),
+    "adagrad": ("optim.eps=1e-4",),
+    "rmsprop": ("optim.centered=true", "optim.momentum=0.5", "optim.lr=2e-4", "optim.eps=1e-6"),
+    "rprop": (NO_KEY_BIAS, "optim.lr=1e-5"),
+    "novograd": (
+        NO_KEY_BIAS,
+        "optim.luc=true",
+        "optim.luc_trust=0.05",
+        "optim.amsgrad=true",
+        "optim.lr=0.02",
+    ),
+    "adafactor": (NO_KEY_BIAS, "optim.relative_step=false", "optim.beta1=0.5", "optim.lr=0.05"),
+    "adan": ("optim.max_grad_norm=0.3",),
+    "lamb": ("optim.lr=0.02",),
+    "fused_adam": (),
+    "muon": (),
+}
+SHORT_NAMES = {
+    "device": "trainer.device",
+    "ranks": "trainer.devices",
+    "threads": "trainer.threads",
+    "micro": "trainer.micro_batch_size",
+    "head": "trainer.head_chunk_tokens",
+    "precision": "trainer.precision",
+    "graphs": "trainer.cuda_graphs",
+    "chunk": "parallel.grad_allreduce_chunk_size_mb",
+    "overlap": "parallel.async_grad_allreduce",
+    "zero": "parallel.zero_stage",
+    "keep": "parallel.persistence_threshold",
+    "group": "parallel.sub_group_size",
+    "offload": "parallel.offload",
+    "tensor": "parallel.tensor",
+    "sequence": "parallel.sequence",
+    "pipeline": "parallel.pipeline",
+    "virtual": "parallel.virtual_stages",
+    "layers": "parallel.stage_layers",
+    "recompute": "model.recompute",
+    "accumulate32": "amp.fp32_grad_accum",
+    "reduce32": "amp.fp32_grad_reduce",
+    "moments": "optim.state_precision",
+}
+# A row on cuda that does not set `ranks` runs on all of these GPUs.
+SIMULATED_GPUS = {"CUDA_SIM_DEVICES": "8"}
+
+
+def row(model, long=False, **settings):
+    marks = [needs_simulator] * (settings.get("device") == "cuda") + [pytest.mark.long] * long
+    return pytest.param(
+        model, settings, marks=marks, id="-".join([model, *(f"{k}={v}" for k, v in settings.items())])
+    )
+
+
+def overrides_of(model, optimizer="adamw", **settings):
+    """Spells a row out as overrides of tiny.yaml."""
+    overrides = [*SPEECH_EXPERIMENT] if model == "speech" else [*TEXT_EXPERIMENT, *MODELS[model]]
+    if optimizer != "adamw":
+        overrides += [f"optim.name={optimizer}", *OPTIMIZERS[optimizer]]
+    settings = {"precision": "fp32", **settings}
+    if settings.get("zero") == 3:
+        # This threshold keeps the position embedding, the norms and the biases gathered.
+        settings = {"keep": 600, **settings}
+    if settings.get("offload") == "nvme":
+        overrides.append("parallel.offload_dir=swap")
+    return last_of_each_key(*overrides, *(f"{SHORT_NAMES[name]}={value}" for name, value in settings.items()))
+
+
+def train_layout(workspace, model, *overrides, env=None, status=0, name=None, **settings):
+    return workspace.train(
+        *overrides_of(model, **settings),
+        *overrides,
+        program=program_for(settings.get("device")),
+        env=SIMULATED_GPUS | (env or {}),
+        status=status,
+        name=name,
+    )
+
+
+class OneProcess:
+    """The runs of one CPU process that layouts are held to. Each is trained once, when first needed."""
+
+    def __init__(self, workspace):
+        self._train = functools.cache(functools.partial(train_layout, workspace))
+
+    def run(self, model, optimizer="adamw", precision="fp32"):
+        return self._train(model, optimizer=optimizer, precision=precision)
+
+    def assert_matches(self, run, model, settings):
+        optimizer, precision = settings.get("optimizer", "adamw"), settings.get("precision", "fp32")
+        expected = self.run(model, optimizer)
+        assert_close(run, expected, precision)
+        assert run.column("tokens") == expected.column("tokens")
+        if precision == "fp32":
+            return
+        start = self._train(model, *NO_UPDATE).state()
+
+        def change(other):
+            return {name: weight - start[name] for name, weight in other.state().items()}
+
+        # A layout also rounds its sums and moments, which may at most double the error that 16 bits cause.
+        rounding = distance(change(self.run(model, optimizer, precision)), change(expected))
+        assert distance(change(run), change(expected)) < 2 * rounding
