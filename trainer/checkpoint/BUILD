@@ -6,6 +6,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/loop:__pkg__",
         "//trainer/run:__pkg__",
         "//trainer/setup:__pkg__",

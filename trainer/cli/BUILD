@@ -47,6 +47,7 @@ cc_library(
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
+        "//trainer/huggingface",
         "//trainer/metrics",
         "//trainer/model",
         "//trainer/plan",

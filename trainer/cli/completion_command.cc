@@ -36,11 +36,6 @@ bool takes_overrides(const Usage& usage) {
   return std::ranges::count(usage.options, "OVERRIDES", &Option::name) > 0;
 }
 
-std::vector<Key> config_keys() {
-  static Config config;
-  return keys_of(config);
-}
-
 std::string bash_script(const std::vector<Usage>& usages) {
   std::string commands;
   std::string cases;
@@ -56,7 +51,7 @@ std::string bash_script(const std::vector<Usage>& usages) {
   }
   add_case("*", *std::ranges::find(usages, "train", &Usage::name), 2);
   std::string keys;
-  for (const Key& key : config_keys()) keys += " " + key.name;
+  for (const Key& key : keys_of(Config{})) keys += " " + key.name;
   return fmt::format(kBash, fmt::arg("commands", commands.substr(1)), fmt::arg("cases", cases),
                      fmt::arg("keys", keys.substr(1)));
 }
@@ -82,7 +77,7 @@ std::string fish_script(const std::vector<Usage>& usages) {
                             option.values == Option::Values::kNone ? "" : " -r", fish_word(option.help));
     }
   }
-  for (const Key& key : config_keys()) {
+  for (const Key& key : keys_of(Config{})) {
     script += fmt::format("complete -c trainer -n '__fish_seen_subcommand_from{}' -a {}= -d {}\n",
                           with_overrides, key.name, fish_word(key.help));
   }

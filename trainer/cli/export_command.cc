@@ -3,10 +3,11 @@
 
 #include <filesystem>
 
-#include "trainer/checkpoint/hugging_face.h"
 #include "trainer/checkpoint/staged_folder.h"
 #include "trainer/cli/commands.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
+#include "trainer/model/families/family.h"
 #include "trainer/tasks/tokenizer_match.h"
 #include "trainer/tokenizer/tokenizer.h"
 
@@ -76,11 +77,11 @@ struct ExportCommand final : Command {
           fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
     }
     StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
-    if (model.spec.is_speech())
+    if (!family_of(model.spec).hugging_face)
       throw InputError(
-          fmt::format("{}: transformers has no counterpart of this speech model; keep the checkpoint, whose "
+          fmt::format("{}: transformers has no counterpart of this {} model; keep the checkpoint, whose "
                       "weights are safetensors",
-                      source));
+                      source, model.spec.arch));
     check_exported_tokenizer(model, source, folder);
     add_stop_tokens(model, source);
     const DType stored = dtype.value_or(model.precision);

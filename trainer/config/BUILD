@@ -15,6 +15,7 @@ cc_library(
         "//core",
         "//optim",
         "//trainer/data",
+        "//trainer/model",
         "@libs//:fmt",
         "@libs//:yaml_cpp",
     ],

@@ -9,14 +9,13 @@
 
 namespace trainer {
 
-std::vector<Difference> differences(Config saved, Config now, bool ends_earlier) {
+std::vector<Difference> differences(const Config& saved, const Config& now, bool ends_earlier) {
   const std::vector<Key> saved_keys = keys_of(saved);
   const std::vector<Key> keys = keys_of(now);
   std::vector<Difference> found;
   for (size_t i = 0; i < keys.size(); ++i) {
     if (keys[i].change == Change::kFree || (keys[i].change == Change::kLaterEnd && !ends_earlier)) continue;
-    Difference difference{keys[i].name, to_inline_yaml(saved_keys[i].write()),
-                          to_inline_yaml(keys[i].write())};
+    Difference difference{keys[i].name, to_inline_yaml(saved_keys[i].value), to_inline_yaml(keys[i].value)};
     if (difference.saved != difference.now) found.push_back(std::move(difference));
   }
   return found;

@@ -15,7 +15,7 @@ struct Difference {
 };
 
 // The differences in keys that may not change freely.
-std::vector<Difference> differences(Config saved, Config now, bool ends_earlier);
+std::vector<Difference> differences(const Config& saved, const Config& now, bool ends_earlier);
 
 // Whether checkpoint.allow_changes names the key or its section.
 bool change_is_allowed(const Config& config, const std::string& key);

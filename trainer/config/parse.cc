@@ -13,14 +13,13 @@
 namespace trainer {
 namespace {
 
-// As defaults, required keys are left out; and otherwise the many arguments that this optimizer and schedule
-// lack.
-Node to_tree(Config config, bool as_defaults) {
+// The tree of defaults leaves out the required keys. Any other tree leaves out the many arguments that its
+// optimizer and schedule do not take.
+Node to_tree(const std::vector<Key>& keys, bool as_defaults) {
   Node tree;
-  for (const Key& key : keys_of(config)) {
-    Node value = key.write();
-    if (as_defaults ? key.required : value.is_null() && key.name.starts_with("optim.")) continue;
-    tree.set(key.name, std::move(value));
+  for (const Key& key : keys) {
+    if (as_defaults ? key.required : key.value.is_null() && key.name.starts_with("optim.")) continue;
+    tree.set(key.name, key.value);
   }
   return tree;
 }
@@ -70,8 +69,8 @@ std::string shown(const Node& value) {
   return text.substr(0, end) + "...";
 }
 
-void read_section(const Node& section, const std::string& path, const std::vector<Key>& keys,
-                  Config& config) {
+void read_section(const Node& section, const std::string& path, const KeyTable& table, Config& config) {
+  const std::vector<Key>& keys = table.keys();
   for (const Node& item : section.items) {
     const std::string name = child_path(path, item.key);
     if (!is_key_or_section(name, keys)) {
@@ -85,12 +84,12 @@ void read_section(const Node& section, const std::string& path, const std::vecto
     if (item.is_null()) continue;
     const auto key = std::ranges::find(keys, name, &Key::name);
     const bool is_section = key == keys.end();
-    if (is_section ? !item.is_map() : !key->read(renamed(item, name))) {
+    if (is_section ? !item.is_map() : !table.read(name, renamed(item, name))) {
       throw InputError(fmt::format("{}: {} must be {}, not {}", item.origin, name,
                                    is_section ? "a map of keys" : key->type, shown(item)));
     }
     config.origins[name] = item.origin;
-    if (is_section) read_section(item, name, keys, config);
+    if (is_section) read_section(item, name, table, config);
   }
 }
 
@@ -111,12 +110,14 @@ Config parse_config(const Node& layers, const Variables& variables, bool trains)
   config.trains = trains;
   config.file = layers.origin;
   config.run.dir = ("runs" / std::filesystem::path(config.file).stem()).string();
-  const std::vector<Key> keys = keys_of(config);
-  Node tree = interpolate(layers, to_tree(config, /*as_defaults=*/true), variables);
+  KeyTable table;
+  config.for_each_section([&](auto& section) { declare(table, section); });
+  const std::vector<Key>& keys = table.keys();
+  Node tree = interpolate(layers, to_tree(keys, /*as_defaults=*/true), variables);
   config.for_each_section([&](auto& section) {
     if constexpr (requires { reshape(section, tree); }) reshape(section, tree);
   });
-  read_section(tree, "", keys, config);
+  read_section(tree, "", table, config);
   for (const Key& key : keys) {
     if (key.required && !config.is_set(key.name)) config.refuse(key.name, "is required: " + key.type);
   }
@@ -127,7 +128,7 @@ Config parse_config(const Node& layers, const Variables& variables, bool trains)
 }
 
 std::string to_yaml(const Config& config) {
-  return to_yaml(escape_interpolation(to_tree(config, /*as_defaults=*/false)));
+  return to_yaml(escape_interpolation(to_tree(keys_of(config), /*as_defaults=*/false)));
 }
 
 Config parse_saved_config(const std::string& yaml, const std::string& name) {
@@ -137,10 +138,9 @@ Config parse_saved_config(const std::string& yaml, const std::string& name) {
 }
 
 std::string key_reference() {
-  Config defaults;
   std::string page = "| Key | Value | Default | On resume | Meaning |\n|---|---|---|---|---|\n";
-  for (const Key& key : keys_of(defaults)) {
-    const Node value = key.required ? Node{} : key.write();
+  for (const Key& key : keys_of(Config{})) {
+    const Node value = key.required ? Node{} : key.value;
     std::string shown = value.is_scalar() && value.text.empty() ? "null" : to_inline_yaml(value);
     const char* change = key.change == Change::kFree ? "free" : "fixed";
     page += fmt::format("| `{}` | {} | {} | {} | {} |\n", key.name, key.type,

@@ -1,12 +1,14 @@
 cc_library(
     name = "model",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     visibility = [
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
+        "//trainer/config:__pkg__",
         "//trainer/engine:__pkg__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/setup:__pkg__",
         "//trainer/speech:__pkg__",

@@ -6,11 +6,13 @@
 #include <cmath>
 #include <numbers>
 
+#include "trainer/model/families/family.h"
+
 namespace trainer {
 namespace {
 
-// The share of a frequency that is left unscaled. In llama3, that of short waves is, and that of long ones
-// not.
+// Returns the share of a frequency that is left unscaled. llama3 leaves short waves as they are, scales long
+// ones fully, and blends those between.
 double unscaled_share(const RopeScaling& scaling, double frequency) {
   if (scaling.type != RopeType::kLlama3) return scaling.type == RopeType::kDefault ? 1 : 0;
   const double waves =
@@ -22,12 +24,17 @@ double unscaled_share(const RopeScaling& scaling, double frequency) {
 }  // namespace
 
 const Architecture& architecture_of(const ModelSpec& spec) {
-  const auto* found = std::ranges::find(kArchitectures, spec.arch, &Architecture::name);
-  if (found == kArchitectures.end()) {
-    throw InputError(
-        fmt::format("the architecture \"{}\" is not known to this program; upgrade trainer", spec.arch));
-  }
-  return *found;
+  static const std::vector<Architecture> kAll = [] {
+    std::vector<Architecture> all;
+    for (const ModelFamily& family : all_families()) {
+      const AttentionSpec attention =
+          family.layer({.arch = family.name, .num_attention_heads = 1, .bias = false}, 0).attention;
+      all.push_back({family.norm, family.positions == Positions::kRotary, attention.qkv_bias,
+                     attention.qk_norm, family.task == "text"});
+    }
+    return all;
+  }();
+  return kAll[&family_of(spec) - all_families().data()];
 }
 
 std::optional<SpecFault> find_fault(const ModelSpec& spec) {
@@ -36,12 +43,20 @@ std::optional<SpecFault> find_fault(const ModelSpec& spec) {
     return {{"num_attention_heads",
              fmt::format("is {}, which does not divide model.hidden_size, {}", heads, spec.hidden_size)}};
   }
+  if (!family_of(spec).free_head_shape && spec.num_key_value_heads) {
+    return {{"num_key_value_heads",
+             fmt::format("must equal model.num_attention_heads, {}, in {}", heads, spec.arch)}};
+  }
+  if (!family_of(spec).free_head_shape && spec.head_dim) {
+    return {{"head_dim",
+             fmt::format("must be hidden_size / num_attention_heads in {}; leave it out", spec.arch)}};
+  }
   const char* sizing = spec.head_dim ? "head_dim" : "num_attention_heads";
   if (spec.head_size() > AttentionShape::kMaxHeadSize) {
     return {{sizing, fmt::format("gives heads of size {}, and the most is {}; use {}", spec.head_size(),
                                  AttentionShape::kMaxHeadSize, spec.head_dim ? "less" : "more")}};
   }
-  if (architecture_of(spec).rotary && spec.head_size() % 2 != 0) {
+  if (!has_learned_positions(spec) && spec.head_size() % 2 != 0) {
     return {{sizing,
              fmt::format("gives heads of size {}, and rotary positions need an even one", spec.head_size())}};
   }
@@ -57,29 +72,17 @@ std::optional<SpecFault> find_fault(const ModelSpec& spec) {
   return std::nullopt;
 }
 
-LayerSpec layer_spec(const ModelSpec& spec, int64_t /*index*/) {
-  const Architecture& architecture = architecture_of(spec);
-  return {.width = spec.hidden_size,
-          .norm = final_norm_spec(spec),
-          .attention = {.heads = spec.num_attention_heads,
-                        .kv_heads = spec.kv_heads(),
-                        .head_size = spec.head_size(),
-                        .qkv_bias = spec.has_attention_bias() || architecture.qkv_bias,
-                        .output_bias = spec.has_attention_bias(),
-                        .rotary_frequencies = rotary_frequencies(spec),
-                        .qk_norm = architecture.qk_norm},
-          .feed_forward = {.width = spec.ffn_hidden_size, .activation = spec.activation, .bias = spec.bias}};
-}
+LayerSpec layer_spec(const ModelSpec& spec, int64_t index) { return family_of(spec).layer(spec, index); }
 
 NormSpec final_norm_spec(const ModelSpec& spec) {
-  const NormKind kind = architecture_of(spec).norm;
+  const NormKind kind = family_of(spec).norm;
   return {kind, spec.bias && kind == NormKind::kLayer, static_cast<float>(spec.norm_epsilon)};
 }
 
-bool has_learned_positions(const ModelSpec& spec) { return !architecture_of(spec).rotary; }
+bool has_learned_positions(const ModelSpec& spec) { return family_of(spec).positions == Positions::kLearned; }
 
 std::vector<double> rotary_frequencies(const ModelSpec& spec) {
-  std::vector<double> frequencies(architecture_of(spec).rotary ? spec.head_size() / 2 : 0);
+  std::vector<double> frequencies(has_learned_positions(spec) ? 0 : spec.head_size() / 2);
   for (size_t pair = 0; pair < frequencies.size(); ++pair) {
     const double plain =
         std::pow(spec.rope_theta, -static_cast<double>(pair) / static_cast<double>(frequencies.size()));

@@ -1,4 +1,4 @@
-// What a model is, whatever runs it.
+// The settings that define a model, whatever runs it. Each has a row in the table of model/settings.cc.
 #pragma once
 
 #include <cstdint>
@@ -16,14 +16,15 @@ enum class RopeType : uint8_t { kDefault, kLinear, kLlama3 };
 struct RopeScaling {
   RopeType type = RopeType::kDefault;
   double factor = 1;
-  double low_freq_factor = 1;  // Only llama3 has this and the next two.
+  // Only the type llama3 uses the frequency factors and the original length.
+  double low_freq_factor = 1;
   double high_freq_factor = 4;
   int64_t original_max_position_embeddings = 8192;
 
   bool operator==(const RopeScaling&) const = default;
 };
 
-// The convolution that a speech model begins with; all zeros in a language model.
+// The convolution that a speech model begins with. It is all zeros in a language model.
 struct FrontEnd {
   int64_t mel_bins = 0;
   int64_t kernel = 0;
@@ -33,19 +34,20 @@ struct FrontEnd {
   bool operator==(const FrontEnd&) const = default;
 };
 
-// Everything that gives the weights their meaning; checkpoints and exports carry it.
+// Everything that gives the weights their meaning. A manifest that was written before a member existed gets
+// the initial value here, so that value must leave the model as it was.
 struct ModelSpec {
-  std::string arch = "gpt2";  // One of model/architecture.h.
+  std::string arch = "gpt2";  // The name of a family in model/families.
   int64_t num_layers = 0;
   int64_t hidden_size = 0;
   int64_t num_attention_heads = 0;
   int64_t ffn_hidden_size = 0;
   int64_t vocab_size = 0;
   int64_t max_position_embeddings = 0;
-  bool bias = true;  // In the linear layers, and in layer norms.
+  bool bias = true;  // Whether the linear layers and the layer norms have biases.
   bool tie_embeddings = true;
   double norm_epsilon = 1e-5;
-  // These three are set only where they depart from what the fields above imply.
+  // An optional member is set only where it differs from what the other members imply.
   std::optional<int64_t> num_key_value_heads;
   std::optional<int64_t> head_dim;
   std::optional<bool> attention_bias;
@@ -55,16 +57,15 @@ struct ModelSpec {
   RopeScaling rope_scaling;
   FrontEnd front_end;
 
-  bool is_speech() const { return arch == "speech"; }
+  bool is_speech() const { return front_end != FrontEnd{}; }
   int64_t kv_heads() const { return num_key_value_heads.value_or(num_attention_heads); }
   int64_t head_size() const { return head_dim.value_or(hidden_size / num_attention_heads); }
   bool has_attention_bias() const { return attention_bias.value_or(bias); }
-  // Sets those three, so that equal models have equal specs.
-  void set_attention(int64_t key_value_heads, int64_t size, bool biased) {
-    num_key_value_heads =
-        key_value_heads == num_attention_heads ? std::nullopt : std::optional(key_value_heads);
-    head_dim = size * num_attention_heads == hidden_size ? std::nullopt : std::optional(size);
-    attention_bias = biased == bias ? std::nullopt : std::optional(biased);
+  // Empties the optional members that only repeat what is implied, so that equal models have equal specs.
+  void drop_implied() {
+    if (num_key_value_heads == num_attention_heads) num_key_value_heads.reset();
+    if (head_dim && *head_dim * num_attention_heads == hidden_size) head_dim.reset();
+    if (attention_bias == bias) attention_bias.reset();
   }
 
   bool operator==(const ModelSpec&) const = default;

@@ -28,7 +28,7 @@ std::vector<Candidate> combine(const std::vector<Candidate>& left, const std::ve
   return both;
 }
 
-std::vector<Candidate> meshes(const Config& config, int ranks) {
+std::vector<Candidate> meshes(const Config& config, const Task& task, int ranks) {
   constexpr int kMostTensor = 8;  // Beyond one host's GPUs it is too slow.
   constexpr int kMostStages = 32;
   std::vector<Candidate> found;
@@ -37,8 +37,7 @@ std::vector<Candidate> meshes(const Config& config, int ranks) {
       if (ranks % (tensor * stages) != 0) continue;
       const auto passes =
           static_cast<double>(ceil_div(config.trainer.global_batch_size, ranks / (tensor * stages)));
-      const bool sequence =
-          tensor > 1 && config.data.seq_length % tensor == 0 && config.model.arch != "speech";
+      const bool sequence = tensor > 1 && task.fixed_length && task.sample_length % tensor == 0;
       found.push_back(
           {0.08 * std::log2(tensor) + (stages - 1) * (0.02 + 1 / passes),
            {fmt::format("parallel.tensor={}", tensor), fmt::format("parallel.sequence={}", sequence),
@@ -49,14 +48,14 @@ std::vector<Candidate> meshes(const Config& config, int ranks) {
   return found;
 }
 
-std::vector<Candidate> candidates(const Config& config, int ranks) {
+std::vector<Candidate> candidates(const Config& config, const Task& task, int ranks) {
   std::vector<Candidate> zero = {{0, {"parallel.zero_stage=0"}}};
   if (config.parallel.mode != "local") {
     zero.insert(zero.end(), {{0.01, {"parallel.zero_stage=1"}},
                              {0.05, {"parallel.zero_stage=2"}},
                              {0.1, {"parallel.zero_stage=3"}}});
   }
-  std::vector<Candidate> all = combine(meshes(config, ranks), zero);
+  std::vector<Candidate> all = combine(meshes(config, task, ranks), zero);
   all = combine(all, {{0, {"model.recompute=none"}},
                       {0.03, {"model.recompute=selective"}},
                       {0.3, {"model.recompute=full"}}});
@@ -76,14 +75,14 @@ std::vector<Candidate> candidates(const Config& config, int ranks) {
 std::vector<std::string> cheapest_fit(
     const std::function<Config(const std::vector<std::string>&)>& config_with, const Task& task,
     const Hardware& hardware) {
-  Config original = config_with({});
-  for (Candidate& candidate : candidates(original, hardware.ranks)) {
+  const Config original = config_with({});
+  for (Candidate& candidate : candidates(original, task, hardware.ranks)) {
     const Config config = config_with(candidate.overrides);
     if (!layout_problems(config, task.model, hardware.ranks).empty() ||
         !memory_problem(config, task, hardware, 1).empty())
       continue;
     for (const Key& key : keys_of(original))
-      std::erase(candidate.overrides, key.name + "=" + to_inline_yaml(key.write()));
+      std::erase(candidate.overrides, key.name + "=" + to_inline_yaml(key.value));
     return candidate.overrides;
   }
   return {};

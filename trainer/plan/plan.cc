@@ -6,9 +6,7 @@
 #include <limits>
 
 #include "trainer/data/file_search.h"
-#include "trainer/data/text_batch.h"
 #include "trainer/engine/stage.h"
-#include "trainer/model/language_model.h"
 #include "trainer/plan/fit.h"
 #include "trainer/setup/experiment.h"
 #include "trainer/setup/planned_hardware.h"
@@ -18,55 +16,31 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kGpusPerHost = 8;
-constexpr int64_t kByteTokens = 256;
-
-// Stands for text that is not on this machine, of which only the shape of a batch is known.
-class AbsentText final : public Dataset {
- public:
-  explicit AbsentText(int64_t length) : length_(length) {}
-
-  int64_t size() const override { return 1; }
-  int64_t scored_targets(int64_t /*sample*/) const override { return length_; }
-  int64_t payload_bytes(int64_t micro_batch_size) const override {
-    return layout_bytes<TextBatch>(micro_batch_size, length_);
-  }
-  void pack(std::span<const int64_t> /*samples*/, int64_t /*micro_batch_size*/,
-            const Tensor& /*payload*/) const override {
-    ensure(false, "absent data was read");
-  }
-
- private:
-  int64_t length_;
-};
 
 bool is_here(const Source& source) {
   const std::vector<std::string> paths = search_files(source.path).paths;
   return !paths.empty() && std::filesystem::exists(paths.front());
 }
 
-Task open_task(Plan& plan) {
-  Config& config = plan.config;
+// Sets the plan's config, its steps and its notes on the data.
+Task open_task(const Config& parsed, Plan& plan) {
   std::optional<StoredModel> origin;
-  if (config.model.from) origin = open_model(*config.model.from);
-  const auto missing = std::ranges::find_if_not(config.data.train, is_here);
-  const bool shape_is_known =
-      origin || config.model.vocab_size || config.data.tokenizer.value_or("bytes") == "bytes";
-  if (missing == config.data.train.end() || !shape_is_known || is_speech(config, origin)) {
-    Experiment experiment = resolve_experiment(config, origin);
-    plan.steps = experiment.length.steps_left(0, 0);
-    config = std::move(experiment.config);
-    std::ranges::copy(experiment.task.warnings, std::back_inserter(plan.notes));
-    return std::move(experiment.task);
+  if (parsed.model.from) origin = open_model(*parsed.model.from);
+  const auto missing = std::ranges::find_if_not(parsed.data.train, is_here);
+  std::optional<Task> task;
+  if (missing != parsed.data.train.end()) task = open_task_without_data(parsed, origin);
+  if (task) {
+    plan.config = resolved_config(parsed, task->keys);
+    plan.notes.push_back(
+        fmt::format("{} is not on this machine, so the data has not been checked", missing->path));
+    if (!parsed.trainer.max_epochs) plan.steps = parsed.trainer.max_steps;
+    return std::move(*task);
   }
-  check_text_keys(config);
-  plan.notes.push_back(
-      fmt::format("{} is not on this machine, so the data has not been checked", missing->path));
-  if (!config.trainer.max_epochs) plan.steps = config.trainer.max_steps;
-  return {.model = resolve_model(config, origin ? &origin->spec : nullptr, kByteTokens),
-          .build_model = build_language_model,
-          .sample_length = config.data.seq_length,
-          .train = std::make_unique<AbsentText>(config.data.seq_length),
-          .isolate_documents = config.data.isolate_documents};
+  Experiment experiment = resolve_experiment(parsed, origin);
+  plan.config = experiment.config;
+  plan.steps = experiment.length.steps_left(0, 0);
+  std::ranges::copy(experiment.task.warnings, std::back_inserter(plan.notes));
+  return std::move(experiment.task);
 }
 
 void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
@@ -78,8 +52,7 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
     const Layout layout = heaviest_layout(plan.config, task, hardware, index, size);
     plan.mesh = layout.engine.mesh;
     plan.batch = layout.engine.geometry;
-    if (index == 0 && task.model.arch != "speech")
-      plan.floor = step_floor(plan.config, task, hardware, layout);
+    if (index == 0 && task.fixed_length) plan.floor = step_floor(plan.config, task, hardware, layout);
     StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = plan.mesh.rank, .engine = layout.plan});
     for (const BlockRange chunk : Stage(layout.model, layout.engine).chunks) {
       stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) -
@@ -93,8 +66,8 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
 }  // namespace
 
 Plan make_plan(const PlanRequest& request) {
-  Plan plan{.config = request.config({})};
-  const Task task = open_task(plan);
+  Plan plan;
+  const Task task = open_task(request.config({}), plan);
   const Config& config = plan.config;
   plan.parameters = task.build_model(task.model, {}).table.parameter_count();
   plan.model = describe(task.model, plan.parameters);

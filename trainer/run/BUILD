@@ -15,6 +15,7 @@ cc_library(
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",
+        "//trainer/huggingface",
         "//trainer/loop",
         "//trainer/metrics",
         "//trainer/setup",

@@ -140,8 +140,7 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   }
   const ScoredModel chosen = choose_model(job, config, pick);
   const StoredModel& model = chosen.model;
-  Experiment experiment{.config = config};
-  experiment.task = open_task(experiment.config, model, Sets::kValidation);
+  const Experiment experiment = resolve_evaluation(config, model);
   if (job.is_leader()) {
     tell_progress("scoring " + chosen.description);
     for (size_t i = 1; i < experiment.task.summary.size(); ++i) tell_progress(experiment.task.summary[i]);

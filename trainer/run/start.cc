@@ -32,7 +32,8 @@ Start::Start(Job& job, const Config& config, bool fresh) {
   if (folder && unsaved_attempt) check_same_run(experiment, *unsaved_attempt, nullptr);
   if (folder && saved) {
     (branches ? check_branch : check_same_run)(experiment, *saved, &checkpoint->manifest());
-    check_saved_tokenizer(experiment.config, *checkpoint, experiment.task);
+    if (auto warning = check_saved_tokenizer(experiment.config, *checkpoint, experiment.task))
+      experiment.task.warnings.push_back(std::move(*warning));
     using enum Extension::Source;
     const auto own_run = folder->past().finished_step > 0 ? kFinishedRun : kUnfinishedRun;
     extension = Extension(experiment, *saved, *checkpoint, branches ? kAnotherRun : own_run);

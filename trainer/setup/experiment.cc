@@ -11,7 +11,8 @@
 namespace trainer {
 namespace {
 
-void check_set_names(const Config& config, const Experiment& experiment) {
+void check_set_names(const Experiment& experiment) {
+  const Config& config = experiment.config;
   std::vector<std::string> names;
   names.reserve(experiment.task.validation.size());
   for (const ValidationSet& set : experiment.task.validation) names.push_back(set.name);
@@ -30,23 +31,43 @@ void check_set_names(const Config& config, const Experiment& experiment) {
   }
 }
 
+Experiment open_experiment(const Config& parsed, const std::optional<StoredModel>& origin, Sets sets) {
+  Task task = open_task(parsed, origin, sets);
+  Config config = resolved_config(parsed, task.keys);
+  return {.config = std::move(config), .task = std::move(task)};
+}
+
 }  // namespace
+
+Config resolved_config(const Config& parsed, const ResolvedKeys& keys) {
+  Config config = parsed;
+  config.model.settings = keys.model;
+  config.data.tokenizer = keys.tokenizer;
+  config.speech = keys.speech;
+  if (keys.save_on_best && !parsed.is_set("checkpoint.on_best"))
+    config.checkpoint.on_best = *keys.save_on_best;
+  return config;
+}
 
 bool Experiment::is_validated(const Progress& progress) const {
   return std::ranges::all_of(
       task.validation, [&](const ValidationSet& set) { return progress.val_losses.contains(set.name); });
 }
 
-Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin,
+Experiment resolve_experiment(const Config& parsed, const std::optional<StoredModel>& origin,
                               const Progress& progress) {
-  Experiment experiment{.task = open_task(config, origin)};
+  Experiment experiment = open_experiment(parsed, origin, Sets::kAll);
+  const Config& config = experiment.config;
   experiment.length = RunLength(config, experiment.task.train->size());
   experiment.last_step =
       progress.origin_step + experiment.length.steps_left(progress.origin_step, progress.origin_samples);
   experiment.schedule = resolve_schedule(config, experiment.last_step);
-  if (config.trains) check_set_names(config, experiment);
-  experiment.config = std::move(config);
+  if (config.trains) check_set_names(experiment);
   return experiment;
+}
+
+Experiment resolve_evaluation(const Config& parsed, const StoredModel& model) {
+  return open_experiment(parsed, model, Sets::kValidation);
 }
 
 }  // namespace trainer

@@ -11,18 +11,27 @@
 
 namespace trainer {
 
+// It is resolved once, before any hardware is opened, and is only read from then on.
 struct Experiment {
-  Config config;  // With the model's shape and the tokenizer filled in.
+  Config config;  // This is the resolved config, which is saved with the run.
   Task task;
   RunLength length;
-  int64_t last_step = 0;  // Were no batch skipped.
+  int64_t last_step = 0;  // The step at which the run ends if no batch is skipped.
   Schedule schedule;
 
+  // Whether `progress` has a loss for every validation set.
   bool is_validated(const Progress& progress) const;
 };
 
-// `origin` is the model that model.from names, and `progress` that of the checkpoint to go on from.
-Experiment resolve_experiment(Config config, const std::optional<StoredModel>& origin,
+// `origin` is the model that model.from names, and `progress` is that of the checkpoint to go on from.
+Experiment resolve_experiment(const Config& parsed, const std::optional<StoredModel>& origin,
                               const Progress& progress = {});
+
+// Returns an experiment that only scores `model`, and so has no training set, length or schedule.
+Experiment resolve_evaluation(const Config& parsed, const StoredModel& model);
+
+// Lays what a task has resolved over the parsed config. No other function changes a config's values between
+// parsing it and saving it.
+Config resolved_config(const Config& parsed, const ResolvedKeys& keys);
 
 }  // namespace trainer

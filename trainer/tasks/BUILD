@@ -20,6 +20,7 @@ cc_library(
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
+        "//trainer/huggingface",
         "//trainer/metrics",
         "//trainer/model",
         "//trainer/speech",

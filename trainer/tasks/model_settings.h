@@ -1,17 +1,23 @@
-// Works out the model's shape from the `model` keys, their defaults, and an imported model.
+// Works out a model's settings from the `model` keys, their defaults, and the model of model.from.
 #pragma once
+
+#include <optional>
+#include <string>
 
 #include "trainer/config/config.h"
 #include "trainer/model/spec.h"
-#include "trainer/tasks/task.h"
 
 namespace trainer {
 
-// Also writes the shape into `config`. A key that disagrees with `imported`, which may be null, is refused.
-// `tokenizer_size` is the number of ids of the data's tokenizer, if it has one.
-ModelSpec resolve_model(Config& config, const ModelSpec* imported, std::optional<int64_t> tokenizer_size);
+// `imported` is the model of model.from, or null. A key that disagrees with it is refused, unless the setting
+// may depart from it. `tokenizer_size` is the number of ids of the data's tokenizer, if it has one.
+ModelSpec resolve_model(const Config& config, const ModelSpec* imported,
+                        std::optional<int64_t> tokenizer_size);
 
-// For the console.
+// Returns the `model` keys that describe `spec` in a run's saved config.
+ModelSettingValues settings_of(const ModelSpec& spec);
+
+// Returns the console's line on the model.
 std::string describe(const ModelSpec& spec, int64_t parameter_count);
 
 }  // namespace trainer

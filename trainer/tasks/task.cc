@@ -1,24 +1,27 @@
 #include "trainer/tasks/task.h"
 
+#include <algorithm>
+#include <array>
+
+#include "trainer/model/families/family.h"
 #include "trainer/tasks/run_length.h"
-#include "trainer/tasks/speech_settings.h"
 
 namespace trainer {
+namespace {
 
-bool is_speech(const Config& config, const std::optional<StoredModel>& origin) {
-  return config.model.arch ? config.model.arch == "speech" : origin && origin->spec.is_speech();
+TaskKind choose_task(const Config& config, const std::optional<StoredModel>& origin) {
+  const std::array registry = {text_task(), speech_task()};
+  const std::string arch = config.model.given<std::string>("arch").value_or(
+      origin ? origin->spec.arch : all_families().front().name);
+  const auto* kind = std::ranges::find(registry, family_named(arch).task, &TaskKind::name);
+  ensure(kind != registry.end(), "a family names a task that is not in the registry");
+  return *kind;
 }
 
-std::vector<std::filesystem::path> own_folders(const Config& config) {
-  std::vector<std::filesystem::path> folders = {config.run.dir};
-  if (config.data.cache_dir) folders.emplace_back(*config.data.cache_dir);
-  return folders;
-}
+}  // namespace
 
-Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
-  const bool speech = is_speech(config, origin);
-  if (!speech) check_text_keys(config);
-  Task task = (speech ? open_speech_task : open_text_task)(config, origin, sets);
+Task open_task(const Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+  Task task = choose_task(config, origin).open(config, origin, sets);
   if (sets == Sets::kAll && !batches_run_on(config)) {
     check_epochs(config, task.train->size());
     task.train->follow(RunLength(config, task.train->size()).epochs);
@@ -27,10 +30,15 @@ Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets se
   return task;
 }
 
-void check_text_keys(const Config& config) {
-  refuse_speech_keys(config);
-  if (config.data.seq_length == 0)
-    config.refuse("data.seq_length", "is required for text: the tokens in a sample");
+std::optional<Task> open_task_without_data(const Config& config, const std::optional<StoredModel>& origin) {
+  const TaskKind kind = choose_task(config, origin);
+  return kind.open_without_data != nullptr ? kind.open_without_data(config, origin) : std::nullopt;
+}
+
+std::vector<std::filesystem::path> own_folders(const Config& config) {
+  std::vector<std::filesystem::path> folders = {config.run.dir};
+  if (config.data.cache_dir) folders.emplace_back(*config.data.cache_dir);
+  return folders;
 }
 
 }  // namespace trainer

@@ -1,4 +1,4 @@
-// What a kind of training supplies: its data and its model. Nothing past this point knows which kind it is.
+// A task is a kind of training, such as language modelling. It turns a config into datasets and a model.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "trainer/checkpoint/stored_model.h"
@@ -18,39 +19,56 @@ namespace trainer {
 struct ValidationSet {
   std::string name;
   std::unique_ptr<Dataset> samples;
-  std::vector<Fingerprint> fingerprints;  // Of the text or token files that it comes from.
+  std::vector<Fingerprint> fingerprints;  // These identify its text or token files. Speech has none.
+};
+
+// The keys whose defaults depend on the model or the data, as a task has worked them out. The experiment lays
+// them over the parsed config, which gives the config that is saved with the run.
+struct ResolvedKeys {
+  ModelSettingValues model;
+  std::optional<std::string> tokenizer;  // The value of data.tokenizer.
+  std::optional<bool> save_on_best;      // The default of checkpoint.on_best, if the task has its own.
+  SpeechSection speech;
 };
 
 struct Task {
   ModelSpec model;
   std::function<Model(const ModelSpec&, const ModelOptions&)> build_model;
-  int64_t sample_length = 0;  // Rows that a sample takes in the model.
+  int64_t sample_length = 0;  // The most rows that a sample takes in the model.
+  // Whether every sample takes all those rows. Sequence parallelism, MFU and the roofline time need that.
+  bool fixed_length = true;
   std::unique_ptr<Dataset> train;
-  std::vector<Fingerprint> fingerprints;  // Of the training files.
+  std::vector<Fingerprint> fingerprints;  // These identify the training files.
   std::vector<ValidationSet> validation;
   bool isolate_documents = false;
-  std::optional<std::string> tokenizer;  // This and the companions are as in StoredModel.
+  std::optional<std::string> tokenizer;  // It has the meaning of StoredModel::tokenizer.
   Companions companions;
-  std::vector<std::string> summary;  // Lines on the data, for the console.
+  ResolvedKeys keys;
+  std::vector<std::string> summary;  // The console's lines on the data.
   std::vector<std::string> warnings;
 };
 
+// With kValidation the training set is empty, and its files are read only if their tails are held out.
 enum class Sets : uint8_t { kAll, kValidation };
 
-bool is_speech(const Config& config, const std::optional<StoredModel>& origin);
+// A row of the registry of tasks. In both functions, `origin` is the model that model.from names.
+struct TaskKind {
+  std::string_view name;
+  Task (*open)(const Config& config, const std::optional<StoredModel>& origin, Sets sets) = nullptr;
+  // This opens the task for a plan on a machine that lacks the data, so its training set cannot be read. It
+  // is null, or returns nothing, where only the data can give the shapes.
+  std::optional<Task> (*open_without_data)(const Config& config,
+                                           const std::optional<StoredModel>& origin) = nullptr;
+};
 
-// What the run itself writes, and a search for data below a folder must therefore not find.
+TaskKind text_task();
+TaskKind speech_task();
+
+// Both open the task that the model's family names.
+Task open_task(const Config& config, const std::optional<StoredModel>& origin, Sets sets = Sets::kAll);
+std::optional<Task> open_task_without_data(const Config& config, const std::optional<StoredModel>& origin);
+
+// Returns the folders that the run itself writes, which a search for data below a folder must not enter.
 std::vector<std::filesystem::path> own_folders(const Config& config);
-
-// Calls `open_text_task` or `open_speech_task`, by the architecture.
-Task open_task(Config& config, const std::optional<StoredModel>& origin, Sets sets = Sets::kAll);
-// Refuses a config of text that lacks a key of text, or has one of speech.
-void check_text_keys(const Config& config);
-
-// Language modelling. Fills in the model's shape and the tokenizer; `origin` is what model.from names.
-// With Sets::kValidation the training set is empty, and its files are read only if their tails are held out.
-Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Sets sets = Sets::kAll);
-// Speech recognition, likewise.
-Task open_speech_task(Config& config, const std::optional<StoredModel>& origin, Sets wanted);
 
 }  // namespace trainer

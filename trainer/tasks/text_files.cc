@@ -10,33 +10,34 @@
 #include "comm/job/processors.h"
 #include "comm/launch/stop_signals.h"
 #include "core/hash.h"
-#include "trainer/checkpoint/hugging_face.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/tasks/tokenizer_match.h"
 
 namespace trainer {
 namespace {
 
-class Opener {
+class TextFileOpener {
  public:
-  Opener(Config& config, const std::optional<StoredModel>& origin, TextFiles& result)
+  TextFileOpener(const Config& config, const std::optional<StoredModel>& origin, TextFiles& result)
       : config_(config), data_(config.data), origin_(origin), result_(result) {
+    result.tokenizer_key = data_.tokenizer;
     if (!data_.tokenizer && origin) {
       result.tokenizer_name = origin->tokenizer;
       result.companions = origin->companions;
       place_ = origin_name();
-      if (origin->tokenizer == "bytes") data_.tokenizer = "bytes";
+      if (origin->tokenizer == "bytes") result.tokenizer_key = "bytes";
     } else if (data_.tokenizer) {
       take_named_tokenizer(*data_.tokenizer);
     }
     const bool needs_end_token = data_.isolate_documents && !data_.delimiter_id;
-    if (result.tokenizer_name && (data_.tokenizer || needs_end_token)) read_tokenizer();
+    if (result.tokenizer_name && (result.tokenizer_key || needs_end_token)) read_tokenizer();
     if (data_.tokenizer && data_.tokenizer != "bytes") {
       result.tokenizer_fingerprint = {*data_.tokenizer, result.tokenizer->size(),
                                       hash_text(result.tokenizer->digest())};
     }
   }
 
-  // Apart from `open`, so that a mistyped path is refused before hours of tokenizing.
+  // Files are found before any is opened, so that a mistyped path is refused before hours of tokenizing.
   std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources) {
     const FindOptions options{.json_is_text = result_.tokenizer_name.value_or("bytes") == "bytes",
                               .avoided = own_folders(config_)};
@@ -80,7 +81,8 @@ class Opener {
     if (result_.tokenizer) return;
     result_.tokenizer = Tokenizer::open(*result_.tokenizer_name, result_.companions, place_);
     if (!origin_) return;
-    if (auto warning = check_tokenizer(config_, *result_.tokenizer, *origin_, origin_name()))
+    if (auto warning =
+            check_tokenizer(config_, result_.tokenizer_key, *result_.tokenizer, *origin_, origin_name()))
       result_.warnings.push_back(std::move(*warning));
   }
 
@@ -96,7 +98,7 @@ class Opener {
                       "or the path of a tokenizer.json",
                       file.path));
     }
-    if (!result_.tokenizer_name) result_.tokenizer_name = data_.tokenizer = "bytes";
+    if (!result_.tokenizer_name) result_.tokenizer_name = result_.tokenizer_key = "bytes";
     read_tokenizer();
     return !result_.tokenizer->is_bytes() || file.compressed || file.format == TokenFormat::kJsonl;
   }
@@ -141,19 +143,19 @@ class Opener {
   }
 
   const Config& config_;
-  DataSection& data_;
+  const DataSection& data_;
   const std::optional<StoredModel>& origin_;
   TextFiles& result_;
-  std::filesystem::path place_;  // Of the tokenizer, for errors.
+  std::filesystem::path place_;  // Errors name this as the place of the tokenizer.
   std::optional<Tokenizing> tokenizing_;
   std::optional<TokenCache> cache_;
 };
 
 }  // namespace
 
-TextFiles open_text_files(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+TextFiles open_text_files(const Config& config, const std::optional<StoredModel>& origin, Sets sets) {
   TextFiles result;
-  Opener opener(config, origin, result);
+  TextFileOpener opener(config, origin, result);
   const bool with_train = sets == Sets::kAll || config.data.val_fraction > 0;
   std::vector<NamedSources> all = config.data.val.value_or(std::vector<NamedSources>{});
   all.insert(all.begin(), {"train", with_train ? config.data.train : std::vector<Source>{}});
@@ -167,15 +169,15 @@ TextFiles open_text_files(Config& config, const std::optional<StoredModel>& orig
   return result;
 }
 
-void check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint, Task& task) {
+std::optional<std::string> check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint,
+                                                 const Task& task) {
   // With model.from, the tokenizer has been compared with that model's, or with the checkpoint's, already.
-  if (config.model.from || !task.tokenizer || !checkpoint.manifest().tokenizer) return;
+  if (config.model.from || !task.tokenizer || !checkpoint.manifest().tokenizer) return std::nullopt;
   const StoredModel saved = checkpoint.model();
-  if (saved.tokenizer == task.tokenizer && saved.companions == task.companions) return;
+  if (saved.tokenizer == task.tokenizer && saved.companions == task.companions) return std::nullopt;
   const Tokenizer tokenizer =
       Tokenizer::open(*task.tokenizer, task.companions, config.data.tokenizer.value_or(""));
-  if (auto warning = check_tokenizer(config, tokenizer, saved, checkpoint.folder().string()))
-    task.warnings.push_back(std::move(*warning));
+  return check_tokenizer(config, config.data.tokenizer, tokenizer, saved, checkpoint.folder().string());
 }
 
 int tokenizing_threads(std::optional<int64_t> wanted) {

@@ -19,28 +19,30 @@ struct TextFiles {
   };
 
   std::vector<OpenSource> train;
-  std::vector<Set> validation;  // Those of data.val.
+  std::vector<Set> validation;  // The sets that data.val names.
 
-  std::optional<std::string> tokenizer_name;  // As in StoredModel, like the next.
+  std::optional<std::string> tokenizer_key;   // The value of data.tokenizer, with its default filled in.
+  std::optional<std::string> tokenizer_name;  // It has the meaning of StoredModel::tokenizer.
   Companions companions;
   std::optional<Tokenizer> tokenizer;  // A model's own is not read if only token files are used.
-  std::optional<Fingerprint> tokenizer_fingerprint;  // Of one that the config names.
-  std::vector<std::string> notes;                    // On the files that were found below folders.
+  std::optional<Fingerprint> tokenizer_fingerprint;  // It is set if the config names a tokenizer file.
+  std::vector<std::string> notes;                    // These tell of the files that were found below folders.
   std::vector<std::string> warnings;
 };
 
-// Writes "bytes" into the config if that is the tokenizer.
-TextFiles open_text_files(Config& config, const std::optional<StoredModel>& origin, Sets sets);
+TextFiles open_text_files(const Config& config, const std::optional<StoredModel>& origin, Sets sets);
 
-// For a run that goes on from a checkpoint: checks data.tokenizer against the one that the checkpoint holds.
-void check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint, Task& task);
+// Checks data.tokenizer against the tokenizer of the checkpoint that a run goes on from. Returns a warning
+// about a mismatch that it lets pass.
+std::optional<std::string> check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint,
+                                                 const Task& task);
 
-// A path as it is, or else the folder of a hub model in the local cache.
+// Returns a path that exists as it is, or else the folder of a hub model in the local cache.
 std::filesystem::path find_tokenizer(const std::string& name);
 
-// As many as this process may use, unless `wanted` says otherwise.
+// Returns `wanted`, or else the number of processors that this process may use.
 int tokenizing_threads(std::optional<int64_t> wanted);
-// A Tell. It writes to standard error, which leaves standard output to a command's result.
+// Writes a line of progress to standard error, which leaves standard output to a command's result.
 void tell_progress(const std::string& line);
 
 }  // namespace trainer

@@ -1,3 +1,4 @@
+// Language modelling: next-token prediction on text, token files and fine-tuning records.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -5,6 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "trainer/data/text_batch.h"
 #include "trainer/model/language_model.h"
 #include "trainer/tasks/model_settings.h"
 #include "trainer/tasks/run_length.h"
@@ -14,8 +16,49 @@
 namespace trainer {
 namespace {
 
-// Ids this early in a set are checked before any work; later ones when their batch is packed.
+// Ids this early in a set are checked before any work. Later ones are checked when their batch is packed.
 constexpr int64_t kTokensCheckedAtStart = 32 * kMebibyte;
+
+constexpr int64_t kByteTokens = 256;
+
+// Stands for text that is not on this machine, of which only the shape of a batch is known.
+class AbsentText final : public Dataset {
+ public:
+  explicit AbsentText(int64_t length) : length_(length) {}
+
+  int64_t size() const override { return 1; }
+  int64_t scored_targets(int64_t /*sample*/) const override { return length_; }
+  int64_t payload_bytes(int64_t micro_batch_size) const override {
+    return layout_bytes<TextBatch>(micro_batch_size, length_);
+  }
+  void pack(std::span<const int64_t> /*samples*/, int64_t /*micro_batch_size*/,
+            const Tensor& /*payload*/) const override {
+    ensure(false, "absent data was read");
+  }
+
+ private:
+  int64_t length_;
+};
+
+void check_keys(const Config& config) {
+  for (const auto& [key, origin] : config.origins) {
+    if (!key.starts_with("speech.") || key == "speech.spec_augment") continue;
+    config.refuse(key, "has no meaning for text; remove it, or set model.arch: speech");
+  }
+  if (config.data.seq_length == 0)
+    config.refuse("data.seq_length", "is required for text: the tokens in a sample");
+}
+
+// Returns a task that has its model, but no data yet.
+Task task_for_model(const Config& config, const std::optional<StoredModel>& origin,
+                    std::optional<int64_t> tokenizer_size) {
+  const ModelSpec spec = resolve_model(config, origin ? &origin->spec : nullptr, tokenizer_size);
+  return {.model = spec,
+          .build_model = build_language_model,
+          .sample_length = config.data.seq_length,
+          .isolate_documents = config.data.isolate_documents,
+          .keys = {.model = settings_of(spec), .tokenizer = config.data.tokenizer}};
+}
 
 SampleCounts total_of(const TextDataset& dataset) {
   SampleCounts total;
@@ -81,7 +124,7 @@ void describe_left_out(const Config& config, const std::string& name, const Samp
                                       : ". Put short files together in one, or lower data.seq_length"));
 }
 
-// Lines on each source, with how often the whole run would pass over it.
+// Adds a line on each source, with how often the whole run would pass over it.
 void describe_sources(const Config& config, const TextDataset& train, Task& task) {
   const auto drawn = static_cast<double>(RunLength(config, train.size()).samples_trained());
   for (size_t i = 0; i < train.counts().size(); ++i) {
@@ -116,20 +159,16 @@ void warn_of_shared_file(const Config& config, const std::vector<OpenSource>& tr
       set.name, shared->path));
 }
 
-}  // namespace
-
-Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+Task open_text(const Config& config, const std::optional<StoredModel>& origin, Sets sets) {
+  check_keys(config);
   TextFiles files = open_text_files(config, origin, sets);
   const DataSection& data = config.data;
   const std::optional<Tokenizer>& tokenizer = files.tokenizer;
-  Task task{.model = resolve_model(config, origin ? &origin->spec : nullptr,
-                                   tokenizer ? std::optional(tokenizer->size()) : std::nullopt),
-            .build_model = build_language_model,
-            .sample_length = data.seq_length,
-            .isolate_documents = data.isolate_documents,
-            .tokenizer = files.tokenizer_name,
-            .companions = std::move(files.companions),
-            .warnings = std::move(files.warnings)};
+  Task task = task_for_model(config, origin, tokenizer ? std::optional(tokenizer->size()) : std::nullopt);
+  task.tokenizer = files.tokenizer_name;
+  task.companions = std::move(files.companions);
+  task.keys.tokenizer = files.tokenizer_key;
+  task.warnings = std::move(files.warnings);
   SampleShape shape{data.seq_length,        task.model.vocab_size, data.pack,
                     data.isolate_documents, data.delimiter_id,     data.join_files};
   if (!shape.delimiter && tokenizer) shape.delimiter = tokenizer->end_token();
@@ -173,5 +212,19 @@ Task open_text_task(Config& config, const std::optional<StoredModel>& origin, Se
   }
   return task;
 }
+
+std::optional<Task> open_without_data(const Config& config, const std::optional<StoredModel>& origin) {
+  const bool vocabulary_is_known = origin || config.model.settings.contains("vocab_size") ||
+                                   config.data.tokenizer.value_or("bytes") == "bytes";
+  if (!vocabulary_is_known) return std::nullopt;
+  check_keys(config);
+  Task task = task_for_model(config, origin, kByteTokens);
+  task.train = std::make_unique<AbsentText>(config.data.seq_length);
+  return task;
+}
+
+}  // namespace
+
+TaskKind text_task() { return {.name = "text", .open = open_text, .open_without_data = open_without_data}; }
 
 }  // namespace trainer

@@ -68,12 +68,13 @@ std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, c
                                        with_commas(tokenizer.size()), with_commas(model.spec.vocab_size))};
 }
 
-std::optional<std::string> check_tokenizer(const Config& config, const Tokenizer& tokenizer,
-                                           const StoredModel& model, const std::string& source) {
+std::optional<std::string> check_tokenizer(const Config& config, const std::optional<std::string>& named,
+                                           const Tokenizer& tokenizer, const StoredModel& model,
+                                           const std::string& source) {
   const std::optional<TokenizerMismatch> mismatch = compare_tokenizer(tokenizer, model, source);
   if (!mismatch) return std::nullopt;
-  if (!config.data.tokenizer) return "the tokenizer that lies with the model " + mismatch->reason;
-  const std::string problem = fmt::format("{} {}", *config.data.tokenizer, mismatch->reason);
+  if (!named) return "the tokenizer that lies with the model " + mismatch->reason;
+  const std::string problem = fmt::format("{} {}", *named, mismatch->reason);
   if (mismatch->other_ids && !change_is_allowed(config, "data.tokenizer")) {
     config.refuse("data.tokenizer",
                   problem + ". Use the model's own, or name data.tokenizer in checkpoint.allow_changes");

@@ -11,8 +11,8 @@
 namespace trainer {
 
 struct TokenizerMismatch {
-  std::string reason;      // Follows the tokenizer's name in a sentence.
-  bool other_ids = false;  // Ids that the model has learnt would stand for other text.
+  std::string reason;      // It follows the tokenizer's name in a sentence.
+  bool other_ids = false;  // Whether ids that the model has learnt would stand for other text.
 };
 
 // `source` names the model. Of a model that has no tokenizer, only the size of its vocabulary is known.
@@ -20,8 +20,9 @@ std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, c
                                                    const std::string& source);
 
 // Refuses other ids, unless checkpoint.allow_changes names data.tokenizer. Returns a warning about any
-// mismatch that it lets pass.
-std::optional<std::string> check_tokenizer(const Config& config, const Tokenizer& tokenizer,
-                                           const StoredModel& model, const std::string& source);
+// mismatch that it lets pass. `named` is the resolved value of data.tokenizer.
+std::optional<std::string> check_tokenizer(const Config& config, const std::optional<std::string>& named,
+                                           const Tokenizer& tokenizer, const StoredModel& model,
+                                           const std::string& source);
 
 }  // namespace trainer

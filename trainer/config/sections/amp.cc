@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -48,7 +48,7 @@ void declare(KeyTable& t, AmpSection& c) {
         "In any precision: this many skips in a row, with no lower scale to try, end the run as diverged.");
 }
 
-void settle(AmpSection& c, Config& config) {
+void settle(AmpSection& c, const Config& config) {
   if (std::holds_alternative<double>(c.loss_scale)) {
     if (c.on_overflow == "retry") {
       config.refuse("amp.on_overflow",

@@ -27,6 +27,6 @@ struct AmpSection {
 };
 
 void declare(KeyTable& t, AmpSection& c);
-void settle(AmpSection& c, Config& config);
+void settle(AmpSection& c, const Config& config);
 
 }  // namespace trainer

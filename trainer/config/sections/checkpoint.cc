@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 #include "trainer/config/suggest.h"
 
 namespace trainer {
@@ -68,7 +68,7 @@ void declare(KeyTable& t, CheckpointSection& c) {
       .may_change();
 }
 
-void settle(CheckpointSection& c, Config& config) {
+void settle(CheckpointSection& c, const Config& config) {
   for (const auto& [key, used] : {std::pair{"checkpoint.reset_optimizer", c.reset_optimizer},
                                   {"checkpoint.reset_lr_scheduler", c.reset_lr_scheduler},
                                   {"checkpoint.reset_meters", c.reset_meters},

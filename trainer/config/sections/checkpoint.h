@@ -34,6 +34,6 @@ struct CheckpointSection {
 // Lays optimizer_overrides over `optim`, once that has flat keys.
 void reshape(CheckpointSection& c, Node& tree);
 void declare(KeyTable& t, CheckpointSection& c);
-void settle(CheckpointSection& c, Config& config);
+void settle(CheckpointSection& c, const Config& config);
 
 }  // namespace trainer

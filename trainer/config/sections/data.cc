@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -132,7 +132,7 @@ void declare(KeyTable& t, DataSection& c) {
       .may_change();
 }
 
-void settle(DataSection& c, Config& config) {
+void settle(DataSection& c, const Config& config) {
   if (c.val && c.val_fraction > 0) config.refuse_both("data.val", "data.val_fraction");
   if (c.tokenizer && lowercase(*c.tokenizer) == "bytes") c.tokenizer = "bytes";
   const auto has_weight = [](const Source& source) { return source.weight.has_value(); };

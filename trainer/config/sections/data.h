@@ -36,6 +36,6 @@ struct DataSection {
 };
 
 void declare(KeyTable& t, DataSection& c);
-void settle(DataSection& c, Config& config);
+void settle(DataSection& c, const Config& config);
 
 }  // namespace trainer

@@ -1,7 +1,7 @@
 #include "trainer/config/sections/expect.h"
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -30,7 +30,7 @@ void declare(KeyTable& t, ExpectSection& c) {
   t.key("expect.max_skips", c.max_skips, maybe(integer(0)), "Skipped batches in the whole run.").may_change();
 }
 
-void settle(ExpectSection& c, Config& config) {
+void settle(ExpectSection& c, const Config& config) {
   if (c.val_loss && !config.data.val && config.data.val_fraction == 0) {
     config.refuse("expect.val_loss", "needs a validation set; set data.val or data.val_fraction");
   }

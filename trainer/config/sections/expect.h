@@ -20,6 +20,6 @@ struct ExpectSection {
 };
 
 void declare(KeyTable& t, ExpectSection& c);
-void settle(ExpectSection& c, Config& config);
+void settle(ExpectSection& c, const Config& config);
 
 }  // namespace trainer

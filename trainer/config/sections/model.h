@@ -1,47 +1,35 @@
-// The `model` keys.
+// The `model` keys. Those that define the model itself come from the table in model/settings.h.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "trainer/config/section.h"
+#include "trainer/model/settings.h"
 
 namespace trainer {
 
-struct RopeScalingSection {
-  std::optional<std::string> type;
-  std::optional<double> factor;
-  std::optional<double> low_freq_factor;
-  std::optional<double> high_freq_factor;
-  std::optional<int64_t> original_max_position_embeddings;
-};
+// Values for rows of the table in model/settings.h, by key. A setting that is null has no entry.
+using ModelSettingValues = std::map<std::string, SettingValue>;
 
 struct ModelSection {
-  std::optional<std::string> arch;
+  ModelSettingValues settings;
   std::optional<std::string> from;
-  std::optional<int64_t> num_layers;
-  std::optional<int64_t> hidden_size;
-  std::optional<int64_t> num_attention_heads;
-  std::optional<int64_t> num_key_value_heads;
-  std::optional<int64_t> ffn_hidden_size;
-  std::optional<int64_t> vocab_size;
-  std::optional<int64_t> max_position_embeddings;
-  std::optional<bool> bias;
-  std::optional<bool> tie_embeddings;
-  std::optional<int64_t> head_dim;
-  std::optional<bool> attention_bias;
-  std::optional<double> norm_epsilon;
-  std::optional<std::string> activation;
-  std::optional<double> logit_softcap;
-  std::optional<double> rope_theta;
-  RopeScalingSection rope_scaling;
   bool zero_init_outputs = false;
   double dropout = 0;
   double attention_dropout = 0;
   std::string recompute = "none";
   std::optional<std::string> sample_prompt;
   int64_t sample_tokens = 200;
+
+  // Returns the value of a setting such as "vocab_size", or nothing if it is null.
+  template <typename T>
+  std::optional<T> given(const std::string& key) const {
+    const auto found = settings.find(key);
+    return found == settings.end() ? std::nullopt : std::optional(std::get<T>(found->second));
+  }
 };
 
 void declare(KeyTable& t, ModelSection& c);

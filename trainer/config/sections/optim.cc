@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "optim/registry.h"
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 #include "trainer/config/yaml.h"
 
 namespace trainer {
@@ -230,17 +230,15 @@ void declare(KeyTable& t, OptimSection& c) {
     for (const Argument& argument : entry.arguments) takers[argument.name].push_back(entry.name);
   }
   for (const auto& [name, optimizers] : takers) {
-    t.keys.push_back(
-        {.name = "optim." + name,
-         .type = "as the optimizer needs",
-         .help = fmt::format("Of {}.", fmt::join(optimizers, ", ")),
-         .read = [&c, name](const Node& node) { return c.given.emplace(name, node).second; },
-         .write = [&c,
-                   name] { return c.arguments.has(name) ? to_node(c.arguments.values.at(name)) : Node{}; }});
+    t.add({.name = "optim." + name,
+           .type = "as the optimizer needs",
+           .help = fmt::format("Of {}.", fmt::join(optimizers, ", ")),
+           .value = c.arguments.has(name) ? to_node(c.arguments.values.at(name)) : Node{}},
+          [&c, name](const Node& node) { return c.given.emplace(name, node).second; });
   }
 }
 
-void settle(OptimSection& c, Config& config) {
+void settle(OptimSection& c, const Config& config) {
   const OptimizerEntry& entry = optimizer_entry(c.name);
   for (const Argument& argument : entry.arguments) {
     const auto given = c.given.find(argument.name);

@@ -32,7 +32,7 @@ struct OptimSection {
 // Turns NeMo's other forms, `args` and a class path, into flat keys.
 void reshape(OptimSection& c, Node& tree);
 void declare(KeyTable& t, OptimSection& c);
-void settle(OptimSection& c, Config& config);
+void settle(OptimSection& c, const Config& config);
 
 std::vector<std::string> optimizer_arguments(const std::string& optimizer);
 // "adamw takes betas, eps, ..."

@@ -1,7 +1,7 @@
 #include "trainer/config/sections/parallel.h"
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -64,7 +64,7 @@ void declare(KeyTable& t, ParallelSection& c) {
         "In local mode, steps after which the replicas adopt their average; null is never.");
 }
 
-void settle(ParallelSection& c, Config& config) {
+void settle(ParallelSection& c, const Config& config) {
   if (c.offload == Offload::kNvme && !c.offload_dir)
     config.refuse("parallel.offload", "is nvme, which needs parallel.offload_dir");
   if (c.mode != "local") {

@@ -29,6 +29,6 @@ struct ParallelSection {
 };
 
 void declare(KeyTable& t, ParallelSection& c);
-void settle(ParallelSection& c, Config& config);
+void settle(ParallelSection& c, const Config& config);
 
 }  // namespace trainer

@@ -1,7 +1,7 @@
 #include "trainer/config/sections/profile.h"
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -16,7 +16,7 @@ void declare(KeyTable& t, ProfileSection& c) {
       .may_change();
 }
 
-void settle(ProfileSection& c, Config& config) {
+void settle(ProfileSection& c, const Config& config) {
   if (c.end_step && !c.start_step)
     config.refuse("profile.end_step", "needs profile.start_step; set that too");
   if (c.end_step && c.end_step < c.start_step) {

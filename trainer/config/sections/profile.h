@@ -18,6 +18,6 @@ struct ProfileSection {
 };
 
 void declare(KeyTable& t, ProfileSection& c);
-void settle(ProfileSection& c, Config& config);
+void settle(ProfileSection& c, const Config& config);
 
 }  // namespace trainer

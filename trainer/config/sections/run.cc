@@ -1,6 +1,6 @@
 #include "trainer/config/sections/run.h"
 
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 

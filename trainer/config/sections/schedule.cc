@@ -5,7 +5,7 @@
 
 #include "optim/schedule.h"
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -128,7 +128,7 @@ void declare(KeyTable& t, ScheduleSection& c) {
   t.key("optim.sched.eps", c.eps, maybe(non_negative()), "A smaller reduction is not made; by default 1e-8.");
 }
 
-void settle(ScheduleSection& c, Config& config) {
+void settle(ScheduleSection& c, const Config& config) {
   if (!c.name) {
     for (const auto& [key, origin] : config.origins) {
       if (key.starts_with(kPrefix)) config.refuse(key, "needs optim.sched.name, such as CosineAnnealing");

@@ -58,6 +58,6 @@ std::vector<std::string> schedule_arguments(const std::string& schedule);
 std::string schedule_choices(const std::optional<std::string>& schedule);
 
 void declare(KeyTable& t, ScheduleSection& c);
-void settle(ScheduleSection& c, Config& config);
+void settle(ScheduleSection& c, const Config& config);
 
 }  // namespace trainer

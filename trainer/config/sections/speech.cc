@@ -1,6 +1,6 @@
 #include "trainer/config/sections/speech.h"
 
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 

@@ -1,7 +1,7 @@
 #include "trainer/config/sections/spikes.h"
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -43,7 +43,7 @@ void declare(KeyTable& t, SpikesSection& c) {
   t.key("spikes.skip_positions", c.skip_positions, ranges(), "Data positions to step over.");
 }
 
-void settle(SpikesSection& c, Config& config) {
+void settle(SpikesSection& c, const Config& config) {
   if (c.skip && !c.loss_sigmas && !c.norm_sigmas) {
     config.refuse("spikes.skip", "has nothing to go by, with loss_sigmas and norm_sigmas both off");
   }

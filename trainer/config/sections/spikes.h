@@ -21,6 +21,6 @@ struct SpikesSection {
 };
 
 void declare(KeyTable& t, SpikesSection& c);
-void settle(SpikesSection& c, Config& config);
+void settle(SpikesSection& c, const Config& config);
 
 }  // namespace trainer

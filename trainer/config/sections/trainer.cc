@@ -8,7 +8,7 @@
 #include <set>
 
 #include "trainer/config/config.h"
-#include "trainer/config/key_table.h"
+#include "trainer/config/keys.h"
 
 namespace trainer {
 
@@ -158,7 +158,7 @@ void declare(KeyTable& t, TrainerSection& c) {
       .may_change();
 }
 
-void settle(TrainerSection& c, Config& config) {
+void settle(TrainerSection& c, const Config& config) {
   if (config.trains && !c.max_steps && !c.max_epochs) {
     config.refuse("trainer.max_steps", "or trainer.max_epochs is required");
   }

@@ -49,6 +49,6 @@ struct TrainerSection {
 };
 
 void declare(KeyTable& t, TrainerSection& c);
-void settle(TrainerSection& c, Config& config);
+void settle(TrainerSection& c, const Config& config);
 
 }  // namespace trainer

@@ -5,18 +5,18 @@
 #include <memory>
 #include <set>
 
-#include "trainer/checkpoint/hugging_face.h"
-#include "trainer/checkpoint/hugging_face_config.h"
-#include "trainer/checkpoint/hugging_face_format.h"
 #include "trainer/checkpoint/json_file.h"
 #include "trainer/checkpoint/safetensors.h"
+#include "trainer/huggingface/config.h"
+#include "trainer/huggingface/hugging_face.h"
+#include "trainer/huggingface/tensors.h"
 
 namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The file of each tensor, by the tensor's name.
+// Returns the file of each tensor, by the tensor's name.
 std::map<std::string, std::string> read_index(const fs::path& index) {
   return read_json<UnorderedJson>(read_small_file(index), index, [&](const UnorderedJson& json) {
     if (!json.contains("weight_map") || !json.at("weight_map").is_object() || json.at("weight_map").empty()) {
@@ -102,52 +102,52 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
   return true;
 }
 
-// A tensor that nothing reads would be dropped in silence.
-void check_leftover(const Format& format, const TensorFiles& files, const StoredTensor& leftover,
+// Refuses a stored tensor that no parameter reads, since it would otherwise be dropped in silence.
+void check_leftover(const HfFormat& format, const TensorFiles& files, const StoredTensor& leftover,
                     const StoredTensor& token_table) {
-  if (std::ranges::any_of(format.naming.buffers,
+  if (std::ranges::any_of(format.tensors.buffers,
                           [&](const std::string& end) { return leftover.name.ends_with(end); }))
     return;
-  if (leftover.name != kForeignHead) {
+  if (leftover.name != kHfHead) {
     throw InputError(fmt::format("{}: tensor {} is no part of the {} that config.json describes",
                                  leftover.file.string(), leftover.name, format.title));
   }
-  if (!same_values(token_table, files.at(kForeignHead, token_table.shape))) {
+  if (!same_values(token_table, files.at(kHfHead, token_table.shape))) {
     throw InputError(
         fmt::format("{}: {} differs from {}, yet config.json ties them; set tie_word_embeddings to false",
-                    leftover.file.string(), kForeignHead, token_table.name));
+                    leftover.file.string(), kHfHead, token_table.name));
   }
 }
 
 }  // namespace
 
 StoredModel import_hugging_face(const fs::path& folder) {
-  const ForeignConfig config = read_foreign_config(folder / "config.json");
-  const Format& format = format_of(config.spec);
+  const HfConfig config = read_hf_config(folder / "config.json");
+  const HfFormat& format = hf_format_of(config.spec);
   auto files = std::make_shared<TensorFiles>();
   add_weight_files(folder, *files);
 
-  const bool bare = files->tensors().contains(format.naming.final_norm.name + ".weight");
-  std::vector<ForeignTensor> expected = foreign_tensors(config.spec, !bare);
+  const bool bare = files->tensors().contains(format.tensors.final_norm.name + ".weight");
+  std::vector<HfTensor> expected = hf_tensors(config.spec, !bare);
   // Of two tied tensors, a file may have kept either.
   if (config.spec.tie_embeddings && !files->tensors().contains(expected.front().name) &&
-      files->tensors().contains(kForeignHead)) {
-    expected.front().name = kForeignHead;
+      files->tensors().contains(kHfHead)) {
+    expected.front().name = kHfHead;
   }
   std::map<std::string, Location> locations;
   std::set<std::string> used;
-  for (const ForeignTensor& foreign : expected) {
-    if (foreign.name == kForeignHead && !files->tensors().contains(kForeignHead)) {
+  for (const HfTensor& wanted : expected) {
+    if (wanted.name == kHfHead && !files->tensors().contains(kHfHead)) {
       throw InputError(
           fmt::format("{}: tensor {} is missing; if the head is the embedding, set tie_word_embeddings to "
                       "true in config.json",
-                      folder.string(), kForeignHead));
+                      folder.string(), kHfHead));
     }
-    const StoredTensor& tensor = files->at(foreign.name, foreign.shape());
-    used.insert(foreign.name);
+    const StoredTensor& tensor = files->at(wanted.name, wanted.shape());
+    used.insert(wanted.name);
     int64_t first_output = 0;
-    for (const Parameter& part : foreign.parts) {
-      locations[part.name] = {&tensor, first_output, foreign.transposed};
+    for (const Parameter& part : wanted.parts) {
+      locations[part.name] = {&tensor, first_output, wanted.transposed};
       first_output += part.shape[0];
     }
   }

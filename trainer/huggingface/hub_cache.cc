@@ -5,14 +5,14 @@
 #include <cstdlib>
 
 #include "core/file.h"
-#include "trainer/checkpoint/hugging_face.h"
+#include "trainer/huggingface/hugging_face.h"
 
 namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Where huggingface_hub keeps its downloads: under the first of these variables that is set.
+// huggingface_hub keeps its downloads under the first of these variables that is set.
 fs::path cache_folder() {
   for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
                                         {"HUGGINGFACE_HUB_CACHE", ""},
@@ -28,7 +28,7 @@ fs::path cache_folder() {
   return ".cache/huggingface/hub";
 }
 
-// NAME or OWNER/NAME.
+// A name on the hub has the form NAME or OWNER/NAME.
 bool is_hub_name(const std::string& name) {
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';

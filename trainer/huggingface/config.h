@@ -8,15 +8,16 @@
 
 namespace trainer {
 
-struct ForeignConfig {
+struct HfConfig {
   ModelSpec spec;
-  std::string token_ids;  // The start, end and padding ids as a generation_config.json; empty without any.
+  // The start, end and padding ids, as the text of a generation_config.json. It is empty if there are none.
+  std::string token_ids;
 };
 
 // A setting that changes the maths and is not supported is refused by name.
-ForeignConfig read_foreign_config(const std::filesystem::path& file);
+HfConfig read_hf_config(const std::filesystem::path& file);
 
 // A setting that transformers cannot express is refused by name. `token_ids` may be any generation config.
-std::string foreign_config_text(const ForeignConfig& config, DType dtype);
+std::string hf_config_text(const HfConfig& config, DType dtype);
 
 }  // namespace trainer

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/checkpoint/hugging_face.h"
+#include "trainer/huggingface/hugging_face.h"
 
 namespace trainer {
 

@@ -1,4 +1,4 @@
-#include "trainer/checkpoint/hugging_face_config.h"
+#include "trainer/huggingface/config.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,18 +8,17 @@
 #include <functional>
 
 #include "core/text.h"
-#include "trainer/checkpoint/hugging_face_format.h"
 #include "trainer/checkpoint/json_file.h"
+#include "trainer/huggingface/tensors.h"
 #include "trainer/model/architecture.h"
+#include "trainer/model/settings.h"
 
 namespace trainer {
 namespace {
 
 constexpr std::array kTokenKeys = {"bos_token_id", "eos_token_id", "pad_token_id"};
-constexpr int64_t kLargestSize = int64_t{1} << 24;
-constexpr int64_t kMostLayers = 4096;
 
-// The keys of one object. Null counts as absent.
+// Reads the keys of one JSON object. A key whose value is null counts as absent.
 class Keys {
  public:
   Keys(const UnorderedJson& json, const std::filesystem::path& file, std::string scope = "")
@@ -37,7 +36,7 @@ class Keys {
     return {has(key) ? at(key) : kEmpty, file_, scope_ + key + "."};
   }
 
-  int64_t size(const char* key, int64_t fallback, int64_t most = kLargestSize) const {
+  int64_t size(const char* key, int64_t fallback, int64_t most = kLargestModelSize) const {
     if (!has(key)) return fallback;
     if (!at(key).is_number_unsigned() || at(key).get<int64_t>() < 1 || at(key).get<int64_t>() > most) {
       refuse(key, fmt::format("expected a size from 1 to {}", with_commas(most)));
@@ -58,7 +57,7 @@ class Keys {
     return has(key) ? at(key).get<bool>() : fallback;
   }
 
-  // The place of the key's value among `choices`, of which the first is the default.
+  // Returns the index of the key's value among `choices`, of which the first is the default.
   template <typename Choices, typename Name = std::identity>
   size_t choice(const char* key, const Choices& choices, Name name = {}) const {
     std::vector<std::string> spellings;
@@ -120,64 +119,113 @@ void refuse_sliding_window(const Keys& config, int64_t layers) {
     config.refuse("use_sliding_window", kReason);
 }
 
-ModelSpec read_spec(const Keys& config) {
+using NamedActivation = std::pair<std::string, Activation>;
+
+// Returns the row of the table of settings that `key` stands for.
+const ModelSetting& setting_of(const HfKey& key) {
+  const ModelSpec spec;
+  const void* address = std::visit([&](auto member) -> const void* { return &(spec.*member); }, key.member);
+  const auto found = std::ranges::find_if(
+      model_settings(), [&](const ModelSetting& setting) { return setting.field.address(spec) == address; });
+  ensure(found != model_settings().end(), "a key of config.json maps to a member that is no model setting");
+  return *found;
+}
+
+// Leaves the member at its default if the config lacks the key.
+void read_key(const Keys& config, const HfFormat& format, const HfKey& key, ModelSpec& spec) {
+  const char* name = config.has(key.alias) ? key.alias : key.name;
+  const ModelSetting& setting = setting_of(key);
+  if (!config.has(name)) {
+    // To transformers an explicit null means one key/value head for each head, whatever the default is.
+    if (config.names(name) && setting.key == "num_key_value_heads") spec.num_key_value_heads.reset();
+    return;
+  }
+  const SpecField& field = setting.field;
+  switch (field.type) {
+    case SpecField::Type::kFlag:
+      field.set(spec, config.flag(name, false));
+      break;
+    case SpecField::Type::kSize:
+      field.set(spec, config.size(name, 0, setting.key == "num_layers" ? kMostLayers : kLargestModelSize));
+      break;
+    case SpecField::Type::kPositive:
+    case SpecField::Type::kNonNegative:
+      field.set(spec, config.positive(name));
+      break;
+    case SpecField::Type::kChoice:
+      spec.*std::get<Activation ModelSpec::*>(key.member) =
+          format.activations.at(config.choice(name, format.activations, &NamedActivation::first)).second;
+      break;
+  }
+}
+
+const ModelFamily& read_family(const Keys& config) {
   if (!config.has("model_type")) config.refuse("model_type", "it names the architecture");
-  const Format& format = formats().at(config.choice("model_type", formats(), &Format::model_type));
+  std::vector<std::string> names;
+  for (const ModelFamily& family : all_families()) {
+    if (family.hugging_face) names.push_back(family.name);
+  }
+  return family_named(names.at(config.choice("model_type", names)));
+}
+
+ModelSpec read_spec(const Keys& config) {
+  const ModelFamily& family = read_family(config);
+  const HfFormat& format = *family.hugging_face;
   if (config.has("quantization_config"))
     config.refuse("quantization_config", "use the model's fp32, bf16 or fp16 weights");
-  for (const auto& [key, value] : format.required) {
+  for (const auto& [key, value] : format.fixed_flags) {
     if (config.flag(key, value) != value) config.refuse(key, fmt::format("only {} is supported", value));
   }
 
-  ModelSpec spec{.arch = format.model_type};
-  const Architecture& architecture = architecture_of(spec);
-  for (const auto& [key, field, fallback, alias] : format.sizes) {
-    spec.*field = config.size(config.has(alias) ? alias : key, fallback > 0 ? fallback : 4 * spec.hidden_size,
-                              field == &ModelSpec::num_layers ? kMostLayers : kLargestSize);
+  ModelSpec spec = format.defaults;
+  spec.arch = family.name;
+  for (const HfKey& key : format.keys) read_key(config, format, key, spec);
+  if (spec.ffn_hidden_size == 0) spec.ffn_hidden_size = 4 * spec.hidden_size;
+  if (family.free_head_shape) {
+    // transformers rounds the size of a head down where the heads do not divide the width.
+    spec.head_dim = spec.head_size();
+    if (spec.head_dim == 0) config.refuse("num_attention_heads", "that is more than hidden_size");
   }
-  spec.tie_embeddings = config.flag("tie_word_embeddings", architecture.tie_embeddings);
-  spec.norm_epsilon = config.positive(format.epsilon_key, architecture.norm_epsilon);
-  spec.activation = format.activations
-                        .at(config.choice(format.activation_key, format.activations,
-                                          &std::pair<std::string, Activation>::first))
-                        .second;
-  spec.bias = config.flag(format.mlp_bias_key, format.always_biased);
-  if (!architecture.rotary) return spec;
-
-  const int64_t heads = spec.num_attention_heads;
-  const bool unnamed = !config.names("num_key_value_heads") && format.default_kv_heads > 0;
-  const int64_t head_dim = config.size(
-      "head_dim", format.default_head_dim > 0 ? format.default_head_dim : spec.hidden_size / heads);
-  if (head_dim == 0) config.refuse("num_attention_heads", "that is more than hidden_size");
-  spec.set_attention(config.size("num_key_value_heads", unnamed ? format.default_kv_heads : heads), head_dim,
-                     config.flag(format.attention_bias_key, false));
-  read_rotary(config, spec);
-  if (format.may_slide) refuse_sliding_window(config, spec.num_layers);
+  spec.drop_implied();
+  if (family.positions == Positions::kRotary) read_rotary(config, spec);
+  if (format.may_ask_for_sliding_window) refuse_sliding_window(config, spec.num_layers);
   return spec;
 }
 
-void refuse_inexpressible(const ModelSpec& spec, const Format& format) {
-  const auto refuse = [&](const char* key, const auto& value) {
+void refuse_inexpressible(const ModelSpec& spec, const HfFormat& format) {
+  const auto refuse = [&](const std::string& key, const std::string& value) {
     throw InputError(fmt::format(
         "cannot export: model.{} is {}, which the {} of transformers cannot express; train without it to "
         "export, or use this model with trainer generate and trainer eval",
         key, value, format.title));
   };
-  if (spec.logit_softcap != 0) refuse("logit_softcap", spec.logit_softcap);
-  if (std::ranges::count(format.activations, spec.activation, &std::pair<std::string, Activation>::second) ==
-      0) {
-    refuse("activation", kActivationNames.at(static_cast<size_t>(spec.activation)));
+  if (std::ranges::count(format.activations, spec.activation, &NamedActivation::second) == 0) {
+    refuse("activation", std::string(kActivationNames.at(static_cast<size_t>(spec.activation))));
   }
   if (format.heads_divide_width && spec.hidden_size % spec.num_attention_heads != 0) {
     refuse("num_attention_heads",
            fmt::format("{} at a width of {}", spec.num_attention_heads, spec.hidden_size));
   }
-  if (format.always_biased) return;
-  if (spec.bias && format.mlp_bias_key == nullptr) refuse("bias", true);
-  if (spec.has_attention_bias() && format.attention_bias_key == nullptr) refuse("attention_bias", true);
+  // transformers will see the settings that the export writes, and its own defaults for all others.
+  const ModelSpec ours = as_in_transformers(spec);
+  ModelSpec seen = format.defaults;
+  seen.arch = ours.arch;
+  seen.rope_theta = ours.rope_theta;
+  seen.rope_scaling = ours.rope_scaling;
+  for (const HfKey& key : format.keys) setting_of(key).field.set(seen, setting_of(key).value_in(ours));
+  for (const ModelSetting& setting : model_settings()) {
+    const SettingValue value = setting.value_in(ours);
+    if (value != setting.value_in(seen)) refuse(setting.key, to_string(value));
+  }
 }
 
-// In both spellings, since each version takes a missing base to be 10000.
+Json value_of(const HfKey& key, const HfFormat& format, const ModelSpec& spec) {
+  if (const auto* member = std::get_if<Activation ModelSpec::*>(&key.member))
+    return std::ranges::find(format.activations, spec.**member, &NamedActivation::second)->first;
+  return std::visit([](const auto& plain) { return Json(plain); }, setting_of(key).value_in(spec));
+}
+
+// Writes the spellings of both transformers 4 and 5, since each takes a missing base to be 10000.
 void write_rotary(const ModelSpec& spec, Json& json) {
   const RopeScaling& scaling = spec.rope_scaling;
   Json rope = {{"rope_type", kRopeTypeNames.at(static_cast<size_t>(scaling.type))}};
@@ -200,10 +248,10 @@ const char* torch_name(DType dtype) {
 
 }  // namespace
 
-ForeignConfig read_foreign_config(const std::filesystem::path& file) {
+HfConfig read_hf_config(const std::filesystem::path& file) {
   return read_json<UnorderedJson>(read_small_file(file), file, [&](const UnorderedJson& json) {
     const Keys keys(json, file);
-    ForeignConfig config{read_spec(keys)};
+    HfConfig config{read_spec(keys)};
     if (const auto fault = find_fault(config.spec)) {
       throw InputError(fmt::format("{}: {} {}", file.string(), fault->field, fault->reason));
     }
@@ -216,26 +264,15 @@ ForeignConfig read_foreign_config(const std::filesystem::path& file) {
   });
 }
 
-std::string foreign_config_text(const ForeignConfig& config, DType dtype) {
+std::string hf_config_text(const HfConfig& config, DType dtype) {
   const ModelSpec& spec = config.spec;
-  const Format& format = format_of(spec);
+  const HfFormat& format = hf_format_of(spec);
   refuse_inexpressible(spec, format);
-  Json json = {{"architectures", Json::array({format.model_class})}, {"model_type", format.model_type}};
-  for (const Format::SizeKey& size : format.sizes) json[size.key] = spec.*size.field;
-  json[format.activation_key] =
-      std::ranges::find(format.activations, spec.activation, &std::pair<std::string, Activation>::second)
-          ->first;
-  json[format.epsilon_key] = spec.norm_epsilon;
-  json["tie_word_embeddings"] = spec.tie_embeddings;
-  if (format.attention_bias_key != nullptr) json[format.attention_bias_key] = spec.has_attention_bias();
-  if (format.mlp_bias_key != nullptr) json[format.mlp_bias_key] = spec.bias;
-  if (architecture_of(spec).rotary) {
-    json["num_key_value_heads"] = spec.kv_heads();
-    json["head_dim"] = spec.head_size();
-    write_rotary(spec, json);
-  }
-  for (const char* key : format.dropouts) json[key] = 0.0;
-  // Null where unknown, or transformers would fill in those of another tokenizer.
+  Json json = {{"architectures", Json::array({format.model_class})}, {"model_type", spec.arch}};
+  for (const HfKey& key : format.keys) json[key.name] = value_of(key, format, spec);
+  if (!has_learned_positions(spec)) write_rotary(spec, json);
+  for (const char* key : format.dropout_keys) json[key] = 0.0;
+  // An unknown id is written as null, since transformers would otherwise fill in that of another tokenizer.
   read_json(config.token_ids.empty() ? "{}" : config.token_ids, "generation_config.json",
             [&](const Json& ids) {
               for (const char* key : kTokenKeys) json[key] = ids.value(key, Json());

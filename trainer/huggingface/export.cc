@@ -4,12 +4,12 @@
 #include <cmath>
 #include <set>
 
-#include "trainer/checkpoint/hugging_face.h"
-#include "trainer/checkpoint/hugging_face_config.h"
-#include "trainer/checkpoint/hugging_face_format.h"
 #include "trainer/checkpoint/json_file.h"
 #include "trainer/checkpoint/safetensors.h"
 #include "trainer/checkpoint/staged_folder.h"
+#include "trainer/huggingface/config.h"
+#include "trainer/huggingface/hugging_face.h"
+#include "trainer/huggingface/tensors.h"
 #include "trainer/model/language_model.h"
 
 namespace trainer {
@@ -26,7 +26,7 @@ class TensorStream {
     for (const Parameter& parameter : built.table.parameters()) present_.insert(parameter.name);
   }
 
-  void write(const ForeignTensor& tensor) {
+  void write(const HfTensor& tensor) {
     if (tensor.transposed) return write_transposed(tensor);
     for (const Parameter& part : tensor.parts) {
       for (int64_t first = 0; first < part.size(); first += kBufferElements) {
@@ -38,8 +38,8 @@ class TensorStream {
   }
 
  private:
-  // A band of our columns at a time, which are their rows.
-  void write_transposed(const ForeignTensor& tensor) {
+  // Our columns are the rows of the stored tensor, so it is written a band of columns at a time.
+  void write_transposed(const HfTensor& tensor) {
     const int64_t outputs = tensor.outputs();
     const int64_t band = std::max<int64_t>(1, kBufferElements / outputs);
     for (int64_t first = 0; first < tensor.inputs(); first += band) {
@@ -79,8 +79,8 @@ class TensorStream {
   std::vector<float> buffer_;
 };
 
-// A byte-level BPE with no merges, whose ids are the bytes. Such a file spells a byte that is not printable
-// as the next free character from U+0100.
+// Returns a byte-level BPE with no merges, whose ids are the bytes. Such a file spells a byte that is not
+// printable as the next free character from U+0100.
 std::string byte_tokenizer_text() {
   Json vocabulary = Json::object();
   int substitute = 0x100;
@@ -103,17 +103,16 @@ std::string byte_tokenizer_text() {
 Companions companions_to_write(const StoredModel& model) {
   Companions files = model.companions;
   if (model.tokenizer == "bytes") files = {{"tokenizer.json", byte_tokenizer_text()}};
-  // Without these, transformers would rebuild it as the architecture's usual tokenizer, special tokens and
-  // all.
+  // Without a tokenizer_config.json, transformers would rebuild the tokenizer as the family's usual one, with
+  // that one's special tokens.
   if (files.contains("tokenizer.json")) {
     Json settings = {{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
     for (const char* key : {"unk_token", "bos_token", "eos_token", "pad_token"}) settings[key] = nullptr;
     files.emplace("tokenizer_config.json", to_text(settings));
   }
-  constexpr int64_t kGpt2EndOfText = 50256;
-  if (!model.tokenizer && model.spec.arch == "gpt2" && model.spec.vocab_size > kGpt2EndOfText) {
-    files.emplace("generation_config.json",
-                  to_text({{"bos_token_id", kGpt2EndOfText}, {"eos_token_id", kGpt2EndOfText}}));
+  const std::optional<int64_t>& end = hf_format_of(model.spec).usual_end_token;
+  if (!model.tokenizer && end && model.spec.vocab_size > *end) {
+    files.emplace("generation_config.json", to_text({{"bos_token_id", *end}, {"eos_token_id", *end}}));
   }
   return files;
 }
@@ -124,22 +123,22 @@ void export_hugging_face(const StoredModel& model, const std::filesystem::path& 
   const Companions companions = companions_to_write(model);
   const auto generation = companions.find("generation_config.json");
   const std::string config =
-      foreign_config_text({model.spec, generation == companions.end() ? "" : generation->second}, dtype);
-  const std::vector<ForeignTensor> tensors = foreign_tensors(model.spec);
+      hf_config_text({model.spec, generation == companions.end() ? "" : generation->second}, dtype);
+  const std::vector<HfTensor> tensors = hf_tensors(model.spec);
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(tensors.size());
-  for (const ForeignTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape()});
+  for (const HfTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape()});
 
   StagedFolder staged(folder);
   SafetensorsWriter writer(staged.file("model.safetensors"), entries, dtype);
   TensorStream stream(model, writer, dtype);
-  for (const ForeignTensor& tensor : tensors) stream.write(tensor);
+  for (const HfTensor& tensor : tensors) stream.write(tensor);
   writer.commit();
   for (const char* name : kCompanionNames) {
     if (companions.contains(name)) {
       replace_file(staged.file(name), companions.at(name));
     } else if (model.tokenizer) {
-      staged.retire(name);  // That of another tokenizer would be taken for this one's.
+      staged.retire(name);  // A file left by another tokenizer would be taken for this one's.
     }
   }
   replace_file(staged.file("config.json"), config);

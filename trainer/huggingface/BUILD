@@ -1,0 +1,20 @@
+# Reads and writes the model folders of transformers, and finds them in the hub's cache.
+cc_library(
+    name = "huggingface",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//trainer/cli:__pkg__",
+        "//trainer/plan:__pkg__",
+        "//trainer/run:__pkg__",
+        "//trainer/tasks:__pkg__",
+    ],
+    deps = [
+        "//core",
+        "//trainer/checkpoint",
+        "//trainer/model",
+        "@libs//:fmt",
+        "@libs//:json",
+    ],
+)
