@@ -4,7 +4,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 
 namespace {
 

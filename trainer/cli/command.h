@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -51,7 +52,7 @@ struct Usage {
                   field = std::move(*read);
                 }});
   }
-  // CONFIG [KEY=VALUE ...]
+  // Adds the arguments CONFIG [KEY=VALUE ...].
   void config(std::string& file, std::vector<std::string>& overrides) {
     text("CONFIG", file, "A YAML file; `trainer keys` lists its keys").required = true;
     list("OVERRIDES", overrides, "KEY=VALUE, such as optim.lr=3e-4");
@@ -66,5 +67,25 @@ class Command : public Immovable {
   // Returns the exit status, or throws an error that carries one.
   virtual int run(const Arguments& arguments) = 0;
 };
+
+// Each command has a file of its own.
+std::unique_ptr<Command> train_command();
+std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> eval_command();
+std::unique_ptr<Command> export_command();
+std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> transcribe_command();
+std::unique_ptr<Command> tokenize_command();
+std::unique_ptr<Command> data_command();
+std::unique_ptr<Command> selftest_command();
+std::unique_ptr<Command> keys_command();
+std::unique_ptr<Command> report_command();
+std::unique_ptr<Command> completion_command();
+
+// Returns the commands in the order of `--help`.
+std::vector<std::unique_ptr<Command>> all_commands();
+
+// Parses the command line, runs the command, and prints any error.
+int run_command_line(Arguments arguments);
 
 }  // namespace trainer

@@ -5,7 +5,7 @@
 #include <map>
 #include <sstream>
 
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/cli/version.h"
 #include "trainer/metrics/console.h"
 

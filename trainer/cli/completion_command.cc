@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/config/config.h"
 #include "trainer/config/keys.h"
 #include "trainer/metrics/console.h"

@@ -2,15 +2,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "comm/launch/launcher.h"
-#include "trainer/cli/commands.h"
-#include "trainer/cli/speech_view.h"
+#include "trainer/cli/command.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/data/text_dataset.h"
 #include "trainer/metrics/console.h"
+#include "trainer/metrics/json_line.h"
 #include "trainer/run/data_view.h"
+#include "trainer/speech/speech_dataset.h"
 #include "trainer/tasks/text_files.h"
 
 namespace trainer {
@@ -26,7 +28,7 @@ std::optional<Tokenizer> tokenizer_of(const Task& task) {
   return std::nullopt;
 }
 
-// One line for each stretch of tokens that are scored, or not.
+// Prints one line for each stretch of tokens that have the same loss mask.
 void show_text(const TextSample& sample, const std::optional<Tokenizer>& tokenizer) {
   std::optional<StreamDecoder> decoder;
   if (tokenizer) decoder.emplace(*tokenizer);
@@ -52,6 +54,31 @@ std::string json_fields(const TextSample& sample, const std::optional<Tokenizer>
   return fmt::format(R"(,"ids":[{}],"mask":[{}],"document_starts":[{}],"text":{})",
                      fmt::join(sample.ids, ","), fmt::join(sample.scored, ","), fmt::join(sample.starts, ","),
                      tokenizer ? json_string(tokenizer->decode(sample.ids)) : "null");
+}
+
+std::string utterance_lines(const SpeechDataset& dataset, int64_t sample) {
+  const Utterance& utterance = dataset.utterance(sample);
+  const SpeechFormat& format = dataset.setup().format;
+  std::string tokens;
+  for (const int32_t id : utterance.target) tokens += " " + format.alphabet.tokens().at(id);
+  return fmt::format("  audio    {}, {:.3f} s, {} frames\n  text     {}\n  tokens  {}", utterance.audio,
+                     format.features.seconds_in(utterance.audio_samples), dataset.frames_of(sample),
+                     json_string(utterance.transcript), tokens);
+}
+
+// Each field has a comma before it. The features are those before SpecAugment.
+std::string utterance_json_fields(const SpeechDataset& dataset, int64_t sample) {
+  const Utterance& utterance = dataset.utterance(sample);
+  const FeatureOptions& options = dataset.setup().format.features;
+  const FeatureStore::Features features = dataset.setup().store->get(std::array{&utterance}).front();
+  std::vector<std::span<const float>> frames(dataset.frames_of(sample));
+  for (size_t i = 0; i < frames.size(); ++i) {
+    frames[i] = std::span(*features).subspan(i * options.mel_bins, options.mel_bins);
+  }
+  return fmt::format(R"(,"id":{},"audio":{},"seconds":{},"ids":[{}],"text":{},"features":{})",
+                     json_string(utterance.id), json_string(utterance.audio),
+                     options.seconds_in(utterance.audio_samples), fmt::join(utterance.target, ","),
+                     json_string(utterance.transcript), frames);
 }
 
 struct DataCommand final : Command {
@@ -100,10 +127,14 @@ struct DataCommand final : Command {
           R"({{"position":{},"source":{},"scored":{}{}}})", place, json_string(train.name_of(number)),
           train.scored_targets(number),
           speech != nullptr ? utterance_json_fields(*speech, number) : json_fields(sample, tokenizer)));
+      return;
+    }
+    say(fmt::format("\nposition {}: {}; {} scored", place, train.name_of(number),
+                    train.scored_targets(number)));
+    if (speech != nullptr) {
+      say(utterance_lines(*speech, number));
     } else {
-      say(fmt::format("\nposition {}: {}; {} scored", place, train.name_of(number),
-                      train.scored_targets(number)));
-      speech != nullptr ? say(utterance_lines(*speech, number)) : show_text(sample, tokenizer);
+      show_text(sample, tokenizer);
     }
   }
 };

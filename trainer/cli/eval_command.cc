@@ -1,4 +1,4 @@
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/cli/on_ranks.h"
 #include "trainer/run/evaluate.h"
 

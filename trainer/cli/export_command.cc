@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "trainer/checkpoint/staged_folder.h"
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
 #include "trainer/model/families/family.h"

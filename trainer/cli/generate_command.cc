@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/hardware.h"
 #include "trainer/tasks/sample.h"

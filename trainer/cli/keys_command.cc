@@ -1,4 +1,4 @@
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/config/parse.h"
 #include "trainer/metrics/console.h"
 

@@ -65,14 +65,14 @@ void OnRanks::add_options(Usage& usage) {
 
 int OnRanks::run(const Arguments& arguments, const std::function<void(Job&, const Config&)>& body) const {
   const std::optional<Launch> launch = detect_launch();
-  const Launch alone = with_settings({});  // Here, so that the launcher refuses a bad setting once.
+  const Launch alone = with_settings({});  // Read now, so that a bad setting is refused only once.
   const bool needs_launcher = flags.need_launcher(launch);
   std::optional<Config> own_config;
   if (!launch || needs_launcher) {
     LaunchOptions options = flags.resolve(launch);
     own_config = parse_config(load_layers(config, overrides), process_environment, trains);
     if (const int count = processes_to_start(own_config->trainer); count > 1 || needs_launcher) {
-      if (stop_signal() != 0) return static_cast<int>(ExitStatus::kStopped);  // No rank would hear of it.
+      if (stop_signal() != 0) return static_cast<int>(ExitStatus::kStopped);  // No rank would see the signal.
       obey_fresh_once(options, arguments, own_config->run.dir);
       return launch_ranks(count, arguments, options);
     }

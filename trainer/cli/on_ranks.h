@@ -19,7 +19,7 @@ struct OnRanks {
 
   std::string config;
   std::vector<std::string> overrides;
-  bool trains = true;  // If not, the config needs no `optim` and no length.
+  bool trains = true;  // A command that does not train needs no `optim` and no length.
   LaunchFlags flags;
 };
 

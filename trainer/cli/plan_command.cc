@@ -4,7 +4,7 @@
 #include <map>
 
 #include "comm/launch/launcher.h"
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/metrics/console.h"

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/file.h"
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/config/yaml.h"
 #include "trainer/metrics/console.h"
 #include "trainer/report/formats.h"
@@ -17,8 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kMetrics = "metrics.jsonl";
 
-// A run's folder, its metrics file, or the folder of a sweep. Any other file gives none: `runs/*` matches
-// those too.
+// `path` may be a run's folder, its metrics file, or the folder of a sweep. Any other file gives no run and
+// no error, since `runs/*` matches such files too.
 std::vector<fs::path> runs_at(const fs::path& path) {
   if (!fs::exists(path))
     throw InputError(fmt::format("{} does not exist; name a run's folder", path.string()));

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "comm/launch/launcher.h"
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/cli/launch_flags.h"
 #include "trainer/metrics/console.h"
 #include "trainer/run/fail_job.h"
@@ -14,9 +14,9 @@ namespace trainer {
 namespace {
 
 // Counts this rank's outcomes. Passes are shown for the leader only.
-class Tally {
+class OutcomeCounter {
  public:
-  explicit Tally(Job& job) : job_(job) {}
+  explicit OutcomeCounter(Job& job) : job_(job) {}
 
   void add(const selftest::Outcome& outcome) {
     ++(outcome.passed ? passed_ : failed_);
@@ -49,18 +49,18 @@ class Tally {
 int check(Job& job, Device& device, const selftest::Options& options) {
   const auto oracle = device.info().kind == "cpu" ? selftest::open_reference_device() : open_host_device(job);
   const auto communicator = connect(job, device);
-  Tally tally(job);
+  OutcomeCounter counter(job);
   or_fail_job(job, [&] {
     const auto observe = [&](const selftest::Outcome& outcome) {
       report_progress();
-      tally.add(outcome);
+      counter.add(outcome);
     };
     job.set_phase("checking kernels");
     selftest::check_kernels(device, *oracle, options, observe);
     job.set_phase("checking collectives");
     selftest::check_collectives(device, *communicator, options, observe);
   });
-  return tally.conclude();
+  return counter.conclude();
 }
 
 void print_timing(const selftest::Timing& timing) {
@@ -85,7 +85,7 @@ struct SelftestCommand final : Command {
     usage.flag("--quick", options.quick, "Only small shapes");
     usage.flag("--own-kernels", options.own_kernels, "Leave out cuBLASLt and cuDNN");
     usage.flag("--huge", options.huge, "Also tensors past 2^31 elements");
-    usage.flag("--timing", timing, "Time each kernel against its floor instead");
+    usage.flag("--timing", timing, "Time each kernel against its roofline time instead");
     flags.add_options(usage);
     return usage;
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/data/token_export.h"
 #include "trainer/metrics/console.h"
 #include "trainer/tasks/text_files.h"

@@ -1,7 +1,7 @@
 #include "comm/launch/stop_signals.h"
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/cli/on_ranks.h"
-#include "trainer/run/train.h"
+#include "trainer/run/training_session.h"
 
 namespace trainer {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "trainer/cli/commands.h"
+#include "trainer/cli/command.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/hardware.h"
 #include "trainer/tasks/transcribe.h"

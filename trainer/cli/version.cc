@@ -27,7 +27,7 @@ Function* loaded(const char* name) {
   return reinterpret_cast<Function*>(::dlsym(RTLD_DEFAULT, name));
 }
 
-// From major * 10000 + minor * 100 + patch.
+// The version is encoded as major * 10000 + minor * 100 + patch.
 std::string entry(const char* library, size_t version) {
   return fmt::format(", {} {}.{}.{}", library, version / 10000, version / 100 % 100, version % 100);
 }
@@ -36,7 +36,7 @@ std::string cuda_libraries() {
   const std::optional<int> runtime = cuda_version();
   if (!runtime) return "";
   std::string text = fmt::format("CUDA {}.{}", *runtime / 1000, *runtime % 1000 / 10);
-  // A run loads these only when it needs them.
+  // These libraries are not linked, since a run loads them only when it needs them.
   for (const char* file : {"libcublasLt.so.13", "libcudnn_graph.so.9", "libnccl.so.2"})
     ::dlopen(file, RTLD_NOW | RTLD_GLOBAL);
   auto* const blas = loaded<size_t()>("cublasLtGetVersion");

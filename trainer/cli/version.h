@@ -5,7 +5,7 @@
 
 namespace trainer {
 
-// The version, the commit, the back ends, and the versions of the libraries; a line each.
+// Returns a line each for the version, the commit, the back ends and the versions of the libraries.
 std::string version_text();
 
 }  // namespace trainer

@@ -14,7 +14,7 @@ struct Difference {
   std::string now;
 };
 
-// The differences in keys that may not change freely.
+// Returns the differences in keys that may not change freely.
 std::vector<Difference> differences(const Config& saved, const Config& now, bool ends_earlier);
 
 // Whether checkpoint.allow_changes names the key or its section.

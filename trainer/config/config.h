@@ -35,9 +35,9 @@ struct Config {
   ProfileSection profile;
   ExpectSection expect;
 
-  bool trains = true;  // If not, `optim` and the length of the run may be left out.
+  bool trains = true;  // A command that does not train needs no `optim` and no length of the run.
   std::string file;
-  std::map<std::string, std::string> origins;  // Of the keys that the user set.
+  std::map<std::string, std::string> origins;  // Where the user set each key, such as "run.yaml:14".
 
   bool is_set(const std::string& key) const { return origins.contains(key); }
   // Throws an InputError that points at where `key` was set, or else at the file.

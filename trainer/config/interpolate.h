@@ -14,7 +14,7 @@ using Variables = std::function<std::optional<std::string>(const std::string& na
 // A key that `tree` leaves out is looked up in `defaults`.
 Node interpolate(const Node& tree, const Node& defaults, const Variables& variables);
 
-// The tree that `interpolate` turns back into `tree`.
+// Returns the tree that `interpolate` turns back into `tree`.
 Node escape_interpolation(Node tree);
 
 }  // namespace trainer

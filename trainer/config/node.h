@@ -12,9 +12,9 @@ struct Node {
   enum class Kind : uint8_t { kNull, kScalar, kList, kMap };
 
   Kind kind = Kind::kNull;
-  std::string text;         // Of a scalar.
-  std::vector<Node> items;  // Of a list or a map.
-  std::string key;          // Of a map's item.
+  std::string text;         // Only a scalar has text.
+  std::vector<Node> items;  // Only a list or a map has items.
+  std::string key;          // Only an item of a map has a key.
   std::string origin;       // "run.yaml:14", or "command line".
 
   static Node scalar(std::string text) { return {Kind::kScalar, std::move(text)}; }
@@ -24,7 +24,7 @@ struct Node {
   bool is_list() const { return kind == Kind::kList; }
   bool is_map() const { return kind == Kind::kMap; }
 
-  // The value at a dotted path, or null if there is none.
+  // Returns the value at a dotted path, or null if there is none.
   const Node* find(std::string_view path) const;
   // Maps merge item by item; anything else replaces what was there.
   void merge(Node other);

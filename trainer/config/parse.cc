@@ -59,7 +59,7 @@ Node renamed(Node value, const std::string& name) {
   return value;
 }
 
-// The value, or the start of a long one, for an error.
+// Returns the value as an error quotes it, cut short if it is long.
 std::string shown(const Node& value) {
   constexpr size_t kShownBytes = 200;
   std::string text = value.is_scalar() ? '"' + value.text + '"' : to_inline_yaml(value);

@@ -12,12 +12,12 @@ namespace trainer {
 // `layers` comes from load_layers.
 Config parse_config(const Node& layers, const Variables& variables, bool trains = true);
 
-// Every key with its value: a valid config file that gives the same Config.
+// Returns a valid config file that lists every key and gives the same Config.
 std::string to_yaml(const Config& config);
-// Reads that back. `name` stands for it in errors.
+// Reads what `to_yaml` wrote. `name` stands for the text in errors.
 Config parse_saved_config(const std::string& yaml, const std::string& name);
 
-// A Markdown table of all keys.
+// Returns a Markdown table of all keys.
 std::string key_reference();
 
 }  // namespace trainer

@@ -1,8 +1,8 @@
-// What the files in sections/ have in common. Each holds one section's values with their defaults, in which
-// an empty optional is `null`, or `auto` where the key has that, and up to two functions:
+// Each file in sections/ holds one section's values with their defaults. An empty optional stands for `null`,
+// or for `auto` where the key has that. A section has up to three functions, which parsing calls in order:
 //   declare(table, section)   gives each key its name, type, range and help;
-//   settle(section, config)   refuses keys that contradict each other, and fills in defaults that depend on
-//   others.
+//   reshape(section, tree)    rewrites other accepted forms of the section's YAML into its keys;
+//   settle(section, config)   refuses keys that contradict each other, and fills in dependent defaults.
 // What depends on the data, the model or the hardware is checked when those are opened.
 #pragma once
 

@@ -60,7 +60,7 @@ ValueType<int64_t> integer(int64_t min, int64_t max) {
   return {max >= kLargestCount ? fmt::format("a whole number from {} up", min) : whole_numbers(min, max),
           [min, max](const Node& node) {
             auto value = parse<int64_t>(node);
-            const auto real = parse<double>(node);  // For 1e5.
+            const auto real = parse<double>(node);  // This accepts a whole number written as 1e5.
             if (!value && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real)) {
               value = static_cast<int64_t>(*real);
             }

@@ -20,15 +20,15 @@ namespace trainer {
 
 template <typename T>
 struct ValueType {
-  std::string description;  // Completes "must be ...".
-  // Nothing if the value is not of this type. It may instead throw an InputError that says more.
+  std::string description;  // It completes the sentence "KEY must be ...".
+  // It returns nothing if the value is not of this type. It may instead throw an InputError that says more.
   std::function<std::optional<T>(const Node&)> read;
   std::function<Node(const T&)> write;
 };
 
 namespace types {
 
-// Leaves room to multiply a few sizes together in 64 bits.
+// These limits leave room to multiply a few sizes together in 64 bits.
 inline constexpr int64_t kLargestSize = int64_t{1} << 24;
 inline constexpr int64_t kLargestCount = int64_t{1} << 38;
 
@@ -86,7 +86,7 @@ ValueType<T> spelt(std::string description, const std::vector<std::pair<std::str
       }};
 }
 
-// `type`, or nothing: which is spelt `word` if there is one, and otherwise null.
+// Makes `type` optional. The empty value is spelt `word` if one is given, and otherwise null.
 template <typename T>
 ValueType<std::optional<T>> maybe(const ValueType<T>& type, const std::string& word = "") {
   using Result = std::optional<std::optional<T>>;

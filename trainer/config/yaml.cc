@@ -23,7 +23,7 @@ using config_limits::CopyBudget;
 
 constexpr const char* kCommandLine = "command line";
 
-// Causes of a syntax error that the library does not name, and that are easy to overlook.
+// Names causes of a syntax error that the library does not name, and that are easy to overlook.
 const char* hint_for(const std::string& text) {
   if (text.find(std::string(2, '\0')) != std::string::npos) return "; it is not a text file";
   if (text.starts_with("```") || text.find("\n```") != std::string::npos) {

@@ -12,11 +12,11 @@ namespace trainer {
 // `name` stands for the file in errors and origins.
 Node parse_yaml(const std::string& text, const std::string& name);
 
-// The file's `base:` files, then the file, then the KEY=VALUE overrides. `${...}` is left as written.
+// Merges the file's `base:` files, then the file, then the KEY=VALUE overrides. `${...}` is left as written.
 Node load_layers(const std::filesystem::path& file, const std::vector<std::string>& overrides);
 
 std::string to_yaml(const Node& node);
-// On one line, as an override would spell it.
+// Writes the value on one line, as an override would spell it.
 std::string to_inline_yaml(const Node& node);
 
 }  // namespace trainer

@@ -74,7 +74,7 @@ class TreeBuilder final : public YAML::EventHandler {
     Node node;
     YAML::anchor_t anchor = YAML::NullAnchor;
     std::optional<Node> key;                               // Set while the key's value is being read.
-    std::unordered_map<std::string, std::string> origins;  // Of the keys so far.
+    std::unordered_map<std::string, std::string> origins;  // Where each key so far was written.
     std::vector<Node> merged;                              // The maps that its merge key names.
   };
 

@@ -24,7 +24,7 @@ struct YamlPlace {
   size_t depth = 0;                                // The number of parts in `path`.
 };
 
-// The text's one document, with its aliases and merge keys expanded; null if there is none.
+// Returns the text's one document with its aliases and merge keys expanded, or null if there is none.
 // Throws a YamlSyntaxError, or an InputError for valid YAML that no config can be.
 Node read_yaml(const std::string& text, const YamlPlace& place, config_limits::CopyBudget& aliases);
 

@@ -14,7 +14,7 @@ class UnreadableBatch : public InputError {
 
 struct AgreedBatch {
   Batch batch;
-  double waited_ms = 0;  // For the other ranks, once this one had its share.
+  double waited_ms = 0;  // How long this rank waited for the others after it had its share.
 };
 
 // Every rank calls it.

@@ -1,4 +1,5 @@
-// What becomes of a batch whose loss or gradient is not finite: it is repeated, or skipped, or ends the run.
+// Decides what becomes of a batch whose loss or gradient is not finite: it is repeated, or skipped, or ends
+// the run.
 #pragma once
 
 #include <string>
@@ -11,13 +12,13 @@ namespace trainer {
 
 bool is_finite(const StepResult& result);
 
-// A batch runs from its `position` to that of `progress`.
+// The batch in question covers the data positions from `position` up to `progress.samples`.
 class OverflowPolicy {
  public:
-  OverflowPolicy(const LoopContext& parts, Progress& progress);
+  OverflowPolicy(const LoopContext& context, Progress& progress);
 
   void on_update();
-  // Those of the present batch whose own loss is not finite, where the task can tell.
+  // Records the samples of the present batch whose own loss is not finite, where the task can tell.
   void blame(std::vector<int64_t> samples) { culprits_ = std::move(samples); }
   // Whether the batch is to be run again; the scale has then been lowered.
   bool retries(const StepResult& result, int64_t position);
@@ -33,7 +34,7 @@ class OverflowPolicy {
   // Names the first bad tensor and the samples. Every rank calls it.
   std::string diagnose(const StepResult& result, int64_t position, double scale, bool hopeless) const;
 
-  const LoopContext& parts_;
+  const LoopContext& context_;
   Progress& progress_;
   bool retry_;
   std::vector<int64_t> culprits_;

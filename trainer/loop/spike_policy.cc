@@ -11,7 +11,8 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kFewestToJudgeBy = 16;
-// As a share of the mean, so that a flat stretch does not make outliers of rounding errors.
+// The standard deviation is at least this share of the mean, so that a flat stretch does not make outliers of
+// rounding errors.
 constexpr double kLeastDeviation = 1e-3;
 
 double limit_of(const std::vector<double>& values, std::optional<double> sigmas, int64_t window) {
@@ -32,9 +33,9 @@ void remember(std::vector<double>& values, double value, int64_t window) {
 
 }  // namespace
 
-SpikePolicy::SpikePolicy(const LoopContext& parts, Progress& progress)
-    : parts_(parts),
-      settings_(parts.experiment.config.spikes),
+SpikePolicy::SpikePolicy(const LoopContext& context, Progress& progress)
+    : context_(context),
+      settings_(context.experiment.config.spikes),
       progress_(progress),
       active_(settings_.skip || settings_.max_rollbacks > 0) {}
 
@@ -52,14 +53,14 @@ int64_t SpikePolicy::step_over() {
   auto ranges = settings_.skip_positions;
   ranges.insert(ranges.end(), progress_.spikes.skip_positions.begin(), progress_.spikes.skip_positions.end());
   std::ranges::sort(ranges);
-  const int64_t end = parts_.experiment.length.max_samples;
-  const Epochs& epochs = parts_.experiment.length.epochs;
+  const int64_t end = context_.experiment.length.max_samples;
+  const Epochs& epochs = context_.experiment.length.epochs;
   progress_.samples = epochs.next_taken(progress_.samples);
   for (const auto& [first, last] : ranges) {
     if (first > progress_.samples) return std::min(first, end);
     if (last < progress_.samples || progress_.samples >= end) continue;
     const int64_t next = std::min(last + 1, end);
-    parts_.reporter.stepped_over(progress_.samples, next - 1);
+    context_.reporter.stepped_over(progress_.samples, next - 1);
     progress_.samples = epochs.next_taken(next);
   }
   return end;
@@ -86,10 +87,10 @@ void SpikePolicy::observe(const StepResult& result, int64_t position) {
   if (const std::string reason = outlier(result); !reason.empty()) {
     on_outlier();
     if (result.applied) {
-      parts_.reporter.remark(reason);
+      context_.reporter.remark(reason);
     } else {
       ++progress_.skips;
-      parts_.reporter.skipped({reason, position});
+      context_.reporter.skipped({reason, position});
     }
     return;
   }
@@ -109,8 +110,8 @@ void SpikePolicy::roll_back(const std::string& reason) {
   Rollback report{.reason = reason,
                   .first_position = spike.good_position,
                   .last_position = progress_.samples - 1,
-                  .old_scale = parts_.scaler.scale()};
-  progress_ = parts_.store.roll_back(*spike.good_step, [&](Progress& restored) {
+                  .old_scale = context_.scaler.scale()};
+  progress_ = context_.store.roll_back(*spike.good_step, [&](Progress& restored) {
     restored.hopeless_skips = 0;
     restored.diagnosis.clear();
     SpikeState& state = restored.spikes;
@@ -122,14 +123,14 @@ void SpikePolicy::roll_back(const std::string& reason) {
     state.skip_positions.emplace_back(report.first_position, report.last_position);
   });
   report.step = progress_.step;
-  report.new_scale = parts_.scaler.scale();
-  parts_.reporter.rolled_back(report);
+  report.new_scale = context_.scaler.scale();
+  context_.reporter.rolled_back(report);
 }
 
 void SpikePolicy::accept() {
   SpikeState& state = progress_.spikes;
   if (!state.losses.empty()) {
-    parts_.reporter.remark(fmt::format(
+    context_.reporter.remark(fmt::format(
         "{} outliers in a row; taking this level for the normal one from here on", state.outliers));
   }
   state.losses.clear();

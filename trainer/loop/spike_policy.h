@@ -9,7 +9,7 @@ namespace trainer {
 
 class SpikePolicy {
  public:
-  SpikePolicy(const LoopContext& parts, Progress& progress);
+  SpikePolicy(const LoopContext& context, Progress& progress);
 
   // Returns whether the run must save now, to have something to roll back to.
   bool start();
@@ -29,10 +29,10 @@ class SpikePolicy {
   void accept();
 
  private:
-  // What makes a finite result an outlier, or "".
+  // Returns why a finite result is an outlier, or "" if it is none.
   std::string outlier(const StepResult& result) const;
 
-  const LoopContext& parts_;
+  const LoopContext& context_;
   const SpikesSection& settings_;
   Progress& progress_;
   bool active_;

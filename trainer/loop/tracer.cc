@@ -10,7 +10,7 @@
 namespace trainer {
 namespace {
 
-// Well within what the control channel takes at once.
+// This is well within what the control channel takes at once.
 constexpr size_t kBytesPerMessage = size_t{4} << 20;
 
 std::filesystem::path trace_path(const Config& config) {
@@ -20,7 +20,7 @@ std::filesystem::path trace_path(const Config& config) {
 }  // namespace
 
 void Tracer::before_step(int64_t step) {
-  const ProfileSection& profile = parts_.experiment.config.profile;
+  const ProfileSection& profile = context_.experiment.config.profile;
   if (!profile.start_step) return;
   if (step > profile.last_step()) {
     finish();
@@ -31,23 +31,23 @@ void Tracer::before_step(int64_t step) {
 
 void Tracer::start() {
   started_ = true;
-  encoder_.emplace(parts_.job.rank(), host_name(), agree_on_zero());
-  profiler_.emplace(parts_.engine.device());
+  encoder_.emplace(context_.job.rank(), host_name(), agree_on_zero());
+  profiler_.emplace(context_.engine.device());
 }
 
 // Hosts agree as closely as a barrier allows. The ranks of one host have one clock, and so agree exactly.
 Profiler::Clock::time_point Tracer::agree_on_zero() const {
   using Clock = Profiler::Clock;
-  const std::vector<std::string> hosts = parts_.job.all_gather(host_name());
+  const std::vector<std::string> hosts = context_.job.all_gather(host_name());
   const std::vector<std::string> times =
-      parts_.job.all_gather(std::to_string(Clock::now().time_since_epoch().count()));
+      context_.job.all_gather(std::to_string(Clock::now().time_since_epoch().count()));
   const auto first_here = std::ranges::find(hosts, host_name()) - hosts.begin();
   return Clock::time_point(Clock::duration(std::stoll(times[first_here])));
 }
 
 void Tracer::flush() {
   if (!profiler_) return;
-  Job& job = parts_.job;
+  Job& job = context_.job;
   const std::string own = encoder_->encode(profiler_->take_ended());
   size_t longest = 0;
   for (const std::string& size : job.all_gather(std::to_string(own.size())))
@@ -66,7 +66,7 @@ void Tracer::flush() {
 void Tracer::use_file(const std::function<void(TraceFile&)>& action) {
   if (failed_) return;
   try {
-    if (!file_) file_.emplace(trace_path(parts_.experiment.config));
+    if (!file_) file_.emplace(trace_path(context_.experiment.config));
     action(*file_);
   } catch (const std::exception& error) {
     failed_ = true;
@@ -81,8 +81,8 @@ void Tracer::finish() {
   profiler_.reset();
   if (file_) use_file(&TraceFile::close);
   if (!failed_)
-    parts_.reporter.remark(fmt::format("wrote {}, for Perfetto or chrome://tracing",
-                                       trace_path(parts_.experiment.config).string()));
+    context_.reporter.remark(fmt::format("wrote {}, for Perfetto or chrome://tracing",
+                                         trace_path(context_.experiment.config).string()));
   file_.reset();
 }
 

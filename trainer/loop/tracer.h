@@ -14,7 +14,7 @@ namespace trainer {
 // Every rank makes the same calls.
 class Tracer {
  public:
-  explicit Tracer(const LoopContext& parts) : parts_(parts) {}
+  explicit Tracer(const LoopContext& context) : context_(context) {}
 
   // Starts or stops tracing.
   void before_step(int64_t step);
@@ -28,11 +28,11 @@ class Tracer {
   // A failure costs the rest of the trace, with a warning.
   void use_file(const std::function<void(TraceFile&)>& action);
 
-  const LoopContext& parts_;
+  const LoopContext& context_;
   bool started_ = false;
   std::optional<Profiler> profiler_;
   std::optional<TraceEncoder> encoder_;
-  std::optional<TraceFile> file_;  // On the leader, once there is something to write.
+  std::optional<TraceFile> file_;  // The leader opens it once there is something to write.
   bool failed_ = false;
 };
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "trainer/loop/overflow_policy.h"
-#include "trainer/loop/requests.h"
 #include "trainer/loop/spike_policy.h"
+#include "trainer/loop/stop_requests.h"
 #include "trainer/loop/tracer.h"
 #include "trainer/loop/validation_scheduler.h"
 #include "trainer/setup/utilization.h"
@@ -15,7 +15,7 @@ namespace trainer {
 
 class TrainingLoop : public Immovable {
  public:
-  using Clock = Requests::Clock;
+  using Clock = StopRequests::Clock;
 
   TrainingLoop(const LoopContext& parts, Progress progress, Clock::time_point start = Clock::now());
 
@@ -28,7 +28,7 @@ class TrainingLoop : public Immovable {
   std::optional<std::string> run_to_end();
   int64_t steps_left() const;
   bool checkpoint_is_due() const;
-  // Returns whether an update was applied, and stands.
+  // Returns whether an update was applied and was not rolled back.
   bool step();
   void skip_unscored(int64_t position);
   StepResult train(const Batch& batch, const StepRequest& request);
@@ -41,19 +41,19 @@ class TrainingLoop : public Immovable {
   LoopContext parts_;
   const Config& config_;
   Progress progress_;
-  Requests requests_;
+  StopRequests requests_;
   OverflowPolicy overflows_{parts_, progress_};
   SpikePolicy spikes_{parts_, progress_};
   ValidationScheduler validation_{parts_, progress_, requests_};
   Tracer tracer_{parts_};
   Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
                            parts_.job.size()};
-  // The latest batches, if they had no scored target.
+  // The latest batches in a row that had no token in the loss.
   struct {
     int64_t count = 0;
     int64_t first_position = 0;
   } unscored_;
-  double checkpoint_ms_ = 0;  // Since the last update.
+  double checkpoint_ms_ = 0;  // The time spent on saving since the last update.
   bool warned_of_graphs_ = false;
 };
 

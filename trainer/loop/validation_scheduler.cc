@@ -12,7 +12,7 @@
 namespace trainer {
 
 bool ValidationScheduler::review() {
-  const Experiment& experiment = parts_.experiment;
+  const Experiment& experiment = context_.experiment;
   const int64_t epochs = experiment.length.epochs.finished_at(progress_.samples);
   const bool epoch_due = experiment.schedule.watches_plateaus() && epochs > progress_.plateau.epochs;
   const auto& interval = experiment.config.trainer.val_check_interval;
@@ -23,63 +23,65 @@ bool ValidationScheduler::review() {
   if (validates && !is_validated()) return false;
   if (epoch_due) close_epoch(epochs);
   return validates &&
-         (parts_.store.holds(progress_.step) || (experiment.config.checkpoint.on_best && progress_.score &&
-                                                 progress_.score == progress_.best_score));
+         (context_.store.holds(progress_.step) || (experiment.config.checkpoint.on_best && progress_.score &&
+                                                   progress_.score == progress_.best_score));
 }
 
 void ValidationScheduler::validate() {
-  const Config& config = parts_.experiment.config;
+  const Config& config = context_.experiment.config;
   const auto must_stop = [&] {
-    parts_.job.set_phase("validating");
+    context_.job.set_phase("validating");
     requests_.confer();
     return requests_.stop_reason().has_value();
   };
-  for (const ValidationSet& set : parts_.experiment.task.validation) {
+  for (const ValidationSet& set : context_.experiment.task.validation) {
     if (progress_.val_losses.contains(set.name)) continue;
     const Stopwatch stopwatch({"validation"}, milliseconds_);
-    Score result = score(parts_.job, parts_.engine, parts_.loader, *set.samples, config.trainer, must_stop);
+    Score result =
+        score(context_.job, context_.engine, context_.loader, *set.samples, config.trainer, must_stop);
     if (!result.complete) return;
     progress_.val_losses[set.name] = result.loss;
-    sum_over_ranks(parts_.job, result.tally);
+    sum_over_ranks(context_.job, result.tally);
     const auto& [figures, bad_samples] = result.tally;
     progress_.val_scores.erase(set.name);
     if (!figures.empty() && figures.front().basis > 0 && bad_samples.empty()) {
       progress_.val_scores[set.name] = figures.front().percent();
     }
-    parts_.reporter.validated(set.name, result.loss, result.tokens, figures);
+    context_.reporter.validated(set.name, result.loss, result.tokens, figures);
     if (!bad_samples.empty())
-      parts_.reporter.remark("the loss is not finite for " + name_samples(*set.samples, bad_samples));
+      context_.reporter.remark("the loss is not finite for " + name_samples(*set.samples, bad_samples));
   }
-  const bool by_loss = parts_.experiment.task.train->blank_tally().figures.empty();
-  progress_.score = watched(by_loss ? progress_.val_losses : progress_.val_scores);
+  const bool by_loss = context_.experiment.task.train->blank_tally().figures.empty();
+  progress_.score = monitored_value(by_loss ? progress_.val_losses : progress_.val_scores);
   if (progress_.score && std::isfinite(*progress_.score)) {
     progress_.best_score = std::min(*progress_.score, progress_.best_score.value_or(*progress_.score));
   }
 }
 
-std::optional<double> ValidationScheduler::watched(const std::map<std::string, double>& by_set) const {
-  if (const auto& set = parts_.experiment.config.checkpoint.best_set) {
+std::optional<double> ValidationScheduler::monitored_value(
+    const std::map<std::string, double>& by_set) const {
+  if (const auto& set = context_.experiment.config.checkpoint.best_set) {
     return by_set.contains(*set) ? std::optional(by_set.at(*set)) : std::nullopt;
   }
   return mean_over_sets(by_set);
 }
 
-bool ValidationScheduler::is_validated() const { return parts_.experiment.is_validated(progress_); }
+bool ValidationScheduler::is_validated() const { return context_.experiment.is_validated(progress_); }
 
 void ValidationScheduler::close_epoch(int64_t epochs) {
-  const Schedule& schedule = parts_.experiment.schedule;
+  const Schedule& schedule = context_.experiment.schedule;
   PlateauState& state = progress_.plateau;
   const double old_rate = schedule.rate({.plateaus = state.plateaus});
   if (state.updates > 0) {
     state.report(schedule, schedule.monitor == "val_loss"
-                               ? watched(progress_.val_losses).value_or(NAN)
+                               ? monitored_value(progress_.val_losses).value_or(NAN)
                                : state.loss_sum / static_cast<double>(state.updates));
   }
   state.epochs = epochs;
   state.loss_sum = 0;
   state.updates = 0;
   if (const double rate = schedule.rate({.plateaus = state.plateaus}); rate != old_rate) {
-    parts_.reporter.remark(
+    context_.reporter.remark(
         fmt::format("{} has stopped improving; lr {:.2e} -> {:.2e}", schedule.monitor, old_rate, rate));
   }
 }

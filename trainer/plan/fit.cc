@@ -29,7 +29,7 @@ std::vector<Candidate> combine(const std::vector<Candidate>& left, const std::ve
 }
 
 std::vector<Candidate> meshes(const Config& config, const Task& task, int ranks) {
-  constexpr int kMostTensor = 8;  // Beyond one host's GPUs it is too slow.
+  constexpr int kMostTensor = 8;  // Tensor parallelism across hosts is too slow.
   constexpr int kMostStages = 32;
   std::vector<Candidate> found;
   for (int tensor = 1; tensor <= std::min(ranks, kMostTensor); ++tensor) {

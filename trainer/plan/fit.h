@@ -9,8 +9,8 @@
 
 namespace trainer {
 
-// Overrides with which the run fits, or none if nothing does. `config_with` gives the config with some
-// overrides.
+// Returns the overrides with which the run fits, or none if nothing does. `config_with` gives the config with
+// some overrides.
 std::vector<std::string> cheapest_fit(
     const std::function<Config(const std::vector<std::string>&)>& config_with, const Task& task,
     const Hardware& hardware);

@@ -17,22 +17,24 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double kAssumedBytesPerSecond = 200e6;  // On each host, until a save has been timed.
+constexpr double kAssumedBytesPerSecond =
+    200e6;  // Each host is taken to write at this rate until a save is timed.
 constexpr std::chrono::seconds kTimeForViewToCatchUp(5);
 
 }  // namespace
 
-Checkpointer::Checkpointer(Job& job, Start& start, Worker& worker, LossScaler& scaler, Reporter& reporter)
+Checkpointer::Checkpointer(Job& job, ResumePoint& resume, Worker& worker, LossScaler& scaler,
+                           Reporter& reporter)
     : job_(job),
-      start_(start),
-      config_(start.experiment.config),
+      resume_(resume),
+      config_(resume.experiment.config),
       worker_(worker),
       scaler_(scaler),
       reporter_(reporter),
       saver_(job, *worker.device, worker.engine->state(),
              {.run = config_.run.dir,
               .buffer_bytes = static_cast<int64_t>(config_.checkpoint.buffer_mb * kMebibyte),
-              .companions = start.experiment.task.companions,
+              .companions = resume.experiment.task.companions,
               .on_saved =
                   [this](const SaveReport& report) {
                     save_seconds_ = report.seconds;
@@ -41,18 +43,18 @@ Checkpointer::Checkpointer(Job& job, Start& start, Worker& worker, LossScaler& s
               .folder_is_lost = [this] { return !rescuing_ && is_lost(); }}) {}
 
 std::string Checkpointer::load() {
-  // Taken out of `start_`, since a mapped checkpoint would keep its disk space once deleted.
-  const std::optional<Checkpoint> checkpoint = std::exchange(start_.checkpoint, {});
-  const std::optional<StoredModel> origin = std::exchange(start_.origin, {});
-  if (checkpoint && start_.branches) {
+  // They are taken out of `resume_`, since a mapped checkpoint would keep its disk space once deleted.
+  const std::optional<Checkpoint> checkpoint = std::exchange(resume_.checkpoint, {});
+  const std::optional<StoredModel> origin = std::exchange(resume_.origin, {});
+  if (checkpoint && resume_.branches) {
     restore(*checkpoint, !config_.checkpoint.reset_optimizer, !config_.checkpoint.reset_dataloader);
     return fmt::format("branching from {}, and going on at step {}", checkpoint->folder().string(),
-                       start_.progress.step);
+                       resume_.progress.step);
   }
   if (checkpoint) {
     restore(*checkpoint, /*with_optimizer=*/true, /*with_data=*/true);
-    newest_step_ = start_.progress.step;
-    return fmt::format("resuming at step {} from {}", start_.progress.step, checkpoint->folder().string());
+    newest_step_ = resume_.progress.step;
+    return fmt::format("resuming at step {} from {}", resume_.progress.step, checkpoint->folder().string());
   }
   if (origin) {
     worker_.engine->state().load(kWeights, origin->weights);
@@ -73,7 +75,7 @@ void Checkpointer::restore(const Checkpoint& checkpoint, bool with_optimizer, bo
   }
   if (!with_data) return;
   worker_.loader->discard_prefetched();
-  start_.experiment.task.train->resume_at(manifest.progress.samples, manifest.cursors);
+  resume_.experiment.task.train->resume_at(manifest.progress.samples, manifest.cursors);
 }
 
 void Checkpointer::check_folder() {
@@ -90,7 +92,7 @@ void Checkpointer::check_folder() {
 void Checkpointer::check_space(int64_t bytes) {
   std::error_code error;
   const fs::space_info space = fs::space(config_.run.dir, error);
-  if (error || space.capacity == 0) return;  // Some network file systems do not know.
+  if (error || space.capacity == 0) return;  // Some network file systems report no size.
   const auto available = static_cast<double>(space.available);
   const CheckpointSection& settings = config_.checkpoint;
   const std::string room = fmt::format("{} has {} free, and a checkpoint takes {}", config_.run.dir,
@@ -98,7 +100,7 @@ void Checkpointer::check_space(int64_t bytes) {
   if (available < static_cast<double>(bytes) && (settings.at_end || settings.every_n_steps)) {
     config_.refuse("run.dir", room + "; make room, or choose another folder");
   }
-  // A new one is written before an old one is deleted.
+  // A new checkpoint is written before an old one is deleted.
   const int64_t to_come = settings.keep_last + 1 - std::ssize(saver_.directory().newest_first());
   if (available < static_cast<double>(to_come) * static_cast<double>(bytes)) {
     warn(
@@ -132,11 +134,11 @@ void Checkpointer::save(const Progress& progress) {
                    .every = config_.checkpoint.keep_every_n_steps,
                    .best = config_.checkpoint.keep_best,
                    .good_step = progress.spikes.good_step,
-                   .decay_start = decay_start(start_.experiment.schedule)});
+                   .decay_start = decay_start(resume_.experiment.schedule)});
 }
 
 void Checkpointer::write(const Progress& progress, const Retention& retention) {
-  const Task& task = start_.experiment.task;
+  const Task& task = resume_.experiment.task;
   Manifest manifest{.model = task.model,
                     .precision = worker_.layout.precision(),
                     .tokenizer = task.tokenizer,
@@ -151,9 +153,9 @@ void Checkpointer::write(const Progress& progress, const Retention& retention) {
 }
 
 void Checkpointer::stop_if_lost(const Progress& progress) {
-  if (start_.folder) start_.folder->check_lock();
-  const std::string loss = job_.broadcast(start_.folder ? start_.folder->loss().value_or("") : "");
-  if (loss.empty()) return;
+  if (resume_.folder) resume_.folder->check_lock();
+  const std::string reason = job_.broadcast(resume_.folder ? resume_.folder->lost_reason().value_or("") : "");
+  if (reason.empty()) return;
   std::string folder;
   std::string outcome;
   try {
@@ -164,7 +166,7 @@ void Checkpointer::stop_if_lost(const Progress& progress) {
     outcome = fmt::format("step {} could not be saved: {}", progress.step, error.what());
   }
   // Launchers restart a job after status 1, which would train anew if run.dir no longer holds the run.
-  throw Error(fmt::format("{} during the run; {}", loss, outcome),
+  throw Error(fmt::format("{} during the run; {}", reason, outcome),
               folder == config_.run.dir ? ExitStatus::kFailed : ExitStatus::kBadInput);
 }
 
@@ -173,10 +175,10 @@ std::string Checkpointer::rescue(const Progress& progress) {
   rescuing_ = true;
   std::optional<fs::path> place;
   if (job_.is_leader()) {
-    place = start_.folder->usable_location();
+    place = resume_.folder->usable_location();
     if (!place) {
-      place = start_.folder->create_rescue_folder(config_);
-      reporter_.copy_records_to(*place / start_.folder->metrics_file().filename());
+      place = resume_.folder->create_rescue_folder(config_);
+      reporter_.copy_records_to(*place / resume_.folder->metrics_file().filename());
     }
     CheckpointDirectory(*place).create();
     CheckpointDirectory(*place).remove_partials();
@@ -209,7 +211,7 @@ Progress Checkpointer::roll_back(int64_t step, const std::function<void(Progress
 }
 
 bool Checkpointer::is_writing() {
-  if (start_.folder) start_.folder->check_lock();
+  if (resume_.folder) resume_.folder->check_lock();
   return saver_.is_writing();
 }
 

@@ -6,17 +6,17 @@
 
 #include "comm/job/job.h"
 #include "trainer/checkpoint/saver.h"
-#include "trainer/loop/run_store.h"
-#include "trainer/run/start.h"
+#include "trainer/loop/loop_context.h"
+#include "trainer/run/resume_point.h"
 #include "trainer/setup/worker.h"
 
 namespace trainer {
 
 class Checkpointer final : public RunStore {
  public:
-  Checkpointer(Job& job, Start& start, Worker& worker, LossScaler& scaler, Reporter& reporter);
+  Checkpointer(Job& job, ResumePoint& resume, Worker& worker, LossScaler& scaler, Reporter& reporter);
 
-  // Loads what the attempt starts from, and returns a line on it for the console.
+  // Loads what the session starts from, and returns a line on it for the console.
   std::string load();
   // Refuses a folder that has no room for a checkpoint, or that some rank does not see.
   void check_folder();
@@ -30,7 +30,7 @@ class Checkpointer final : public RunStore {
 
   bool holds(int64_t step) const override { return newest_step_ == step; }
   bool is_writing() override;
-  bool is_lost() override { return start_.folder->loss().has_value(); }
+  bool is_lost() override { return resume_.folder->lost_reason().has_value(); }
   double save_seconds() const override { return save_seconds_; }
 
  private:
@@ -42,13 +42,13 @@ class Checkpointer final : public RunStore {
   std::string rescue(const Progress& progress);
 
   Job& job_;
-  Start& start_;
+  ResumePoint& resume_;
   const Config& config_;
   Worker& worker_;
   LossScaler& scaler_;
   Reporter& reporter_;
   bool rescuing_ = false;
-  std::optional<int64_t> newest_step_;  // Of this run's own checkpoints.
+  std::optional<int64_t> newest_step_;  // The step of this run's newest checkpoint.
   std::atomic<double> save_seconds_ = 0;
   Saver saver_;
 };

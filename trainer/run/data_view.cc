@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The newest first.
+// Returns the run's checkpoints, the newest first.
 std::vector<fs::path> checkpoint_folders(const fs::path& run) {
   std::vector<fs::path> folders;
   std::error_code none;
@@ -64,7 +64,7 @@ DataView::DataView(Config config) : config_(std::move(config)) {
   std::ranges::sort(skipped_, {}, &Span::first);
 }
 
-// The last step up to this one whose start the run's folder gives.
+// Returns the last step, up to `step`, whose first data position the run's folder records.
 RecordedStep DataView::last_known(int64_t step) const {
   RecordedStep known{1, 0};
   for (const Manifest& manifest : saved_) {
@@ -100,7 +100,7 @@ int64_t DataView::step_over(int64_t position) const {
   return position;
 }
 
-// Or the end of the run.
+// Returns where the next skipped range begins, or else the end of the run.
 int64_t DataView::next_skipped(int64_t position) const {
   const auto next = std::ranges::upper_bound(skipped_, position, {}, &Span::first);
   return next == skipped_.end() ? length_.max_samples : std::min(next->first, length_.max_samples);
@@ -143,7 +143,7 @@ DataView::Span DataView::batch_between(int64_t first, int64_t end) const {
   return {first, length_.epochs.end_of_batch(first, end, length_.batch_size)};
 }
 
-// A checkpoint's cursors hold back to where its sources, or how they are dealt, last changed.
+// A checkpoint's cursors are valid back to the position at which its sources or their mixture last changed.
 void DataView::go_to(int64_t position) {
   Dataset& train = *task_.train;
   const Cursors from_the_start = train.cursors_at(0);

@@ -25,7 +25,8 @@ class DataView {
   const Task& task() const { return task_; }
   // The model that gave the tokenizer and the shape, if model.from is set.
   const std::optional<std::string>& model_name() const { return model_name_; }
-  // From the run's records if it has come that far; otherwise, were no more batches skipped.
+  // Returns a step's positions from the run's records. For a step that the run has not reached, it assumes
+  // that no more batches are skipped.
   Span step(int64_t step) const;
   Span batch_at(int64_t position) const;
   // Sets the order to what it was at this position. Call it once.
@@ -37,13 +38,13 @@ class DataView {
   int64_t next_skipped(int64_t position) const;
   Span batch_between(int64_t first, int64_t end) const;
 
-  Config config_;
-  bool follows_run_ = true;  // It does not if run.dir holds a run that started from another model.
+  const Config config_;
+  bool follows_run_ = true;  // It is false if run.dir holds a run that started from another model.
   std::optional<std::string> model_name_;
-  std::vector<Manifest> saved_;  // Of the run's checkpoints, the newest first.
+  std::vector<Manifest> saved_;  // The manifests of the run's checkpoints, the newest first.
   Task task_;
   RunLength length_;
-  std::vector<Span> skipped_;  // In order.
+  std::vector<Span> skipped_;  // The ranges are sorted by their first position.
 };
 
 }  // namespace trainer

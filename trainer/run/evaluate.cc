@@ -8,12 +8,12 @@
 #include <set>
 
 #include "trainer/checkpoint/checkpoint.h"
+#include "trainer/checkpoint/json_file.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/loop/metric_reduction.h"
 #include "trainer/loop/validation.h"
 #include "trainer/metrics/console.h"
-#include "trainer/metrics/json_line.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/setup/worker.h"
 #include "trainer/tasks/text_files.h"
@@ -21,15 +21,33 @@
 namespace trainer {
 namespace {
 
-std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
+// A whole number is written without a fraction, and one that is not finite as null.
+Json json_number(double value) {
+  return value == std::trunc(value) && std::abs(value) < 0x1p53 ? Json(static_cast<int64_t>(value))
+                                                                : Json(value);
+}
+
+std::string val_record(int64_t step, const std::string& set, const Score& result) {
+  Json record = {{"event", "val"},
+                 {"step", step},
+                 {"set", set},
+                 {"loss", json_number(result.loss)},
+                 {"tokens", result.tokens}};
+  for (const Figure& figure : result.tally.figures) {
+    if (figure.is_rate()) continue;
+    record[figure.name] = json_number(figure.percent());
+    record[figure.basis_name] = std::llround(figure.basis);
+  }
+  return record.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 bool is_from_command_line(const Config& config, const std::string& key) {
   return config.is_set(key) && config.origins.at(key) == "command line";
 }
 
-// Only an override asks for another model than the run. One that the run started from merely describes the
-// run, as when the overrides of `train` are repeated, unless it repeats the file's own value, which can have
-// no other purpose.
+// Whether model.from asks to evaluate that model instead of the run. Only an override can. An override that
+// names the model which the run started from merely describes the run, as when the overrides of `train` are
+// repeated. But one that also repeats the config file's own value can have no other purpose than to ask.
 bool asks_for_model_from(const Config& config, const Config& saved) {
   if (!config.model.from || !is_from_command_line(config, "model.from")) return false;
   if (config.model.from != saved.model.from) return true;
@@ -39,29 +57,30 @@ bool asks_for_model_from(const Config& config, const Config& saved) {
   return written != nullptr && written->text == config.model.from;
 }
 
-Config config_of(const Checkpoint& checkpoint) {
-  return parse_saved_config(checkpoint.manifest().config, checkpoint.folder().string());
-}
-
 struct ScoredModel {
   StoredModel model;
-  std::optional<Checkpoint> checkpoint;  // Unless it is a Hugging Face model.
+  // A Hugging Face model has neither a checkpoint nor a saved config.
+  std::optional<Checkpoint> checkpoint;
+  std::optional<Config> saved_config;
   bool is_the_run = false;
   std::string description;
 };
 
 ScoredModel choose_model(Job& job, const Config& config, Pick pick) {
-  const auto find = [&](const std::string& source, Pick which) {
-    return find_checkpoint(source, &job, {which, Checkpoint::Contents::kModel});
-  };
   ScoredModel chosen;
+  const auto open_checkpoint = [&](const std::string& source, Pick which) {
+    chosen.checkpoint = find_checkpoint(source, &job, {which, Checkpoint::Contents::kModel});
+    chosen.saved_config.reset();
+    if (const std::optional<Checkpoint>& found = chosen.checkpoint)
+      chosen.saved_config = parse_saved_config(found->manifest().config, found->folder().string());
+  };
   std::string remark;
-  if (config.model.from) chosen.checkpoint = find(config.run.dir, Pick::kNewest);
-  if (chosen.checkpoint && asks_for_model_from(config, config_of(*chosen.checkpoint))) {
-    chosen.checkpoint.reset();
+  if (config.model.from) open_checkpoint(config.run.dir, Pick::kNewest);
+  if (chosen.saved_config && asks_for_model_from(config, *chosen.saved_config)) {
+    chosen = {};
     remark = fmt::format(", as model.from asks, and not the run in {}", config.run.dir);
   } else if (!chosen.checkpoint || pick != Pick::kNewest) {
-    chosen.checkpoint = find(config.run.dir, pick);
+    open_checkpoint(config.run.dir, pick);
   }
   chosen.is_the_run = chosen.checkpoint.has_value();
   if (!chosen.is_the_run && !config.model.from) {
@@ -69,7 +88,7 @@ ScoredModel choose_model(Job& job, const Config& config, Pick pick) {
                                          config.run.dir));
   }
   const std::string& source = chosen.is_the_run ? config.run.dir : *config.model.from;
-  if (!chosen.is_the_run && std::filesystem::is_directory(source)) chosen.checkpoint = find(source, pick);
+  if (!chosen.is_the_run && std::filesystem::is_directory(source)) open_checkpoint(source, pick);
   if (chosen.is_the_run && is_from_command_line(config, "model.from")) {
     remark = fmt::format(", which started from {0}; to score {0} itself, name a run.dir that holds no run",
                          *config.model.from);
@@ -80,7 +99,8 @@ ScoredModel choose_model(Job& job, const Config& config, Pick pick) {
   return chosen;
 }
 
-// The first file of the set that the checkpoint's run trained on. Speech lists are known only by their paths.
+// Returns the first file of the set that the checkpoint's run trained on. A set without fingerprints, such as
+// one of speech lists, is compared by its paths.
 std::optional<std::string> trained_file(const Config& config, const ValidationSet& set, const Config& saved,
                                         const Manifest& manifest) {
   std::set<std::pair<int64_t, std::string>> trained;
@@ -88,7 +108,7 @@ std::optional<std::string> trained_file(const Config& config, const ValidationSe
   for (const Fingerprint& file : set.fingerprints) {
     if (trained.contains({file.tokens, file.digest})) return file.path;
   }
-  if (!manifest.model.is_speech()) return std::nullopt;
+  if (!set.fingerprints.empty()) return std::nullopt;
   const auto& named = config.data.val;
   for (const Source& source :
        named ? std::ranges::find(*named, set.name, &NamedSources::name)->sources : config.data.train) {
@@ -106,29 +126,31 @@ bool ends_as_in_the_run(const ValidationSet& set, const Manifest& manifest) {
          std::equal(set.fingerprints.rbegin(), set.fingerprints.rend(), manifest.data.rbegin(), same);
 }
 
-void warn_of_training_data(const Experiment& experiment, const Checkpoint& checkpoint) {
-  const DataSection& data = experiment.config.data;
-  const Config saved = config_of(checkpoint);
-  const double held_out = saved.data.val_fraction;
+// Returns why the set overlaps the training data of the run with the settings `saved`, or nothing if it lies
+// within what that run held out. `file` is a file of the set that the run read.
+std::optional<std::string> cause_of_overlap(const DataSection& data, const DataSection& saved,
+                                            const ValidationSet& set, const Manifest& manifest,
+                                            const std::string& file) {
+  if (data.val) return fmt::format("{} was among its training files", file);
+  if (data.val_fraction > saved.val_fraction) {
+    return fmt::format("data.val_fraction is {}, but the run held out {} of {}", data.val_fraction,
+                       saved.val_fraction > 0 ? fmt::format("only {}", saved.val_fraction) : "nothing", file);
+  }
+  if (data.join_files != saved.join_files)
+    return fmt::format("data.join_files was {} in the run, so it held out other tokens", saved.join_files);
+  if (data.join_files && !ends_as_in_the_run(set, manifest))
+    return "the run joined other files, so it held out other tokens";
+  return std::nullopt;
+}
+
+void warn_of_training_data(const Experiment& experiment, const Config& saved, const Manifest& manifest) {
   for (const ValidationSet& set : experiment.task.validation) {
-    const bool joins_other_files = data.join_files && !ends_as_in_the_run(set, checkpoint.manifest());
-    if (!data.val && data.val_fraction <= held_out && data.join_files == saved.data.join_files &&
-        !joins_other_files)
-      continue;
-    const auto file = trained_file(experiment.config, set, saved, checkpoint.manifest());
+    const auto file = trained_file(experiment.config, set, saved, manifest);
     if (!file) continue;
-    std::string cause = fmt::format("{} was among its training files", *file);
-    if (!data.val && data.val_fraction > held_out) {
-      cause = fmt::format("data.val_fraction is {}, but the run held out {} of {}", data.val_fraction,
-                          held_out > 0 ? fmt::format("only {}", held_out) : "nothing", *file);
-    } else if (!data.val && data.join_files != saved.data.join_files) {
-      cause = fmt::format("data.join_files was {} in the run, so it held out other tokens",
-                          saved.data.join_files);
-    } else if (!data.val) {
-      cause = "the run joined other files, so it held out other tokens";
+    if (const auto cause = cause_of_overlap(experiment.config.data, saved.data, set, manifest, *file)) {
+      warn(fmt::format("set {} has data that this model was trained on, so its loss may be too low: {}",
+                       set.name, *cause));
     }
-    warn(fmt::format("set {} has data that this model was trained on, so its loss may be too low: {}",
-                     set.name, cause));
   }
 }
 
@@ -145,7 +167,8 @@ void evaluate(Job& job, const Config& config, Pick pick) {
     tell_progress("scoring " + chosen.description);
     for (size_t i = 1; i < experiment.task.summary.size(); ++i) tell_progress(experiment.task.summary[i]);
     std::ranges::for_each(experiment.task.warnings, warn);
-    if (chosen.checkpoint) warn_of_training_data(experiment, *chosen.checkpoint);
+    if (chosen.checkpoint)
+      warn_of_training_data(experiment, *chosen.saved_config, chosen.checkpoint->manifest());
   }
 
   // `auto` scores a run as the run itself did.
@@ -159,17 +182,9 @@ void evaluate(Job& job, const Config& config, Pick pick) {
       Score result = score(job, *worker.engine, *worker.loader, *set.samples, config.trainer);
       sum_over_ranks(job, result.tally);
       if (!job.is_leader()) continue;
-      std::string figures;
-      for (const Figure& figure : result.tally.figures) {
-        if (figure.is_rate()) continue;
-        figures += fmt::format(R"(,"{}":{},"{}":{:.0f})", figure.name, json_number(figure.percent()),
-                               figure.basis_name, figure.basis);
-      }
       if (!result.tally.bad_samples.empty())
         warn("the loss is not finite for " + name_samples(*set.samples, result.tally.bad_samples));
-      say(fmt::format(R"({{"event":"val","step":{},"set":{},"loss":{},"tokens":{}{}}})",
-                      model.step.value_or(0), json_string(set.name), json_number(result.loss), result.tokens,
-                      figures));
+      say(val_record(model.step.value_or(0), set.name, result));
     }
     job.barrier();
   });

@@ -51,7 +51,7 @@ void check_soundness(const Progress& progress) {
 
 }  // namespace
 
-void judge_run(const ExpectSection& expect, const Progress& progress) {
+void check_outcome(const ExpectSection& expect, const Progress& progress) {
   check_expectations(expect, progress);
   check_soundness(progress);
 }

@@ -6,8 +6,8 @@
 
 namespace trainer {
 
-// Throws one error that lists every missed expectation; or else one of status kDiverged if the weights are
-// unsound.
-void judge_run(const ExpectSection& expect, const Progress& progress);
+// Throws an error that lists every missed expectation. If none is missed but the weights are unsound, it
+// throws one of status kDiverged.
+void check_outcome(const ExpectSection& expect, const Progress& progress);
 
 }  // namespace trainer

@@ -12,7 +12,7 @@
 namespace trainer {
 namespace {
 
-constexpr double kSmallestJump = 0.01;  // As a share of the rate.
+constexpr double kSmallestJump = 0.01;  // This is a share of the learning rate.
 
 // Each rate is taken as a share of its own optim.lr, since a change to that key is shown elsewhere.
 bool rates_differ(const Schedule& first, int64_t first_step, const Schedule& second, int64_t second_step) {
@@ -37,7 +37,7 @@ std::string describe_jump(const Schedule& before, const Schedule& after, int64_t
       from > 0 ? fmt::format(", {:.3g} times as much", to / from) : "");
 }
 
-// The newest checkpoint from which the new schedule goes on without a jump.
+// Returns the newest checkpoint from which the new schedule goes on without a jump.
 std::optional<int64_t> find_branch_point(const CheckpointDirectory& directory, const Schedule& before,
                                          const Schedule& after, int64_t latest_step) {
   for (const auto& [step, folder] : directory.newest_first()) {
@@ -46,8 +46,8 @@ std::optional<int64_t> find_branch_point(const CheckpointDirectory& directory, c
   return std::nullopt;
 }
 
-// Nothing if the saved phases no longer fit, as when a length in epochs meets data that were allowed to
-// shrink.
+// Returns nothing if the saved phases no longer fit, as when a length in epochs meets data that were allowed
+// to shrink.
 std::optional<Schedule> saved_schedule(const Config& saved, const RunLength& length,
                                        const Progress& progress) {
   try {
@@ -73,7 +73,8 @@ Extension::Extension(const Experiment& experiment, const Config& saved, const Ch
 
   if (is_left == 0 || (branches && experiment.config.checkpoint.reset_optimizer)) return;
   const std::optional<Schedule> before = saved_schedule(saved, length, progress);
-  // The retention keeps only the present schedule's, and this one is the way back to the full rate.
+  // Retention keeps only the checkpoint before the present schedule's decay. The one before the former
+  // schedule's decay is the way back to the full rate, so it is kept too.
   if (const auto start = before && !branches && is_left > was_left ? decay_start(*before) : std::nullopt;
       start && std::filesystem::exists(CheckpointDirectory(run_).folder_of(*start))) {
     branch_point_ = start;

@@ -1,4 +1,5 @@
-// What moving a stored run's end does to its learning rate, and which of its checkpoints must outlast that.
+// Works out what moving a stored run's end does to its learning rate, and which of its checkpoints must
+// outlast that.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@ class Extension {
  public:
   enum class Source : uint8_t { kUnfinishedRun, kFinishedRun, kAnotherRun };
 
-  // Of an attempt that starts from no checkpoint.
+  // A session that starts from no checkpoint extends nothing.
   Extension() = default;
   // `experiment` goes on from `checkpoint`, which was written with the settings `saved`.
   Extension(const Experiment& experiment, const Config& saved, const Checkpoint& checkpoint, Source source);

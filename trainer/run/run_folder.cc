@@ -118,14 +118,14 @@ void RunFolder::check_lock() const {
   }
 }
 
-std::optional<std::string> RunFolder::loss() {
-  const std::scoped_lock lock(loss_mutex_);
-  if (loss_) return loss_;
+std::optional<std::string> RunFolder::lost_reason() {
+  const std::scoped_lock lock(lost_mutex_);
+  if (lost_reason_) return lost_reason_;
   // In this order, the folder is named as the cause even if it goes between the two looks.
   const std::optional<std::string> of_checkpoints = watched_checkpoints_->change();
-  loss_ = watched_folder_->change();
-  if (!loss_) loss_ = of_checkpoints;
-  return loss_;
+  lost_reason_ = watched_folder_->change();
+  if (!lost_reason_) lost_reason_ = of_checkpoints;
+  return lost_reason_;
 }
 
 std::optional<fs::path> RunFolder::usable_location() const {

@@ -20,7 +20,7 @@ class RunFolder {
   // With `fresh`, a run that is there is ignored now, and moved aside by `begin`.
   RunFolder(std::filesystem::path path, bool fresh);
 
-  // The settings of an earlier attempt, for when it left no checkpoint.
+  // Returns the settings of an earlier session, which matter if it left no checkpoint.
   std::optional<Config> saved_config() const;
 
   const PastAttempts& past() const { return past_; }
@@ -32,16 +32,16 @@ class RunFolder {
   void begin(const Config& config, const std::vector<Fingerprint>& data);
   std::filesystem::path metrics_file() const { return path_ / "metrics.jsonl"; }
 
-  // These come after `begin`.
+  // The remaining methods may be called only after `begin`.
   bool is_held() const { return lock_->is_held(); }
   void check_lock() const;
   void release() { lock_->release(); }
-  // What has happened to the folder or to checkpoints/, if either has ever been seen out of its place. Any
-  // thread may call it.
-  std::optional<std::string> loss();
-  // After a loss: the run's folder, wherever it is now, if a checkpoint can safely go there.
+  // Returns what has happened to the folder or to checkpoints/, if either has ever been seen out of its
+  // place. Any thread may call it.
+  std::optional<std::string> lost_reason();
+  // Returns where a lost folder is now, if a checkpoint can safely go there.
   std::optional<std::filesystem::path> usable_location() const;
-  // Otherwise: makes a new run folder beside the lost one.
+  // Makes a new run folder beside a lost one that has no usable location.
   std::filesystem::path create_rescue_folder(const Config& config) const;
 
  private:
@@ -54,8 +54,8 @@ class RunFolder {
   std::optional<FolderLock> lock_;
   std::optional<WatchedPath> watched_folder_;
   std::optional<WatchedPath> watched_checkpoints_;
-  std::mutex loss_mutex_;
-  std::optional<std::string> loss_;
+  std::mutex lost_mutex_;
+  std::optional<std::string> lost_reason_;
 };
 
 }  // namespace trainer

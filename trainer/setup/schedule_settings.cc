@@ -12,7 +12,7 @@
 namespace trainer {
 namespace {
 
-// The arguments that the schedule takes, with their values.
+// Returns the arguments that the schedule takes, with their values.
 std::vector<std::pair<std::string_view, std::string>> arguments_of(const Schedule& c) {
   const auto text = [](const auto& value) { return fmt::format("{}", value); };
   const std::map<std::string_view, std::string> values = {{"warmup_steps", text(c.warmup_steps)},

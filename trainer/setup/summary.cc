@@ -61,7 +61,7 @@ std::string describe_memory(MemoryPlan memory) {
   return text;
 }
 
-// Keys that are set, but that this device, precision, launch or data leaves without effect.
+// Prints a note on keys that are set, but that this device, precision, launch or data leaves without effect.
 void note_idle_keys(const Launch& launch, const Experiment& experiment, DType precision,
                     const Device& device) {
   const Config& config = experiment.config;

@@ -17,13 +17,13 @@ int64_t counted_batch_size(const Config& config) {
   return config.data.epoch_batch_size.value_or(config.trainer.global_batch_size);
 }
 
-// In an epoch, before any limit.
+// Returns the batches in an epoch, before trainer.limit_train_batches applies.
 int64_t counted_batches(const Config& config, int64_t epoch_samples) {
   const int64_t size = counted_batch_size(config);
   return config.data.drop_last.value_or(false) ? epoch_samples / size : ceil_div(epoch_samples, size);
 }
 
-// NeMo's rule, with its batches of all ranks together, so that the layout has no part in it.
+// This is NeMo's rule, but it counts global batches, so that the layout does not change the result.
 int64_t samples_taken(const Config& config, int64_t epoch_samples) {
   const BatchLimit limit = config.trainer.limit_train_batches.value_or(BatchLimit{});
   const int64_t all = counted_batches(config, epoch_samples);
@@ -42,7 +42,7 @@ RunLength::RunLength(const Config& config, int64_t epoch_samples)
   if (const auto count = config.trainer.max_epochs; count && *count < kUnlimited / epoch_samples) {
     max_samples = *count * epoch_samples;
   }
-  if (!batches_run_on(config)) epochs.taken = samples_taken(config, epoch_samples);
+  if (!batches_span_epochs(config)) epochs.taken = samples_taken(config, epoch_samples);
 }
 
 int64_t RunLength::steps_left(int64_t step, int64_t samples) const {
@@ -55,7 +55,7 @@ int64_t RunLength::samples_trained() const {
   return epochs.taken_before(std::min(max_samples, epochs.start_of_batch(0, steps, batch_size)));
 }
 
-bool batches_run_on(const Config& config) {
+bool batches_span_epochs(const Config& config) {
   return !config.data.drop_last.has_value() && !config.trainer.limit_train_batches;
 }
 

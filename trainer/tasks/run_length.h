@@ -14,9 +14,8 @@ struct RunLength {
   RunLength() = default;
   RunLength(const Config& config, int64_t epoch_samples);
 
-  // Were no batch skipped from here on.
+  // Both counts assume that no further batch is skipped.
   int64_t steps_left(int64_t step, int64_t samples) const;
-  // Those of the whole run, likewise.
   int64_t samples_trained() const;
 
   int64_t max_steps = 0;
@@ -26,10 +25,10 @@ struct RunLength {
 };
 
 // Whether a batch may span two epochs.
-bool batches_run_on(const Config& config);
-// Where they may not: refuses an epoch without a batch.
+bool batches_span_epochs(const Config& config);
+// Refuses settings that leave an epoch without a batch. It applies where batches do not span epochs.
 void check_epochs(const Config& config, int64_t epoch_samples);
-// Likewise: an epoch's steps, and how many samples it takes.
+// Describes an epoch's steps and the samples that it takes, where batches do not span epochs.
 std::string describe_epochs(const Config& config, int64_t epoch_samples);
 
 }  // namespace trainer

@@ -197,7 +197,8 @@ void read_lists(const Config& config, const std::vector<Source>& sources, double
         find_files({source.path, TokenFormat::kText}, {.extension = ".lst", .avoided = own_folders(config)});
     std::ranges::move(found.notes, std::back_inserter(lists.notes));
     for (const InputFile& file : found.files) {
-      // With its digest known, a list may be touched. A pipe cannot change once it has been read.
+      // A list's digest is taken now, so that a later change to its times alone does no harm. A pipe cannot
+      // change once it has been read.
       if (std::filesystem::is_regular_file(file.path))
         lists.files.emplace_back(std::make_shared<const DataFile>(file.path))->digest();
       std::vector<Utterance> list = read_list(file.path);

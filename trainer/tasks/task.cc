@@ -22,7 +22,7 @@ TaskKind choose_task(const Config& config, const std::optional<StoredModel>& ori
 
 Task open_task(const Config& config, const std::optional<StoredModel>& origin, Sets sets) {
   Task task = choose_task(config, origin).open(config, origin, sets);
-  if (sets == Sets::kAll && !batches_run_on(config)) {
+  if (sets == Sets::kAll && !batches_span_epochs(config)) {
     check_epochs(config, task.train->size());
     task.train->follow(RunLength(config, task.train->size()).epochs);
     task.summary.push_back(describe_epochs(config, task.train->size()));

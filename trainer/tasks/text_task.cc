@@ -141,7 +141,7 @@ void describe_sources(const Config& config, const TextDataset& train, Task& task
 }
 
 // Files are compared by their contents, since a folder or a copy hides that two names mean the same text.
-// Whoever names the very same path in both keys knows it.
+// A path that both keys name in the same words is taken to be meant, and gets no warning.
 void warn_of_shared_file(const Config& config, const std::vector<OpenSource>& train, const ValidationSet& set,
                          Task& task) {
   std::set<std::pair<int64_t, std::string>> trained;

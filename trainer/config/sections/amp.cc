@@ -30,7 +30,8 @@ void declare(KeyTable& t, AmpSection& c) {
         "false keeps the gradients in the training precision between passes, which saves memory.");
   t.key("amp.fp32_grad_reduce", c.fp32_grad_reduce, boolean(),
         "false sends the gradients between ranks in the training precision, which saves bandwidth.");
-  t.key("amp.loss_scale", c.loss_scale, policy_or_scale(), "For fp16 only, like the next seven.");
+  t.key("amp.loss_scale", c.loss_scale, policy_or_scale(),
+        "How the loss is scaled. It and the keys that tune it apply to fp16 only.");
   t.key("amp.initial_scale", c.initial_scale, positive(),
         "Where the scale starts; for additive, by default 4096.");
   t.key("amp.loss_scale_window", c.loss_scale_window, integer(1),
@@ -38,10 +39,11 @@ void declare(KeyTable& t, AmpSection& c) {
   t.key("amp.hysteresis", c.hysteresis, integer(1),
         "Overflows that it takes to start halving a dynamic scale.");
   t.key("amp.consecutive_hysteresis", c.consecutive_hysteresis, boolean(),
-        "Whether those must come in a row.");
+        "Whether the overflows that amp.hysteresis counts must come in a row.");
   t.key("amp.min_loss_scale", c.min_loss_scale, positive(), "The scale is not halved below this.");
   t.key("amp.max_loss_scale", c.max_loss_scale, maybe(positive()),
-        "Nor raised above this; for additive, by default 32000, or initial_scale if that is more.");
+        "The scale is not raised above this; for additive, by default 32000, or initial_scale if that is "
+        "more.");
   t.key("amp.on_overflow", c.on_overflow, one_of({"skip", "retry"}),
         "Drop the batch, or repeat it at half the scale.");
   t.key("amp.max_consecutive_skips", c.max_consecutive_skips, integer(1),

@@ -36,7 +36,7 @@ void declare(KeyTable& t, CheckpointSection& c) {
   t.key("checkpoint.at_end", c.at_end, boolean(), "false leaves out the final checkpoint, for benchmarks.")
       .may_change();
   t.key("checkpoint.keep_last", c.keep_last, integer(1),
-        "Older checkpoints are deleted, but for those of the next two keys.")
+        "Older checkpoints are deleted, except those that keep_every_n_steps and keep_best keep.")
       .may_change();
   t.key("checkpoint.keep_every_n_steps", c.keep_every_n_steps, maybe(integer(1)),
         "Steps that are a multiple of this are saved, and kept for good.")
@@ -52,7 +52,7 @@ void declare(KeyTable& t, CheckpointSection& c) {
         "The most host memory that a rank takes to save in the background.")
       .may_change();
   t.key("checkpoint.from", c.from, maybe(text("a checkpoint or a run")),
-        "Starts an empty run.dir from its whole state, less what the next four keys reset.");
+        "Starts an empty run.dir from its whole state, less what the checkpoint.reset_ keys drop.");
   t.key("checkpoint.reset_optimizer", c.reset_optimizer, boolean(),
         "Drops the optimizer's state, the loss scale and the schedule's state, and counts steps from 0.");
   t.key("checkpoint.reset_lr_scheduler", c.reset_lr_scheduler, boolean(),

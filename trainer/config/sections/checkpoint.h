@@ -27,7 +27,7 @@ struct CheckpointSection {
   bool reset_lr_scheduler = false;
   bool reset_meters = false;
   bool reset_dataloader = false;
-  Node optimizer_overrides;  // Already laid over `optim`.
+  Node optimizer_overrides;  // Parsing has already laid them over `optim`.
   std::vector<std::string> allow_changes;
 };
 

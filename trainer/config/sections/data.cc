@@ -18,7 +18,7 @@ ValueType<TokenFormat> token_format() {
                                                                     {"uint32", TokenFormat::kUint32}});
 }
 
-// 0 stands for null.
+// A length of 0 is written as null.
 ValueType<int64_t> length() {
   ValueType<int64_t> type = integer(1, kLargestSize);
   type.write = [](int64_t value) { return value > 0 ? write_scalar(value) : Node{}; };

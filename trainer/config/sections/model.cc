@@ -58,7 +58,8 @@ void declare(KeyTable& t, ModelSection& c) {
   t.key("model.sample_prompt", c.sample_prompt, maybe(text("text")),
         "A finished run prints how the model continues this.")
       .may_change();
-  t.key("model.sample_tokens", c.sample_tokens, integer(1, kLargestSize), "The most tokens in that sample.")
+  t.key("model.sample_tokens", c.sample_tokens, integer(1, kLargestSize),
+        "The most tokens added to model.sample_prompt.")
       .may_change();
 }
 

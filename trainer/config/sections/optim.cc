@@ -114,7 +114,7 @@ const OptimizerEntry* entry_of_class(const std::string& name) {
   return nullptr;
 }
 
-// Of NeMo's names that stand for a way to run an optimizer.
+// Returns advice on a name of NeMo's that stands for a way to run an optimizer.
 std::string_view equivalent_of(const std::string& name) {
   if (name == "distributed_fused_adam") return "; that is fused_adam with parallel.zero_stage: 2";
   return name == "megatron_fused_adam" ? "; that is fused_adam" : "";
@@ -205,7 +205,7 @@ void reshape(OptimSection& c, Node& tree) {
   }
   const Node* name = optim->find("name");
   const auto known = name == nullptr || name->is_null() ? c.name : one_of(optimizer_names()).read(*name);
-  if (!known) {  // Before any argument is blamed for it.
+  if (!known) {  // An unknown name is refused here, before its arguments would be.
     throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"{}", name->origin,
                                  one_of(optimizer_names()).description, name->text,
                                  equivalent_of(name->text)));

@@ -1,4 +1,4 @@
-// The `optim` keys, but for those of the schedule. The optimizers' own come from their registry.
+// The `optim` keys, except those of the schedule. Each optimizer's arguments come from optim/registry.h.
 #pragma once
 
 #include <map>
@@ -24,7 +24,7 @@ struct OptimSection {
   std::string name = "adam";
   std::optional<double> lr;
   std::map<std::string, Node> given;  // Their types depend on the optimizer, so `settle` reads them.
-  OptimizerArguments arguments;       // With the defaults.
+  OptimizerArguments arguments;       // These include the defaults.
   std::vector<ParameterGroup> groups;
   DType state_precision = DType::kF32;
 };
@@ -35,7 +35,7 @@ void declare(KeyTable& t, OptimSection& c);
 void settle(OptimSection& c, const Config& config);
 
 std::vector<std::string> optimizer_arguments(const std::string& optimizer);
-// "adamw takes betas, eps, ..."
+// Returns a phrase such as "adamw takes betas, eps, ...".
 std::string argument_choices(const std::string& optimizer);
 Node to_node(const ArgumentValue& value);
 

@@ -24,7 +24,7 @@ void declare(KeyTable& t, ParallelSection& c) {
         "Ranks that split each layer's heads and matrices, and the vocabulary.")
       .may_change();
   t.key("parallel.sequence", c.sequence, boolean(),
-        "Those ranks also split the rows of the residual stream and the norms.")
+        "The tensor-parallel ranks also split the rows of the residual stream and the norms.")
       .may_change();
   t.key("parallel.pipeline", c.pipeline, integer(1, kMostRanks),
         "Stages that split the layers. The ranks left over are data-parallel.")

@@ -10,7 +10,9 @@ using namespace types;  // NOLINT(google-build-using-namespace): the table reads
 void declare(KeyTable& t, ProfileSection& c) {
   t.key("profile.start_step", c.start_step, maybe(integer(1)), "The first step to trace into trace.json.")
       .may_change();
-  t.key("profile.end_step", c.end_step, maybe(integer(1)), "The last; by default the first.").may_change();
+  t.key("profile.end_step", c.end_step, maybe(integer(1)),
+        "The last step to trace; by default profile.start_step.")
+      .may_change();
   t.key("profile.peak_tflops", c.peak_tflops, maybe(positive(), "auto"),
         "One rank's peak rate, for MFU; `auto` knows common GPUs in 16 bits.")
       .may_change();

@@ -13,7 +13,7 @@ struct ProfileSection {
   std::optional<int64_t> end_step;
   std::optional<double> peak_tflops;
 
-  // There must be a `start_step`.
+  // It may be called only if `start_step` is set.
   int64_t last_step() const { return end_step.value_or(*start_step); }
 };
 

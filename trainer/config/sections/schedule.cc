@@ -22,7 +22,7 @@ std::vector<std::string> schedule_names() {
   return names;
 }
 
-// The key that gives `argument` as a share, or "".
+// Returns the key that gives `argument` as a share, or "".
 std::string ratio_form(std::string_view argument) {
   if (argument == "min_lr") return "min_lr_ratio";
   return argument.ends_with("_steps") ? fmt::format("{}_ratio", argument.substr(0, argument.rfind('_'))) : "";
@@ -141,7 +141,7 @@ void settle(ScheduleSection& c, const Config& config) {
   if (!config.optim.lr) {
     config.refuse("optim.sched.name", "needs optim.lr, and an optimizer that does not choose its own rate");
   }
-  if (c.min_lr > config.optim.lr && c.name != "T5InverseSquareRootAnnealing") {  // Which ignores optim.lr.
+  if (c.min_lr > config.optim.lr && c.name != "T5InverseSquareRootAnnealing") {  // That one ignores optim.lr.
     config.refuse("optim.sched.min_lr",
                   fmt::format("is {}, above optim.lr, {}; lower it, or use min_lr_ratio",
                               c.min_lr.value_or(0), config.optim.lr.value_or(0)));

@@ -51,10 +51,10 @@ struct ScheduleSection {
 
 // Turns NeMo's other forms of the block into flat keys.
 void reshape(ScheduleSection& c, Node& tree);
-// In its own spelling, if there is such a schedule.
+// Returns the schedule's name in its own spelling, or nothing if there is no such schedule.
 std::optional<std::string> read_schedule_name(const Node& name);
 std::vector<std::string> schedule_arguments(const std::string& schedule);
-// "StepLR takes step_size, gamma"; or, without a schedule, the names that there are.
+// Returns a phrase such as "StepLR takes step_size, gamma". Without a schedule, it lists their names.
 std::string schedule_choices(const std::optional<std::string>& schedule);
 
 void declare(KeyTable& t, ScheduleSection& c);

@@ -16,7 +16,7 @@ Node* child(Node& map, const std::string& key) {
   return found != map.items.end() && found->is_map() ? &*found : nullptr;
 }
 
-// Removes an item from a map; null if there is none.
+// Removes an item from a map and returns it, or returns null if there is none.
 Node take(Node& map, const std::string& key) {
   const auto found = std::ranges::find(map.items, key, &Node::key);
   if (found == map.items.end()) return {};
@@ -29,7 +29,7 @@ Node take(Node& map, const std::string& key) {
   throw InputError(fmt::format("{}: {} in optim.sched {}", item.origin, item.key, reason));
 }
 
-// `name`, or the last part of the class path that wins over it.
+// Takes `name`, or the last part of the class path that wins over it.
 Node take_name(Node& map) {
   Node name = take(map, "name");
   for (const char* key : {"cls", "_target_"}) {
@@ -39,7 +39,7 @@ Node take_name(Node& map) {
   return name;
 }
 
-// The items of `args`, and of `params` within it.
+// Returns the items of `args`, and of `params` within it.
 Node arguments_in(Node args, const std::string& schedule) {
   if (!args.is_map()) refuse(args, "must be a map of arguments");
   const Node preset = take_name(args);
@@ -65,7 +65,7 @@ void reshape(ScheduleSection& /*c*/, Node& tree) {
   Node* const sched = optim != nullptr ? child(*optim, "sched") : nullptr;
   if (sched == nullptr) return;
   Node name = take_name(*sched);
-  take(*sched, "reduce_on_plateau");  // The name says it.
+  take(*sched, "reduce_on_plateau");  // The schedule's name already implies this flag.
 
   if (Node args = take(*sched, "args"); !args.is_null()) {
     for (const Node& item : sched->items) {

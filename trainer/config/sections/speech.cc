@@ -20,7 +20,8 @@ void declare(KeyTable& t, SpeechSection& c) {
   t.key("speech.hop_ms", c.hop_ms, milliseconds, "From one frame to the next; by default 10.");
   t.key("speech.mel_bins", c.mel_bins, maybe(integer(1, 1024)), "Features in a frame; by default 80.");
   t.key("speech.low_hz", c.low_hz, maybe(non_negative()), "Where the filters begin; by default 0.");
-  t.key("speech.high_hz", c.high_hz, maybe(positive()), "Where they end; by default half the sample rate.");
+  t.key("speech.high_hz", c.high_hz, maybe(positive()),
+        "Where the filters end; by default half the sample rate.");
   t.key("speech.conv_kernel", c.conv_kernel, maybe(integer(1, 255)),
         "Frames that the front end sees at once, an odd number; by default 7.");
   t.key("speech.conv_stride", c.conv_stride, maybe(integer(1, 255)),
@@ -28,18 +29,18 @@ void declare(KeyTable& t, SpeechSection& c) {
   t.key("speech.ctc_norm", c.ctc_norm, maybe(one_of({"none", "input", "target"})),
         "Divides each utterance's loss by its outputs or its tokens; by default none.");
   t.key("speech.ctc_norm_sqrt", c.ctc_norm_sqrt, maybe(boolean()),
-        "By the square root of that; by default false.");
+        "Divides by the square root of what speech.ctc_norm counts; by default false.");
   SpecAugmentSection& masks = c.spec_augment;
   t.key("speech.spec_augment.start_step", masks.start_step, maybe(integer(0)),
         "The first update with SpecAugment; null is off.");
   t.key("speech.spec_augment.freq_masks", masks.freq_masks, maybe(integer(0, 64)), "By default 2.");
   t.key("speech.spec_augment.freq_width", masks.freq_width, maybe(integer(1, 1024)),
-        "The most bins in one; by default 27.");
+        "The most bins in a frequency mask; by default 27.");
   t.key("speech.spec_augment.time_masks", masks.time_masks, maybe(integer(0, 64)), "By default 2.");
   t.key("speech.spec_augment.time_width", masks.time_width, size(),
-        "The most frames in one; by default 100.");
+        "The most frames in a time mask; by default 100.");
   t.key("speech.spec_augment.time_share", masks.time_share, maybe(share()),
-        "And the largest share of the utterance; by default 1.");
+        "The largest share of the utterance in a time mask; by default 1.");
   t.key("speech.train_eval_percent", c.train_eval_percent,
         maybe(number("a number from 0 to 100", [](double value) { return value >= 0 && value <= 100; })),
         "The training utterances whose errors are counted; by default 100.")

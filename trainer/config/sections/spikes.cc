@@ -37,8 +37,10 @@ void declare(KeyTable& t, SpikesSection& c) {
         "How often a sustained spike may send the run back to its last good checkpoint.");
   t.key("spikes.loss_sigmas", c.loss_sigmas, maybe(positive(), "off"),
         "A loss this many standard deviations above the window's mean is an outlier.");
-  t.key("spikes.norm_sigmas", c.norm_sigmas, maybe(positive(), "off"), "The same for the gradient norm.");
-  t.key("spikes.window", c.window, integer(2, 4096), "The latest normal updates, which set those limits.");
+  t.key("spikes.norm_sigmas", c.norm_sigmas, maybe(positive(), "off"),
+        "A gradient norm this many standard deviations above the window's mean is an outlier.");
+  t.key("spikes.window", c.window, integer(2, 4096),
+        "The latest normal updates, which set the limits for outliers.");
   t.key("spikes.patience", c.patience, integer(1), "This many outliers in a row are a sustained spike.");
   t.key("spikes.skip_positions", c.skip_positions, ranges(), "Data positions to step over.");
 }

@@ -17,7 +17,7 @@ struct SpikesSection {
   std::optional<double> norm_sigmas = 6;
   int64_t window = 128;
   int64_t patience = 10;
-  std::vector<std::pair<int64_t, int64_t>> skip_positions;  // Each from the first to the last.
+  std::vector<std::pair<int64_t, int64_t>> skip_positions;  // Each range includes both ends.
 };
 
 void declare(KeyTable& t, SpikesSection& c);

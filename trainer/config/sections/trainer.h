@@ -13,7 +13,7 @@ namespace trainer {
 
 struct Devices {
   int count = 0;
-  std::vector<int> indices;  // If given as a list.
+  std::vector<int> indices;  // They are set only if the key is a list.
 };
 
 struct Duration {

@@ -1,4 +1,4 @@
-#include "trainer/loop/requests.h"
+#include "trainer/loop/stop_requests.h"
 
 #include <fmt/format.h>
 
@@ -15,32 +15,32 @@ enum Vote : size_t { kWriting, kSave, kSaveFile, kStopFile, kMaxTime, kSigterm, 
 
 constexpr const char* kSaveName = "SAVE";
 constexpr const char* kStopName = "STOP";
-// A look costs a round trip on a network file system.
+// Checking for a file costs a round trip on a network file system.
 constexpr std::chrono::milliseconds kTimeBetweenLooks(100);
 
-double seconds_since(Requests::Clock::time_point time) {
-  return std::chrono::duration<double>(Requests::Clock::now() - time).count();
+double seconds_since(StopRequests::Clock::time_point time) {
+  return std::chrono::duration<double>(StopRequests::Clock::now() - time).count();
 }
 
 }  // namespace
 
-Requests::Requests(Job& job, const Config& config, RunStore& store, Clock::time_point start)
+StopRequests::StopRequests(Job& job, const Config& config, RunStore& store, Clock::time_point start)
     : job_(job), config_(config), store_(store), folder_(config.run.dir), start_(start) {}
 
-Votes Requests::vote() {
+Votes StopRequests::vote() {
   step_start_ = Clock::now();
   step_seconds_ = step_seconds_.value_or(0);
-  return own_wishes();
+  return own_votes();
 }
 
-void Requests::count(const Votes& sum) {
+void StopRequests::count(const Votes& sum) {
   step_seconds_ = seconds_since(step_start_);
   take(sum);
 }
 
-void Requests::confer() {
+void StopRequests::confer() {
   std::string marks;
-  for (const double wish : own_wishes()) marks += wish > 0 ? '1' : '0';
+  for (const double own : own_votes()) marks += own > 0 ? '1' : '0';
   Votes sum{};
   for (const std::string& ranks_marks : job_.all_gather(marks)) {
     for (size_t i = 0; i < sum.size(); ++i) sum[i] += ranks_marks.at(i) - '0';
@@ -48,7 +48,7 @@ void Requests::confer() {
   take(sum);
 }
 
-Votes Requests::own_wishes() {
+Votes StopRequests::own_votes() {
   Votes votes{};
   votes[kWriting] = store_.is_writing();
   const int signal = stop_signal();
@@ -61,7 +61,7 @@ Votes Requests::own_wishes() {
   votes[kSave] = minutes > 0 && seconds_since(last_save_) >= 60 * minutes;
   votes[kMaxTime] = time_is_up();
   if (Clock::now() >= next_look_) {
-    std::error_code ignored;  // There will be another look.
+    std::error_code ignored;  // The files are checked again soon.
     votes[kSaveFile] = std::filesystem::exists(folder_ / kSaveName, ignored);
     votes[kStopFile] = std::filesystem::exists(folder_ / kStopName, ignored);
     if (store_.is_lost()) votes[kSave] = 1;
@@ -70,14 +70,16 @@ Votes Requests::own_wishes() {
   return votes;
 }
 
-bool Requests::time_is_up() {
+bool StopRequests::time_is_up() {
   const auto& limit = config_.trainer.max_time;
   if (!limit) return false;
   if (step_seconds_) {
-    // The next chance comes after this step and ends after the next, and a save may then still be under way.
+    // If the run does not stop after this step, it can stop only after the next one. A save may then still be
+    // under way, and the final save follows it.
     return seconds_since(start_) + 2 * *step_seconds_ + 2 * store_.save_seconds() >= limit->seconds;
   }
-  // A validation cannot be resumed halfway, so to stop the one that comes first would repeat for ever.
+  // A validation cannot be resumed halfway. If a session stopped during the validation that it began with,
+  // every later session would do the same.
   if (seconds_since(start_) >= limit->seconds && !std::exchange(warned_of_overrun_, true)) {
     warn(
         "trainer.max_time is up, but this attempt has not advanced the run yet, and goes on until it has; if "
@@ -86,7 +88,7 @@ bool Requests::time_is_up() {
   return false;
 }
 
-void Requests::take(const Votes& sum) {
+void StopRequests::take(const Votes& sum) {
   if (sum[kWriting] == 0) store_.confirm();
   if (!save_file_seen_ && sum[kSaveFile] > 0) {
     save_file_seen_ = true;
@@ -106,17 +108,17 @@ void Requests::take(const Votes& sum) {
   if (sum[kSigterm] > 0) stop_reason_ = "received SIGTERM";
 }
 
-void Requests::on_save() {
+void StopRequests::on_save() {
   wants_save_ = false;
   last_save_ = Clock::now();
 }
 
-void Requests::on_end() {
+void StopRequests::on_end() {
   if (save_file_seen_) remove_file(kSaveName);
   if (stop_file_seen_) remove_file(kStopName);
 }
 
-void Requests::remove_file(const char* name) const {
+void StopRequests::remove_file(const char* name) const {
   std::error_code error;
   if (job_.is_leader()) std::filesystem::remove(folder_ / name, error);
   if (error) warn(fmt::format("{}: cannot remove: {}", (folder_ / name).string(), error.message()));

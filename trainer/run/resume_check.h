@@ -10,7 +10,8 @@ namespace trainer {
 // `manifest` is that of the checkpoint to resume from, or null.
 void check_same_run(const Experiment& experiment, Config saved, const Manifest* manifest);
 
-// The same for the source of a branch, from which the keys of optimizer_overrides may differ too.
+// Checks the source of a branch as `check_same_run` does, except that the keys of
+// checkpoint.optimizer_overrides may differ too.
 void check_branch(const Experiment& experiment, Config saved, const Manifest* manifest);
 
 }  // namespace trainer

@@ -1,5 +1,5 @@
-// Wishes to save or to stop, from signals, files and clocks. They pass through a sum over the ranks, so that
-// all obey them at the same step.
+// Collects requests to save or to stop from signals, files and clocks. Each rank votes and the votes are
+// summed, so that all ranks obey at the same step.
 #pragma once
 
 #include <chrono>
@@ -11,22 +11,22 @@
 #include "comm/job/job.h"
 #include "trainer/config/config.h"
 #include "trainer/engine/engine.h"
-#include "trainer/loop/run_store.h"
+#include "trainer/loop/loop_context.h"
 
 namespace trainer {
 
-class Requests {
+class StopRequests {
  public:
   using Clock = std::chrono::steady_clock;
 
   // trainer.max_time counts from `start`.
-  Requests(Job& job, const Config& config, RunStore& store, Clock::time_point start);
+  StopRequests(Job& job, const Config& config, RunStore& store, Clock::time_point start);
 
-  // This rank's, for a step to sum.
+  // Returns this rank's votes, which the step sums over the ranks.
   Votes vote();
-  // Takes the sum, and confirms a save that every rank has written.
+  // Takes the summed votes, and confirms a save that every rank has written.
   void count(const Votes& sum);
-  // Both of those, where no step is at hand to carry the votes.
+  // Votes and counts over the control channel, for when no step carries the votes.
   void confer();
 
   bool wants_save() const { return wants_save_; }
@@ -37,7 +37,7 @@ class Requests {
   void on_end();
 
  private:
-  Votes own_wishes();
+  Votes own_votes();
   bool time_is_up();
   void take(const Votes& sum);
   void remove_file(const char* name) const;
@@ -48,9 +48,9 @@ class Requests {
   std::filesystem::path folder_;
   Clock::time_point start_;
   Clock::time_point last_save_ = Clock::now();
-  Clock::time_point next_look_;  // At the folder.
+  Clock::time_point next_look_;  // When the folder is next checked for SAVE and STOP.
   Clock::time_point step_start_;
-  std::optional<double> step_seconds_;  // Nothing until the attempt has begun a step.
+  std::optional<double> step_seconds_;  // It is empty until the session has begun a step.
   bool warned_of_overrun_ = false;
 
   bool wants_save_ = false;

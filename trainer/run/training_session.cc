@@ -1,0 +1,160 @@
+#include "trainer/run/training_session.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "trainer/loop/training_loop.h"
+#include "trainer/metrics/console.h"
+#include "trainer/run/checkpointer.h"
+#include "trainer/run/expectations.h"
+#include "trainer/run/fail_job.h"
+#include "trainer/run/resume_point.h"
+#include "trainer/setup/amp_settings.h"
+#include "trainer/setup/summary.h"
+#include "trainer/setup/worker.h"
+#include "trainer/tasks/sample.h"
+
+namespace trainer {
+namespace {
+
+// One process's part of a run: it opens the hardware, loads the state, and trains to the end or to a stop. It
+// owns all that other ranks may be waiting on, so that an error in `run` unwinds none of it.
+class TrainingSession : public Immovable {
+ public:
+  TrainingSession(Job& job, ResumePoint& resume)
+      : job_(job), resume_(resume), config_(resume.experiment.config) {}
+
+  // Returns kFinished or kStopped.
+  ExitStatus run();
+
+ private:
+  void open_hardware();
+  void open_folder();
+  ExitStatus train();
+  void commit_pending_save();
+
+  Job& job_;
+  ResumePoint& resume_;
+  const Config& config_;
+  Worker worker_;
+  LossScaler scaler_{{}};
+  Reporter reporter_;
+  std::optional<Checkpointer> store_;
+};
+
+ExitStatus TrainingSession::run() {
+  open_hardware();
+  job_.set_phase("loading");
+  store_.emplace(job_, resume_, worker_, scaler_, reporter_);
+  const std::string loaded = store_->load();
+  job_.barrier();  // The folder is touched only once every rank is ready.
+  if (job_.is_leader()) open_folder();
+  store_->check_folder();
+  if (job_.is_leader()) {
+    print_summary(job_, resume_.experiment, worker_);
+    if (resume_.tokenizer_warning) warn(*resume_.tokenizer_warning);
+    say(loaded);
+    resume_.extension.announce();
+  }
+  ExitStatus status{};
+  try {
+    status = train();
+  } catch (const std::exception&) {
+    commit_pending_save();
+    throw;
+  }
+  if (status == ExitStatus::kFinished && job_.is_leader() && config_.model.sample_prompt) {
+    job_.set_phase("sampling");
+    store_.reset();
+    worker_.engine.reset();  // This frees the memory that sampling needs.
+    print_sample(config_, *worker_.device);
+  }
+  return status;
+}
+
+void TrainingSession::open_hardware() {
+  // `auto` keeps a run in the precision that it began with, on whatever hardware it goes on.
+  std::optional<DType> precision = config_.trainer.precision;
+  if (!precision && resume_.checkpoint) precision = resume_.checkpoint->manifest().precision;
+  worker_.open(job_, resume_.experiment, precision);
+  scaler_ = LossScaler(loss_scale_options(config_.amp, worker_.layout.precision()));
+}
+
+void TrainingSession::open_folder() {
+  resume_.folder->begin(config_, resume_.experiment.task.fingerprints);
+  resume_.extension.keep_checkpoints();
+  const int64_t step = resume_.progress.step;
+  reporter_.open(resume_.folder->metrics_file(), step, config_.trainer.log_every_n_steps,
+                 /*resumes=*/store_->holds(step));
+  job_.on_failure([this](ExitStatus status, const std::string& message) {
+    resume_.folder->release();
+    if (resume_.folder->is_held()) reporter_.ended(status, message);
+  });
+}
+
+ExitStatus TrainingSession::train() {
+  MemoryWatch memory(job_.rank(), *worker_.device, worker_.host.get());
+  TrainingLoop loop(
+      {job_, resume_.experiment, *worker_.engine, *worker_.loader, scaler_, reporter_, *store_, &memory},
+      resume_.progress, resume_.time);
+  const std::optional<std::string> stop_reason = loop.run();
+  store_->stop_if_lost(loop.progress());
+  const MetricsLog::Fields peaks = report_peaks(job_, *worker_.device);
+  if (job_.is_leader() && !stop_reason) check_outcome(config_.expect, loop.progress());
+  job_.barrier();
+  job_.on_failure({});
+  const ExitStatus status = stop_reason ? ExitStatus::kStopped : ExitStatus::kFinished;
+  const bool by_steps = loop.progress().step >= resume_.experiment.length.max_steps;
+  reporter_.ended(status, stop_reason.value_or(by_steps ? "reached max_steps" : "reached max_epochs"), peaks);
+  return status;
+}
+
+// Commits a background save that an error has interrupted. Only a lone rank can, since several ranks would
+// have to confirm their parts to each other.
+void TrainingSession::commit_pending_save() {
+  try {
+    if (job_.size() == 1 && resume_.folder->is_held()) store_->finish();
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+}
+
+void say_finished(const ResumePoint& resume, int64_t step) {
+  say(fmt::format(
+      "{} is already finished, at step {}; {} start anew with --fresh", resume.experiment.config.run.dir,
+      step,
+      resume.resumes() ? "raise trainer.max_steps to go on, or" : "it has no checkpoint to go on from, so"));
+}
+
+// A run may have finished without leaving its last checkpoint, and must not then be trained again.
+// A run whose last checkpoint is damaged goes on from an earlier one, to make it anew.
+bool finished_unsaved(Job& job, const ResumePoint& resume) {
+  if (resume.resumes() && resume.experiment.config.checkpoint.at_end) return false;
+  const int64_t step = resume.folder ? resume.folder->past().finished_step : 0;
+  const bool finished = step > resume.progress.step && step >= resume.experiment.last_step;
+  if (finished) say_finished(resume, step);
+  return !job.broadcast(finished ? "finished" : "").empty();
+}
+
+}  // namespace
+
+ExitStatus train(Job& job, const Config& config, bool fresh) {
+  ExitStatus status = ExitStatus::kFinished;
+  ResumePoint resume(job, config, fresh);
+  if (resume.is_complete()) {
+    if (!job.is_leader()) return status;
+    say_finished(resume, resume.progress.step);
+    check_outcome(config.expect,
+                  resume.progress);  // A failure must not turn into a success by being run again.
+  } else if (!finished_unsaved(job, resume)) {
+    if (resume.folder)
+      resume.folder->check_records(resume.resumes() ? std::optional(resume.progress.step) : std::nullopt);
+    job.barrier();
+    TrainingSession session(job, resume);
+    or_fail_job(job, [&] { status = session.run(); });
+  }
+  return status;
+}
+
+}  // namespace trainer
