@@ -35,8 +35,8 @@ Config agree_on_config(Job& job, const Node& layers, bool trains) {
       trains);
 }
 
-// A restart goes on with the run that --fresh began. Had that not begun yet, it would take the old run for
-// its own, and so it is refused.
+// A restart goes on with the run that --fresh began. If that run has not begun yet, the restart would
+// take the old run for its own, and so it is refused.
 void obey_fresh_once(LaunchOptions& options, Arguments arguments, const std::filesystem::path& folder) {
   const auto is_fresh = [](const std::string& word) {
     return word == "--fresh" || word.starts_with("--fresh=");

@@ -30,8 +30,8 @@ Experiment resolve_experiment(const Config& parsed, const std::optional<StoredMo
 // Returns an experiment that only scores `model`, and so has no training set, length or schedule.
 Experiment resolve_evaluation(const Config& parsed, const StoredModel& model);
 
-// Lays what a task has resolved over the parsed config. No other function changes a config's values between
-// parsing it and saving it.
+// Returns the config that is saved with the run: the parsed one, with what the task has resolved laid over
+// it.
 Config resolved_config(const Config& parsed, const ResolvedKeys& keys);
 
 }  // namespace trainer
