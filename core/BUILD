@@ -5,7 +5,6 @@ cc_library(
         ["*.h"],
         exclude = [
             "arena.h",
-            "backward_reader.h",
             "file.h",
             "hash.h",
             "text.h",
@@ -50,23 +49,8 @@ cc_library(
 )
 
 cc_library(
-    name = "backward_reader",
-    srcs = ["backward_reader.cc"],
-    hdrs = ["backward_reader.h"],
-    visibility = ["//visibility:public"],
-    deps = [
-        ":core",
-        "@libs//:fmt",
-    ],
-)
-
-cc_library(
     name = "watched_path",
-    srcs = ["watched_path.cc"],
     hdrs = ["watched_path.h"],
-    visibility = ["//visibility:public"],
-    deps = [
-        ":core",
-        "@libs//:fmt",
-    ],
+    visibility = ["//trainer/run:__pkg__"],
+    deps = ["//core/io"],
 )

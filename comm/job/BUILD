@@ -21,6 +21,7 @@ cc_library(
         "//comm/launch",
         "//comm/net",
         "//core",
+        "//core/io",
         "@libs//:fmt",
     ],
 )

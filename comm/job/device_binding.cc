@@ -7,8 +7,8 @@
 #include <map>
 #include <thread>
 
-#include "comm/net/socket.h"
 #include "comm/net/text.h"
+#include "core/io/host.h"
 
 namespace trainer {
 namespace {

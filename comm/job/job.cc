@@ -8,6 +8,7 @@
 #include "comm/health/phase_board.h"
 #include "comm/job/control_channel.h"
 #include "comm/job/monitor.h"
+#include "core/io/host.h"
 
 namespace trainer {
 namespace {

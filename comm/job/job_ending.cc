@@ -10,6 +10,7 @@
 #include "comm/job/control_channel.h"
 #include "comm/job/job.h"
 #include "comm/job/monitor.h"
+#include "core/io/host.h"
 
 namespace trainer {
 namespace {

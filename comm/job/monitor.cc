@@ -6,6 +6,8 @@
 #include <condition_variable>
 #include <utility>
 
+#include "core/io/host.h"
+
 namespace trainer {
 namespace {
 

@@ -15,6 +15,7 @@ cc_library(
         "//comm/health",
         "//comm/net",
         "//core",
+        "//core/io",
         "@libs//:fmt",
     ],
 )

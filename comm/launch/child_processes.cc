@@ -14,6 +14,7 @@
 
 #include "comm/health/stall_diagnosis.h"
 #include "core/error.h"
+#include "core/io/host.h"
 
 namespace trainer {
 namespace {

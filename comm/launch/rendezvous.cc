@@ -11,6 +11,7 @@
 #include "comm/net/text.h"
 #include "comm/net/torchrun_store.h"
 #include "core/error.h"
+#include "core/io/host.h"
 
 namespace trainer {
 namespace {

@@ -8,12 +8,12 @@ cc_library(
         "//comm/launch:__pkg__",
         "//tests:__subpackages__",
         "//trainer/loop:__pkg__",
-        "//trainer/metrics:__pkg__",
         "//trainer/run:__pkg__",
         "//trainer/setup:__pkg__",
     ],
     deps = [
         "//core",
+        "//core/io",
         "@libs//:fmt",
     ],
 )

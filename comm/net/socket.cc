@@ -77,12 +77,6 @@ bool may_retry() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  check(::gethostname(name.data(), name.size()), "read this host's name");
-  return name.data();
-}
-
 FileDescriptor listen_on_port(const std::string& host, int port) {
   const Addresses address = resolve(listening_address(host), port);
   FileDescriptor listener = open_socket(address->ai_family);

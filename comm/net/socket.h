@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "core/file.h"
+#include "core/io/host.h"
 
 namespace trainer {
 
@@ -21,8 +22,6 @@ inline Deadline deadline_in(std::chrono::milliseconds time) {
   return std::chrono::steady_clock::now() + time;
 }
 inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
-
-std::string host_name();
 
 // Listens for callers of `host`: on loopback alone if that is what it spells, else on every interface.
 // Port 0 takes a free one.

@@ -15,6 +15,7 @@
 #include "comm/net/socket.h"
 #include "comm/net/text.h"
 #include "core/error.h"
+#include "core/io/host.h"
 
 namespace trainer::testing {
 namespace {

@@ -16,6 +16,7 @@ cc_library(
         "//comm/job",
         "//core",
         "//core:hash",
+        "//core/io",
         "//optim",
         "//trainer/data",
         "//trainer/engine",

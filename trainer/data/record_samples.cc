@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/io/atomic_folder.h"
 #include "trainer/data/buffered_output.h"
 #include "trainer/data/packed_array.h"
-#include "trainer/data/staging_folder.h"
 #include "trainer/data/text_samples.h"
 
 namespace trainer {

@@ -13,10 +13,10 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/io/atomic_folder.h"
 #include "core/text.h"
 #include "trainer/data/megatron_writer.h"
 #include "trainer/data/packed_array.h"
-#include "trainer/data/staging_folder.h"
 
 namespace trainer {
 namespace {

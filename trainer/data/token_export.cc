@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/io/atomic_folder.h"
 #include "trainer/data/megatron_writer.h"
-#include "trainer/data/staging_folder.h"
 
 namespace trainer {
 

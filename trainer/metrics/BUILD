@@ -14,10 +14,8 @@ cc_library(
     ],
     deps = [
         "//comm/job",
-        "//comm/net",
         "//core",
-        "//core:backward_reader",
-        "//core:watched_path",
+        "//core/io",
         "//core/profile",
         "//core/update",
         "//trainer/data:tally",

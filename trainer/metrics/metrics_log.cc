@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "core/backward_reader.h"
+#include "core/io/backward_reader.h"
 #include "trainer/metrics/console.h"
 
 namespace trainer {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/file.h"
-#include "core/watched_path.h"
+#include "core/io/watched_path.h"
 
 namespace trainer {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "comm/net/socket.h"
+#include "core/io/host.h"
 
 namespace trainer {
 

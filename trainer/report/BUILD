@@ -20,7 +20,7 @@ cc_library(
     visibility = ["//trainer/cli:__pkg__"],
     deps = [
         "//core",
-        "//core:backward_reader",
+        "//core/io",
         "@libs//:fmt",
         "@libs//:json",
     ],

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/backward_reader.h"
+#include "core/io/backward_reader.h"
 
 namespace trainer::report {
 namespace {

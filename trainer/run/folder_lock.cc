@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,8 +10,9 @@
 #include <mutex>
 #include <utility>
 
-#include "comm/net/socket.h"
 #include "core/error.h"
+#include "core/file.h"
+#include "core/io/host.h"
 #include "trainer/metrics/console.h"
 
 namespace trainer {
@@ -40,17 +40,18 @@ std::string own_lines() {
   return fmt::format("process {} on {}\n{}", ::getpid(), host_name(), kernel_line());
 }
 
+DirectoryLock try_lock(const fs::path& folder) {
+  std::optional<DirectoryLock> lock = DirectoryLock::try_lock(folder);
+  if (!lock) throw InputError(fmt::format("{}: cannot open: {}", folder.string(), system_error_text()));
+  return std::move(*lock);
+}
+
 }  // namespace
 
 FolderLock::FolderLock(fs::path folder)
-    : folder_(std::move(folder)),
-      descriptor_(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)),
-      owner_(own_lines()) {
-  if (!descriptor_.valid()) {
-    throw InputError(fmt::format("{}: cannot open: {}", folder_.string(), system_error_text()));
-  }
-  const bool locked = ::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0;
-  if (!locked && errno == EWOULDBLOCK) refuse(contents());
+    : folder_(std::move(folder)), lock_(try_lock(folder_)), owner_(own_lines()) {
+  if (lock_.state() == LockState::kBusy) refuse(contents());
+  const bool locked = lock_.state() == LockState::kHeld;
 
   found_ = contents();
   std::error_code error;
@@ -96,7 +97,7 @@ void FolderLock::release() {
 
 // It is named through the descriptor, so that the lock follows a folder that is moved, and never touches one
 // that takes its place.
-fs::path FolderLock::file() const { return fmt::format("/proc/self/fd/{}/run.lock", descriptor_.get()); }
+fs::path FolderLock::file() const { return lock_.handle() / "run.lock"; }
 
 std::string FolderLock::contents() const { return read_if_there(file()); }
 

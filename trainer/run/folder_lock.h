@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "core/file.h"
+#include "core/io/file_lock.h"
 
 namespace trainer {
 
@@ -34,7 +34,7 @@ class FolderLock {
   void write(int64_t beat);
 
   std::filesystem::path folder_;
-  FileDescriptor descriptor_;
+  DirectoryLock lock_;
   std::string found_;  // What the file held when the lock was taken.
   std::string owner_;  // How it begins while it is ours.
   std::atomic<bool> lost_ = false;

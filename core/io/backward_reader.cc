@@ -1,4 +1,4 @@
-#include "core/backward_reader.h"
+#include "core/io/backward_reader.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

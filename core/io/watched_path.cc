@@ -1,4 +1,4 @@
-#include "core/watched_path.h"
+#include "core/io/watched_path.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

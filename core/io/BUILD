@@ -1,0 +1,11 @@
+# File locks, folders that appear in one step, and other helpers over core/file.h.
+cc_library(
+    name = "io",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//visibility:public"],
+    deps = [
+        "//core",
+        "@libs//:fmt",
+    ],
+)

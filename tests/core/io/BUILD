@@ -1,0 +1,9 @@
+cc_test(
+    name = "io_test",
+    srcs = ["io_test.cc"],
+    deps = [
+        "//core",
+        "//core/io",
+        "@libs//:catch2",
+    ],
+)
