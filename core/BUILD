@@ -8,6 +8,7 @@ cc_library(
             "file.h",
             "hash.h",
             "text.h",
+            "utf8.h",
             "watched_path.h",
         ],
     ),
@@ -45,6 +46,18 @@ cc_library(
     deps = [
         "@libs//:fmt",
         "@libs//:xxhash",
+    ],
+)
+
+cc_library(
+    name = "utf8",
+    srcs = ["utf8.cc"],
+    hdrs = ["utf8.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":core",
+        "@libs//:fmt",
+        "@libs//:utf8proc",
     ],
 )
 

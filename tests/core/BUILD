@@ -24,3 +24,12 @@ cc_test(
         "@libs//:catch2",
     ],
 )
+
+cc_test(
+    name = "utf8_test",
+    srcs = ["utf8_test.cc"],
+    deps = [
+        "//core:utf8",
+        "@libs//:catch2",
+    ],
+)

@@ -24,6 +24,7 @@ cc_library(
         ":tally",
         "//core",
         "//core:hash",
+        "//core:utf8",
         "//core/io",
         "//trainer/tokenizer",
         "@libs//:fmt",

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/text.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/encoder.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {
@@ -16,7 +16,7 @@ constexpr size_t kChunkBytes = 256 * 1024;
 
 void encode_text(std::string_view text, Encoder& encoder, EncodedChunk& out) {
   if (!encoder.tokenizer().is_bytes()) {
-    if (out.chunk.is_first && text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+    if (out.chunk.is_first) text = without_byte_order_mark(text);
     if (const size_t bad = find_invalid_utf8(text); bad != std::string_view::npos) {
       out.entries.push_back({.line = std::ranges::count(text.substr(0, bad), '\n'),
                              .problem = fmt::format("byte 0x{:02X} is not UTF-8; save the file as UTF-8",
@@ -35,7 +35,7 @@ void encode_lines(std::string_view text, const RecordOptions& options, Encoder& 
   for (; !text.empty(); ++out.lines) {
     std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(text.size(), line.size() + 1));
-    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    line = without_byte_order_mark(line);
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     EncodedChunk::Entry& entry = out.entries.emplace_back(EncodedChunk::Entry{.line = out.lines});
     try {

@@ -11,10 +11,10 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/utf8.h"
 #include "trainer/data/byte_stream.h"
 #include "trainer/data/file_search.h"
 #include "trainer/data/token_file.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {
@@ -46,9 +46,7 @@ void check_is_text(const InputFile& file, std::string_view start) {
         fmt::format("{}: Parquet and Arrow are not supported; write its rows as JSONL", file.path));
   }
   const bool named_binary = inner_extension(file.path) == ".bin";
-  if (!named_binary && (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))) {
-    throw InputError(fmt::format("{}: this text is UTF-16; save it as UTF-8", file.path));
-  }
+  if (!named_binary) refuse_utf16(start, file.path);
   const size_t nul = start.find('\0');
   if (file.format == TokenFormat::kJsonl || (!named_binary && nul == std::string_view::npos)) return;
   const std::string cause =
@@ -75,7 +73,7 @@ void check_is_text(const InputFile& file, std::string_view start) {
 // A first line that is a whole array, with more lines after it, is only a bad record, which may be skipped.
 void check_is_not_array(const InputFile& file, std::string_view start) {
   constexpr std::string_view kBlanks = " \t\r\n";
-  if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
+  start = without_byte_order_mark(start);
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(kBlanks)));
   const size_t item = start.find_first_not_of(kBlanks, 1);
   if (!start.starts_with('[') || item == std::string_view::npos || start[item] != '{') return;

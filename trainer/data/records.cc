@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "core/utf8.h"
 #include "trainer/tokenizer/encoder.h"
 #include "trainer/tokenizer/json.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {

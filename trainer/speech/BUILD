@@ -11,9 +11,9 @@ cc_library(
     deps = [
         "//core",
         "//core:hash",
+        "//core:utf8",
         "//trainer/data",
         "//trainer/model",
-        "//trainer/tokenizer",
         "@libs//:eigen",
         "@libs//:fmt",
         "@libs//:json",

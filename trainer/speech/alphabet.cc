@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/speech/field_file.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {

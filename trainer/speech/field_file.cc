@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "trainer/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace trainer {
 
@@ -16,9 +16,7 @@ void for_each_line(const std::filesystem::path& path,
                    const std::function<void(int64_t line, LineFields)>& visit) {
   constexpr std::string_view kBlanks = " \t\r\f\v";
   const std::string text = read_file(path);
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw InputError(fmt::format("{}: this text is UTF-16; save it as UTF-8", path.string()));
-  }
+  refuse_utf16(text, path.string());
   if (text.find('\0') != std::string::npos) {
     throw InputError(
         fmt::format("{}: this is not text; expected a list, a tokens file or a lexicon", path.string()));
@@ -30,7 +28,7 @@ void for_each_line(const std::filesystem::path& path,
     std::string_view line = rest.substr(0, rest.find(ending));
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
     // Files that were joined have one in the middle.
-    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    line = without_byte_order_mark(line);
     fields.clear();
     for (size_t start = line.find_first_not_of(kBlanks); start != std::string_view::npos;) {
       const size_t end = line.find_first_of(kBlanks, start);

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <memory>
 
+#include "core/utf8.h"
 #include "trainer/speech/field_file.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {
@@ -41,7 +41,7 @@ std::vector<Utterance> read_list(const std::string& path) {
   std::vector<Utterance> utterances;
   for_each_line(path, [&](int64_t line, LineFields fields) {
     std::string id(fields[0]);
-    utterances.push_back({.list = list, .line = line, .id = take_text(id, /*to_the_end=*/true)});
+    utterances.push_back({.list = list, .line = line, .id = take_valid_utf8(id, /*to_the_end=*/true)});
     utterances.back().fault = read_fields(fields, folder, utterances.back());
   });
   return utterances;

@@ -6,12 +6,12 @@ cc_library(
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
         "//trainer/data:__pkg__",
-        "//trainer/speech:__pkg__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [
         "//core",
         "//core:hash",
+        "//core:utf8",
         "@libs//:fmt",
         "@libs//:json",
         "@libs//:pcre2",

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "core/utf8.h"
 #include "trainer/tokenizer/unicode.h"
 
 namespace trainer {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <functional>
 
-#include "trainer/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace trainer {
 namespace {

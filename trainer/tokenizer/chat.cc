@@ -7,11 +7,11 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/companion_settings.h"
 #include "trainer/tokenizer/encoder.h"
 #include "trainer/tokenizer/jinja.h"
 #include "trainer/tokenizer/pipeline.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/json.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/pipeline.h"
 #include "trainer/tokenizer/unicode.h"
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/jinja_expression.h"
 #include "trainer/tokenizer/unicode.h"
 

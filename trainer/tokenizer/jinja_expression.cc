@@ -8,7 +8,7 @@
 #include <ranges>
 
 #include "core/error.h"
-#include "trainer/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace trainer::jinja {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/unicode.h"
 
 namespace trainer::jinja {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
-#include "trainer/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace trainer::user_json {
 namespace {

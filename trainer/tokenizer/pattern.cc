@@ -9,7 +9,7 @@
 #include <string>
 
 #include "core/error.h"
-#include "trainer/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace trainer {
 namespace {

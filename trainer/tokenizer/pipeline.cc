@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/unicode.h"
 #include "trainer/tokenizer/vocabulary.h"
 

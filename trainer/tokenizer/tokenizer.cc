@@ -9,10 +9,10 @@
 #include "core/file.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/companion_settings.h"
 #include "trainer/tokenizer/encoder.h"
 #include "trainer/tokenizer/pipeline.h"
-#include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {
@@ -116,10 +116,10 @@ std::string StreamDecoder::push(int32_t id) {
   if (!started_ && tokenizer_.pipeline().drops_first_space && text.starts_with(' ')) text.remove_prefix(1);
   started_ = true;
   pending_ += text;
-  return take_text(pending_, false);
+  return take_valid_utf8(pending_, false);
 }
 
-std::string StreamDecoder::finish() { return take_text(pending_, true); }
+std::string StreamDecoder::finish() { return take_valid_utf8(pending_, true); }
 
 Companions read_tokenizer_files(const std::filesystem::path& path) {
   namespace fs = std::filesystem;

@@ -1,10 +1,8 @@
 #include "trainer/tokenizer/unicode.h"
 
-#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/error.h"
 
@@ -12,21 +10,6 @@ namespace trainer {
 namespace {
 
 const uint8_t* unsigned_bytes(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
-
-// How many leading bytes could begin one character; all of its bytes if it is whole.
-size_t plausible_bytes(std::string_view text) {
-  const uint8_t* bytes = unsigned_bytes(text);
-  const uint8_t lead = bytes[0];
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  // The second byte's range rules out overlong forms, surrogates and what lies past U+10FFFF.
-  const int low = lead == 0xe0 ? 0xa0 : (lead == 0xf0 ? 0x90 : 0x80);
-  const int high = lead == 0xed ? 0x9f : (lead == 0xf4 ? 0x8f : 0xbf);
-  if (text.size() < 2 || bytes[1] < low || bytes[1] > high) return 1;
-  size_t count = 2;
-  while (count < std::min(text.size(), character_size(text[0])) && is_continuation(text[count])) ++count;
-  return count;
-}
 
 void compose_run(std::string_view run, std::string& out, std::vector<int32_t>& scratch) {
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
@@ -41,35 +24,6 @@ void compose_run(std::string_view run, std::string& out, std::vector<int32_t>& s
 }
 
 }  // namespace
-
-size_t find_invalid_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    uint64_t eight = 0x80;
-    if (text.size() - at >= sizeof eight) std::memcpy(&eight, text.data() + at, sizeof eight);
-    if ((eight & 0x8080808080808080) == 0) {
-      at += sizeof eight;
-      continue;
-    }
-    const size_t size = character_size(text[at]);
-    if (plausible_bytes(text.substr(at)) != size) return at;
-    at += size;
-  }
-  return std::string_view::npos;
-}
-
-std::string take_text(std::string& bytes, bool to_the_end) {
-  std::string text;
-  std::string_view rest = bytes;
-  while (!rest.empty()) {
-    const size_t count = plausible_bytes(rest);
-    const bool whole = count == character_size(rest[0]);
-    if (!whole && count == rest.size() && !to_the_end) break;
-    text += whole ? rest.substr(0, count) : "\xef\xbf\xbd";
-    rest.remove_prefix(std::max<size_t>(count, 1));
-  }
-  bytes.erase(0, bytes.size() - rest.size());
-  return text;
-}
 
 int32_t first_code_point(std::string_view text) {
   int32_t code_point = -1;
@@ -123,12 +77,6 @@ void append_replaced(std::string_view text, std::string_view from, std::string_v
     text.remove_prefix(at + from.size());
   }
   out += text;
-}
-
-std::string excerpt(std::string_view text) {
-  constexpr size_t kShown = 60;
-  std::string start(text.substr(0, kShown));
-  return fmt::format("{:?}{}", take_text(start, text.size() <= kShown), text.size() > kShown ? "..." : "");
 }
 
 }  // namespace trainer

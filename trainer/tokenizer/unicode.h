@@ -1,4 +1,4 @@
-// UTF-8: checking, stepping, white space and normalisation.
+// The Unicode properties and normalisation that tokenizers use. All text passed in must be valid UTF-8.
 #pragma once
 
 #include <cstdint>
@@ -6,28 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "core/utf8.h"
+
 namespace trainer {
-
-inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
-inline bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xc0) == 0x80; }
-
-// The length of the character that a byte starts.
-inline size_t character_size(char lead) {
-  const auto byte = static_cast<uint8_t>(lead);
-  if (byte < 0xe0) return byte < 0xc0 ? 1 : 2;
-  if (byte < 0xf8) return byte < 0xf0 ? 3 : 4;
-  return 1;
-}
-
-// The offset of the first byte that is not part of a whole, valid character, or npos.
-size_t find_invalid_utf8(std::string_view text);
-
-// Removes and returns the text of `bytes`, with U+FFFD for what is invalid. Unless `to_the_end`, a last
-// character that more bytes could complete stays.
-std::string take_text(std::string& bytes, bool to_the_end);
-
-// The functions below need valid UTF-8.
 
 int32_t first_code_point(std::string_view text);
 int32_t last_code_point(std::string_view text);
@@ -55,8 +36,5 @@ void append_composed(std::string_view text, std::string& out, std::vector<int32_
 
 // Appends `text` with each `from`, which is not empty, as `to`.
 void append_replaced(std::string_view text, std::string_view from, std::string_view to, std::string& out);
-
-// The start of a value, in quotes, for a message.
-std::string excerpt(std::string_view text);
 
 }  // namespace trainer

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "trainer/tokenizer/unicode.h"
 
 namespace trainer {

@@ -11,6 +11,7 @@
 #include <map>
 #include <random>
 
+#include "core/utf8.h"
 #include "trainer/data/byte_stream.h"
 #include "trainer/data/megatron_writer.h"
 #include "trainer/data/packed_array.h"
