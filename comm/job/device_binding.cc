@@ -7,8 +7,8 @@
 #include <map>
 #include <thread>
 
-#include "comm/net/text.h"
 #include "core/io/host.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {

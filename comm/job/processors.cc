@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <fstream>
 
-#include "comm/net/text.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {

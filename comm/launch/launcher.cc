@@ -10,8 +10,8 @@
 
 #include "comm/launch/slurm.h"
 #include "comm/net/socket.h"
-#include "comm/net/text.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {

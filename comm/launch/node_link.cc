@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "comm/net/text.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {

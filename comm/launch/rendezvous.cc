@@ -8,10 +8,10 @@
 #include <random>
 #include <thread>
 
-#include "comm/net/text.h"
 #include "comm/net/torchrun_store.h"
 #include "core/error.h"
 #include "core/io/host.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "comm/net/text.h"
+#include "core/text.h"
 
 namespace trainer::slurm {
 

@@ -13,9 +13,9 @@
 #include <thread>
 
 #include "comm/net/socket.h"
-#include "comm/net/text.h"
 #include "core/error.h"
 #include "core/io/host.h"
+#include "core/text.h"
 
 namespace trainer::testing {
 namespace {

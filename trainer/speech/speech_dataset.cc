@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/hash.h"
-#include "trainer/speech/edit_distance.h"
+#include "core/text.h"
 
 namespace trainer {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/spec_augment.h"
-#include "trainer/speech/edit_distance.h"
+#include "core/text.h"
 #include "trainer/speech/speech_dataset.h"
 
 namespace trainer {
