@@ -17,6 +17,7 @@ cc_library(
         "//core",
         "//core:hash",
         "//core/io",
+        "//core/json",
         "//optim",
         "//trainer/data",
         "//trainer/engine",

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "core/hash.h"
-#include "trainer/checkpoint/json_file.h"
+#include "core/json/json.h"
 #include "trainer/checkpoint/spec_json.h"
 
 // These members' names are the stored fields, so they stay. One added later takes its default from older
@@ -97,7 +97,7 @@ Progress read_progress(const Json& json) {
 // Of the manifest without its checksum, written compactly.
 std::string checksum_of(Json json) {
   json.erase("xxh3");
-  return hash_text(hash_of(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
+  return hash_text(hash_of(to_compact_text(json)));
 }
 
 }  // namespace

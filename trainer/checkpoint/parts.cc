@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "trainer/checkpoint/json_file.h"
+#include "core/json/json.h"
 
 namespace trainer {
 namespace {
@@ -37,7 +37,7 @@ std::string stored_name(const std::string& kind, const std::string& name) {
 }
 
 std::string part_file_header(const std::vector<StatePart>& parts) {
-  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  UnorderedJson header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const StatePart& part : parts) {
     const Region& region = part.region;

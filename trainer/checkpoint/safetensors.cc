@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "core/hash.h"
+#include "core/json/json.h"
 #include "core/text.h"
-#include "trainer/checkpoint/json_file.h"
 
 namespace trainer {
 namespace {

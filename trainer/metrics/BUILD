@@ -16,6 +16,7 @@ cc_library(
         "//comm/job",
         "//core",
         "//core/io",
+        "//core/json",
         "//core/profile",
         "//core/update",
         "//trainer/data:tally",

@@ -1,17 +1,16 @@
 #include "trainer/metrics/metrics_log.h"
 
 #include <functional>
-#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "core/io/backward_reader.h"
+#include "core/json/json.h"
 #include "trainer/metrics/console.h"
 
 namespace trainer {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 // Passes each line and the offset of its end, from the last line back, until `visit` returns false.
 void visit_backwards(const fs::path& file, const std::function<bool(std::string_view, int64_t)>& visit) {
@@ -33,7 +32,7 @@ struct Record {
 
 // Nothing for a torn line.
 std::optional<Record> parse_record(std::string_view line) {
-  const auto fields = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  const auto fields = UnorderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!fields.is_object()) return std::nullopt;
   const auto field = [&](const char* name) { return fields.contains(name) ? Json(fields.at(name)) : Json(); };
   return Record{field("event"), field("status"),
@@ -105,7 +104,7 @@ void MetricsLog::write(const char* event, int64_t step, const Fields& fields) {
   for (const auto& [name, value] : fields) {
     record[name] = std::visit([](const auto& plain) { return Json(plain); }, value);
   }
-  const std::string line = record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  const std::string line = to_compact_text(record) + "\n";
   std::string_view rest = line;
   const std::scoped_lock lock(mutex_);
   // A run that was killed after a validation, but before its checkpoint held the result, validates again.
@@ -138,6 +137,13 @@ PastAttempts read_past_attempts(const fs::path& file) {
     return !past.saved_step || past.trained_step == 0;
   });
   return past;
+}
+
+std::optional<RecordedStep> read_train_record(std::string_view line) {
+  UnorderedJson record = UnorderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!record.is_object() || record["event"] != "train") return std::nullopt;
+  if (!record["step"].is_number_unsigned() || !record["position"].is_number_unsigned()) return std::nullopt;
+  return RecordedStep{record["step"].get<int64_t>(), record["position"].get<int64_t>()};
 }
 
 }  // namespace trainer

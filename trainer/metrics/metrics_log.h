@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -47,5 +48,13 @@ struct PastAttempts {
 
 // The file need not exist.
 PastAttempts read_past_attempts(const std::filesystem::path& file);
+
+struct RecordedStep {
+  int64_t step = 0;
+  int64_t position = 0;  // Of its first sample.
+};
+
+// Nothing unless the line is a `train` record of metrics.jsonl that gives its position.
+std::optional<RecordedStep> read_train_record(std::string_view line);
 
 }  // namespace trainer

@@ -6,15 +6,13 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/error.h"
+#include "core/json/json.h"
 
 namespace trainer {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kOpening = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n";
 // An event of its own, since JSON allows no comma after the last.
@@ -22,9 +20,7 @@ constexpr std::string_view kClosing =
     R"({"ph":"M","name":"process_sort_index","pid":0,"tid":0,"args":{"sort_index":0}}]})"
     "\n";
 
-std::string line_of(const Json& event) {
-  return event.dump(-1, ' ', false, Json::error_handler_t::replace) + ",\n";
-}
+std::string line_of(const Json& event) { return to_compact_text(event) + ",\n"; }
 
 std::string name_line(const char* kind, int rank, size_t row, std::string_view name) {
   return line_of({{"ph", "M"}, {"name", kind}, {"pid", rank}, {"tid", row}, {"args", {{"name", name}}}});

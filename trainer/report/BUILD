@@ -21,6 +21,7 @@ cc_library(
     deps = [
         "//core",
         "//core/io",
+        "//core/json",
         "@libs//:fmt",
         "@libs//:json",
     ],

@@ -1,18 +1,12 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "core/json/json.h"
 #include "trainer/report/formats.h"
 
 namespace trainer::report {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string text_of(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 Json whole(double value) { return std::isnan(value) ? Json() : Json(std::llround(value)); }
 
@@ -78,7 +72,7 @@ std::string as_json(const Comparison& comparison) {
                     {"rollbacks", digest.rollbacks},
                     {"differing_keys", settings}});
   }
-  return text_of(runs, 2) + "\n";
+  return to_text(runs);
 }
 
 std::string chart_data(const Comparison& comparison) {
@@ -93,7 +87,7 @@ std::string chart_data(const Comparison& comparison) {
     runs.push_back({{"name", run.name}, {"curves", curves}, {"sets", sets}, {"times", times_of(run.digest)}});
   }
   std::string escaped;
-  for (const char byte : text_of(runs, -1)) escaped += byte == '<' ? "\\u003c" : std::string(1, byte);
+  for (const char byte : to_compact_text(runs)) escaped += byte == '<' ? "\\u003c" : std::string(1, byte);
   return escaped;
 }
 

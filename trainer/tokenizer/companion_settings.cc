@@ -3,26 +3,25 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
+#include "core/json/json.h"
 #include "core/utf8.h"
-#include "trainer/tokenizer/json.h"
 
 namespace trainer {
 namespace {
 
-using namespace user_json;  // NOLINT(google-build-using-namespace): every line here reads JSON.
-
 // A string, or an object with its "content".
-void read_token(const Json& settings, const char* name, std::optional<std::string>& token) {
-  const Json& value = field(settings, name);
-  if (!value.is_null()) token = value.is_object() ? text_field(value, "content") : text_field(settings, name);
+void read_token(const UnorderedJson& settings, const char* name, std::optional<std::string>& token) {
+  const UnorderedJson& value = json_field(settings, name);
+  if (!value.is_null())
+    token = value.is_object() ? string_field(value, "content") : string_field(settings, name);
 }
 
 // A string, or a list of named ones.
-std::optional<std::string> read_template(const Json& settings) {
-  const Json& value = field(settings, "chat_template");
+std::optional<std::string> read_template(const UnorderedJson& settings) {
+  const UnorderedJson& value = json_field(settings, "chat_template");
   if (value.is_string()) return value.get<std::string>();
-  for (const Json& entry : list_field(settings, "chat_template")) {
-    if (field(entry, "name") == "default") return text_field(entry, "template");
+  for (const UnorderedJson& entry : list_field(settings, "chat_template")) {
+    if (json_field(entry, "name") == "default") return string_field(entry, "template");
   }
   return std::nullopt;
 }
@@ -34,23 +33,24 @@ CompanionSettings::CompanionSettings(const Companions& files, const std::filesys
     const auto file = files.find(name);
     if (file == files.end()) return;
     try {
-      interpret(parse(file->second));
+      interpret(parse_json(file->second));
     } catch (const InputError& error) {
       throw InputError(fmt::format("{}: {}", (folder / name).string(), error.what()));
     }
   };
-  const auto read_tokens = [&](const Json& settings) {
+  const auto read_tokens = [&](const UnorderedJson& settings) {
     read_token(settings, "bos_token", start_token);
     read_token(settings, "eos_token", end_token);
   };
   read("special_tokens_map.json", read_tokens);
-  read("tokenizer_config.json", [&](const Json& settings) {
+  read("tokenizer_config.json", [&](const UnorderedJson& settings) {
     read_tokens(settings);
     chat_template = read_template(settings);
     chat_template_file = (folder / "tokenizer_config.json").string();
   });
-  read("generation_config.json", [&](const Json& settings) {
-    for (const Json& id : field(settings, "eos_token_id")) {  // A number iterates as a list of itself.
+  read("generation_config.json", [&](const UnorderedJson& settings) {
+    for (const UnorderedJson& id :
+         json_field(settings, "eos_token_id")) {  // A number iterates as a list of itself.
       if (id.is_number_integer()) stop_ids.push_back(id.get<int64_t>());
     }
   });

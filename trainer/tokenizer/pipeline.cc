@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
+#include "core/json/json.h"
 #include "core/utf8.h"
 #include "trainer/tokenizer/unicode.h"
 #include "trainer/tokenizer/vocabulary.h"
 
 namespace trainer {
 namespace {
-
-using namespace user_json;  // NOLINT(google-build-using-namespace): every line here reads JSON.
 
 // Implied by ByteLevel, and not in the file.
 constexpr std::string_view kGpt2Words =
@@ -27,27 +26,28 @@ constexpr size_t kMaxFramingTokens = 256;
 }
 
 // Calls `read(type, step)` for a stage's one step, or for each of a Sequence.
-void for_each_step(const Json& stage, const char* stage_name, const char* list_name,
-                   const std::function<bool(const std::string&, const Json&)>& read) {
+void for_each_step(const UnorderedJson& stage, const char* stage_name, const char* list_name,
+                   const std::function<bool(const std::string&, const UnorderedJson&)>& read) {
   if (stage.is_null()) return;
-  if (!field(stage, "type").is_string()) throw InputError(fmt::format("{} has no type", stage_name));
-  const std::string& type = text_field(stage, "type");
+  if (!json_field(stage, "type").is_string()) throw InputError(fmt::format("{} has no type", stage_name));
+  const std::string& type = string_field(stage, "type");
   if (type == "Sequence") {
-    for (const Json& step : list_field(stage, list_name)) for_each_step(step, stage_name, list_name, read);
+    for (const UnorderedJson& step : list_field(stage, list_name))
+      for_each_step(step, stage_name, list_name, read);
   } else if (!read(type, stage)) {
     unsupported(fmt::format("{} {}", stage_name, excerpt(type)));
   }
 }
 
-bool read_normalizer(const std::string& type, const Json& step, Pipeline& pipeline) {
+bool read_normalizer(const std::string& type, const UnorderedJson& step, Pipeline& pipeline) {
   Normalizer normalizer;
   if (type == "Prepend") {
-    normalizer = {Normalizer::Kind::kPrepend, "", text_field(step, "prepend")};
+    normalizer = {Normalizer::Kind::kPrepend, "", string_field(step, "prepend")};
   } else if (type == "Replace") {
-    const Json& from = field(field(step, "pattern"), "String");
+    const UnorderedJson& from = json_field(json_field(step, "pattern"), "String");
     if (!from.is_string() || from.get<std::string>().empty())
       unsupported("normalizer \"Replace\" of anything but a plain string");
-    normalizer = {Normalizer::Kind::kReplace, from.get<std::string>(), text_field(step, "content")};
+    normalizer = {Normalizer::Kind::kReplace, from.get<std::string>(), string_field(step, "content")};
   } else if (type != "NFC") {
     return false;
   }
@@ -70,40 +70,40 @@ void check_growth(const std::vector<Normalizer>& normalizers) {
   }
 }
 
-PreTokenizer read_split(const Json& step) {
-  const std::string& behavior = text_field(step, "behavior");
-  if (behavior != "Isolated" && !(behavior == "Removed" && flag_field(step, "invert", false))) {
+PreTokenizer read_split(const UnorderedJson& step) {
+  const std::string& behavior = string_field(step, "behavior");
+  if (behavior != "Isolated" && !(behavior == "Removed" && bool_field(step, "invert", false))) {
     unsupported(fmt::format("pre_tokenizer \"Split\" with behavior {}", excerpt(behavior)));
   }
-  const Json& pattern = field(step, "pattern");
+  const UnorderedJson& pattern = json_field(step, "pattern");
   const bool literal = pattern.contains("String");
-  return {.pattern = Pattern(text_field(pattern, literal ? "String" : "Regex"), literal),
+  return {.pattern = Pattern(string_field(pattern, literal ? "String" : "Regex"), literal),
           .keeps_gaps = behavior == "Isolated"};
 }
 
-PreTokenizer read_metaspace(const Json& step) {
-  PreTokenizer result{.space = text_field(step, "replacement")};
+PreTokenizer read_metaspace(const UnorderedJson& step) {
+  PreTokenizer result{.space = string_field(step, "replacement")};
   if (result.space != "\u2581")
     unsupported("pre_tokenizer \"Metaspace\" with replacement " + excerpt(result.space));
-  const Json& scheme = field(step, "prepend_scheme");
-  if (scheme != "never" && flag_field(step, "add_prefix_space", true)) {
+  const UnorderedJson& scheme = json_field(step, "prepend_scheme");
+  if (scheme != "never" && bool_field(step, "add_prefix_space", true)) {
     result.prefix = scheme == "first" ? PreTokenizer::Prefix::kFirst : PreTokenizer::Prefix::kAlways;
   }
-  if (flag_field(step, "split", true)) result.pattern.emplace("\u2581[^\u2581]*");
+  if (bool_field(step, "split", true)) result.pattern.emplace("\u2581[^\u2581]*");
   return result;
 }
 
-bool read_pre_tokenizer(const std::string& type, const Json& step, Pipeline& pipeline) {
+bool read_pre_tokenizer(const std::string& type, const UnorderedJson& step, Pipeline& pipeline) {
   // Later steps would see the characters that stand for the bytes.
   if (pipeline.bpe.byte_level)
     unsupported(fmt::format("pre_tokenizer {} after \"ByteLevel\"", excerpt(type)));
   PreTokenizer result;
   if (type == "ByteLevel") {
     pipeline.bpe.byte_level = true;
-    if (flag_field(step, "add_prefix_space", true)) result.prefix = PreTokenizer::Prefix::kAlways;
-    if (flag_field(step, "use_regex", true)) result.pattern.emplace(kGpt2Words);
+    if (bool_field(step, "add_prefix_space", true)) result.prefix = PreTokenizer::Prefix::kAlways;
+    if (bool_field(step, "use_regex", true)) result.pattern.emplace(kGpt2Words);
   } else if (type == "Digits") {
-    result.pattern.emplace(flag_field(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+    result.pattern.emplace(bool_field(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
   } else if (type == "Split") {
     result = read_split(step);
   } else if (type == "Metaspace") {
@@ -115,19 +115,20 @@ bool read_pre_tokenizer(const std::string& type, const Json& step, Pipeline& pip
   return true;
 }
 
-bool read_post_processor(const std::string& type, const Json& step, Pipeline& pipeline) {
+bool read_post_processor(const std::string& type, const UnorderedJson& step, Pipeline& pipeline) {
   if (type != "TemplateProcessing") return type == "ByteLevel";  // That one only adjusts offsets.
   std::array<std::vector<int32_t>, 2> sides;
   size_t texts = 0;
-  for (const Json& item : list_field(step, "single")) {
+  for (const UnorderedJson& item : list_field(step, "single")) {
     if (item.contains("Sequence")) {
       ++texts;
       continue;
     }
-    const std::string& name = text_field(field(item, "SpecialToken"), "id");
-    const Json::array_t& ids = list_field(field(field(step, "special_tokens"), name.c_str()), "ids");
+    const std::string& name = string_field(json_field(item, "SpecialToken"), "id");
+    const UnorderedJson::array_t& ids =
+        list_field(json_field(json_field(step, "special_tokens"), name.c_str()), "ids");
     if (ids.empty()) throw InputError(fmt::format("post_processor gives {} no id", excerpt(name)));
-    for (const Json& id : ids) {
+    for (const UnorderedJson& id : ids) {
       if (!id.is_number_unsigned() || id.get<uint64_t>() >= pipeline.texts.size()) {
         throw InputError(fmt::format("post_processor gives {} an id outside the vocabulary", excerpt(name)));
       }
@@ -144,31 +145,32 @@ bool read_post_processor(const std::string& type, const Json& step, Pipeline& pi
   return true;
 }
 
-bool read_decoder(const std::string& type, const Json& step, Pipeline& pipeline) {
+bool read_decoder(const std::string& type, const UnorderedJson& step, Pipeline& pipeline) {
   if (type == "Strip")
-    pipeline.drops_first_space = field(step, "content") == " " && field(step, "start") == 1;
-  if (type == "Metaspace") pipeline.drops_first_space = field(step, "prepend_scheme") != "never";
+    pipeline.drops_first_space = json_field(step, "content") == " " && json_field(step, "start") == 1;
+  if (type == "Metaspace") pipeline.drops_first_space = json_field(step, "prepend_scheme") != "never";
   return type == "Strip" || type == "Metaspace" || type == "ByteLevel" || type == "Replace" ||
          type == "ByteFallback" || type == "Fuse";
 }
 
-void check_model(const Json& model) {
+void check_model(const UnorderedJson& model) {
   if (!model.is_object()) throw InputError("it has no \"model\"; expected a file of the tokenizers library");
   // The oldest files name no type.
-  if (!field(model, "type").is_null() && field(model, "type") != "BPE") {
-    unsupported("model " + excerpt(text_field(model, "type")));
+  if (!json_field(model, "type").is_null() && json_field(model, "type") != "BPE") {
+    unsupported("model " + excerpt(string_field(model, "type")));
   }
-  if (!field(model, "merges").is_array()) {
+  if (!json_field(model, "merges").is_array()) {
     if (model.contains("type")) throw InputError("model.merges must be a list");
-    unsupported(field(model, "vocab").is_array() ? "model \"Unigram\""
-                                                 : "model \"WordPiece\" or \"WordLevel\"");
+    unsupported(json_field(model, "vocab").is_array() ? "model \"Unigram\""
+                                                      : "model \"WordPiece\" or \"WordLevel\"");
   }
   for (const char* name : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (const auto& value = field(model, name);
+    if (const auto& value = json_field(model, name);
         !value.is_null() && !(value.is_string() && value.get<std::string>().empty()))
       unsupported(fmt::format("model.{}", name));
   }
-  if (!field(model, "dropout").is_null() && field(model, "dropout") != 0) unsupported("model.dropout");
+  if (!json_field(model, "dropout").is_null() && json_field(model, "dropout") != 0)
+    unsupported("model.dropout");
 }
 
 }  // namespace
@@ -183,25 +185,26 @@ void Normalizer::apply(std::string_view text, bool continues, std::string& out,
 
 Pipeline read_pipeline(std::string_view json) {
   BpeLists lists;
-  const Json root = parse(json, &lists);
-  const Json& model = field(root, "model");
+  const UnorderedJson root = parse_tokenizer_json(json, lists);
+  const UnorderedJson& model = json_field(root, "model");
   check_model(model);
 
   Pipeline pipeline;
   const auto read_stage = [&](const char* name, const char* list_name, const auto& read) {
     size_t steps = 0;
-    for_each_step(field(root, name), name, list_name, [&](const std::string& type, const Json& step) {
-      if (++steps > kMaxSteps)
-        throw InputError(fmt::format("{} has over {} steps, which is the limit", name, kMaxSteps));
-      return read(type, step, pipeline);
-    });
+    for_each_step(
+        json_field(root, name), name, list_name, [&](const std::string& type, const UnorderedJson& step) {
+          if (++steps > kMaxSteps)
+            throw InputError(fmt::format("{} has over {} steps, which is the limit", name, kMaxSteps));
+          return read(type, step, pipeline);
+        });
   };
   pipeline.bpe.byte_level = false;
-  pipeline.bpe.ignore_merges = flag_field(model, "ignore_merges", false);
+  pipeline.bpe.ignore_merges = bool_field(model, "ignore_merges", false);
   read_stage("normalizer", "normalizers", read_normalizer);
   check_growth(pipeline.normalizers);
   read_stage("pre_tokenizer", "pretokenizers", read_pre_tokenizer);
-  if (!pipeline.bpe.byte_level && !flag_field(model, "byte_fallback", false)) {
+  if (!pipeline.bpe.byte_level && !bool_field(model, "byte_fallback", false)) {
     unsupported("BPE with neither a \"ByteLevel\" pre_tokenizer nor model.byte_fallback");
   }
   read_vocabulary(root, lists, pipeline);

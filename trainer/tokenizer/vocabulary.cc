@@ -5,13 +5,13 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "core/json/builder.h"
+#include "core/json/json.h"
 #include "core/utf8.h"
 #include "trainer/tokenizer/unicode.h"
 
 namespace trainer {
 namespace {
-
-using namespace user_json;  // NOLINT(google-build-using-namespace): every line here reads JSON.
 
 constexpr uint64_t kMaxIds = 1 << 22;
 constexpr size_t kMaxAddedTokenBytes = 1024;  // The search for one may start at every byte of a text.
@@ -60,6 +60,99 @@ std::string decoded(std::string_view token, bool byte_level) {
   append_replaced(token, "\u2581", " ", text);
   return text;
 }
+
+// Builds the tree of a tokenizer.json, but diverts the entries of model.vocab and model.merges to BpeLists.
+class BpeJsonBuilder : private JsonBuilder<UnorderedJson> {
+ public:
+  explicit BpeJsonBuilder(BpeLists& lists) : lists_(lists) {}
+
+  using JsonBuilder::binary;
+  using JsonBuilder::fault;
+  using JsonBuilder::key;
+  using JsonBuilder::parse_error;
+  using JsonBuilder::take_tree;
+
+  bool null() { return tree().null(); }
+  bool boolean(bool value) { return tree().boolean(value); }
+  bool number_integer(int64_t value) { return tree().number_integer(value); }
+  bool number_float(double value, const std::string& text) { return tree().number_float(value, text); }
+
+  bool number_unsigned(uint64_t value) {
+    if (list_ != List::kVocabulary) return tree().number_unsigned(value);
+    lists_.tokens.add(last_key());
+    lists_.ids.push_back(value);
+    return true;
+  }
+
+  // A merge is either a pair of strings, or one string with a space between the two tokens.
+  bool string(std::string& value) {
+    if (list_ == List::kPair) {
+      lists_.merges.add(value);
+      return true;
+    }
+    if (list_ != List::kMerges) return tree().string(value);
+    const size_t space = value.find(' ');
+    if (space == std::string::npos) refuse_entry();
+    lists_.merges.add(std::string_view(value).substr(0, space));
+    lists_.merges.add(std::string_view(value).substr(space + 1));
+    return true;
+  }
+
+  bool start_object(size_t size) {
+    if (depth() == 1) in_model_ = last_key() == "model";
+    return tree().start_object(size) && enter("vocab", List::kVocabulary);
+  }
+
+  bool end_object() {
+    list_ = List::kNone;
+    return tree().end_object();
+  }
+
+  bool start_array(size_t size) {
+    if (depth() == 1) in_model_ = false;
+    if (list_ != List::kMerges) return tree().start_array(size) && enter("merges", List::kMerges);
+    list_ = List::kPair;
+    pair_start_ = lists_.merges.size();
+    return true;
+  }
+
+  bool end_array() {
+    if (list_ != List::kPair) {
+      list_ = List::kNone;
+      return tree().end_array();
+    }
+    if (lists_.merges.size() != pair_start_ + 2) refuse_entry();
+    list_ = List::kMerges;
+    return true;
+  }
+
+ private:
+  enum class List : uint8_t { kNone, kVocabulary, kMerges, kPair };
+
+  // Inside one of the two lists, a value that would go to the tree is a malformed entry.
+  JsonBuilder& tree() {
+    if (list_ != List::kNone) refuse_entry();
+    return *this;
+  }
+
+  bool enter(std::string_view name, List list) {
+    if (in_model_ && depth() == 3 && last_key() == name) list_ = list;
+    return true;
+  }
+
+  [[noreturn]] void refuse_entry() const {
+    if (list_ == List::kVocabulary) {
+      throw InputError(fmt::format("the id of {} in model.vocab is not a whole number", excerpt(last_key())));
+    }
+    const size_t index = (list_ == List::kPair ? pair_start_ : lists_.merges.size()) / 2;
+    throw InputError(fmt::format("model.merges[{}] is not a pair of tokens", index));
+  }
+
+  BpeLists& lists_;
+  bool in_model_ = false;
+  List list_ = List::kNone;
+  size_t pair_start_ = 0;
+};
 
 class VocabularyReader {
  public:
@@ -117,24 +210,24 @@ class VocabularyReader {
     }
   }
 
-  void read_unknown(const Json& model) {
-    if (field(model, "unk_token").is_null()) return;
+  void read_unknown(const UnorderedJson& model) {
+    if (json_field(model, "unk_token").is_null()) return;
     // One that is missing matters only to a text that needs it, and is then dropped like any unknown byte.
-    bpe_.unknown = by_name_.find(text_field(model, "unk_token"));
-    bpe_.fuse_unknown = flag_field(model, "fuse_unk", false);
+    bpe_.unknown = by_name_.find(string_field(model, "unk_token"));
+    bpe_.fuse_unknown = bool_field(model, "fuse_unk", false);
   }
 
-  void read_added(const Json::array_t& entries) {
+  void read_added(const UnorderedJson::array_t& entries) {
     std::array<std::vector<AddedToken>, 2> groups;
     uint64_t next_id = lists_.ids.size();
-    for (const Json& entry : entries) {
-      const bool special = flag_field(entry, "special", false);
-      AddedToken token{.text = text_field(entry, "content"),
-                       .id = by_name_.find(text_field(entry, "content")),
-                       .normalized = flag_field(entry, "normalized", !special),
-                       .single_word = flag_field(entry, "single_word", false),
-                       .strips_left = flag_field(entry, "lstrip", false),
-                       .strips_right = flag_field(entry, "rstrip", false)};
+    for (const UnorderedJson& entry : entries) {
+      const bool special = bool_field(entry, "special", false);
+      AddedToken token{.text = string_field(entry, "content"),
+                       .id = by_name_.find(string_field(entry, "content")),
+                       .normalized = bool_field(entry, "normalized", !special),
+                       .single_word = bool_field(entry, "single_word", false),
+                       .strips_left = bool_field(entry, "lstrip", false),
+                       .strips_right = bool_field(entry, "rstrip", false)};
       if (token.text.empty() || pipeline_.added.contains(token.text)) continue;
       if (token.text.size() > kMaxAddedTokenBytes) {
         throw InputError(fmt::format("added token {} has {} bytes, and the limit is {}", excerpt(token.text),
@@ -144,7 +237,7 @@ class VocabularyReader {
         token.id = claim(next_id++, token.text);
         pipeline_.texts[token.id] = bpe_.byte_level ? token.text : decoded(token.text, false);
       }
-      if (field(entry, "id") != token.id) {
+      if (json_field(entry, "id") != token.id) {
         throw InputError(
             fmt::format("added token {} must have id {}, to agree with model.vocab and the tokens before it",
                         excerpt(token.text), token.id));
@@ -192,12 +285,17 @@ class VocabularyReader {
 
 }  // namespace
 
-void read_vocabulary(const Json& root, const BpeLists& lists, Pipeline& pipeline) {
+UnorderedJson parse_tokenizer_json(std::string_view text, BpeLists& lists) {
+  BpeJsonBuilder builder(lists);
+  return parse_json(text, builder);
+}
+
+void read_vocabulary(const UnorderedJson& root, const BpeLists& lists, Pipeline& pipeline) {
   VocabularyReader reader(lists, pipeline);
   reader.read_tokens();
   reader.read_bytes();
   reader.read_merges();
-  reader.read_unknown(field(root, "model"));
+  reader.read_unknown(json_field(root, "model"));
   reader.read_added(list_field(root, "added_tokens"));
 }
 

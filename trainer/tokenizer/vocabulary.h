@@ -1,12 +1,45 @@
-// Reads the tokens of a tokenizer.json: its model and its added tokens.
+// Reads the tokens of a tokenizer.json: the vocabulary, the merges and the added tokens.
 #pragma once
 
-#include "trainer/tokenizer/json.h"
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json/json.h"
 #include "trainer/tokenizer/pipeline.h"
 
 namespace trainer {
 
-// The pipeline's normalisers and `bpe.byte_level` must be settled.
-void read_vocabulary(const user_json::Json& root, const user_json::BpeLists& lists, Pipeline& pipeline);
+// Strings end to end, since a vocabulary has too many to allocate one by one.
+class StringList {
+ public:
+  void add(std::string_view text) {
+    bytes_ += text;
+    ends_.push_back(bytes_.size());
+  }
+  size_t size() const { return ends_.size() - 1; }
+  std::string_view operator[](size_t index) const {
+    return std::string_view(bytes_).substr(ends_[index], ends_[index + 1] - ends_[index]);
+  }
+
+ private:
+  std::string bytes_;
+  std::vector<size_t> ends_{0};
+};
+
+// A tokenizer's model.vocab and model.merges, which would take most of the time as a tree.
+struct BpeLists {
+  StringList tokens;
+  std::vector<uint64_t> ids;
+  StringList merges;  // Left, right, left, right, ...
+};
+
+// Parses a tokenizer.json. It streams model.vocab and model.merges into `lists`, and leaves them empty in the
+// result. Its InputErrors name no file.
+UnorderedJson parse_tokenizer_json(std::string_view text, BpeLists& lists);
+
+// The pipeline's normalisers and `bpe.byte_level` must be set before the call.
+void read_vocabulary(const UnorderedJson& root, const BpeLists& lists, Pipeline& pipeline);
 
 }  // namespace trainer
