@@ -5,7 +5,7 @@
 namespace trainer {
 
 Group form_group(Job& job, int color) {
-  const std::vector<std::string> colors = job.all_gather(std::to_string(color));
+  const std::vector<int> colors = job.all_gather(color);
   Group group;
   for (int rank = 0; rank < job.size(); ++rank) {
     if (rank == job.rank()) group.rank = group.size();

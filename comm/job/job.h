@@ -3,11 +3,15 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "comm/health/heartbeat.h"
@@ -22,6 +26,12 @@ class Monitor;
 struct Message;
 struct Peer;
 enum class MessageKind : uint8_t;
+
+// A number, or a struct of numbers, that ranks send each other as its bytes. Every rank runs the same
+// program, so all agree on its layout. It must hold no pointer.
+template <typename T>
+concept PlainValue =
+    std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::is_convertible_v<T, std::string_view>;
 
 // When any rank fails, dies or freezes, or none advances, a background thread ends this process at once,
 // without unwinding.
@@ -44,6 +54,27 @@ class Job : public Immovable {
   void barrier();
   // Rank 0 gets every rank's message. The others get nothing, and do not wait.
   std::vector<std::string> gather(const std::string& message);
+
+  // These overloads exchange values instead of text. Lists may differ in length between ranks.
+  template <PlainValue T>
+  std::vector<T> all_gather(const T& value) {
+    return decode_each<T>(all_gather(encode<T>({&value, 1})));
+  }
+  template <PlainValue T>
+  std::vector<std::vector<T>> all_gather(const std::vector<T>& values) {
+    std::vector<std::vector<T>> by_rank;
+    for (const std::string& message : all_gather(encode<T>(values)))
+      by_rank.push_back(decode_list<T>(message));
+    return by_rank;
+  }
+  template <PlainValue T>
+  T broadcast(const T& leaders_value) {
+    return decode<T>(broadcast(encode<T>({&leaders_value, 1})));
+  }
+  template <PlainValue T>
+  std::vector<T> gather(const T& value) {
+    return decode_each<T>(gather(encode<T>({&value, 1})));
+  }
   // The last call of a job that went well. A rank that disappears before it fails the job.
   void finish();
   bool finished() const { return finished_; }
@@ -67,6 +98,32 @@ class Job : public Immovable {
   void wait_for_root_cause() const;
 
  private:
+  template <typename T>
+  static std::string encode(std::span<const T> values) {
+    return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+  }
+  template <typename T>
+  static T decode(std::string_view bytes) {
+    ensure(bytes.size() == sizeof(T), "the ranks exchanged values of different types");
+    T value{};
+    std::memcpy(&value, bytes.data(), sizeof(T));
+    return value;
+  }
+  template <typename T>
+  static std::vector<T> decode_list(std::string_view bytes) {
+    std::vector<T> values;
+    for (; !bytes.empty(); bytes.remove_prefix(sizeof(T)))
+      values.push_back(decode<T>(bytes.substr(0, sizeof(T))));
+    return values;
+  }
+  template <typename T>
+  static std::vector<T> decode_each(const std::vector<std::string>& messages) {
+    std::vector<T> values;
+    values.reserve(messages.size());
+    for (const std::string& message : messages) values.push_back(decode<T>(message));
+    return values;
+  }
+
   void choose_deputy();
   // Sends to rank 0, which gets every rank's message; the others get nothing.
   std::vector<std::string> gather(MessageKind kind, const std::string& message);

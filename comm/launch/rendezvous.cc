@@ -24,7 +24,7 @@ constexpr std::chrono::milliseconds kLongestPause(500);
 
 // Names the job in greetings, sockets and keys. The number changes with the protocol.
 std::string job_name(const Launch& launch) {
-  return fmt::format("trainer-2-{:016x}-{}", std::hash<std::string>{}(launch.job_id), launch.world_size);
+  return fmt::format("trainer-3-{:016x}-{}", std::hash<std::string>{}(launch.job_id), launch.world_size);
 }
 
 // The token stays out of the names of sockets and keys, which others can list.

@@ -48,6 +48,16 @@ void exchange_large(Job& job, const Arguments& /*arguments*/) {
     expect(messages.at(rank) == message_of(rank), "intact messages");
   expect(job.gather(message_of(job.rank())) == (job.is_leader() ? messages : std::vector<std::string>()),
          "rank 0 alone to gather them");
+
+  const auto third_of = [](int rank) { return (rank + 1) / 3.0; };
+  const auto list_of = [](int rank) { return std::vector<int64_t>(rank, int64_t{-1} * rank); };
+  const std::vector<double> thirds = job.all_gather(third_of(job.rank()));
+  const std::vector<std::vector<int64_t>> lists = job.all_gather(list_of(job.rank()));
+  for (int rank = 0; rank < job.size(); ++rank)
+    expect(thirds.at(rank) == third_of(rank) && lists.at(rank) == list_of(rank), "exact values");
+  expect(job.gather(third_of(job.rank())) == (job.is_leader() ? thirds : std::vector<double>()),
+         "rank 0 alone to gather values");
+  expect(job.broadcast(job.is_leader()), "the value of rank 0");
 }
 
 // throw RANK: while the others are busy outside the control channel.

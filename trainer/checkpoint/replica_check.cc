@@ -52,7 +52,7 @@ std::string describe_drift(const std::vector<Digests>& ranks) {
 void compare_replicas(Job& job, const Digests& digests, int64_t step) {
   // Most ranks hold just what another does, so only the first of each kind sends its whole list.
   const std::string text = encode(digests);
-  const std::vector<std::string> kinds = job.all_gather(hash_text(hash_of(text)));
+  const std::vector<uint64_t> kinds = job.all_gather(hash_of(text));
   const auto first_like = [&](int rank) { return std::ranges::find(kinds, kinds[rank]) - kinds.begin(); };
   if (std::ranges::count(kinds, kinds[0]) == job.size()) return;
   const std::vector<std::string> lists = job.all_gather(first_like(job.rank()) == job.rank() ? text : "");

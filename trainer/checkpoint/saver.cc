@@ -15,8 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kWriteFailed = "failed";
 
-bool leader_says(Job& job, bool answer) { return !job.broadcast(answer ? "yes" : "").empty(); }
-
 double seconds_of(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
@@ -47,8 +45,7 @@ Saver::Saver(Job& job, Device& device, StateDict& state, SaverOptions options)
 
 int64_t Saver::checkpoint_bytes() {
   int64_t bytes = 0;
-  for (const std::string& share : job_.all_gather(std::to_string(writer_.bytes())))
-    bytes += std::stoll(share);
+  for (const int64_t share : job_.all_gather(writer_.bytes())) bytes += share;
   for (const auto& [name, contents] : options_.companions) bytes += std::ssize(contents);
   return bytes;
 }
@@ -72,7 +69,7 @@ void Saver::begin(Manifest manifest, const Retention& retention) {
 bool Saver::amend(Manifest manifest, const Retention& retention) {
   finish();
   const int64_t step = manifest.progress.step;
-  if (!leader_says(job_, job_.is_leader() && fs::exists(directory_.folder_of(step) / kManifestName)))
+  if (!job_.broadcast(job_.is_leader() && fs::exists(directory_.folder_of(step) / kManifestName)))
     return false;
   if (!job_.is_leader()) return true;
   unless_lost([&] {
@@ -132,7 +129,7 @@ std::optional<std::vector<FileDigest>> Saver::collect_files(const fs::path& part
 
   std::error_code ignored;  // The next attempt removes what stays.
   if (job_.is_leader()) fs::remove_all(partial, ignored);
-  if (leader_says(job_, job_.is_leader() && options_.folder_is_lost())) return std::nullopt;
+  if (job_.broadcast(job_.is_leader() && options_.folder_is_lost())) return std::nullopt;
   if (failure) {
     throw Error(fmt::format("{}; earlier checkpoints are intact, so mend that and run the same command again",
                             *failure));

@@ -48,16 +48,23 @@ void MemoryWatch::check() {
 }
 
 MetricsLog::Fields report_peaks(Job& job, const MeteredDevice& device) {
-  const int64_t resident = peak_resident_bytes();
-  const int64_t on_device = device.peak_bytes(MemoryKind::kDevice);
-  const int64_t on_host = device.peak_bytes(MemoryKind::kPinnedHost);
-  const std::vector<std::string> lines = job.all_gather(
-      fmt::format("{} peak memory, on rank {}: {} on the device and {} in host buffers; {} resident",
-                  on_device, job.rank(), byte_size(on_device), byte_size(on_host), byte_size(resident)));
-  const std::string highest =
-      std::ranges::max(lines, {}, [](const std::string& line) { return std::stoll(line); });
-  if (job.is_leader()) say(highest.substr(highest.find(' ') + 1));
-  return {{"peak_device_bytes", on_device}, {"peak_host_bytes", on_host}, {"peak_resident_bytes", resident}};
+  struct Peaks {
+    int64_t device;
+    int64_t host;
+    int64_t resident;
+  };
+  const Peaks own{device.peak_bytes(MemoryKind::kDevice), device.peak_bytes(MemoryKind::kPinnedHost),
+                  peak_resident_bytes()};
+  const std::vector<Peaks> by_rank = job.all_gather(own);
+  const auto highest = std::ranges::max_element(by_rank, {}, &Peaks::device);
+  if (job.is_leader()) {
+    say(fmt::format("peak memory, on rank {}: {} on the device and {} in host buffers; {} resident",
+                    highest - by_rank.begin(), byte_size(highest->device), byte_size(highest->host),
+                    byte_size(highest->resident)));
+  }
+  return {{"peak_device_bytes", own.device},
+          {"peak_host_bytes", own.host},
+          {"peak_resident_bytes", own.resident}};
 }
 
 }  // namespace trainer

@@ -1,8 +1,8 @@
 #include "trainer/metrics/stragglers.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <array>
+#include <climits>
 
 #include "core/io/host.h"
 
@@ -10,17 +10,21 @@ namespace trainer {
 
 std::optional<SlowestRank> find_slowest_rank(Job& job, double busy_ms) {
   if (job.size() == 1) return std::nullopt;
-  const std::vector<std::string> messages = job.gather(fmt::format("{:.6f} {}", busy_ms, host_name()));
-  if (messages.empty()) return std::nullopt;
-  std::vector<double> times(messages.size());
-  std::ranges::transform(messages, times.begin(),
-                         [](const std::string& message) { return std::stod(message); });
-  const int64_t rank = std::ranges::max_element(times) - times.begin();
-  std::ranges::sort(times);
-  return SlowestRank{.rank = rank,
-                     .host = messages[rank].substr(messages[rank].find(' ') + 1),
-                     .busy_ms = times.back(),
-                     .median_busy_ms = times[(times.size() - 1) / 2]};
+  struct Timing {
+    double busy_ms = 0;
+    std::array<char, HOST_NAME_MAX + 1> host{};
+  };
+  Timing own{busy_ms};
+  host_name().copy(own.host.data(), HOST_NAME_MAX);
+  std::vector<Timing> timings = job.gather(own);
+  if (timings.empty()) return std::nullopt;
+
+  const auto slowest = std::ranges::max_element(timings, {}, &Timing::busy_ms);
+  SlowestRank result{
+      .rank = slowest - timings.begin(), .host = slowest->host.data(), .busy_ms = slowest->busy_ms};
+  std::ranges::sort(timings, {}, &Timing::busy_ms);
+  result.median_busy_ms = timings[(timings.size() - 1) / 2].busy_ms;
+  return result;
 }
 
 }  // namespace trainer
