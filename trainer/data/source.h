@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace trainer {
 
@@ -23,5 +25,14 @@ struct Fingerprint {
 
   bool operator==(const Fingerprint&) const = default;
 };
+
+// Returns whether two files hold the same tokens, wherever they lie.
+inline bool same_contents(const Fingerprint& a, const Fingerprint& b) {
+  return a.tokens == b.tokens && a.digest == b.digest;
+}
+
+// Returns those of `files`, in their order, that have the same contents as one of `others`.
+std::vector<Fingerprint> shared_files(std::span<const Fingerprint> files,
+                                      std::span<const Fingerprint> others);
 
 }  // namespace trainer

@@ -227,5 +227,13 @@ TEST_CASE("batches are counted and found as a walk over every position finds the
   }
 }
 
+TEST_CASE("files are shared by their contents, whatever their paths") {
+  const std::vector<Fingerprint> train = {{"a", 5, "aa"}, {"b", 7, "bb"}};
+  const std::vector<Fingerprint> val = {
+      {"a", 5, "edited"}, {"copy", 7, "bb"}, {"longer", 6, "aa"}, {"a", 5, "aa"}};
+  CHECK(shared_files(val, train) == std::vector{val[1], val[3]});
+  CHECK(shared_files(val, {}).empty());
+}
+
 }  // namespace
 }  // namespace trainer
