@@ -1,18 +1,26 @@
-#include "comm/launch/child_processes.h"
-
+// The built-in launcher: starts one copy of this program for each rank, and again if they fail.
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/prctl.h>
+#include <sys/types.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <set>
+#include <string>
 #include <thread>
+#include <vector>
 
+#include "comm/health/phase_board.h"
 #include "comm/health/stall_diagnosis.h"
+#include "comm/launch/launcher.h"
+#include "comm/launch/node_link.h"
+#include "comm/launch/signal_queue.h"
 #include "core/error.h"
 #include "core/io/host.h"
 
@@ -60,7 +68,47 @@ void send_signal(pid_t rank, int number) {
              stderr);
 }
 
-}  // namespace
+// While it exists, signals to this process are passed on to them. None outlives it.
+class Workers : public Immovable {
+ public:
+  explicit Workers(NodeLink& link) : link_(link) {}
+  ~Workers() override { kill_the_rest(); }
+
+  void start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options);
+  // Returns the job's exit status once all have ended, and prints what they could not say themselves.
+  int wait();
+  // Whether wait() printed a cause.
+  bool blamed() const { return blamed_; }
+  // Whether the launcher has been sent a signal to pass on.
+  bool signalled();
+  // For a launcher that has only its exit status left to give, which a late signal would replace.
+  void ignore_later_signals() { signals_.ignore_afterwards(); }
+
+ private:
+  struct Worker {
+    int local_rank;
+    pid_t pid;
+    int status = 0;  // As waitpid gives it.
+  };
+
+  // The new process inherits the descriptors in `kept`.
+  pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
+              const std::vector<int>& kept);
+  void forward_signals();
+  void collect_ended();
+  void kill_the_rest();
+  int blame(const Worker& worker, const std::string& cause);
+  int verdict();
+
+  NodeLink& link_;
+  SignalQueue signals_{{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}};
+  FileDescriptor phases_ = create_phase_board();
+  std::set<int> received_;
+  bool alone_ = true;  // The job has no other node.
+  bool blamed_ = false;
+  std::vector<Worker> running_;
+  std::vector<Worker> ended_;  // In the order of their ends, without those that the launcher killed.
+};
 
 void Workers::start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options) {
   const Roster& roster = link_.roster();
@@ -195,6 +243,41 @@ int Workers::verdict() {
   // A rank has reported the loss of one on another node.
   return alone_ ? blame(ended_.front(), "lost its connection to another rank")
                 : static_cast<int>(ExitStatus::kFailed);
+}
+
+void tell(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
+// A launcher without ranks has nothing to save, whatever handlers the program has set up for training.
+void die_of_stop_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) {
+    if (std::signal(number, SIG_DFL) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+}
+
+}  // namespace
+
+int launch_ranks(int count, const std::vector<std::string>& arguments, const LaunchOptions& options) {
+  ensure(count >= 1, "a job needs a rank");
+  die_of_stop_signals();
+  for (int attempt = 0;; ++attempt) {
+    NodeLink link(options, count, attempt);
+    attempt = link.roster().attempt;  // This launcher may have replaced one that died.
+    Workers workers(link);
+    workers.start(count, attempt == 0 ? arguments : options.restart_arguments.value_or(arguments), options);
+    const int status = workers.wait();
+    if (is_failure(status) && options.node_rank > 0 && !workers.blamed()) {
+      tell(fmt::format("node {}: the job failed; if no cause stands above, see node 0's output",
+                       options.node_rank));
+    }
+    const bool wants_restart = status == static_cast<int>(ExitStatus::kFailed) &&
+                               attempt < options.max_restarts && !workers.signalled() &&
+                               (!options.may_restart || options.may_restart());
+    if (!link.conclude(status, wants_restart) || workers.signalled()) {
+      workers.ignore_later_signals();
+      return status;
+    }
+    tell(fmt::format("warning: starting the job again: restart {} of {}", attempt + 1, options.max_restarts));
+  }
 }
 
 }  // namespace trainer

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
+#include <utility>
 
-#include "comm/launch/slurm.h"
 #include "comm/net/socket.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -146,11 +146,48 @@ Launch read_hydra(const Variables& variables) {
   return launch;
 }
 
+// Slurm compresses its lists: the first host of "n[01-04,07],m2" is "n01". A malformed list gives nothing.
+std::optional<std::string> first_slurm_host(std::string_view node_list) {
+  std::string host;
+  while (true) {
+    const size_t open = node_list.find_first_of("[],");
+    host += node_list.substr(0, open);
+    if (open == std::string_view::npos || node_list[open] == ',') break;
+    const size_t close = node_list.find(']', open);
+    if (node_list[open] != '[' || close == std::string_view::npos) return std::nullopt;
+    const std::string_view ranges = node_list.substr(open + 1, close - open - 1);
+    const std::string_view first = ranges.substr(0, ranges.find_first_of("-,"));
+    if (!parse_integer(first)) return std::nullopt;
+    host += first;  // As text, which keeps the zero padding.
+    node_list.remove_prefix(close + 1);
+  }
+  if (host.empty()) return std::nullopt;
+  return host;
+}
+
+// Returns entry `node` of a list such as "2(x3),1", or nothing if the list is malformed or too short.
+std::optional<int> slurm_tasks_on_node(std::string_view tasks_per_node, int node) {
+  int64_t nodes_to_skip = node;
+  for (const std::string& entry : split_fields(tasks_per_node, ',')) {
+    const size_t mark = entry.find("(x");
+    const std::optional<int64_t> tasks = parse_integer(entry.substr(0, mark));
+    std::optional<int64_t> nodes = 1;
+    if (mark != std::string::npos) {
+      if (!entry.ends_with(')')) return std::nullopt;
+      nodes = parse_integer(entry.substr(mark + 2, entry.size() - mark - 3));
+    }
+    if (!tasks || !nodes || *tasks < 1 || *nodes < 1 || !std::in_range<int>(*tasks)) return std::nullopt;
+    if (nodes_to_skip < *nodes) return static_cast<int>(*tasks);
+    nodes_to_skip -= *nodes;
+  }
+  return std::nullopt;
+}
+
 Launch read_srun(const Variables& variables) {
   Launch launch{.launcher = "srun", .world_size = variables.number("SLURM_STEP_NUM_TASKS", 1, kMostRanks)};
   launch.rank = variables.number("SLURM_PROCID", 0, launch.world_size - 1);
   const int node = variables.number("SLURM_NODEID", 0, kMostRanks);
-  const std::optional<int> tasks = slurm::tasks_on_node(variables.text("SLURM_STEP_TASKS_PER_NODE"), node);
+  const std::optional<int> tasks = slurm_tasks_on_node(variables.text("SLURM_STEP_TASKS_PER_NODE"), node);
   if (!tasks || *tasks > launch.world_size) {
     variables.refuse("SLURM_STEP_TASKS_PER_NODE",
                      fmt::format("a list of task counts that covers node {}", node));
@@ -161,7 +198,7 @@ Launch read_srun(const Variables& variables) {
       fmt::format("srun {}.{} {}", variables.text("SLURM_JOB_ID"), variables.text("SLURM_STEP_ID"),
                   variables.text_or_empty("SLURM_RESTART_COUNT"));
   if (launch.on_one_host()) return launch;
-  const std::optional<std::string> host = slurm::first_host(variables.text("SLURM_STEP_NODELIST"));
+  const std::optional<std::string> host = first_slurm_host(variables.text("SLURM_STEP_NODELIST"));
   if (!host) variables.refuse("SLURM_STEP_NODELIST", "a list of hosts");
   launch.meeting = meet_on_host(variables, *host, launch.job_id);
   return launch;

@@ -1,6 +1,7 @@
 // Which source's sample stands at each position of a run, and where each source goes on after a resume.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -8,10 +9,31 @@
 #include <vector>
 
 #include "trainer/data/dataset.h"
-#include "trainer/data/interleaving.h"
 #include "trainer/data/sample_order.h"
 
 namespace trainer {
+
+// Assigns positions to weighted sources evenly. It is a pure function, so every position costs the same.
+class Interleaving {
+ public:
+  struct Draw {
+    size_t source = 0;
+    int64_t number = 0;  // How many that source had before.
+  };
+
+  explicit Interleaving(const std::vector<double>& weights);
+
+  Draw at(int64_t position) const;
+  // How many of the positions before this one go to the source.
+  int64_t count_before(int64_t position, size_t source) const;
+
+ private:
+  // The sources are halved again and again. This is how many of a range's first `count` go to its first half.
+  int64_t first_half(size_t middle, int64_t count) const;
+  double divide(const std::vector<double>& weights, size_t first, size_t end);
+
+  std::vector<uint64_t> shares_;  // Of the first half, in fixed point, for the range with this middle.
+};
 
 // Sources without weights are pooled: an epoch is one order of all their samples. With weights, or once the
 // sources have changed, they are interleaved, and each has an order and a cursor of its own.

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cmath>
@@ -13,7 +14,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "trainer/metrics/progress_bar.h"
 
 namespace trainer {
 namespace {
@@ -115,6 +115,20 @@ std::string duration_text(double seconds) {
   if (whole < 60) return fmt::format("{}s", whole);
   if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
   return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+}
+
+std::string progress_bar(double share, const std::vector<std::string>& figures, size_t columns) {
+  // Of a fixed length, so that it does not shake as the figures change.
+  const size_t length = std::clamp<size_t>(columns / 5, 4, 40);
+  std::string bar(static_cast<size_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(length)), '=');
+  if (bar.size() < length) bar += '>';
+  std::string line = fmt::format("[{:<{}}] {:3}%", bar, length, static_cast<int>(100 * share));
+  for (const std::string& figure : figures) {
+    if (line.size() + 2 + figure.size() > columns) break;
+    line += "  " + figure;
+  }
+  line.resize(columns, ' ');
+  return line;
 }
 
 }  // namespace trainer

@@ -27,4 +27,8 @@ void hide_progress();
 // "42s", "3m05s", "2h07m"
 std::string duration_text(double seconds);
 
+// Returns a line such as "[=====>     ]  52%  loss 2.31  4m10s left", exactly `columns` wide. Where room is
+// short, the last figures are left out.
+std::string progress_bar(double share, const std::vector<std::string>& figures, size_t columns);
+
 }  // namespace trainer

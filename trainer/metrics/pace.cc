@@ -9,6 +9,29 @@
 #include "trainer/metrics/console.h"
 
 namespace trainer {
+namespace {
+
+// An empty `total` takes its names from `figures`.
+void add_to(std::vector<Figure>& total, std::span<const Figure> figures) {
+  if (total.empty()) return total.assign(figures.begin(), figures.end());
+  for (size_t i = 0; i < figures.size(); ++i) {
+    total[i].amount += figures[i].amount;
+    total[i].basis += figures[i].basis;
+  }
+}
+
+}  // namespace
+
+std::string describe(std::span<const Figure> figures, std::optional<double> seconds) {
+  std::string text;
+  for (const Figure& figure : figures) {
+    if (figure.is_rate() && seconds)
+      text += fmt::format("  {:.0f} {}", figure.amount / *seconds, figure.name);
+    if (figure.basis > 0) text += fmt::format("  {} {:.2f}%", figure.name, figure.percent());
+  }
+  std::ranges::replace(text, '_', ' ');
+  return text;
+}
 
 void Pace::add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
                const std::optional<SlowestRank>& slowest, std::span<const Figure> figures) {

@@ -4,13 +4,17 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "trainer/metrics/figures.h"
+#include "trainer/data/tally.h"
 
 namespace trainer {
+
+// Each has two spaces before it.
+std::string describe(std::span<const Figure> figures, std::optional<double> seconds = {});
 
 // A rank is busy while it does not wait for others.
 struct SlowestRank {

@@ -17,6 +17,19 @@ std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_
   return fmt::format("; loss scale {} -> {}", old_scale, new_scale);
 }
 
+// Training passes the `seconds` that the step took. It then gets rates, and no percentage of an empty total.
+void add_figures(MetricsLog::Fields& fields, std::span<const Figure> figures,
+                 std::optional<double> seconds = {}) {
+  for (const Figure& figure : figures) {
+    if (figure.is_rate()) {
+      if (seconds) fields.emplace_back(figure.name, figure.amount / *seconds);
+    } else if (figure.basis > 0 || !seconds) {
+      fields.emplace_back(figure.name, figure.percent());
+      fields.emplace_back(figure.basis_name, static_cast<int64_t>(figure.basis));
+    }
+  }
+}
+
 void add_times(MetricsLog::Fields& fields, const StepReport& report) {
   fields.insert(fields.end(), {{"data_wait_ms", report.data_wait_ms},
                                {"forward_ms", report.times[Phase::kForward]},

@@ -9,7 +9,6 @@
 
 #include "core/error.h"
 #include "core/profile/phase_timer.h"
-#include "trainer/metrics/figures.h"
 #include "trainer/metrics/metrics_log.h"
 #include "trainer/metrics/pace.h"
 #include "trainer/metrics/tensorboard.h"

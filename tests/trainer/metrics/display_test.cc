@@ -4,8 +4,8 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "trainer/metrics/console.h"
 #include "trainer/metrics/pace.h"
-#include "trainer/metrics/progress_bar.h"
 #include "trainer/metrics/trace_file.h"
 #include "trainer/setup/utilization.h"
 
