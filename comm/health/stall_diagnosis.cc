@@ -12,11 +12,11 @@ namespace trainer {
 namespace {
 
 // Ranks, sorted by something on which they should agree.
-using Camps = std::map<int64_t, std::vector<const RankState*>>;
+using RanksByValue = std::map<int64_t, std::vector<const RankState*>>;
 
 // For each communicator's group, by the number of collectives issued.
-std::map<std::pair<size_t, int>, Camps> camps_by_group(std::span<const RankState> ranks) {
-  std::map<std::pair<size_t, int>, Camps> groups;
+std::map<std::pair<size_t, int>, RanksByValue> ranks_by_collective_count(std::span<const RankState> ranks) {
+  std::map<std::pair<size_t, int>, RanksByValue> groups;
   for (const RankState& state : ranks) {
     const std::vector<Heartbeat::Count>& counts = state.heartbeat.counts;
     for (size_t index = 0; index < counts.size(); ++index) {
@@ -29,8 +29,8 @@ std::map<std::pair<size_t, int>, Camps> camps_by_group(std::span<const RankState
 // Of those that wait for nobody, one that its group is ahead of, and then the one that stopped first.
 const RankState* find_hung(std::span<const RankState> ranks) {
   std::map<const RankState*, bool> behind;
-  for (const auto& [group, camps] : camps_by_group(ranks)) {
-    for (const RankState* state : camps.begin()->second) behind[state] |= camps.size() > 1;
+  for (const auto& [group, by_value] : ranks_by_collective_count(ranks)) {
+    for (const RankState* state : by_value.begin()->second) behind[state] |= by_value.size() > 1;
   }
   const RankState* hung = nullptr;
   for (const RankState& state : ranks) {
@@ -42,12 +42,13 @@ const RankState* find_hung(std::span<const RankState> ranks) {
   return hung;
 }
 
-// A rank of the smallest camp and one of the largest, if there are several camps.
-std::optional<std::pair<const RankState*, const RankState*>> find_dissent(const Camps& camps) {
-  if (camps.size() < 2) return std::nullopt;
-  const auto [odd, usual] = std::ranges::minmax_element(camps, {}, [](const Camps::value_type& camp) {
-    return std::pair(camp.second.size(), -camp.second.front()->rank);
-  });
+// A rank of the smallest entry and one of the largest, if there are several by_value.
+std::optional<std::pair<const RankState*, const RankState*>> find_mismatch(const RanksByValue& by_value) {
+  if (by_value.size() < 2) return std::nullopt;
+  const auto [odd, usual] =
+      std::ranges::minmax_element(by_value, {}, [](const RanksByValue::value_type& entry) {
+        return std::pair(entry.second.size(), -entry.second.front()->rank);
+      });
   return std::pair(odd->second.front(), usual->second.front());
 }
 
@@ -66,14 +67,14 @@ std::string explain_stall(std::span<const RankState> ranks, std::chrono::duratio
   const std::string advice = "if the work is only slow, raise TRAINER_STALL_TIMEOUT";
   if (const RankState* hung = find_hung(ranks)) return blame(*hung, standstill + "; " + advice);
 
-  Camps by_wait;
+  RanksByValue by_wait;
   for (const RankState& state : ranks) by_wait[static_cast<int>(state.heartbeat.wait)].push_back(&state);
-  auto dissent = find_dissent(by_wait);
-  for (const auto& [group, camps] : camps_by_group(ranks)) {
-    if (!dissent) dissent = find_dissent(camps);
+  auto mismatch = find_mismatch(by_wait);
+  for (const auto& [group, by_value] : ranks_by_collective_count(ranks)) {
+    if (!mismatch) mismatch = find_mismatch(by_value);
   }
-  if (dissent) {
-    const auto [odd, usual] = *dissent;
+  if (mismatch) {
+    const auto [odd, usual] = *mismatch;
     return blame(*odd,
                  fmt::format("is out of step, and the job {}: rank {} waits for {} ({}), but rank {} for {}",
                              standstill, usual->rank, awaited(*usual), usual->heartbeat.describe(), odd->rank,

@@ -25,14 +25,14 @@ std::string_view call_name(MessageKind kind) {
 }  // namespace
 
 Job::Job(const Launch& launch) : launch_(launch) {
-  Meeting meeting = size() > 1 ? meet(launch) : Meeting();
-  launch_.timeouts = meeting.leaders_timeouts.value_or(launch.timeouts);
-  channel_ = std::make_unique<ControlChannel>(std::move(meeting.peers));
+  Rendezvous rendezvous = size() > 1 ? join_rendezvous(launch) : Rendezvous();
+  launch_.timeouts = rendezvous.leaders_timeouts.value_or(launch.timeouts);
+  channel_ = std::make_unique<ControlChannel>(std::move(rendezvous.peers));
   monitor_ = std::make_unique<Monitor>(launch_, heartbeat_, channel_->peers());
-  if (!meeting.absentees.empty()) fail(ExitStatus::kFailed, meeting.absentees);
-  if (meeting.deserter) {
+  if (!rendezvous.join_error.empty()) fail(ExitStatus::kFailed, rendezvous.join_error);
+  if (rendezvous.lost_peer) {
     claim_ending();
-    on_death(channel_->peers()[*meeting.deserter]);
+    on_death(channel_->peers()[*rendezvous.lost_peer]);
   }
   channel_->start_watching(
       {.alarm = [this](const Peer& peer, const std::optional<Message>& message) { on_alarm(peer, message); },

@@ -20,8 +20,8 @@ using std::chrono::seconds;
 constexpr seconds kTimeForSameError(2);  // For rank 0 to run into an error that another rank met first.
 constexpr seconds kTimeForFarewell(2);   // For the other ranks to hear that they must exit.
 constexpr seconds kTimeForRootCause(5);
-constexpr seconds kTimeForVerdict(15);  // For rank 0 to answer a failure, before it counts as frozen.
-constexpr seconds kTimeForDeputy(1);    // To speak, before a launcher sees an exit and kills it.
+constexpr seconds kTimeForAnswer(15);  // For rank 0 to answer a failure, before it counts as frozen.
+constexpr seconds kTimeForDeputy(1);   // To speak, before a launcher sees an exit and kills it.
 constexpr seconds kTimeToPrint(1);
 constexpr seconds kTimeToRecord(4);
 constexpr seconds kTimeToAbort(4);
@@ -67,7 +67,7 @@ void Job::fail(ExitStatus status, const std::string& message) {
   }
   if (!finished_) {
     // Rank 0 picks the job's first error, and its answer ends this process.
-    const Deadline deadline = deadline_in(kTimeForVerdict);
+    const Deadline deadline = deadline_in(kTimeForAnswer);
     monitor_->beat_to(channel_->peers().front());
     channel_->send_to_all(status_message(MessageKind::kFailure, static_cast<int>(status), error), deadline);
     std::this_thread::sleep_until(deadline);

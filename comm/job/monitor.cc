@@ -39,13 +39,13 @@ Monitor::Monitor(const Launch& launch, HeartbeatTracker& heartbeat, const std::v
   watched_[launch.rank].state = {launch.rank, host_name()};
   for (const Peer& peer : peers) {
     // Rank 0 starts to beat only when all have joined.
-    const Seconds head_start = peer.rank == 0 ? launch.meeting.timeout : milliseconds(0);
+    const Seconds head_start = peer.rank == 0 ? launch.rendezvous.timeout : milliseconds(0);
     watched_[peer.rank] = {{peer.rank, peer.host}, -head_start, peer.connection->bytes_received()};
   }
 }
 
 void Monitor::start_beating() {
-  heart_ = std::jthread([this](const std::stop_token& stop) {
+  sender_ = std::jthread([this](const std::stop_token& stop) {
     std::mutex mutex;
     std::condition_variable_any stopped;
     for (std::unique_lock lock(mutex); !stop.stop_requested();) {

@@ -21,7 +21,7 @@ class Monitor : public Immovable {
   std::chrono::milliseconds period() const { return period_; }
   // The beats have a thread of their own, so that they go on while a failure is being reported.
   void start_beating();
-  void stop_beating() { heart_ = {}; }
+  void stop_beating() { sender_ = {}; }
   void beat_to(const Peer& peer);
 
   // The rest is for the thread that watches the connections.
@@ -53,7 +53,7 @@ class Monitor : public Immovable {
   int parent_;
   std::map<int, Watched> watched_;  // By rank, with this one.
   std::chrono::steady_clock::time_point last_tick_ = std::chrono::steady_clock::now();
-  std::jthread heart_;  // Last, so that it ends first.
+  std::jthread sender_;  // Last, so that it ends first.
 };
 
 }  // namespace trainer

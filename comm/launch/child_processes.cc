@@ -69,10 +69,10 @@ void send_signal(pid_t rank, int number) {
 }
 
 // While it exists, signals to this process are passed on to them. None outlives it.
-class Workers : public Immovable {
+class ChildProcesses : public Immovable {
  public:
-  explicit Workers(NodeLink& link) : link_(link) {}
-  ~Workers() override { kill_the_rest(); }
+  explicit ChildProcesses(NodeLink& link) : link_(link) {}
+  ~ChildProcesses() override { kill_the_rest(); }
 
   void start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options);
   // Returns the job's exit status once all have ended, and prints what they could not say themselves.
@@ -85,7 +85,7 @@ class Workers : public Immovable {
   void ignore_later_signals() { signals_.ignore_afterwards(); }
 
  private:
-  struct Worker {
+  struct Child {
     int local_rank;
     pid_t pid;
     int status = 0;  // As waitpid gives it.
@@ -97,8 +97,8 @@ class Workers : public Immovable {
   void forward_signals();
   void collect_ended();
   void kill_the_rest();
-  int blame(const Worker& worker, const std::string& cause);
-  int verdict();
+  int blame(const Child& child, const std::string& cause);
+  int exit_status();
 
   NodeLink& link_;
   SignalQueue signals_{{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}};
@@ -106,33 +106,34 @@ class Workers : public Immovable {
   std::set<int> received_;
   bool alone_ = true;  // The job has no other node.
   bool blamed_ = false;
-  std::vector<Worker> running_;
-  std::vector<Worker> ended_;  // In the order of their ends, without those that the launcher killed.
+  std::vector<Child> running_;
+  std::vector<Child> ended_;  // In the order of their ends, without those that the launcher killed.
 };
 
-void Workers::start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options) {
-  const Roster& roster = link_.roster();
+void ChildProcesses::start(int count, const std::vector<std::string>& arguments,
+                           const LaunchOptions& options) {
+  const RankAssignment& assignment = link_.assignment();
   const FileDescriptor listener = link_.take_listener();
   alone_ = options.nodes == 1;
   for (int local_rank = 0; local_rank < count; ++local_rank) {
-    const int rank = roster.first_rank + local_rank;
+    const int rank = assignment.first_rank + local_rank;
     std::vector<int> kept{phases_.get()};
     if (rank == 0) kept.push_back(listener.get());
     const std::vector<std::string> variables{fmt::format("TRAINER_RANK={}", rank),
-                                             fmt::format("TRAINER_RANKS={}", roster.world_size),
+                                             fmt::format("TRAINER_RANKS={}", assignment.world_size),
                                              fmt::format("TRAINER_LOCAL_RANK={}", local_rank),
                                              fmt::format("TRAINER_LOCAL_RANKS={}", count),
                                              "TRAINER_HOST=" + options.master_address,
-                                             fmt::format("TRAINER_PORT={}", roster.port),
+                                             fmt::format("TRAINER_PORT={}", assignment.port),
                                              fmt::format("TRAINER_LISTENER={}", listener.get()),
                                              fmt::format("TRAINER_PHASES={}", phases_.get()),
-                                             "TRAINER_JOB_ID=" + roster.job_id};
+                                             "TRAINER_JOB_ID=" + assignment.job_id};
     running_.push_back({local_rank, spawn(arguments, environment_with(variables), kept)});
   }
 }
 
-pid_t Workers::spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
-                     const std::vector<int>& kept) {
+pid_t ChildProcesses::spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
+                            const std::vector<int>& kept) {
   arguments.insert(arguments.begin(), program_invocation_name);
   const std::string executable = own_executable();
   const std::vector<char*> argv = c_strings(arguments);
@@ -150,9 +151,9 @@ pid_t Workers::spawn(std::vector<std::string> arguments, std::vector<std::string
   ::_exit(kCannotExecute);
 }
 
-int Workers::wait() {
-  const auto failed = [](const Worker& worker) {
-    return !WIFEXITED(worker.status) || is_failure(WEXITSTATUS(worker.status));
+int ChildProcesses::wait() {
+  const auto failed = [](const Child& child) {
+    return !WIFEXITED(child.status) || is_failure(WEXITSTATUS(child.status));
   };
   for (Deadline deadline = kNoDeadline; !running_.empty();) {
     if ((link_.failure() || std::ranges::any_of(ended_, failed)) && deadline == kNoDeadline) {
@@ -167,79 +168,80 @@ int Workers::wait() {
   const bool cut_short = !running_.empty();
   kill_the_rest();
   forward_signals();  // One to the whole process group may have reached the ranks first.
-  const int status = verdict();
+  const int status = exit_status();
   if (is_failure(status) || !cut_short) return status;
-  if (link_.roster().first_rank == 0)
+  if (link_.assignment().first_rank == 0)
     std::fputs("error: the job failed on another node; see its output\n", stderr);
   return link_.failure().value_or(static_cast<int>(ExitStatus::kFailed));
 }
 
-bool Workers::signalled() {
+bool ChildProcesses::signalled() {
   forward_signals();
   return !received_.empty();
 }
 
-void Workers::forward_signals() {
+void ChildProcesses::forward_signals() {
   while (const std::optional<SignalQueue::Signal> signal = signals_.next(deadline_in({}))) {
     if (signal->number == SIGCHLD) continue;
     received_.insert(signal->number);
-    const bool workers_have_it =
+    const bool children_have_it =
         signal->from_kernel && (signal->number == SIGINT || signal->number == SIGQUIT);
-    if (workers_have_it) continue;
-    for (const Worker& worker : running_) send_signal(worker.pid, signal->number);
+    if (children_have_it) continue;
+    for (const Child& child : running_) send_signal(child.pid, signal->number);
   }
 }
 
-void Workers::collect_ended() {
-  std::erase_if(running_, [&](Worker worker) {
-    const pid_t ended = ::waitpid(worker.pid, &worker.status, WNOHANG);
+void ChildProcesses::collect_ended() {
+  std::erase_if(running_, [&](Child child) {
+    const pid_t ended = ::waitpid(child.pid, &child.status, WNOHANG);
     if (ended < 0) throw Error("cannot learn how a rank ended: " + system_error_text());
     if (ended == 0) return false;
-    ended_.push_back(worker);
+    ended_.push_back(child);
     return true;
   });
 }
 
-void Workers::kill_the_rest() {
-  for (const Worker& worker : running_) send_signal(worker.pid, SIGKILL);
+void ChildProcesses::kill_the_rest() {
+  for (const Child& child : running_) send_signal(child.pid, SIGKILL);
   const Deadline deadline = deadline_in(kTimeToDie);
-  for (const Worker& worker : running_) {
-    while (::waitpid(worker.pid, nullptr, WNOHANG) == 0 && !has_passed(deadline)) {
+  for (const Child& child : running_) {
+    while (::waitpid(child.pid, nullptr, WNOHANG) == 0 && !has_passed(deadline)) {
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
   }
   running_.clear();
 }
 
-int Workers::blame(const Worker& worker, const std::string& cause) {
-  const RankState state{link_.roster().first_rank + worker.local_rank,
+int ChildProcesses::blame(const Child& child, const std::string& cause) {
+  const RankState state{link_.assignment().first_rank + child.local_rank,
                         host_name(),
-                        {.phase = read_phase(phases_.get(), worker.local_rank)}};
+                        {.phase = read_phase(phases_.get(), child.local_rank)}};
   std::fputs(fmt::format("error: {}\n", trainer::blame(state, cause)).c_str(), stderr);
   blamed_ = true;
   return static_cast<int>(ExitStatus::kFailed);
 }
 
-int Workers::verdict() {
-  for (const Worker& worker : ended_) {
-    if (!WIFSIGNALED(worker.status)) continue;
-    const int signal = WTERMSIG(worker.status);
+int ChildProcesses::exit_status() {
+  for (const Child& child : ended_) {
+    if (!WIFSIGNALED(child.status)) continue;
+    const int signal = WTERMSIG(child.status);
     if (received_.contains(signal) || signal == SIGPIPE) return kSignalStatusBase + signal;
-    return blame(worker, fmt::format("killed by signal {} ({}){}", signal, ::strsignal(signal),
-                                     signal == SIGKILL ? "; did the host run out of memory?" : ""));
+    return blame(child, fmt::format("killed by signal {} ({}){}", signal, ::strsignal(signal),
+                                    signal == SIGKILL ? "; did the host run out of memory?" : ""));
   }
-  const auto lost_peer = [](const Worker& worker) { return WEXITSTATUS(worker.status) == kPeerLostStatus; };
-  const bool deserted = std::ranges::any_of(ended_, lost_peer);
+  const auto lost_peer = [](const Child& child) { return WEXITSTATUS(child.status) == kPeerLostStatus; };
+  const bool peer_was_lost = std::ranges::any_of(ended_, lost_peer);
   int stopped = 0;
-  for (const Worker& worker : ended_) {
-    const int status = WEXITSTATUS(worker.status);
-    if (status == kCannotExecute) return blame(worker, "cannot execute " + own_executable());
-    if (lost_peer(worker)) continue;
-    if (deserted) return blame(worker, fmt::format("exited with status {} before the job finished", status));
+  for (const Child& child : ended_) {
+    const int status = WEXITSTATUS(child.status);
+    if (status == kCannotExecute) return blame(child, "cannot execute " + own_executable());
+    if (lost_peer(child)) continue;
+    if (peer_was_lost)
+      return blame(child, fmt::format("exited with status {} before the job finished", status));
     if (is_failure(status)) return status;
     stopped = std::max(stopped, status);
   }
-  if (!deserted) return stopped;
+  if (!peer_was_lost) return stopped;
   // A rank has reported the loss of one on another node.
   return alone_ ? blame(ended_.front(), "lost its connection to another rank")
                 : static_cast<int>(ExitStatus::kFailed);
@@ -261,19 +263,19 @@ int launch_ranks(int count, const std::vector<std::string>& arguments, const Lau
   die_of_stop_signals();
   for (int attempt = 0;; ++attempt) {
     NodeLink link(options, count, attempt);
-    attempt = link.roster().attempt;  // This launcher may have replaced one that died.
-    Workers workers(link);
-    workers.start(count, attempt == 0 ? arguments : options.restart_arguments.value_or(arguments), options);
-    const int status = workers.wait();
-    if (is_failure(status) && options.node_rank > 0 && !workers.blamed()) {
+    attempt = link.assignment().attempt;  // This launcher may have replaced one that died.
+    ChildProcesses children(link);
+    children.start(count, attempt == 0 ? arguments : options.restart_arguments.value_or(arguments), options);
+    const int status = children.wait();
+    if (is_failure(status) && options.node_rank > 0 && !children.blamed()) {
       tell(fmt::format("node {}: the job failed; if no cause stands above, see node 0's output",
                        options.node_rank));
     }
     const bool wants_restart = status == static_cast<int>(ExitStatus::kFailed) &&
-                               attempt < options.max_restarts && !workers.signalled() &&
+                               attempt < options.max_restarts && !children.signalled() &&
                                (!options.may_restart || options.may_restart());
-    if (!link.conclude(status, wants_restart) || workers.signalled()) {
-      workers.ignore_later_signals();
+    if (!link.conclude(status, wants_restart) || children.signalled()) {
+      children.ignore_later_signals();
       return status;
     }
     tell(fmt::format("warning: starting the job again: restart {} of {}", attempt + 1, options.max_restarts));

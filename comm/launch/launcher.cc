@@ -16,7 +16,7 @@
 namespace trainer {
 namespace {
 
-using Kind = MeetingPoint::Kind;
+using Kind = RendezvousPoint::Kind;
 
 constexpr int kLastPort = 65535;
 constexpr double kLongestTimeout = 1e8;  // Seconds.
@@ -69,7 +69,8 @@ class Variables {
 };
 
 // For launchers that reserve no port. The derived ones lie below those that Linux gives to outgoing calls.
-MeetingPoint meet_on_host(const Variables& variables, const std::string& host, const std::string& job_id) {
+RendezvousPoint rendezvous_on_host(const Variables& variables, const std::string& host,
+                                   const std::string& job_id) {
   const int derived = 20000 + static_cast<int>(std::hash<std::string>{}(job_id) % 9000);
   return {Kind::kPort, host, variables.has("MASTER_PORT") ? variables.port("MASTER_PORT") : derived};
 }
@@ -79,9 +80,9 @@ Launch read_self_launch(const Variables& variables) {
       variables.ranks("TRAINER_RANK", "TRAINER_RANKS", "TRAINER_LOCAL_RANK", "TRAINER_LOCAL_RANKS");
   launch.phase_board = variables.number("TRAINER_PHASES", 0, std::numeric_limits<int>::max());
   launch.job_id = variables.text("TRAINER_JOB_ID");
-  launch.meeting = {Kind::kPort, variables.text("TRAINER_HOST"), variables.port("TRAINER_PORT")};
+  launch.rendezvous = {Kind::kPort, variables.text("TRAINER_HOST"), variables.port("TRAINER_PORT")};
   if (launch.rank == 0) {
-    launch.meeting.inherited_listener =
+    launch.rendezvous.inherited_listener =
         variables.number("TRAINER_LISTENER", 0, std::numeric_limits<int>::max());
   }
   return launch;
@@ -92,26 +93,26 @@ Launch read_torchrun(const Variables& variables) {
   launch.ends_with_parent = variables.has("TORCHELASTIC_RUN_ID");  // Scripts set the other variables too.
   if (launch.world_size == 1) return launch;
   const bool agent_has_port = variables.text_or_empty("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  launch.meeting = {.kind = agent_has_port ? Kind::kAgentStore : Kind::kPort,
-                    .port = variables.port("MASTER_PORT")};
+  launch.rendezvous = {.kind = agent_has_port ? Kind::kTorchrunStore : Kind::kPort,
+                       .port = variables.port("MASTER_PORT")};
   launch.job_id = "torchrun " + variables.text_or_empty("TORCHELASTIC_RUN_ID");
   if (launch.on_one_host()) {
     // Each agent counts its own restarts, so several hosts rely on the attempt id in the agent's store.
     launch.job_id += " " + variables.text_or_empty("TORCHELASTIC_RESTART_COUNT");
   } else {
-    launch.meeting.host = variables.text("MASTER_ADDR");
+    launch.rendezvous.host = variables.text("MASTER_ADDR");
   }
   return launch;
 }
 
-MeetingPoint meet_at_master_address(const Variables& variables, const Launch& launch) {
+RendezvousPoint rendezvous_at_master_address(const Variables& variables, const Launch& launch) {
   if (!variables.has("MASTER_ADDR")) {
     throw InputError(fmt::format(
         "mpirun spread {} ranks over several hosts, but does not say where rank 0 runs; name its host with "
         "`-x MASTER_ADDR=HOST` (Open MPI) or `-genv MASTER_ADDR HOST` (MPICH)",
         launch.world_size));
   }
-  return meet_on_host(variables, variables.text("MASTER_ADDR"), launch.job_id);
+  return rendezvous_on_host(variables, variables.text("MASTER_ADDR"), launch.job_id);
 }
 
 Launch read_open_mpi(const Variables& variables) {
@@ -124,7 +125,7 @@ Launch read_open_mpi(const Variables& variables) {
     // The name comes from a process id, which containers repeat; the port of this host's daemon is unique.
     launch.job_id += " " + variables.text_or_empty("PMIX_SERVER_URI2");
   } else {
-    launch.meeting = meet_at_master_address(variables, launch);
+    launch.rendezvous = rendezvous_at_master_address(variables, launch);
   }
   return launch;
 }
@@ -141,7 +142,7 @@ Launch read_hydra(const Variables& variables) {
     const auto socket = static_cast<int>(parse_integer(variables.text_or_empty("PMI_FD")).value_or(-1));
     launch.job_id += fmt::format(" {}", process_behind(socket).value_or(::getppid()));
   } else {
-    launch.meeting = meet_at_master_address(variables, launch);
+    launch.rendezvous = rendezvous_at_master_address(variables, launch);
   }
   return launch;
 }
@@ -200,7 +201,7 @@ Launch read_srun(const Variables& variables) {
   if (launch.on_one_host()) return launch;
   const std::optional<std::string> host = first_slurm_host(variables.text("SLURM_STEP_NODELIST"));
   if (!host) variables.refuse("SLURM_STEP_NODELIST", "a list of hosts");
-  launch.meeting = meet_on_host(variables, *host, launch.job_id);
+  launch.rendezvous = rendezvous_on_host(variables, *host, launch.job_id);
   return launch;
 }
 
@@ -257,10 +258,10 @@ std::optional<std::string> process_environment(const std::string& name) {
 }
 
 Launch with_settings(Launch launch, const Environment& environment) {
-  launch.meeting.token = environment("TRAINER_JOB_TOKEN").value_or("");
+  launch.rendezvous.token = environment("TRAINER_JOB_TOKEN").value_or("");
   // A process on its own holds nobody up, and nothing would start it again.
   if (launch.launcher != Launch().launcher) launch.timeouts.stall = kStallTimeout;
-  read_timeout(environment, "TRAINER_JOIN_TIMEOUT", false, launch.meeting.timeout);
+  read_timeout(environment, "TRAINER_JOIN_TIMEOUT", false, launch.rendezvous.timeout);
   read_timeout(environment, "TRAINER_HEARTBEAT_TIMEOUT", true, launch.timeouts.heartbeat);
   read_timeout(environment, "TRAINER_STALL_TIMEOUT", true, launch.timeouts.stall);
   return launch;

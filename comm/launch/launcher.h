@@ -13,11 +13,11 @@
 namespace trainer {
 
 // Where the other ranks find rank 0.
-struct MeetingPoint {
+struct RendezvousPoint {
   enum class Kind : uint8_t {
-    kLocalName,   // A Unix socket named after the job, which is no file and dies with rank 0.
-    kPort,        // Rank 0 listens at host:port.
-    kAgentStore,  // torchrun's agent listens at host:port, and keeps the port that rank 0 publishes.
+    kLocalName,      // A Unix socket named after the job, which is no file and dies with rank 0.
+    kPort,           // Rank 0 listens at host:port.
+    kTorchrunStore,  // torchrun's agent listens at host:port, and keeps the port that rank 0 publishes.
   };
 
   Kind kind = Kind::kLocalName;
@@ -45,7 +45,7 @@ struct Launch {
   int local_rank = 0;
   int local_size = 1;
   std::string job_id;  // Tells this job, and this attempt at it, from any other.
-  MeetingPoint meeting;
+  RendezvousPoint rendezvous;
   Timeouts timeouts;
   bool ends_with_parent = false;  // The parent is a launcher that leaves its ranks behind when it is killed.
   int phase_board = -1;           // The built-in launcher's.
@@ -72,7 +72,7 @@ Launch with_settings(Launch launch, const Environment& environment = process_env
 struct LaunchOptions {
   int nodes = 1;
   int node_rank = 0;
-  std::string master_address = MeetingPoint().host;
+  std::string master_address = RendezvousPoint().host;
   int master_port = 29500;
   int max_restarts = 0;
   std::optional<std::vector<std::string>> restart_arguments;  // If they differ from the first attempt's.

@@ -21,8 +21,8 @@ Launch as_launch(const LaunchOptions& options) {
   Launch launch{.rank = options.node_rank,
                 .world_size = options.nodes,
                 .job_id = "nodes " + process_environment("SLURM_JOB_ID").value_or(""),
-                .meeting = {MeetingPoint::Kind::kPort, options.master_address, options.master_port}};
-  launch.meeting.member = "node";
+                .rendezvous = {RendezvousPoint::Kind::kPort, options.master_address, options.master_port}};
+  launch.rendezvous.member = "node";
   return with_settings(launch);
 }
 
@@ -37,57 +37,59 @@ Message expect_message(const Peer& node, Deadline deadline) {
 }  // namespace
 
 NodeLink::NodeLink(const LaunchOptions& options, int count, int attempt)
-    : leads_(options.node_rank == 0), roster_{.attempt = attempt} {
+    : leads_(options.node_rank == 0), assignment_{.attempt = attempt} {
   if (options.nodes == 1) {
-    deal_ranks(MeetingPoint().host, count, kNoDeadline);
+    assign_ranks(RendezvousPoint().host, count, kNoDeadline);
     return;
   }
   const Launch launch = as_launch(options);
-  Meeting meeting = meet(launch);
-  nodes_.reserve(meeting.peers.size());
-  for (Peer& peer : meeting.peers) nodes_.push_back({std::move(peer)});
-  if (meeting.deserter) {
-    const Node& node = nodes_[*meeting.deserter];
-    meeting.absentees = fmt::format("node {} on {} left before all nodes had joined", node.rank, node.host);
+  Rendezvous rendezvous = join_rendezvous(launch);
+  nodes_.reserve(rendezvous.peers.size());
+  for (Peer& peer : rendezvous.peers) nodes_.push_back({std::move(peer)});
+  if (rendezvous.lost_peer) {
+    const Node& node = nodes_[*rendezvous.lost_peer];
+    rendezvous.join_error =
+        fmt::format("node {} on {} left before all nodes had joined", node.rank, node.host);
   }
-  if (!meeting.absentees.empty()) {
-    send_to_all(MessageKind::kExit, meeting.absentees.substr(0, kLongestNote));
-    throw Error(meeting.absentees);
+  if (!rendezvous.join_error.empty()) {
+    send_to_all(MessageKind::kExit, rendezvous.join_error.substr(0, kLongestNote));
+    throw Error(rendezvous.join_error);
   }
-  const Deadline deadline = deadline_in(launch.meeting.timeout + kTimeToVote);
+  const Deadline deadline = deadline_in(launch.rendezvous.timeout + kTimeToVote);
   if (leads_) {
-    deal_ranks(options.master_address, count, deadline);
+    assign_ranks(options.master_address, count, deadline);
   } else {
-    receive_roster(count, deadline);
+    receive_assignment(count, deadline);
   }
 }
 
-void NodeLink::deal_ranks(const std::string& host, int count, Deadline deadline) {
+void NodeLink::assign_ranks(const std::string& host, int count, Deadline deadline) {
   listener_ = listen_on_port(host, 0);
-  roster_ = {roster_.attempt, 0, count, port_of(listener_), random_id()};
+  assignment_ = {assignment_.attempt, 0, count, port_of(listener_), random_id()};
   std::vector<int> first_ranks;
   first_ranks.reserve(nodes_.size());
   for (const Node& node : nodes_) {
     const int64_t ranks = parse_integer(expect_message(node, deadline).body).value_or(0);
-    if (ranks < 1 || ranks > kMostRanks - roster_.world_size) {
+    if (ranks < 1 || ranks > kMostRanks - assignment_.world_size) {
       throw Error(fmt::format("node {} on {} offers {} ranks", node.rank, node.host, ranks));
     }
-    first_ranks.push_back(roster_.world_size);
-    roster_.world_size += static_cast<int>(ranks);
+    first_ranks.push_back(assignment_.world_size);
+    assignment_.world_size += static_cast<int>(ranks);
   }
   for (size_t index = 0; index < nodes_.size(); ++index) {
-    const std::string roster = fmt::format("{} {} {} {} {}", roster_.attempt, first_ranks[index],
-                                           roster_.world_size, roster_.port, roster_.job_id);
-    nodes_[index].connection->send(encode_message(MessageKind::kBroadcast, roster), deadline);
+    const std::string assignment = fmt::format("{} {} {} {} {}", assignment_.attempt, first_ranks[index],
+                                               assignment_.world_size, assignment_.port, assignment_.job_id);
+    nodes_[index].connection->send(encode_message(MessageKind::kBroadcast, assignment), deadline);
   }
 }
 
-void NodeLink::receive_roster(int count, Deadline deadline) {
+void NodeLink::receive_assignment(int count, Deadline deadline) {
   send_to_all(MessageKind::kAllGather, std::to_string(count));
   const Message answer = expect_message(nodes_.front(), deadline);
   if (answer.kind == MessageKind::kExit) throw Error(answer.body);
   std::istringstream fields(answer.body);
-  fields >> roster_.attempt >> roster_.first_rank >> roster_.world_size >> roster_.port >> roster_.job_id;
+  fields >> assignment_.attempt >> assignment_.first_rank >> assignment_.world_size >> assignment_.port >>
+      assignment_.job_id;
   if (!fields) throw Error("node 0 speaks another protocol; run the same program on every host");
 }
 

@@ -12,7 +12,7 @@
 namespace trainer {
 
 // What node 0 has decided.
-struct Roster {
+struct RankAssignment {
   int attempt = 0;     // From 0.
   int first_rank = 0;  // Of this node.
   int world_size = 0;
@@ -26,7 +26,7 @@ class NodeLink : public Immovable {
   // Waits for the other nodes, and throws if they do not come. This one has `count` ranks.
   NodeLink(const LaunchOptions& options, int count, int attempt);
 
-  const Roster& roster() const { return roster_; }
+  const RankAssignment& assignment() const { return assignment_; }
   // On node 0, where rank 0 is to listen. It inherits the socket, so no other program can take the port.
   FileDescriptor take_listener() { return std::move(listener_); }
 
@@ -43,14 +43,14 @@ class NodeLink : public Immovable {
     std::optional<bool> wants_restart;
   };
 
-  void deal_ranks(const std::string& host, int count, Deadline deadline);
-  void receive_roster(int count, Deadline deadline);
+  void assign_ranks(const std::string& host, int count, Deadline deadline);
+  void receive_assignment(int count, Deadline deadline);
   void send_to_all(MessageKind kind, const std::string& body);
   void listen();
 
   bool leads_;
   std::vector<Node> nodes_;
-  Roster roster_;
+  RankAssignment assignment_;
   FileDescriptor listener_;
 };
 

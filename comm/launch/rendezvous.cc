@@ -16,7 +16,7 @@
 namespace trainer {
 namespace {
 
-using Kind = MeetingPoint::Kind;
+using Kind = RendezvousPoint::Kind;
 
 constexpr size_t kLongestGreeting = 512;
 constexpr size_t kRoomForStrangers = 64;
@@ -28,22 +28,23 @@ std::string job_name(const Launch& launch) {
 }
 
 // The token stays out of the names of sockets and keys, which others can list.
-std::string password(const Launch& launch, const std::string& door_id) {
-  return fmt::format("{}-{:016x}", door_id, std::hash<std::string>{}(door_id + launch.meeting.token));
+std::string password(const Launch& launch, const std::string& endpoint_id) {
+  return fmt::format("{}-{:016x}", endpoint_id,
+                     std::hash<std::string>{}(endpoint_id + launch.rendezvous.token));
 }
 
 double timeout_seconds(const Launch& launch) {
-  return std::chrono::duration<double>(launch.meeting.timeout).count();
+  return std::chrono::duration<double>(launch.rendezvous.timeout).count();
 }
 
 // A socket, and the id that a greeting on it must carry.
-struct Door {
+struct Endpoint {
   FileDescriptor socket;
   std::string id;
 };
 
-Door open_door(const Launch& launch, Deadline deadline) {
-  const MeetingPoint& point = launch.meeting;
+Endpoint open_endpoint(const Launch& launch, Deadline deadline) {
+  const RendezvousPoint& point = launch.rendezvous;
   const std::string name = job_name(launch);
   if (point.inherited_listener >= 0) {
     if (::fcntl(point.inherited_listener, F_SETFD, FD_CLOEXEC) != 0) {
@@ -53,43 +54,45 @@ Door open_door(const Launch& launch, Deadline deadline) {
   }
   if (point.kind == Kind::kLocalName) return {listen_on_name(name), name};
   if (point.kind == Kind::kPort) return {listen_on_port(point.host, point.port), name};
-  Door door{listen_on_port(point.host, 0), random_id()};
-  AgentStore(point.host, point.port, deadline).set(name, fmt::format("{} {}", port_of(door.socket), door.id));
-  return door;
+  Endpoint endpoint{listen_on_port(point.host, 0), random_id()};
+  TorchrunStore(point.host, point.port, deadline)
+      .set(name, fmt::format("{} {}", port_of(endpoint.socket), endpoint.id));
+  return endpoint;
 }
 
-Door find_door(const Launch& launch, Deadline deadline) {
-  const MeetingPoint& point = launch.meeting;
+Endpoint find_endpoint(const Launch& launch, Deadline deadline) {
+  const RendezvousPoint& point = launch.rendezvous;
   const std::string name = job_name(launch);
   if (point.kind == Kind::kLocalName) return {connect_to_name(name), name};
   if (point.kind == Kind::kPort) return {connect_to_port(point.host, point.port, deadline), name};
-  // Keys outlive a restart, so this may be the last attempt's door; every try reads the key afresh.
-  const auto fields = split_fields(AgentStore(point.host, point.port, deadline).get(name), ' ');
+  // Keys outlive a restart, so this may be the last attempt's endpoint; every try reads the key afresh.
+  const auto fields = split_fields(TorchrunStore(point.host, point.port, deadline).get(name), ' ');
   const std::optional<int64_t> port = parse_integer(fields.front());
   if (!port) throw Error("torchrun's store holds no port for rank 0");
   return {connect_to_port(point.host, static_cast<int>(*port), deadline), fields.back()};
 }
 
 // Rank 0's side. It serves all callers at once, so a silent one holds nobody up.
-class Reception {
+class RendezvousServer {
  public:
-  explicit Reception(const Launch& launch)
+  explicit RendezvousServer(const Launch& launch)
       : launch_(launch),
-        deadline_(deadline_in(launch.meeting.timeout)),
-        door_(open_door(launch, deadline_)) {}
+        deadline_(deadline_in(launch.rendezvous.timeout)),
+        endpoint_(open_endpoint(launch, deadline_)) {}
 
-  Meeting run() {
-    Meeting meeting;
-    while (!complete() && !meeting.deserter && !has_passed(deadline_)) meeting.deserter = serve_callers();
-    if (!complete() && !meeting.deserter) {
-      meeting.absentees = fmt::format(
+  Rendezvous run() {
+    Rendezvous rendezvous;
+    while (!complete() && !rendezvous.lost_peer && !has_passed(deadline_))
+      rendezvous.lost_peer = serve_callers();
+    if (!complete() && !rendezvous.lost_peer) {
+      rendezvous.join_error = fmt::format(
           "only {} of {} {}s joined within {:g} s; missing: {}; check that they started and can reach {}, or "
           "raise TRAINER_JOIN_TIMEOUT",
-          joined_.size() + 1, launch_.world_size, launch_.meeting.member, timeout_seconds(launch_),
+          joined_.size() + 1, launch_.world_size, launch_.rendezvous.member, timeout_seconds(launch_),
           missing_ranks(), host_name());
     }
-    for (auto& [rank, peer] : joined_) meeting.peers.push_back(std::move(peer));
-    return meeting;
+    for (auto& [rank, peer] : joined_) rendezvous.peers.push_back(std::move(peer));
+    return rendezvous;
   }
 
  private:
@@ -97,7 +100,7 @@ class Reception {
 
   // Returns the index of a peer that had joined and is gone, if any.
   std::optional<size_t> serve_callers() {
-    std::vector<pollfd> watched{{door_.socket.get(), POLLIN}};
+    std::vector<pollfd> watched{{endpoint_.socket.get(), POLLIN}};
     for (const auto& caller : callers_) watched.push_back({caller->socket().get(), POLLIN});
     for (const auto& [rank, peer] : joined_) watched.push_back({peer.connection->socket().get(), POLLRDHUP});
     wait_for_events(watched, deadline_);
@@ -107,7 +110,7 @@ class Reception {
 
     for (auto& caller : callers_) hear(caller);
     std::erase(callers_, nullptr);
-    if (FileDescriptor socket = accept_caller(door_.socket); socket.valid()) {
+    if (FileDescriptor socket = accept_caller(endpoint_.socket); socket.valid()) {
       // If the oldest caller was a slow rank after all, it calls again.
       if (callers_.size() >= launch_.world_size + kRoomForStrangers) callers_.erase(callers_.begin());
       callers_.push_back(std::make_unique<Connection>(std::move(socket)));
@@ -123,7 +126,7 @@ class Reception {
     if (!hello || hello->kind != MessageKind::kHello) return;
     const std::vector<std::string> fields = split_fields(hello->body, '\n');  // id, rank, host
     const int64_t rank = fields.size() == 3 ? parse_integer(fields[1]).value_or(0) : 0;
-    if (fields[0] != password(launch_, door_.id) || rank < 1 || rank >= launch_.world_size) {
+    if (fields[0] != password(launch_, endpoint_.id) || rank < 1 || rank >= launch_.world_size) {
       connection->send(encode_message(MessageKind::kOtherJob), deadline_);
     } else if (joined_.contains(rank)) {
       connection->send(encode_message(MessageKind::kRankTaken), deadline_);
@@ -150,23 +153,24 @@ class Reception {
 
   const Launch& launch_;
   Deadline deadline_;
-  Door door_;
+  Endpoint endpoint_;
   std::vector<std::unique_ptr<Connection>> callers_;  // Not yet identified, oldest first.
   std::map<int64_t, Peer> joined_;
 };
 
 // One try. An InputError is final; after any other Error the right rank 0 may yet appear.
-Meeting call_leader(const Launch& launch, Deadline deadline) {
-  Door door = find_door(launch, deadline);
-  auto connection = std::make_unique<Connection>(std::move(door.socket));
-  const std::string hello = fmt::format("{}\n{}\n{}", password(launch, door.id), launch.rank, host_name());
+Rendezvous call_leader(const Launch& launch, Deadline deadline) {
+  Endpoint endpoint = find_endpoint(launch, deadline);
+  auto connection = std::make_unique<Connection>(std::move(endpoint.socket));
+  const std::string hello =
+      fmt::format("{}\n{}\n{}", password(launch, endpoint.id), launch.rank, host_name());
   connection->send(encode_message(MessageKind::kHello, hello), deadline);
   const std::optional<Message> reply = connection->await(kLongestGreeting, deadline);
   if (!reply) throw Error("the process at its address did not answer");
   if (reply->kind == MessageKind::kRankTaken) {
     throw InputError(fmt::format(
         "two processes claim to be {} {}; if they belong to two jobs, give each job its own MASTER_PORT",
-        launch.meeting.member, launch.rank));
+        launch.rendezvous.member, launch.rank));
   }
   const std::vector<std::string> fields = split_fields(reply->body, '\n');  // host, two timeouts
   if (reply->kind != MessageKind::kWelcome || fields.size() != 3) {
@@ -175,13 +179,13 @@ Meeting call_leader(const Launch& launch, Deadline deadline) {
   const auto timeout = [&](size_t field) {
     return std::chrono::milliseconds(parse_integer(fields[field]).value_or(0));
   };
-  Meeting meeting{.leaders_timeouts = Timeouts{timeout(1), timeout(2)}};
-  meeting.peers.push_back({0, fields[0], std::move(connection)});
-  return meeting;
+  Rendezvous rendezvous{.leaders_timeouts = Timeouts{timeout(1), timeout(2)}};
+  rendezvous.peers.push_back({0, fields[0], std::move(connection)});
+  return rendezvous;
 }
 
-Meeting join_leader(const Launch& launch) {
-  const Deadline deadline = deadline_in(launch.meeting.timeout);
+Rendezvous join_leader(const Launch& launch) {
+  const Deadline deadline = deadline_in(launch.rendezvous.timeout);
   for (std::chrono::milliseconds pause(2);; pause = std::min(2 * pause, kLongestPause)) {
     try {
       return call_leader(launch, deadline);
@@ -192,15 +196,15 @@ Meeting join_leader(const Launch& launch) {
       if (!has_passed(deadline)) continue;
       throw Error(fmt::format(
           "{0} {1} on {2} did not meet {0} 0 within {3:g} s: {4}; check that {0} 0 started",
-          launch.meeting.member, launch.rank, host_name(), timeout_seconds(launch), error.what()));
+          launch.rendezvous.member, launch.rank, host_name(), timeout_seconds(launch), error.what()));
     }
   }
 }
 
 }  // namespace
 
-Meeting meet(const Launch& launch) {
-  return launch.rank == 0 ? Reception(launch).run() : join_leader(launch);
+Rendezvous join_rendezvous(const Launch& launch) {
+  return launch.rank == 0 ? RendezvousServer(launch).run() : join_leader(launch);
 }
 
 std::string random_id() {

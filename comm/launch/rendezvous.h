@@ -17,16 +17,16 @@ struct Peer {
   std::unique_ptr<Connection> connection;
 };
 
-struct Meeting {
-  std::vector<Peer> peers;         // In rank order: rank 0 has the others, and they have rank 0.
-  std::string absentees;           // On rank 0, an error that lists the ranks that did not come in time.
-  std::optional<size_t> deserter;  // On rank 0, a peer that died while others were still to come.
+struct Rendezvous {
+  std::vector<Peer> peers;          // In rank order: rank 0 has the others, and they have rank 0.
+  std::string join_error;           // On rank 0, an error that lists the ranks that did not come in time.
+  std::optional<size_t> lost_peer;  // On rank 0, a peer that died while others were still to come.
   std::optional<Timeouts> leaders_timeouts;  // On the others: those that hold for the whole job.
 };
 
 // Rank 0 returns once all ranks have joined, one has left again, or the time is up.
 // Another rank returns once rank 0 has welcomed it, and throws if that does not happen in time.
-Meeting meet(const Launch& launch);
+Rendezvous join_rendezvous(const Launch& launch);
 
 // An id that no other job or attempt has.
 std::string random_id();

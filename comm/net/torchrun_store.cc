@@ -25,19 +25,19 @@ std::string blob(const std::string& text) { return bytes_of<uint64_t>(text.size(
 
 }  // namespace
 
-AgentStore::AgentStore(const std::string& host, int port, Deadline deadline)
+TorchrunStore::TorchrunStore(const std::string& host, int port, Deadline deadline)
     : description_(fmt::format("torchrun's store at {}:{}", host, port)),
       deadline_(deadline),
       socket_(connect_to_port(host, port, deadline)) {
   send(bytes_of(Opcode::kValidate) + bytes_of(kMagic));
 }
 
-void AgentStore::set(const std::string& key, const std::string& value) {
+void TorchrunStore::set(const std::string& key, const std::string& value) {
   send(bytes_of(Opcode::kSet) + blob(key) + blob(value));
   get(key);  // Setting has no reply, and a store that hung up would go unnoticed.
 }
 
-std::string AgentStore::get(const std::string& key) {
+std::string TorchrunStore::get(const std::string& key) {
   send(bytes_of(Opcode::kWait) + bytes_of<uint64_t>(1) + blob(key));
   receive(1);
   send(bytes_of(Opcode::kGet) + blob(key));
@@ -47,11 +47,11 @@ std::string AgentStore::get(const std::string& key) {
   return receive(size);
 }
 
-void AgentStore::send(const std::string& request) {
+void TorchrunStore::send(const std::string& request) {
   if (!send_bytes(socket_, request, deadline_)) throw Error(description_ + " hung up");
 }
 
-std::string AgentStore::receive(size_t size) {
+std::string TorchrunStore::receive(size_t size) {
   while (received_.size() < size) {
     if (!wait_for_event(socket_, POLLIN, deadline_))
       throw Error(description_ + " did not give rank 0's port");

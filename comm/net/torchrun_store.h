@@ -8,9 +8,9 @@
 namespace trainer {
 
 // Every call throws an Error if the store is gone or has not answered by the deadline.
-class AgentStore {
+class TorchrunStore {
  public:
-  AgentStore(const std::string& host, int port, Deadline deadline);
+  TorchrunStore(const std::string& host, int port, Deadline deadline);
 
   void set(const std::string& key, const std::string& value);
   // Waits until the key exists.

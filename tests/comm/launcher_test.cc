@@ -16,7 +16,7 @@ namespace trainer {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-using Kind = MeetingPoint::Kind;
+using Kind = RendezvousPoint::Kind;
 
 // Later assignments win, and NAME= unsets.
 std::optional<Launch> detect(const std::vector<std::string>& layers) {
@@ -108,31 +108,31 @@ TEST_CASE("srun's rank 0 is on the first host of the step") {
                                                           {"gpu-[007,009]", "gpu-007"},
                                                           {"r[2-3]n[08-09].ib", "r2n08.ib"}};
   for (const auto& [list, host] : first_hosts) {
-    CHECK(launch_of({kSrun, "MASTER_ADDR=old SLURM_STEP_NODELIST=" + list}).meeting.host == host);
+    CHECK(launch_of({kSrun, "MASTER_ADDR=old SLURM_STEP_NODELIST=" + list}).rendezvous.host == host);
   }
 }
 
 TEST_CASE("a step's ranks derive one port, and other steps another") {
-  const int port = launch_of({kSrun}).meeting.port;
+  const int port = launch_of({kSrun}).rendezvous.port;
   CHECK((port >= 1024 && port < 32768));
-  CHECK(launch_of({kSrun, "SLURM_PROCID=0 SLURM_NODEID=0 SLURM_LOCALID=0"}).meeting.port == port);
-  CHECK(launch_of({kSrun, "SLURM_STEP_ID=3"}).meeting.port != port);
-  CHECK(launch_of({kSrun, "SLURM_JOB_ID=78"}).meeting.port != port);
-  CHECK(launch_of({kSrun, "MASTER_PORT=1234"}).meeting.port == 1234);
+  CHECK(launch_of({kSrun, "SLURM_PROCID=0 SLURM_NODEID=0 SLURM_LOCALID=0"}).rendezvous.port == port);
+  CHECK(launch_of({kSrun, "SLURM_STEP_ID=3"}).rendezvous.port != port);
+  CHECK(launch_of({kSrun, "SLURM_JOB_ID=78"}).rendezvous.port != port);
+  CHECK(launch_of({kSrun, "MASTER_PORT=1234"}).rendezvous.port == 1234);
 }
 
 TEST_CASE("a job on one host stays off the network") {
-  CHECK(launch_of({kOpenMpi, "MASTER_ADDR=head MASTER_PORT=1"}).meeting.kind == Kind::kLocalName);
-  CHECK(launch_of({kHydra}).meeting.kind == Kind::kLocalName);
-  CHECK(launch_of({kSrun, "SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=7"}).meeting.kind == Kind::kLocalName);
-  CHECK(launch_of({kTorchrun, "LOCAL_WORLD_SIZE=16"}).meeting.host == "127.0.0.1");
-  CHECK(launch_of({kSelf}).meeting.host == "127.0.0.1");
-  CHECK(launch_of({kTorchrun}).meeting.host == "head");
+  CHECK(launch_of({kOpenMpi, "MASTER_ADDR=head MASTER_PORT=1"}).rendezvous.kind == Kind::kLocalName);
+  CHECK(launch_of({kHydra}).rendezvous.kind == Kind::kLocalName);
+  CHECK(launch_of({kSrun, "SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=7"}).rendezvous.kind == Kind::kLocalName);
+  CHECK(launch_of({kTorchrun, "LOCAL_WORLD_SIZE=16"}).rendezvous.host == "127.0.0.1");
+  CHECK(launch_of({kSelf}).rendezvous.host == "127.0.0.1");
+  CHECK(launch_of({kTorchrun}).rendezvous.host == "head");
 }
 
 TEST_CASE("torchrun's port is left to its agent") {
-  CHECK(launch_of({kTorchrun}).meeting.kind == Kind::kAgentStore);
-  CHECK(launch_of({kTorchrun, "TORCHELASTIC_USE_AGENT_STORE=False"}).meeting.kind == Kind::kPort);
+  CHECK(launch_of({kTorchrun}).rendezvous.kind == Kind::kTorchrunStore);
+  CHECK(launch_of({kTorchrun, "TORCHELASTIC_USE_AGENT_STORE=False"}).rendezvous.kind == Kind::kPort);
 }
 
 TEST_CASE("the job id tells jobs and attempts apart") {

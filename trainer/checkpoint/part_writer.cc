@@ -35,12 +35,13 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
 }
 
 PartWriter::PartWriter(Device& device, StateDict& state, int rank, int64_t buffer_bytes,
-                       std::function<void()> on_advance)
-    : state_(state), on_advance_(std::move(on_advance)) {
+                       std::function<void()> on_progress)
+    : state_(state), on_progress_(std::move(on_progress)) {
   std::vector<StatePart> weights;
   std::vector<StatePart> optimizer;
   for (StatePart& part : state.parts_to_save()) {
-    (part.kind == kWeights ? weights : optimizer).push_back(std::move(part));
+    std::vector<StatePart>& list = part.kind == kWeights ? weights : optimizer;
+    list.push_back(std::move(part));
   }
   const int64_t capacity = std::max(buffer_bytes / kElementBytes, kFilesInBuffer);
   plan(fmt::format("weights-{:05}", rank), weights, capacity / kFilesInBuffer);
@@ -107,7 +108,7 @@ void PartWriter::start(const std::filesystem::path& folder) {
       } catch (const Error&) {
         return;  // `finish` throws it.
       }
-      on_advance_();
+      on_progress_();
     }
     float* next = values_of(file);
     for (const Cut& cut : file.cuts) {
@@ -130,7 +131,7 @@ std::vector<FileDigest> PartWriter::finish() {
   // After a failure, destroying the list waits for the other writes.
   for (const std::shared_future<FileDigest>& write : std::exchange(writes_, {})) {
     digests.push_back(write.get());
-    on_advance_();
+    on_progress_();
   }
   return digests;
 }

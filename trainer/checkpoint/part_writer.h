@@ -20,10 +20,10 @@ FileDigest write_durably(const std::filesystem::path& file, std::string_view hea
 // A file stays in the buffer until it is durable, so it can be written anew after a failed sync.
 class PartWriter {
  public:
-  // The buffer takes `buffer_bytes`, or the size of the parts if that is less. `on_advance` is called
+  // The buffer takes `buffer_bytes`, or the size of the parts if that is less. `on_progress` is called
   // whenever a wait for a file is over.
   PartWriter(Device& device, StateDict& state, int rank, int64_t buffer_bytes,
-             std::function<void()> on_advance);
+             std::function<void()> on_progress);
 
   // Of all this rank's files together.
   int64_t bytes() const { return bytes_; }
@@ -54,7 +54,7 @@ class PartWriter {
   float* values_of(const File& file) const { return static_cast<float*>(buffer_.bytes().data) + file.offset; }
 
   StateDict& state_;
-  std::function<void()> on_advance_;
+  std::function<void()> on_progress_;
   std::vector<File> files_;
   int64_t bytes_ = 0;
   Buffer buffer_;

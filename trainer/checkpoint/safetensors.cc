@@ -194,9 +194,9 @@ void SafetensorsWriter::append(std::span<const float> values) {
     write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
     return;
   }
-  send_buffer_.resize(values.size() * size_of(dtype_));
-  convert(values.data(), DType::kF32, send_buffer_.data(), dtype_, std::ssize(values));
-  write(send_buffer_);
+  converted_.resize(values.size() * size_of(dtype_));
+  convert(values.data(), DType::kF32, converted_.data(), dtype_, std::ssize(values));
+  write(converted_);
 }
 
 FileDigest SafetensorsWriter::commit() {

@@ -80,7 +80,7 @@ class SafetensorsWriter {
   FileDigest digest_;
   int64_t expected_bytes_ = 0;
   std::shared_ptr<XXH3_state_s> hash_;
-  std::string send_buffer_;
+  std::string converted_;
 };
 
 }  // namespace trainer

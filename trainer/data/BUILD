@@ -3,7 +3,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(
         ["*.h"],
-        exclude = ["tally.h"],
+        exclude = ["task_metrics.h"],
     ),
     linkopts = ["-pthread"],
     visibility = [
@@ -21,7 +21,7 @@ cc_library(
         "//trainer/tasks:__pkg__",
     ],
     deps = [
-        ":tally",
+        ":task_metrics",
         "//core",
         "//core:hash",
         "//core:utf8",
@@ -35,7 +35,7 @@ cc_library(
 )
 
 cc_library(
-    name = "tally",
-    hdrs = ["tally.h"],
+    name = "task_metrics",
+    hdrs = ["task_metrics.h"],
     visibility = ["//trainer/metrics:__pkg__"],
 )

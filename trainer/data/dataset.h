@@ -9,7 +9,7 @@
 #include "core/immovable.h"
 #include "trainer/data/batch.h"
 #include "trainer/data/epochs.h"
-#include "trainer/data/tally.h"
+#include "trainer/data/task_metrics.h"
 
 namespace trainer {
 
@@ -46,8 +46,8 @@ class Dataset : public Immovable {
                     const Tensor& payload) const = 0;
 
   // For a task that measures more than the loss: its figures at zero, and what a micro-batch adds to them.
-  virtual Tally blank_tally() const { return {}; }
-  virtual void count(const MicroResult& /*micro*/, Tally& /*tally*/) const {}
+  virtual TaskMetrics blank_tally() const { return {}; }
+  virtual void count(const MicroResult& /*micro*/, TaskMetrics& /*totals*/) const {}
 };
 
 }  // namespace trainer

@@ -135,8 +135,10 @@ Matches search_glob(const std::string& pattern, const std::vector<fs::path>& avo
   if (::glob(pattern.c_str(), 0, nullptr, &found) == GLOB_NOSPACE) throw std::bad_alloc();
   Matches matches;
   std::vector<std::string> folders;
-  for (const char* path : std::span(found.gl_pathv, found.gl_pathc))
-    (fs::is_directory(path) ? folders : matches.paths).emplace_back(path);
+  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
+    std::vector<std::string>& list = fs::is_directory(path) ? folders : matches.paths;
+    list.emplace_back(path);
+  }
   if (matches.paths.empty()) return search_folders(folders, avoided);
   for (std::string& folder : folders)
     matches.left_out.push_back({std::move(folder), "a folder, which only ** enters"});

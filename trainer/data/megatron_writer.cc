@@ -44,8 +44,8 @@ void MegatronWriter::append(std::span<const int32_t> ids) {
     end_sequence();
     continuations_.push_back(sequences_);
   }
-  if (narrow_) send_buffer_.assign(ids.begin(), ids.end());
-  bin_.write(narrow_ ? bytes_of_all(send_buffer_) : bytes_of_all(ids));
+  if (narrow_) narrow_ids_.assign(ids.begin(), ids.end());
+  bin_.write(narrow_ ? bytes_of_all(narrow_ids_) : bytes_of_all(ids));
   length_ += static_cast<int32_t>(ids.size());
   tokens_ += std::ssize(ids);
 }

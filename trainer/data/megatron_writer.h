@@ -35,7 +35,7 @@ class MegatronWriter {
   bool narrow_;
   BufferedOutput bin_;
   BufferedOutput lengths_;  // The index needs them twice, after a count.
-  std::vector<uint16_t> send_buffer_;
+  std::vector<uint16_t> narrow_ids_;
   int64_t tokens_ = 0;
   int64_t sequences_ = 0;
   int32_t length_ = 0;

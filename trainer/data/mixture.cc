@@ -28,7 +28,7 @@ int64_t value_in(const Cursors& cursors, const std::string& key, int64_t fallbac
   return found == cursors.end() ? fallback : found->second;
 }
 
-std::vector<double> weights_of(const std::vector<Mixture::Ingredient>& sources) {
+std::vector<double> weights_of(const std::vector<Mixture::Component>& sources) {
   std::vector<double> weights;
   weights.reserve(sources.size());
   for (const auto& source : sources)
@@ -64,7 +64,11 @@ Interleaving::Draw Interleaving::at(int64_t position) const {
     const int64_t before = first_half(middle, position);
     const bool goes_left = first_half(middle, position + 1) > before;
     position = goes_left ? before : position - before;
-    (goes_left ? end : first) = middle;
+    if (goes_left) {
+      end = middle;
+    } else {
+      first = middle;
+    }
   }
   return {first, position};
 }
@@ -73,8 +77,13 @@ int64_t Interleaving::count_before(int64_t position, size_t source) const {
   for (size_t first = 0, end = shares_.size(); end - first > 1;) {
     const size_t middle = (first + end) / 2;
     const int64_t before = first_half(middle, position);
-    position = source < middle ? before : position - before;
-    (source < middle ? end : first) = middle;
+    if (source < middle) {
+      position = before;
+      end = middle;
+    } else {
+      position -= before;
+      first = middle;
+    }
   }
   return position;
 }
@@ -92,13 +101,13 @@ void Mixture::Walk::seek(int64_t number) {
   while (size > 0 && !is_own(cursor)) ++cursor;
 }
 
-Mixture::Mixture(std::vector<Ingredient> sources, std::optional<uint64_t> shuffle_seed)
+Mixture::Mixture(std::vector<Component> sources, std::optional<uint64_t> shuffle_seed)
     : sources_(std::move(sources)),
       seed_(shuffle_seed),
       weights_(weights_of(sources_)),
       interleaving_(weights_) {
   uint64_t recipe = 0;
-  for (const Ingredient& source : sources_) {
+  for (const Component& source : sources_) {
     firsts_.push_back(firsts_.back() + source.size);
     if (source.weight != 0) epoch_size_ += source.size;
     for (const uint64_t digest : source.digests) recipe = hash_of(bytes_of_value(digest), recipe);

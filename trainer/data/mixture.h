@@ -39,14 +39,14 @@ class Interleaving {
 // sources have changed, they are interleaved, and each has an order and a cursor of its own.
 class Mixture {
  public:
-  struct Ingredient {
+  struct Component {
     std::string path;
     std::vector<uint64_t> digests;  // Of its files.
     int64_t size = 0;
     std::optional<double> weight;
   };
 
-  Mixture(std::vector<Ingredient> sources, std::optional<uint64_t> shuffle_seed);
+  Mixture(std::vector<Component> sources, std::optional<uint64_t> shuffle_seed);
 
   // The samples of all sources that are drawn from.
   int64_t epoch_size() const { return epoch_size_; }
@@ -87,7 +87,7 @@ class Mixture {
   std::optional<std::string> saved_name(size_t source, const Cursors& cursors) const;
   Walk saved_walk(size_t source, const Cursors& cursors, const std::string& name) const;
 
-  std::vector<Ingredient> sources_;
+  std::vector<Component> sources_;
   std::optional<uint64_t> seed_;
   std::vector<int64_t> firsts_{0};  // Each source's first sample, and then the total.
   std::vector<std::string> names_;  // In a checkpoint.

@@ -12,8 +12,8 @@ namespace trainer {
 TextDataset::TextDataset(const std::vector<OpenSource>& sources, FilePart part, const SampleShape& shape,
                          std::optional<uint64_t> shuffle_seed)
     : length_(shape.length) {
-  std::vector<Mixture::Ingredient> ingredients;
-  ingredients.reserve(sources.size());
+  std::vector<Mixture::Component> components;
+  components.reserve(sources.size());
   for (const OpenSource& source : sources) {
     SampleCounts& counts = counts_.emplace_back();
     const auto add = [&](std::unique_ptr<TextSamples> samples) {
@@ -37,12 +37,12 @@ TextDataset::TextDataset(const std::vector<OpenSource>& sources, FilePart part, 
     }
     if (!joined.empty()) add(stream_samples(std::move(joined), part, shape));
     // Held-out tails are each scored once, whatever their sources weigh in training.
-    Mixture::Ingredient& ingredient = ingredients.emplace_back(Mixture::Ingredient{
+    Mixture::Component& component = components.emplace_back(Mixture::Component{
         source.source.path, {}, counts.samples, part.is_tail ? std::nullopt : source.source.weight});
     for (const Fingerprint& file : source.fingerprints)
-      ingredient.digests.push_back(hash_of(file.digest, file.tokens));
+      component.digests.push_back(hash_of(file.digest, file.tokens));
   }
-  mixture_.emplace(std::move(ingredients), shuffle_seed);
+  mixture_.emplace(std::move(components), shuffle_seed);
 }
 
 TextDataset::Place TextDataset::locate(int64_t sample) const {

@@ -51,7 +51,11 @@ class StreamSamples final : public TextSamples {
 
   int64_t scored_targets(int64_t sample) const override {
     TextSample found;
-    uses_delimiter() ? read(sample, found) : find_starts(sample, found);
+    if (uses_delimiter()) {
+      read(sample, found);
+    } else {
+      find_starts(sample, found);
+    }
     return shape_.length - std::ssize(found.starts);
   }
 

@@ -236,9 +236,12 @@ void TokenCache::read_entry(const Entry& entry, const fs::path& folder, std::vec
   DataFiles parts;
   const auto open_part = [&](const char* name) {
     auto part = std::make_shared<const DataFile>(folder / name, DataFile::Kind::kCached);
-    const bool reads = part->size() <= bytes_to_verify_;
-    if (reads) bytes_to_verify_ -= part->size();
-    reads ? part->digest() : noted_digest(*part);
+    if (part->size() <= bytes_to_verify_) {
+      bytes_to_verify_ -= part->size();
+      part->digest();
+    } else {
+      noted_digest(*part);
+    }
     return parts.emplace_back(std::move(part));
   };
   const auto ids = open_part("tokens.bin");

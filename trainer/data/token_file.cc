@@ -165,9 +165,15 @@ void TokenFile::read(int64_t offset, std::span<int32_t> tokens, int64_t vocab_si
       tokens[i] = static_cast<int32_t>(id);
     }
   };
-  if (type_.width == 1) type_.is_signed ? copy(int8_t{}) : copy(uint8_t{});
-  if (type_.width == 2) type_.is_signed ? copy(int16_t{}) : copy(uint16_t{});
-  if (type_.width == 4) type_.is_signed ? copy(int32_t{}) : copy(uint32_t{});
+  const auto is = [&](int64_t width, bool is_signed) {
+    return type_.width == width && type_.is_signed == is_signed;
+  };
+  if (is(1, true)) copy(int8_t{});
+  if (is(1, false)) copy(uint8_t{});
+  if (is(2, true)) copy(int16_t{});
+  if (is(2, false)) copy(uint16_t{});
+  if (is(4, true)) copy(int32_t{});
+  if (is(4, false)) copy(uint32_t{});
   if (type_.width == 8) copy(int64_t{});
 }
 

@@ -19,7 +19,7 @@ cc_library(
         "//core/json",
         "//core/profile",
         "//core/update",
-        "//trainer/data:tally",
+        "//trainer/data:task_metrics",
         "@libs//:fmt",
         "@libs//:json",
     ],

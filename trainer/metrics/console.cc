@@ -97,9 +97,9 @@ bool wants_progress() {
   return kOnTerminal && (screen().bar.empty() || Clock::now() >= screen().next_redraw);
 }
 
-void show_progress(double share, const std::vector<std::string>& figures) {
+void show_progress(double share, const std::vector<std::string>& fields) {
   const std::scoped_lock lock(screen().mutex);
-  screen().bar = progress_bar(share, figures, columns());
+  screen().bar = progress_bar(share, fields, columns());
   screen().next_redraw = Clock::now() + kRedrawInterval;
   put("\r" + screen().bar);
 }
@@ -117,15 +117,15 @@ std::string duration_text(double seconds) {
   return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
 }
 
-std::string progress_bar(double share, const std::vector<std::string>& figures, size_t columns) {
-  // Of a fixed length, so that it does not shake as the figures change.
+std::string progress_bar(double share, const std::vector<std::string>& fields, size_t columns) {
+  // Of a fixed length, so that it does not shake as the fields change.
   const size_t length = std::clamp<size_t>(columns / 5, 4, 40);
   std::string bar(static_cast<size_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(length)), '=');
   if (bar.size() < length) bar += '>';
   std::string line = fmt::format("[{:<{}}] {:3}%", bar, length, static_cast<int>(100 * share));
-  for (const std::string& figure : figures) {
-    if (line.size() + 2 + figure.size() > columns) break;
-    line += "  " + figure;
+  for (const std::string& field : fields) {
+    if (line.size() + 2 + field.size() > columns) break;
+    line += "  " + field;
   }
   line.resize(columns, ' ');
   return line;

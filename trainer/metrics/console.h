@@ -21,14 +21,14 @@ void warn(const std::string& message);
 // Keeps a progress bar below those lines, if standard output is a terminal. `wants_progress` says whether it
 // is, and whether the bar is old enough to be drawn again.
 bool wants_progress();
-void show_progress(double share, const std::vector<std::string>& figures);
+void show_progress(double share, const std::vector<std::string>& fields);
 void hide_progress();
 
 // "42s", "3m05s", "2h07m"
 std::string duration_text(double seconds);
 
 // Returns a line such as "[=====>     ]  52%  loss 2.31  4m10s left", exactly `columns` wide. Where room is
-// short, the last figures are left out.
-std::string progress_bar(double share, const std::vector<std::string>& figures, size_t columns);
+// short, the last fields are left out.
+std::string progress_bar(double share, const std::vector<std::string>& fields, size_t columns);
 
 }  // namespace trainer

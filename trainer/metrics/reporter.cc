@@ -18,14 +18,14 @@ std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_
 }
 
 // Training passes the `seconds` that the step took. It then gets rates, and no percentage of an empty total.
-void add_figures(MetricsLog::Fields& fields, std::span<const Figure> figures,
-                 std::optional<double> seconds = {}) {
-  for (const Figure& figure : figures) {
-    if (figure.is_rate()) {
-      if (seconds) fields.emplace_back(figure.name, figure.amount / *seconds);
-    } else if (figure.basis > 0 || !seconds) {
-      fields.emplace_back(figure.name, figure.percent());
-      fields.emplace_back(figure.basis_name, static_cast<int64_t>(figure.basis));
+void add_task_metrics(MetricsLog::Fields& fields, std::span<const Metric> metrics,
+                      std::optional<double> seconds = {}) {
+  for (const Metric& metric : metrics) {
+    if (metric.is_rate()) {
+      if (seconds) fields.emplace_back(metric.name, metric.amount / *seconds);
+    } else if (metric.basis > 0 || !seconds) {
+      fields.emplace_back(metric.name, metric.percent());
+      fields.emplace_back(metric.basis_name, static_cast<int64_t>(metric.basis));
     }
   }
 }
@@ -76,7 +76,7 @@ void Reporter::trained(const StepReport& report) {
   add_times(fields, report);
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
   if (report.graph_launches > 0) fields.emplace_back("graph_launches", report.graph_launches);
-  add_figures(fields, report.figures, seconds);
+  add_task_metrics(fields, report.figures, seconds);
   write("train", "train", fields);
   show(report);
 }
@@ -95,28 +95,28 @@ void Reporter::write(const char* event, const std::string& group, const MetricsL
 }
 
 void Reporter::show(const StepReport& report) {
-  pace_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest, report.figures);
+  throughput_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest, report.figures);
   const int64_t last = report.step + report.steps_left;
   if (wants_progress()) {
     show_progress(static_cast<double>(report.step) / static_cast<double>(last),
-                  {fmt::format("{}/{}", report.step, last), pace_.time_left(report.steps_left),
-                   fmt::format("loss {:.4f}", report.loss), pace_.speed()});
+                  {fmt::format("{}/{}", report.step, last), throughput_.time_left(report.steps_left),
+                   fmt::format("loss {:.4f}", report.loss), throughput_.speed()});
   }
   if (report.step % log_every_ != 0 && report.step != first_step_ && report.steps_left > 0) return;
   say(fmt::format("step {}/{}  loss {:.4f}  norm {:.3f}  lr {:.2e}  {}  {}{}", report.step, last, report.loss,
-                  report.grad_norm, report.learning_rate, pace_.speed(), pace_.time_left(report.steps_left),
-                  pace_.straggler()));
-  pace_ = {};
+                  report.grad_norm, report.learning_rate, throughput_.speed(),
+                  throughput_.time_left(report.steps_left), throughput_.straggler()));
+  throughput_ = {};
 }
 
 void Reporter::validated(const std::string& set, double loss, int64_t tokens,
-                         std::span<const Figure> figures) {
+                         std::span<const Metric> metrics) {
   if (!metrics_) return;
   MetricsLog::Fields fields = {{"set", set}, {"loss", loss}, {"tokens", tokens}};
-  add_figures(fields, figures);
+  add_task_metrics(fields, metrics);
   write("val", set == "val" ? set : "val/" + set, fields);
   say(fmt::format("step {}  {} loss {:.4f}{}", step_.load(), set, loss,
-                  figures.empty() ? fmt::format(" over {} tokens", with_commas(tokens)) : describe(figures)));
+                  metrics.empty() ? fmt::format(" over {} tokens", with_commas(tokens)) : describe(metrics)));
 }
 
 void Reporter::set_back(const char* event, const char* action, const Setback& setback) {

@@ -10,8 +10,8 @@
 #include "core/error.h"
 #include "core/profile/phase_timer.h"
 #include "trainer/metrics/metrics_log.h"
-#include "trainer/metrics/pace.h"
 #include "trainer/metrics/tensorboard.h"
+#include "trainer/metrics/throughput.h"
 
 namespace trainer {
 
@@ -26,7 +26,7 @@ struct StepReport {
   int64_t step_tokens = 0;
   int64_t total_tokens = 0;
   double milliseconds = 0;
-  std::vector<Figure> figures;
+  std::vector<Metric> figures;
   PhaseTimes times{};
   double data_wait_ms = 0;
   double checkpoint_ms = 0;  // This and the next are since the update before, and not part of the step.
@@ -69,7 +69,7 @@ class Reporter {
   void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);
-  void validated(const std::string& set, double loss, int64_t tokens, std::span<const Figure> figures = {});
+  void validated(const std::string& set, double loss, int64_t tokens, std::span<const Metric> metrics = {});
   void skipped(const Setback& setback) { set_back("skip", "skipped a batch", setback); }
   void retried(const Setback& setback) { set_back("retry", "repeating a batch", setback); }
   void stepped_over(int64_t first_position, int64_t last_position);
@@ -94,7 +94,7 @@ class Reporter {
   std::atomic<int64_t> step_ = 0;
   int64_t first_step_ = 0;
   int64_t log_every_ = 1;
-  Pace pace_;  // Since the last progress line.
+  ThroughputMeter throughput_;  // Since the last progress line.
 };
 
 }  // namespace trainer

@@ -32,10 +32,10 @@ double microseconds(Profiler::Clock::duration time) {
 
 }  // namespace
 
-TraceEncoder::TraceEncoder(int rank, const std::string& rank_locations, Profiler::Clock::time_point zero)
+TraceEncoder::TraceEncoder(int rank, const std::string& location, Profiler::Clock::time_point zero)
     : rank_(rank),
       zero_(zero),
-      lines_(name_line("process_name", rank, 0, fmt::format("rank {} on {}", rank, rank_locations))) {}
+      lines_(name_line("process_name", rank, 0, fmt::format("rank {} on {}", rank, location))) {}
 
 std::string TraceEncoder::encode(const std::vector<TimedSpan>& spans) {
   for (const auto& [row, label, start, end] : spans) {

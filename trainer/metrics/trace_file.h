@@ -16,7 +16,7 @@ namespace trainer {
 // Spells one rank's spans as events, each on a line that ends in a comma.
 class TraceEncoder {
  public:
-  TraceEncoder(int rank, const std::string& rank_locations, Profiler::Clock::time_point zero);
+  TraceEncoder(int rank, const std::string& location, Profiler::Clock::time_point zero);
 
   std::string encode(const std::vector<TimedSpan>& spans);
 

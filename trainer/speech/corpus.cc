@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "trainer/speech/audio.h"
-#include "trainer/speech/workers.h"
+#include "trainer/speech/parallel_for.h"
 
 namespace trainer {
 namespace {
@@ -50,7 +50,7 @@ void check_one(const CorpusCheck& check, Utterance& utterance) {
 }  // namespace
 
 void CorpusCheck::run(std::span<Utterance> utterances) const {
-  share_among(threads, std::ssize(utterances), [&](int64_t index) {
+  parallel_for(threads, std::ssize(utterances), [&](int64_t index) {
     Utterance& utterance = utterances[index];
     try {
       if (utterance.fault.empty()) check_one(*this, utterance);

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "trainer/speech/audio.h"
-#include "trainer/speech/workers.h"
+#include "trainer/speech/parallel_for.h"
 
 namespace trainer {
 
@@ -20,8 +20,8 @@ std::vector<FeatureStore::Features> FeatureStore::get(std::span<const Utterance*
       missing.push_back(i);
     }
   }
-  share_among(threads_, std::ssize(missing),
-              [&](int64_t job) { features[missing[job]] = compute(*utterances[missing[job]]); });
+  parallel_for(threads_, std::ssize(missing),
+               [&](int64_t job) { features[missing[job]] = compute(*utterances[missing[job]]); });
   for (const size_t i : missing) {
     const auto bytes = static_cast<int64_t>(features[i]->size() * sizeof(float));
     if (bytes <= room_ && kept_.emplace(utterances[i]->audio, features[i]).second) room_ -= bytes;

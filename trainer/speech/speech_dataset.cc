@@ -10,12 +10,12 @@
 namespace trainer {
 namespace {
 
-enum FigureIndex : uint8_t { kWordErrors, kTokenErrors, kAudioSeconds };
+enum MetricIndex : uint8_t { kWordErrors, kTokenErrors, kAudioSeconds };
 
 template <typename Sequence>
-void count_errors(const Sequence& recognized, const Sequence& reference, Figure& figure) {
-  figure.amount += static_cast<double>(edit_distance(recognized, reference));
-  figure.basis += static_cast<double>(reference.size());
+void count_errors(const Sequence& recognized, const Sequence& reference, Metric& metric) {
+  metric.amount += static_cast<double>(edit_distance(recognized, reference));
+  metric.basis += static_cast<double>(reference.size());
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ void SpeechDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_s
   }
 }
 
-Tally SpeechDataset::blank_tally() const {
+TaskMetrics SpeechDataset::blank_tally() const {
   return {{{"wer", "reference_words"}, {"ter", "reference_tokens"}, {"audio_seconds_per_second"}}};
 }
 
@@ -104,18 +104,18 @@ std::vector<int32_t> SpeechDataset::recognized(const MicroResult& micro, int64_t
   return setup_.format.alphabet.collapse({path.as<const int32_t>(), static_cast<size_t>(path.size())});
 }
 
-void SpeechDataset::count(const MicroResult& micro, Tally& tally) const {
+void SpeechDataset::count(const MicroResult& micro, TaskMetrics& totals) const {
   const auto* samples = lay_out<SpeechBatch>(micro.payload, micro.size, setup_.bounds).samples.as<int64_t>();
   const auto* losses = lay_out<SpeechResults>(micro.results, micro.size, micro.length).losses.as<float>();
   const Alphabet& alphabet = setup_.format.alphabet;
   for (int64_t row = 0; row < micro.size && samples[row] != SpeechBatch::kFiller; ++row) {
     const Utterance& said = utterances_.at(samples[row]);
-    if (!std::isfinite(losses[row])) tally.bad_samples.push_back(samples[row]);
-    tally.figures[kAudioSeconds].amount += setup_.format.features.seconds_in(said.audio_samples);
+    if (!std::isfinite(losses[row])) totals.bad_samples.push_back(samples[row]);
+    totals.figures[kAudioSeconds].amount += setup_.format.features.seconds_in(said.audio_samples);
     if (!is_metered(said.id, metered_percent_)) continue;
     const std::vector<int32_t> heard = recognized(micro, row);
-    count_errors(alphabet.words(heard), alphabet.words(said.target), tally.figures[kWordErrors]);
-    count_errors(alphabet.trim(heard), alphabet.trim(said.target), tally.figures[kTokenErrors]);
+    count_errors(alphabet.words(heard), alphabet.words(said.target), totals.figures[kWordErrors]);
+    count_errors(alphabet.trim(heard), alphabet.trim(said.target), totals.figures[kTokenErrors]);
   }
 }
 

@@ -148,7 +148,7 @@ TEST_CASE("however weights and sources change between resumes, no source repeats
   int64_t position = 0;
   for (int attempt = 0; attempt < 8; ++attempt) {
     const bool weighted = dice() % 2 == 0;
-    std::vector<Mixture::Ingredient> sources;
+    std::vector<Mixture::Component> sources;
     std::vector<std::pair<size_t, int64_t>> owners;
     for (size_t i = 0, count = 1 + dice() % 3, first = dice(); i < count; ++i) {
       const size_t source = (first + i) % 3;  // It may also have moved.

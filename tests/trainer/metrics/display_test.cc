@@ -5,29 +5,29 @@
 #include <nlohmann/json.hpp>
 
 #include "trainer/metrics/console.h"
-#include "trainer/metrics/pace.h"
+#include "trainer/metrics/throughput.h"
 #include "trainer/metrics/trace_file.h"
 #include "trainer/setup/utilization.h"
 
 namespace trainer {
 namespace {
 
-TEST_CASE("the progress bar fills the line, and drops whole figures to fit") {
-  const std::vector<std::string> figures = {"5/10", "3m05s left", "loss 2.5000"};
-  CHECK(progress_bar(0.5, figures, 50) == "[=====>    ]  50%  5/10  3m05s left  loss 2.5000  ");
-  CHECK(progress_bar(1, figures, 40) == "[========] 100%  5/10  3m05s left       ");
+TEST_CASE("the progress bar fills the line, and drops whole fields to fit") {
+  const std::vector<std::string> fields = {"5/10", "3m05s left", "loss 2.5000"};
+  CHECK(progress_bar(0.5, fields, 50) == "[=====>    ]  50%  5/10  3m05s left  loss 2.5000  ");
+  CHECK(progress_bar(1, fields, 40) == "[========] 100%  5/10  3m05s left       ");
   CHECK(progress_bar(0.999, {}, 20) == "[===>]  99%         ");
-  CHECK(progress_bar(0, figures, 3) == "[> ");
+  CHECK(progress_bar(0, fields, 3) == "[> ");
 }
 
-TEST_CASE("the pace is that of all its steps, and names a rank that holds up the others") {
-  Pace pace;
-  pace.add(3000, 1000, 0.6, SlowestRank{1, "near", 900, 800});
-  CHECK(pace.straggler().empty());
-  pace.add(3000, 3000, 0.2, SlowestRank{5, "far", 2800, 800});
-  CHECK(pace.speed() == "1,500 tokens/s  MFU 30.0%");
-  CHECK(pace.time_left(40) == "1m20s left");
-  CHECK(pace.straggler() == "  (rank 5 on far cost 50% of the time)");
+TEST_CASE("the throughput is that of all its steps, and names a rank that holds up the others") {
+  ThroughputMeter throughput;
+  throughput.add(3000, 1000, 0.6, SlowestRank{1, "near", 900, 800});
+  CHECK(throughput.straggler().empty());
+  throughput.add(3000, 3000, 0.2, SlowestRank{5, "far", 2800, 800});
+  CHECK(throughput.speed() == "1,500 tokens/s  MFU 30.0%");
+  CHECK(throughput.time_left(40) == "1m20s left");
+  CHECK(throughput.straggler() == "  (rank 5 on far cost 50% of the time)");
 }
 
 std::optional<double> peak_tflops(const std::string& gpu_name) {

@@ -131,7 +131,7 @@ TEST_CASE("SpecAugment draws every band that Flashlight can, for each sample and
   CHECK(drawn([&](int sample) { return augment.time_mask(sample, 1, 3); }) == Bands{{0, 0}});
 }
 
-TEST_CASE("a tally names only the samples whose own loss is not finite") {
+TEST_CASE("the task metrics name only the samples whose own loss is not finite") {
   const SpeechDataset dataset({{.id = "a", .target = {0}}, {.id = "b", .target = {0}}, {.id = "c"}},
                               {.format = {.alphabet = {{"x"}, "|"}}}, 4, std::nullopt);
   std::vector<uint8_t> payload(dataset.payload_bytes(4));
@@ -142,9 +142,9 @@ TEST_CASE("a tally names only the samples whose own loss is not finite") {
                     lay_out<SpeechBatch>(micro.payload, 4, SpeechBounds{}).samples.as<int64_t>());
   std::ranges::copy(std::vector<float>{NAN, 3, INFINITY, NAN},
                     lay_out<SpeechResults>(micro.results, 4, 2).losses.as<float>());
-  Tally tally = dataset.blank_tally();
-  dataset.count(micro, tally);
-  CHECK(tally.bad_samples == std::vector<int64_t>{2, 0});
+  TaskMetrics totals = dataset.blank_tally();
+  dataset.count(micro, totals);
+  CHECK(totals.bad_samples == std::vector<int64_t>{2, 0});
 }
 
 }  // namespace

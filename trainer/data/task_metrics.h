@@ -7,7 +7,7 @@
 namespace trainer {
 
 // An amount as a percentage of a basis or, if that has no name, per second. The names are literals.
-struct Figure {
+struct Metric {
   const char* name = "";
   const char* basis_name = nullptr;
   double amount = 0;
@@ -17,9 +17,12 @@ struct Figure {
   double percent() const { return 100 * amount / basis; }
 };
 
-struct Tally {
-  std::vector<Figure> figures;       // The first, if any, ranks checkpoints: lower is better.
+struct TaskMetrics {
+  std::vector<Metric> figures;       // The first, if any, ranks checkpoints: lower is better.
   std::vector<int64_t> bad_samples;  // Those whose own loss is not finite.
 };
+
+using Figure = Metric;
+using Tally = TaskMetrics;
 
 }  // namespace trainer

@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "trainer/data/tally.h"
+#include "trainer/data/task_metrics.h"
 
 namespace trainer {
 
 // Each has two spaces before it.
-std::string describe(std::span<const Figure> figures, std::optional<double> seconds = {});
+std::string describe(std::span<const Metric> metrics, std::optional<double> seconds = {});
 
 // A rank is busy while it does not wait for others.
 struct SlowestRank {
@@ -24,10 +24,10 @@ struct SlowestRank {
   double median_busy_ms = 0;
 };
 
-class Pace {
+class ThroughputMeter {
  public:
   void add(int64_t tokens, double milliseconds, const std::optional<double>& mfu,
-           const std::optional<SlowestRank>& slowest, std::span<const Figure> figures = {});
+           const std::optional<SlowestRank>& slowest, std::span<const Metric> metrics = {});
 
   // These need a step.
   std::string speed() const;
@@ -39,7 +39,7 @@ class Pace {
   int64_t steps_ = 0;
   int64_t tokens_ = 0;
   double milliseconds_ = 0;
-  std::vector<Figure> figures_;      // A task's own, which stand in for tokens a second.
+  std::vector<Metric> metrics_;      // A task's own, which stand in for tokens a second.
   double milliseconds_at_peak_ = 0;  // That the steps would take at an MFU of 1.
   std::map<std::pair<int64_t, std::string>, double> delays_ms_;  // By rank and host.
 };

@@ -11,7 +11,7 @@ namespace trainer {
 
 // Calls `job` with each number below `count`. The calling thread is one of `threads`.
 template <typename Job>
-void share_among(int64_t threads, int64_t count, const Job& job) {
+void parallel_for(int64_t threads, int64_t count, const Job& job) {
   std::atomic<int64_t> next = 0;
   const auto work = [&] {
     for (int64_t index = next++; index < count; index = next++) job(index);
