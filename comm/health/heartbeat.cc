@@ -10,12 +10,13 @@
 namespace trainer {
 namespace {
 
-// Well above what libraries' idle threads, and this measurement, move between two heartbeats.
+// This is well above what libraries' idle threads, and the measurement itself, move between two heartbeats.
 constexpr int64_t kNoticeableBytes = int64_t{16} * 1024;
 
 std::atomic<int64_t> advances = 0;
 
-// Through files, pipes and mappings; sockets do not count. 0 where the kernel keeps no account.
+// Returns the bytes moved through files, pipes and mappings, but not sockets. It is 0 where the kernel keeps
+// no account.
 int64_t bytes_moved() {
   std::ifstream account("/proc/self/io");
   int64_t total = 0;

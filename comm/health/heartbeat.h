@@ -1,4 +1,4 @@
-// What a rank is doing and whether it is getting anywhere: the content of its heartbeats.
+// Tracks what a rank is doing and whether it makes progress, which its heartbeats report.
 #pragma once
 
 #include <array>
@@ -20,7 +20,7 @@ void report_progress();
 enum class Wait : uint8_t { kNone, kCollective, kMessage };
 
 struct Heartbeat {
-  // The collectives issued on one communicator, whose group its first member identifies.
+  // Counts the collectives issued on one communicator, whose process group is identified by its first member.
   struct Count {
     int first_member = 0;
     int64_t collectives = 0;
@@ -28,13 +28,14 @@ struct Heartbeat {
 
   std::string encode() const;
   static std::optional<Heartbeat> decode(std::string_view text);
-  // Such as "phase: saving, collective 17".
+  // Returns a text such as "phase: saving, collective 17".
   std::string describe() const;
 
   std::string phase = "starting";
   Wait wait = Wait::kNone;
   int64_t advances = 0;
-  std::vector<Count> counts;  // In the order of connection, which is the same on every rank.
+  // Groups are listed in the order of their creation, which is the same on every rank.
+  std::vector<Count> counts;
 };
 
 // Any thread may use it.
@@ -52,18 +53,18 @@ class HeartbeatTracker : public Immovable {
     std::atomic<int>& count_;
   };
 
-  // Returns whether it is another phase than before.
+  // Returns whether the phase has changed.
   bool set_phase(const char* phase);
   // Returns the number that count_collective() takes.
   int add_group(int first_member);
   void count_collective(int group);
-  // Counts it as an advance if the process has read, written or grown noticeably since the last call.
+  // Reports progress if the process has read, written or grown noticeably since the last call.
   void sense_activity();
   Heartbeat read();
 
  private:
   std::array<std::atomic<int>, 3> waits_{};
-  std::mutex mutex_;  // Guards the rest.
+  std::mutex mutex_;  // The mutex guards every member except `waits_`.
   Heartbeat state_;
   int64_t bytes_moved_ = 0;
   int64_t peak_memory_ = 0;

@@ -12,7 +12,7 @@
 namespace trainer {
 namespace {
 
-using Slot = std::array<char, 64>;  // Ends with a zero.
+using Slot = std::array<char, 64>;  // A slot's text ends with a zero byte.
 
 off_t offset_of(int local_rank) { return local_rank * off_t{sizeof(Slot)}; }
 

@@ -1,4 +1,5 @@
-// Where the built-in launcher's ranks write their phases, so that it can say what a dead one was doing.
+// The built-in launcher's ranks write their phases to shared memory, so that it can say what a dead rank was
+// doing.
 #pragma once
 
 #include <string>

@@ -11,10 +11,10 @@
 namespace trainer {
 namespace {
 
-// Ranks, sorted by something on which they should agree.
+// Groups ranks by a value on which they should all agree.
 using RanksByValue = std::map<int64_t, std::vector<const RankState*>>;
 
-// For each communicator's group, by the number of collectives issued.
+// Groups the ranks of each process group by the number of collectives that they have issued.
 std::map<std::pair<size_t, int>, RanksByValue> ranks_by_collective_count(std::span<const RankState> ranks) {
   std::map<std::pair<size_t, int>, RanksByValue> groups;
   for (const RankState& state : ranks) {
@@ -26,7 +26,8 @@ std::map<std::pair<size_t, int>, RanksByValue> ranks_by_collective_count(std::sp
   return groups;
 }
 
-// Of those that wait for nobody, one that its group is ahead of, and then the one that stopped first.
+// Returns the likeliest culprit among the ranks that wait for nobody. It prefers one that lags behind its
+// process group, and then the one that stopped first.
 const RankState* find_hung(std::span<const RankState> ranks) {
   std::map<const RankState*, bool> behind;
   for (const auto& [group, by_value] : ranks_by_collective_count(ranks)) {
@@ -42,7 +43,7 @@ const RankState* find_hung(std::span<const RankState> ranks) {
   return hung;
 }
 
-// A rank of the smallest entry and one of the largest, if there are several by_value.
+// If the ranks disagree, returns one that has the rarest value and one that has the commonest.
 std::optional<std::pair<const RankState*, const RankState*>> find_mismatch(const RanksByValue& by_value) {
   if (by_value.size() < 2) return std::nullopt;
   const auto [odd, usual] =

@@ -13,10 +13,10 @@ struct RankState {
   int rank = 0;
   std::string host;
   Heartbeat heartbeat;
-  std::chrono::duration<double> idle{};  // Since its last advance.
+  std::chrono::duration<double> idle{};  // This is the time since the rank last made progress.
 };
 
-// "rank 3 on HOST: CAUSE (phase: saving, collective 17)".
+// Returns a text such as "rank 3 on HOST: CAUSE (phase: saving, collective 17)".
 std::string blame(const RankState& state, const std::string& cause);
 
 std::string explain_stall(std::span<const RankState> ranks, std::chrono::duration<double> timeout);

@@ -20,7 +20,7 @@ void ControlChannel::start_watching(Handlers handlers) {
 
 void ControlChannel::stop_watching() {
   if (!watcher_.joinable()) return;
-  ::eventfd_write(stop_signal_.get(), 1);  // Fails only if the counter overflows.
+  ::eventfd_write(stop_signal_.get(), 1);  // This fails only if the counter overflows.
   watcher_.join();
 }
 
@@ -45,8 +45,7 @@ bool ControlChannel::receiving() {
 }
 
 void ControlChannel::hang_up() {
-  // It fails only if the peer has gone already.
-  // This fails only for a peer that has hung up already.
+  // The shutdown fails only for a peer that has hung up already.
   for (const Peer& peer : peers_) ::shutdown(peer.connection->socket().get(), SHUT_WR);
 }
 

@@ -15,12 +15,12 @@ namespace trainer {
 
 class ControlChannel : public Immovable {
  public:
-  // All are called on the watching thread.
+  // All handlers are called on the watching thread.
   struct Handlers {
-    // Ends the process. It gets a kFailure or kExit, or nothing if the peer is gone.
+    // The alarm must end the process. It gets a kFailure or a kExit, or nothing if the peer is gone.
     std::function<void(const Peer& peer, const std::optional<Message>& message)> alarm;
     std::function<void(const Peer& peer, const std::string& body)> heartbeat;
-    std::function<void()> tick;  // Once a period, after all that has arrived has been read.
+    std::function<void()> tick;  // This runs once a period, after all that has arrived has been read.
     std::chrono::milliseconds period;
   };
 
@@ -29,13 +29,13 @@ class ControlChannel : public Immovable {
 
   const std::vector<Peer>& peers() const { return peers_; }
   void start_watching(Handlers handlers);
-  // From here on peers may go. If an alarm is being raised, this never returns.
+  // After this call peers may disconnect without an alarm. If an alarm is being raised, it never returns.
   void stop_watching();
 
   void send_to_all(std::string_view encoded, Deadline deadline = kNoDeadline);
   // Blocks until the next message from peers()[index].
   Message receive(size_t index);
-  // Whether some thread is blocked in receive().
+  // Returns whether some thread is blocked in receive().
   bool receiving();
   // Tells the peers that nothing more will be sent.
   void hang_up();
@@ -43,7 +43,7 @@ class ControlChannel : public Immovable {
 
  private:
   void watch(const Handlers& handlers);
-  // False once the peer has said its last word.
+  // Returns false once the peer has sent its last message.
   bool read_from(size_t index, const Handlers& handlers);
 
   std::vector<Peer> peers_;

@@ -30,7 +30,7 @@ ProcessorClaim decode(const std::string& text) {
   return claim;
 }
 
-// How many of a host's ranks hold each thing.
+// Counts how many of a host's ranks share each processor and each quota.
 struct HostUse {
   int ranks = 0;
   std::map<int, int> processors;

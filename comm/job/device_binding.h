@@ -12,10 +12,10 @@ namespace trainer {
 
 struct ThreadShare {
   int threads = 1;
-  std::string warning;  // Set if some rank is starved of processors.
+  std::string warning;  // This is set if some rank is starved of processors.
 };
 
-// What one rank may run on.
+// Describes the processors that one rank may run on.
 struct ProcessorClaim {
   std::string host;
   int host_processors = 1;
@@ -27,17 +27,18 @@ struct ProcessorClaim {
 // the slowest sets the pace anyway, and with equal thread counts they round alike.
 ThreadShare divide_processors(const std::vector<ProcessorClaim>& claims);
 
-// From the affinity masks of each host's ranks and the container's quota. Every rank calls it.
+// Divides the processors by the affinity masks of each host's ranks and the container's quota. Every rank
+// calls it.
 ThreadShare share_threads(Job& job);
 
-// The visible GPU that this rank takes. `chosen` is the user's list of indices, if any.
+// Returns the index of the visible GPU that this rank takes. `chosen` is the user's list of indices, if any.
 int choose_gpu(const Launch& launch, int visible_count, const std::vector<int>& chosen);
 
 // Refuses a job in which two ranks hold one GPU, naming them. Every rank calls it.
 void check_distinct_gpus(Job& job, const std::string& uuid);
 
-// Whether TRAINER_SHARE_GPUS=1 lifts that rule. Ranks that share a GPU take turns on it and communicate
-// through sockets, so the setting serves tools/gpu-check and not real work.
+// Returns whether TRAINER_SHARE_GPUS=1 lets several ranks hold one GPU. They then take turns on it and
+// communicate through sockets, so the setting serves tools/gpu-check and not real work.
 bool ranks_may_share_gpus();
 
 }  // namespace trainer

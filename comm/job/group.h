@@ -1,4 +1,4 @@
-// The ranks of a job that share a communicator.
+// Forms process groups: the ranks of a job that share a communicator.
 #pragma once
 
 #include <vector>
@@ -8,9 +8,9 @@
 namespace trainer {
 
 struct Group {
-  std::vector<int> members;  // Their ranks in the job, rising.
-  int rank = 0;              // This process's place among them.
-  int number = 0;            // In the job's heartbeat.
+  std::vector<int> members;  // These are the members' ranks in the job, in rising order.
+  int rank = 0;              // This is the index of this process among the members.
+  int number = 0;            // Heartbeats count the group's collectives under this number.
 
   int size() const { return static_cast<int>(members.size()); }
 };

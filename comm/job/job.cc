@@ -46,7 +46,7 @@ Job::Job(const Launch& launch) : launch_(launch) {
 
 Job::~Job() { channel_->stop_watching(); }
 
-// Whatever kills rank 0 may take its whole host along.
+// The deputy is on another host if there is one, since whatever kills rank 0 may take its whole host along.
 void Job::choose_deputy() {
   const std::vector<std::string> places = all_gather(
       fmt::format("{} {}", host_name(), launch_.self_launched() && launch_.shares_launcher_with(0)));

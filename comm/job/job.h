@@ -1,4 +1,4 @@
-// The ranks of one run, joined by a control channel that carries small messages and the first error.
+// Joins the ranks of one run by a control channel, which carries small messages and the first error.
 #pragma once
 
 #include <atomic>
@@ -39,7 +39,7 @@ class Job : public Immovable {
  public:
   using FailureHook = std::function<void(ExitStatus status, const std::string& message)>;
 
-  // Meets the other ranks. A job of one opens no socket.
+  // Waits for the other ranks to join. A job of one opens no socket.
   explicit Job(const Launch& launch);
   ~Job() override;
 
@@ -75,10 +75,11 @@ class Job : public Immovable {
   std::vector<T> gather(const T& value) {
     return decode_each<T>(gather(encode<T>({&value, 1})));
   }
-  // The last call of a job that went well. A rank that disappears before it fails the job.
+  // This must be the last call of a job that went well. A rank that disappears before it fails the job.
   void finish();
   bool finished() const { return finished_; }
-  // For what all ranks must tear down together: finish() starts with these, in the order given.
+  // Registers something that all ranks must tear down together. finish() first runs the closers, in the order
+  // of their registration.
   void at_finish(std::function<void()> closer) { closers_.push_back(std::move(closer)); }
 
   // Names what this rank is doing ("loading data", "training", "saving"), for the report of a failure.
@@ -89,11 +90,12 @@ class Job : public Immovable {
 
   // Ends every rank with one status. The leader prints the job's first error, once, as "error: ...".
   [[noreturn]] void fail(ExitStatus status, const std::string& message);
-  // Runs on the leader, on any thread, just before a failed job exits. An empty hook removes it.
+  // The hook runs on the leader, on any thread, just before a failed job exits. An empty hook removes it.
   void on_failure(FailureHook hook);
-  // Runs on every rank, on a thread of its own, as the last act of a failed job. It gets a few seconds.
+  // `abort` runs on every rank, on a thread of its own, as the last act of a failed job. It gets a few
+  // seconds.
   void on_abort(std::function<void()> abort);
-  // For a collective that broke, most likely because a peer failed: gives that news time to end this
+  // A collective that breaks most likely does so because a peer failed. This gives that news time to end the
   // process, so that the cause is reported and not its symptom. Any thread may call it.
   void wait_for_root_cause() const;
 
@@ -145,13 +147,13 @@ class Job : public Immovable {
   Launch launch_;
   std::vector<std::function<void()>> closers_;
   HeartbeatTracker heartbeat_;
-  std::atomic<int> deputy_ = 1;  // The rank that reports the loss of rank 0.
+  std::atomic<int> deputy_ = 1;  // The deputy is the rank that reports the loss of rank 0.
   std::atomic<bool> finished_ = false;
   std::atomic<bool> ending_ = false;
   std::atomic<bool> exiting_ = false;
   std::mutex hook_mutex_;
   FailureHook hook_;
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // The mutex guards `abort_` and `own_error_`.
   std::function<void()> abort_;
   std::optional<std::string> own_error_;
   std::unique_ptr<ControlChannel> channel_;

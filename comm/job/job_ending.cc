@@ -1,4 +1,4 @@
-// How a failed job ends: one rank says why, and every rank exits in bounded time whatever its threads do.
+// Ends a failed job: one rank says why, and every rank exits in bounded time whatever its threads do.
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -17,11 +17,13 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr seconds kTimeForSameError(2);  // For rank 0 to run into an error that another rank met first.
-constexpr seconds kTimeForFarewell(2);   // For the other ranks to hear that they must exit.
+// Rank 0 gets this long to run into an error that another rank met first.
+constexpr seconds kTimeForSameError(2);
+constexpr seconds kTimeForFarewell(2);  // The other ranks get this long to hear that they must exit.
 constexpr seconds kTimeForRootCause(5);
-constexpr seconds kTimeForAnswer(15);  // For rank 0 to answer a failure, before it counts as frozen.
-constexpr seconds kTimeForDeputy(1);   // To speak, before a launcher sees an exit and kills it.
+constexpr seconds kTimeForAnswer(15);  // Rank 0 counts as frozen if it takes longer to answer a failure.
+// The deputy gets this long to report, before a launcher sees an exit and kills it.
+constexpr seconds kTimeForDeputy(1);
 constexpr seconds kTimeToPrint(1);
 constexpr seconds kTimeToRecord(4);
 constexpr seconds kTimeToAbort(4);
@@ -35,7 +37,7 @@ void run_for_at_most(seconds limit, const std::function<void()>& work) {
     std::thread(std::move(task)).detach();
     done.wait_for(limit);
   } catch (const std::system_error&) {
-    work();  // No thread is to be had.
+    work();  // No thread could be started.
   }
 }
 
@@ -110,7 +112,7 @@ void Job::on_tick() {
     claim_ending();
     report_and_exit(ExitStatus::kFailed, *error);
   }
-  // Not fail(): this thread has to hear the answer.
+  // This cannot call fail(), which blocks, because this thread has to hear the answer.
   channel_->send_to_all(status_message(MessageKind::kFailure, static_cast<int>(ExitStatus::kFailed), *error),
                         deadline_in(kTimeForFarewell));
 }

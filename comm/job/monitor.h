@@ -15,26 +15,27 @@ namespace trainer {
 
 class Monitor : public Immovable {
  public:
-  // All three must outlive it.
+  // All three arguments must outlive the monitor.
   Monitor(const Launch& launch, HeartbeatTracker& heartbeat, const std::vector<Peer>& peers);
 
   std::chrono::milliseconds period() const { return period_; }
-  // The beats have a thread of their own, so that they go on while a failure is being reported.
+  // Heartbeats have a thread of their own, so that they go on while a failure is being reported.
   void start_beating();
   void stop_beating() { sender_ = {}; }
   void beat_to(const Peer& peer);
 
-  // The rest is for the thread that watches the connections.
+  // Only the thread that watches the connections may call `hear`, `state_of`, `tick`, `silent_peer`, `stall`
+  // and `orphaned`.
   void hear(const Peer& peer, const std::string& heartbeat);
-  // As of its last heartbeat.
+  // Returns the peer's state as of its last heartbeat.
   const RankState& state_of(const Peer& peer) const { return watched_.at(peer.rank).state; }
   // Moves the clocks on. Call it once a period.
   void tick();
-  // Null unless one has sent nothing for too long.
+  // Returns a peer that has sent nothing for too long, or null.
   const Peer* silent_peer() const;
-  // On rank 0, the error if no rank has advanced for too long.
+  // On rank 0, returns an error if no rank has made progress for too long.
   std::optional<std::string> stall() const;
-  // Whether the launcher that started this rank has died.
+  // Returns whether the launcher that started this rank has died.
   bool orphaned() const;
 
  private:
@@ -51,9 +52,9 @@ class Monitor : public Immovable {
   const std::vector<Peer>& peers_;
   std::chrono::milliseconds period_;
   int parent_;
-  std::map<int, Watched> watched_;  // By rank, with this one.
+  std::map<int, Watched> watched_;  // The key is the rank, and this rank is included.
   std::chrono::steady_clock::time_point last_tick_ = std::chrono::steady_clock::now();
-  std::jthread sender_;  // Last, so that it ends first.
+  std::jthread sender_;  // It is declared last, so that it ends before the members that it uses.
 };
 
 }  // namespace trainer

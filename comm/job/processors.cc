@@ -13,7 +13,7 @@
 namespace trainer {
 namespace {
 
-// Nothing where a file is absent or sets no limit, which it spells "max" or -1.
+// Returns nothing if the files are absent or set no limit, which they spell "max" or -1.
 std::optional<double> quota_in(const std::filesystem::path& folder) {
   int64_t quota = 0;
   int64_t period = 0;
@@ -49,7 +49,7 @@ std::optional<ProcessorQuota> processor_quota(const std::filesystem::path& root)
     const bool unified = fields[1].empty();
     if (!unified && std::ranges::count(split_fields(fields[1], ','), "cpu") == 0) continue;
     const std::filesystem::path mount = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
-    // Up to the mount itself, which inside a container is the container's own group.
+    // The search goes up to the mount itself, which inside a container is the container's own group.
     std::filesystem::path group = line.substr(fields[0].size() + fields[1].size() + 2);
     for (;; group = group.parent_path()) {
       const std::optional<double> quota = quota_in(mount / group.relative_path());

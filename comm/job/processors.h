@@ -1,4 +1,4 @@
-// The processors that a process may use: its affinity mask and its container's quota.
+// Finds the processors that a process may use, from its affinity mask and its container's quota.
 #pragma once
 
 #include <filesystem>
@@ -12,11 +12,11 @@ std::vector<int> allowed_processors();
 
 struct ProcessorQuota {
   double processors = 0;
-  std::string group;  // The control group that sets it; its processes share it.
+  std::string group;  // The processes of this control group share the quota.
 };
 
-// The tightest quota of this process's control group and those above it, in cgroup v1 or v2.
-// `root` is where /proc and /sys are found.
+// Returns the tightest quota of this process's control group and its ancestors, in cgroup v1 or v2. `root` is
+// where /proc and /sys are found.
 std::optional<ProcessorQuota> processor_quota(const std::filesystem::path& root = "/");
 
 }  // namespace trainer

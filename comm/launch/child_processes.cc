@@ -27,9 +27,10 @@
 namespace trainer {
 namespace {
 
-// Ranks end each other. This is for those that cannot: frozen, or still waiting for one that never joined.
+// Ranks normally end each other. The launcher kills those that are still running this long after a failure,
+// since they are frozen or still wait for a rank that never joined.
 constexpr std::chrono::seconds kTimeToFollow(5);
-constexpr std::chrono::seconds kTimeToDie(30);  // A process inside a hung driver may never.
+constexpr std::chrono::seconds kTimeToDie(30);  // A process inside a hung driver may never die.
 constexpr int kCannotExecute = 127;
 constexpr int kSignalStatusBase = 128;
 
@@ -68,7 +69,8 @@ void send_signal(pid_t rank, int number) {
              stderr);
 }
 
-// While it exists, signals to this process are passed on to them. None outlives it.
+// Owns the ranks that the launcher starts on this host for one attempt. While it exists, signals to this
+// process are passed on to them. None outlives it.
 class ChildProcesses : public Immovable {
  public:
   explicit ChildProcesses(NodeLink& link) : link_(link) {}
@@ -77,18 +79,18 @@ class ChildProcesses : public Immovable {
   void start(int count, const std::vector<std::string>& arguments, const LaunchOptions& options);
   // Returns the job's exit status once all have ended, and prints what they could not say themselves.
   int wait();
-  // Whether wait() printed a cause.
+  // Returns whether wait() printed a cause.
   bool blamed() const { return blamed_; }
-  // Whether the launcher has been sent a signal to pass on.
+  // Returns whether the launcher has been sent a signal to pass on.
   bool signalled();
-  // For a launcher that has only its exit status left to give, which a late signal would replace.
+  // Call this when only the exit status is left to give, which a late signal would replace.
   void ignore_later_signals() { signals_.ignore_afterwards(); }
 
  private:
   struct Child {
     int local_rank;
     pid_t pid;
-    int status = 0;  // As waitpid gives it.
+    int status = 0;  // The status is encoded as waitpid gives it.
   };
 
   // The new process inherits the descriptors in `kept`.
@@ -107,7 +109,8 @@ class ChildProcesses : public Immovable {
   bool alone_ = true;  // The job has no other node.
   bool blamed_ = false;
   std::vector<Child> running_;
-  std::vector<Child> ended_;  // In the order of their ends, without those that the launcher killed.
+  // Children are listed in the order in which they ended, without those that the launcher killed.
+  std::vector<Child> ended_;
 };
 
 void ChildProcesses::start(int count, const std::vector<std::string>& arguments,
@@ -167,7 +170,7 @@ int ChildProcesses::wait() {
   }
   const bool cut_short = !running_.empty();
   kill_the_rest();
-  forward_signals();  // One to the whole process group may have reached the ranks first.
+  forward_signals();  // A signal to the whole process group may have reached the ranks first.
   const int status = exit_status();
   if (is_failure(status) || !cut_short) return status;
   if (link_.assignment().first_rank == 0)

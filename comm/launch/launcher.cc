@@ -19,10 +19,10 @@ namespace {
 using Kind = RendezvousPoint::Kind;
 
 constexpr int kLastPort = 65535;
-constexpr double kLongestTimeout = 1e8;  // Seconds.
+constexpr double kLongestTimeout = 1e8;  // The unit is seconds.
 constexpr std::chrono::minutes kStallTimeout(30);
 
-// The variables of one launcher, with errors that name it.
+// Reads the environment variables of one launcher, with errors that name it.
 class Variables {
  public:
   Variables(const Environment& environment, std::string launcher)
@@ -68,7 +68,8 @@ class Variables {
   std::string launcher_;
 };
 
-// For launchers that reserve no port. The derived ones lie below those that Linux gives to outgoing calls.
+// Some launchers reserve no port, so one is derived from the job's id. It lies below the ports that Linux
+// gives to outgoing connections.
 RendezvousPoint rendezvous_on_host(const Variables& variables, const std::string& host,
                                    const std::string& job_id) {
   const int derived = 20000 + static_cast<int>(std::hash<std::string>{}(job_id) % 9000);
@@ -219,7 +220,8 @@ std::optional<Launch> read_innermost(const Environment& environment) {
   const Variables torchrun(environment, "torchrun");
   const Variables mpirun(environment, "mpirun");
   const Variables srun(environment, "srun");
-  // Innermost first, since a process inherits the variables of every launcher around it.
+  // The innermost launcher is tried first, since a process inherits the variables of every launcher around
+  // it.
   if (self.has("TRAINER_RANK")) return read_self_launch(self);
   if (torchrun.has("TORCHELASTIC_RUN_ID") || (torchrun.has("RANK") && torchrun.has("LOCAL_WORLD_SIZE"))) {
     return read_torchrun(torchrun);

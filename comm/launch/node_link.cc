@@ -12,7 +12,8 @@ namespace trainer {
 namespace {
 
 constexpr std::chrono::seconds kTimeToSend(2);
-// Enough for the others to hear of a failure through node 0, and to kill ranks that do not follow.
+// This is enough for the other nodes to hear of a failure through node 0, and to kill ranks that do not
+// follow.
 constexpr std::chrono::seconds kTimeToVote(20);
 constexpr size_t kLongestNote = 4096;
 

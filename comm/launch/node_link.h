@@ -11,12 +11,12 @@
 
 namespace trainer {
 
-// What node 0 has decided.
+// Node 0 decides this for every node.
 struct RankAssignment {
-  int attempt = 0;     // From 0.
-  int first_rank = 0;  // Of this node.
+  int attempt = 0;     // Attempts are counted from 0.
+  int first_rank = 0;  // This node's ranks start here.
   int world_size = 0;
-  int port = 0;  // Of rank 0.
+  int port = 0;  // Rank 0 listens on this port.
   std::string job_id;
 };
 
@@ -27,12 +27,13 @@ class NodeLink : public Immovable {
   NodeLink(const LaunchOptions& options, int count, int attempt);
 
   const RankAssignment& assignment() const { return assignment_; }
-  // On node 0, where rank 0 is to listen. It inherits the socket, so no other program can take the port.
+  // On node 0, returns the socket on which rank 0 is to listen. Rank 0 inherits it, so no other program can
+  // take the port.
   FileDescriptor take_listener() { return std::move(listener_); }
 
-  // The connections on which news may still come.
+  // Returns the connections on which a message may still come.
   std::vector<pollfd> watched() const;
-  // The status of another node that has failed or vanished, as far as is known. Never blocks.
+  // Returns the status of another node that is known to have failed or vanished. It never blocks.
   std::optional<int> failure();
   // Tells the others how this node's ranks ended. Returns whether all that answer want to start again.
   bool conclude(int status, bool wants_restart);

@@ -37,7 +37,7 @@ double timeout_seconds(const Launch& launch) {
   return std::chrono::duration<double>(launch.rendezvous.timeout).count();
 }
 
-// A socket, and the id that a greeting on it must carry.
+// An endpoint is a socket, and the id that a greeting on it must carry.
 struct Endpoint {
   FileDescriptor socket;
   std::string id;
@@ -72,7 +72,7 @@ Endpoint find_endpoint(const Launch& launch, Deadline deadline) {
   return {connect_to_port(point.host, static_cast<int>(*port), deadline), fields.back()};
 }
 
-// Rank 0's side. It serves all callers at once, so a silent one holds nobody up.
+// Runs rank 0's side of the rendezvous. It serves all callers at once, so a silent one holds nobody up.
 class RendezvousServer {
  public:
   explicit RendezvousServer(const Launch& launch)
@@ -138,7 +138,7 @@ class RendezvousServer {
     }
   }
 
-  // Such as "1, 8-15".
+  // Returns a text such as "1, 8-15".
   std::string missing_ranks() const {
     std::string list;
     for (int rank = 1; rank < launch_.world_size; ++rank) {
@@ -154,11 +154,12 @@ class RendezvousServer {
   const Launch& launch_;
   Deadline deadline_;
   Endpoint endpoint_;
-  std::vector<std::unique_ptr<Connection>> callers_;  // Not yet identified, oldest first.
+  // These have not identified themselves yet; the oldest is first.
+  std::vector<std::unique_ptr<Connection>> callers_;
   std::map<int64_t, Peer> joined_;
 };
 
-// One try. An InputError is final; after any other Error the right rank 0 may yet appear.
+// Tries once to join. An InputError is final; after any other Error the right rank 0 may yet appear.
 Rendezvous call_leader(const Launch& launch, Deadline deadline) {
   Endpoint endpoint = find_endpoint(launch, deadline);
   auto connection = std::make_unique<Connection>(std::move(endpoint.socket));

@@ -12,7 +12,7 @@
 namespace trainer {
 namespace {
 
-std::atomic<int> handler_pipe = -1;  // A handler takes no argument of ours.
+std::atomic<int> handler_pipe = -1;  // This is global because a signal handler takes no argument of ours.
 
 void queue_signal(int number, siginfo_t* info, void* /*context*/) {
   const int saved_errno = errno;

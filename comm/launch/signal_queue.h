@@ -16,19 +16,20 @@ class SignalQueue : public Immovable {
  public:
   struct Signal {
     int number;
-    bool from_kernel;  // Such as the terminal's interrupt key, which reaches the whole process group.
+    // The kernel sends the terminal's interrupt key, for example, to the whole process group.
+    bool from_kernel;
   };
 
   explicit SignalQueue(const std::vector<int>& numbers);
   ~SignalQueue() override { restore_handlers(); }
 
-  // Readable while a signal is queued.
+  // The descriptor is readable while a signal is queued.
   const FileDescriptor& descriptor() const { return reader_; }
-  // Nothing if the deadline passes first.
+  // Returns nothing if the deadline passes first.
   std::optional<Signal> next(Deadline deadline);
   // Makes the process ignore these signals once the queue is gone.
   void ignore_afterwards();
-  // Safe between fork and exec.
+  // This is safe to call between fork and exec.
   void restore_handlers() const;
 
  private:

@@ -48,7 +48,8 @@ Addresses resolve(const std::string& host, int port) {
   return {found, &::freeaddrinfo};
 }
 
-// By spelling, because many hosts resolve their own name to a loopback address that others cannot reach.
+// Only the spelling counts, because many hosts resolve their own name to a loopback address that others
+// cannot reach.
 bool spells_loopback(const std::string& host) {
   return host == "localhost" || host == "::1" || host.starts_with("127.");
 }

@@ -1,4 +1,4 @@
-// Stream sockets that never block past a deadline.
+// Wraps stream sockets so that no call blocks past its deadline.
 #pragma once
 
 #include <poll.h>
@@ -27,25 +27,25 @@ inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::no
 // Port 0 takes a free one.
 FileDescriptor listen_on_port(const std::string& host, int port);
 int port_of(const FileDescriptor& listener);
-// A name in Linux's abstract Unix namespace.
+// Listens on a name in Linux's abstract Unix namespace.
 FileDescriptor listen_on_name(const std::string& name);
-// Invalid if nobody is calling.
+// The result is invalid if no connection is pending.
 FileDescriptor accept_caller(const FileDescriptor& listener);
 
-// Each tries once, and throws an Error with the cause.
+// Both `connect_to_` functions try once, and throw an Error with the cause.
 FileDescriptor connect_to_port(const std::string& host, int port, Deadline deadline);
 FileDescriptor connect_to_name(const std::string& name);
 
-// The process at the other end, if `socket` is a Unix socket.
+// Returns the id of the process at the other end, if `socket` is a Unix socket.
 std::optional<int> process_behind(int socket);
 
-// Whether any of the events happened before the deadline.
+// Returns whether any of the events happened before the deadline.
 bool wait_for_events(std::span<pollfd> watched, Deadline deadline);
 bool wait_for_event(const FileDescriptor& descriptor, short event, Deadline deadline);
 
-// False if the peer is gone or the deadline passed first.
+// Returns false if the peer is gone or the deadline passed first.
 bool send_bytes(const FileDescriptor& socket, std::string_view bytes, Deadline deadline);
-// Appends some of what has arrived, if anything has. False once the peer is gone.
+// Appends some of what has arrived, if anything has. Returns false once the peer is gone.
 bool receive_bytes(const FileDescriptor& socket, std::string& received);
 
 }  // namespace trainer

@@ -15,9 +15,9 @@ class BackwardReader {
  public:
   explicit BackwardReader(std::filesystem::path path);
 
-  // Some whole lines, which end where those of the last call began. Empty once all have been read.
+  // Returns some whole lines, which end where those of the last call began, or "" once all have been read.
   std::string previous_lines();
-  // Where in the file the lines of the last call begin.
+  // Returns the offset in the file at which the lines of the last call begin.
   int64_t offset() const { return offset_; }
 
  private:

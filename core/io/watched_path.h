@@ -16,11 +16,12 @@ class WatchedPath {
 
   // A fault that may pass, such as an I/O error, counts as still being there.
   bool is_at(const std::filesystem::path& path) const;
-  // Where it is now. Nothing if it was deleted, or moved by another host.
+  // Returns where the file is now, or nothing if it was deleted, or moved by another host.
   std::optional<std::filesystem::path> location() const;
-  // Nothing while it is in its place; otherwise a clause such as "run was moved to /data/old".
+  // Returns nothing while the file is in its place, and otherwise a clause such as "run was moved to
+  // /data/old".
   std::optional<std::string> change() const;
-  // A name by which this process can open it, whatever has happened to its own.
+  // Returns a path by which this process can open the file, whatever has happened to its name.
   std::filesystem::path handle() const;
 
  private:

@@ -30,7 +30,7 @@ std::vector<fs::path> candidates(const fs::path& source, const CheckpointQuery& 
   return folders;
 }
 
-// The message of the InputError that `action` throws, or "".
+// Returns the message of the InputError that `action` throws, or "".
 std::string damage_in(const std::function<void()>& action) {
   try {
     action();
@@ -52,7 +52,7 @@ Checkpoint open_as_follower(const fs::path& folder, Checkpoint::Contents content
   return std::move(*checkpoint);
 }
 
-// Returns what is wrong with it, the same on every rank, or "".
+// Returns what is wrong with the checkpoint, or "". Every rank gets the same answer.
 std::string open_verified(Job& job, const fs::path& folder, Checkpoint::Contents contents,
                           std::optional<Checkpoint>& checkpoint) {
   std::string damage =

@@ -35,7 +35,7 @@ class Checkpoint {
 
   std::filesystem::path folder_;
   Manifest manifest_;
-  std::vector<FileDigest> files_;  // Those of the contents asked for.
+  std::vector<FileDigest> files_;  // Only the files of the requested contents are listed.
   std::shared_ptr<StoredParts> tensors_ = std::make_shared<StoredParts>();
 };
 
@@ -45,9 +45,9 @@ struct CheckpointQuery {
   int64_t latest_step = std::numeric_limits<int64_t>::max();
 };
 
-// The checkpoint at `source`, or else the first of that run's which verifies, with a warning for those passed
-// over. If there are only damaged ones, an InputError. With a `job`, every rank calls it: rank 0 chooses, and
-// each verifies a share.
+// Returns the checkpoint at `source`, or else the first of that run's checkpoints that verifies, with a
+// warning for those passed over. If all are damaged, it throws an InputError. With a `job`, every rank calls
+// it: rank 0 chooses, and each verifies a share.
 std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& source, Job* job,
                                           const CheckpointQuery& query = {});
 

@@ -87,7 +87,7 @@ void CheckpointDirectory::commit(const fs::path& partial, const Manifest& manife
       sync_folder(folder_);
       return;
     }
-    if (fs::exists(folder)) move_aside(folder);  // A damaged checkpoint that the resume passed over.
+    if (fs::exists(folder)) move_aside(folder);  // The resume passed over it as damaged.
     rename_durably(partial, folder);
   });
   if (index_) index_->add(manifest.progress.step, manifest.progress.score);
@@ -193,11 +193,12 @@ fs::path CheckpointDirectory::unused_name() const {
 }
 
 void CheckpointDirectory::remove(const fs::path& checkpoint) const {
-  const fs::path doomed = unused_name();  // So that a kill leaves no half-deleted checkpoint.
+  // Renaming first means that a kill leaves no half-deleted checkpoint.
+  const fs::path doomed = unused_name();
   with_retries([&] {
     if (fs::exists(checkpoint)) rename_durably(checkpoint, doomed);
   });
-  std::error_code ignored;  // As in remove_partials.
+  std::error_code ignored;  // What stays does no harm, and the next attempt removes it.
   fs::remove_all(doomed, ignored);
 }
 

@@ -1,4 +1,4 @@
-// A run's `checkpoints` folder: what is in it, how a checkpoint enters it, and which ones stay.
+// Manages a run's `checkpoints` folder: lists it, commits new checkpoints, and prunes old ones.
 #pragma once
 
 #include <cstdint>
@@ -14,10 +14,10 @@
 
 namespace trainer {
 
-// The same for all the saves of an attempt, except for `last` and `good_step`.
+// Says which checkpoints to keep. Only `last` and `good_step` may change between the saves of one attempt.
 struct Retention {
   int64_t last = 1;
-  std::optional<int64_t> every;  // Steps that are a multiple of this.
+  std::optional<int64_t> every;  // Steps that are a multiple of this stay.
   int64_t best = 0;
   std::optional<int64_t> good_step;    // The newest checkpoint up to this step stays, for a rollback.
   std::optional<int64_t> decay_start;  // The checkpoint of this step stays, for a longer run to branch from.
@@ -31,12 +31,13 @@ class CheckpointDirectory {
   const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path folder_of(int64_t step) const;
   std::map<int64_t, std::filesystem::path, std::greater<>> newest_first() const;
-  // The steps of those that have a score, from the lowest score up.
+  // Returns the steps of the checkpoints that have a score, from the lowest score up.
   std::vector<int64_t> best_first() const;
 
   // Creates the folder if it is not there. No other method does, so that a save cannot hide its loss.
   void create() const;
-  // A new folder to write into. No name is used twice, since other hosts may still take it for the old one.
+  // Creates a folder to write a checkpoint into. No name is used twice, since other hosts may have cached the
+  // old folder of that name.
   std::filesystem::path create_partial() const;
   void remove_partials() const;
   // Adds the manifest to a partial folder whose files are durable, and gives it its name in one step.
@@ -44,25 +45,26 @@ class CheckpointDirectory {
   // Edits a checkpoint's manifest in one step.
   void amend(int64_t step, const std::function<void(Manifest&)>& edit);
 
-  // A checkpoint is never deleted while this file exists. It lies outside, so that the checkpoint is
-  // unchanged.
+  // A checkpoint is never deleted while this file exists. The file lies outside the checkpoint, which
+  // therefore stays unchanged.
   std::filesystem::path keep_mark(int64_t step) const;
   void keep_for_good(int64_t step) const;
-  // Deletes those up to step `newest` that `retention` does not keep.
+  // Deletes the checkpoints up to step `newest` that `retention` does not keep.
   void prune(int64_t newest, const Retention& retention);
-  // One that is kept for good is moved aside instead.
+  // Deletes the checkpoints after `step`, but moves aside any that is kept for good.
   void remove_after(int64_t step);
 
  private:
-  // What the folder holds. It is read once, so that a save costs the same however many checkpoints are kept.
+  // Lists what the folder holds. It is read once, so that a save costs the same however many checkpoints are
+  // kept.
   struct Index {
-    std::map<int64_t, std::optional<double>, std::greater<>> scores;  // By step, the newest first.
-    std::set<std::pair<double, int64_t>> ranking;                     // Finite scores, with their steps.
-    std::set<int64_t> prunable;  // Those not yet found to be kept for good.
+    std::map<int64_t, std::optional<double>, std::greater<>> scores;  // The key is the step.
+    std::set<std::pair<double, int64_t>> ranking;  // Only finite scores are ranked, each with its step.
+    std::set<int64_t> prunable;                    // These steps are not yet known to be kept for good.
 
     void add(int64_t step, std::optional<double> score);
     void erase(int64_t step);
-    // Those that stay for being among the best, or for a rollback.
+    // Returns the steps that stay for being among the best, or for a rollback.
     std::set<int64_t> chosen(int64_t newest, const Retention& retention) const;
   };
 

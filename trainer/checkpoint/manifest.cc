@@ -94,7 +94,7 @@ Progress read_progress(const Json& json) {
   return progress;
 }
 
-// Of the manifest without its checksum, written compactly.
+// The checksum covers the compact text of the manifest, without the checksum's own field.
 std::string checksum_of(Json json) {
   json.erase("xxh3");
   return hash_text(hash_of(to_compact_text(json)));

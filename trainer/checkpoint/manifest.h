@@ -1,4 +1,4 @@
-// Everything in a checkpoint that is not a tensor. docs/checkpoints.md describes the format.
+// The manifest is everything in a checkpoint that is not a tensor. docs/checkpoints.md describes the format.
 #pragma once
 
 #include <filesystem>
@@ -21,15 +21,15 @@ struct Manifest {
   ModelSpec model;
   DType precision = DType::kF32;
   std::optional<std::string> tokenizer;
-  std::string config;  // YAML.
+  std::string config;  // The config is stored as YAML.
   Progress progress;
-  std::optional<LossScaleState> loss_scale;  // Unless it is fixed.
+  std::optional<LossScaleState> loss_scale;  // A fixed loss scale is not stored.
   std::vector<Fingerprint> data;
   Cursors cursors;
-  std::vector<FileDigest> files;  // Of the tensors and the companions.
+  std::vector<FileDigest> files;  // These cover the tensors and the companion files.
 };
 
-// Thrown for a checkpoint that is intact, but from a later version.
+// This is thrown for a checkpoint that is intact, but from a later version.
 class NewerFormatError : public InputError {
  public:
   using InputError::InputError;

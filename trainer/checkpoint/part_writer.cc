@@ -14,7 +14,7 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kElementBytes = sizeof(float);
-// So many files fit the buffer, and may be on their way to the disk at once.
+// This many files fit in the buffer, and may be on their way to the disk at once.
 constexpr int64_t kFilesInBuffer = 4;
 
 }  // namespace
@@ -95,7 +95,7 @@ void PartWriter::start(const std::filesystem::path& folder) {
                             .share());
     }
   };
-  size_t durable = 0;  // So many of the first files are known to have left the buffer.
+  size_t durable = 0;  // This many of the first files are known to have left the buffer.
   for (size_t index = 0; index < files_.size(); ++index) {
     const File& file = files_[index];
     const auto overlaps = [&](const File& other) {
@@ -106,7 +106,7 @@ void PartWriter::start(const std::filesystem::path& folder) {
       try {
         writes_[durable].get();
       } catch (const Error&) {
-        return;  // `finish` throws it.
+        return;  // `finish` rethrows the error.
       }
       on_progress_();
     }

@@ -25,18 +25,18 @@ class PartWriter {
   PartWriter(Device& device, StateDict& state, int rank, int64_t buffer_bytes,
              std::function<void()> on_progress);
 
-  // Of all this rank's files together.
+  // Returns the total size of this rank's files.
   int64_t bytes() const { return bytes_; }
 
   // Returns once the state has been copied, which waits for the disk only if it does not fit the buffer.
   void start(const std::filesystem::path& folder);
-  // Whether `finish` would not have to wait.
+  // Returns whether `finish` would return without waiting.
   bool done() const;
   // Waits until the files are durable, or throws the first failure to write one.
   std::vector<FileDigest> finish();
 
  private:
-  // Some elements of a part, from its `first` on.
+  // A cut is `count` elements of a part, from its element `first` on.
   struct Cut {
     StatePart part;
     int64_t first = 0;
@@ -46,7 +46,7 @@ class PartWriter {
     std::string name;
     std::string header;
     std::vector<Cut> cuts;
-    int64_t offset = 0;  // In the buffer, in elements like the next.
+    int64_t offset = 0;  // The offset in the buffer and the count are both in elements.
     int64_t count = 0;
   };
 
@@ -58,8 +58,8 @@ class PartWriter {
   std::vector<File> files_;
   int64_t bytes_ = 0;
   Buffer buffer_;
-  std::vector<std::shared_future<FileDigest>>
-      writes_;  // One a file. Last, so that they are waited for first.
+  // There is one write for each file. They are declared last, so that they end before the buffer is freed.
+  std::vector<std::shared_future<FileDigest>> writes_;
 };
 
 }  // namespace trainer

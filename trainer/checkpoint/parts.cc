@@ -24,7 +24,7 @@ int64_t elements_of(const std::vector<int64_t>& shape) {
   return count;
 }
 
-// How many elements of the region's window of columns lie before element `index` of the whole tensor.
+// Returns how many elements of the region's columns lie before element `index` of the whole tensor.
 int64_t window_index(const Region& region, int64_t index, int64_t all_columns) {
   return index / all_columns * region.columns +
          std::clamp<int64_t>(index % all_columns - region.column, 0, region.columns);

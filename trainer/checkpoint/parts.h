@@ -1,4 +1,4 @@
-// How safetensors files hold parts of logical tensors, and how any range is put together from them.
+// Stores parts of logical tensors in safetensors files, and reads any range of a tensor back from its parts.
 #pragma once
 
 #include <filesystem>
@@ -17,7 +17,7 @@ namespace trainer {
 // "exp_avg/final_norm.weight".
 std::string stored_name(const std::string& kind, const std::string& name);
 
-// What precedes the fp32 elements of `parts` in a safetensors file.
+// Returns the header that precedes the fp32 elements of `parts` in a safetensors file.
 std::string part_file_header(const std::vector<StatePart>& parts);
 
 class StoredParts {

@@ -1,4 +1,4 @@
-// How far a run has come: the counters and meters that a checkpoint keeps beside the tensors.
+// Holds the counters and meters that a checkpoint keeps beside the tensors, which say how far a run has come.
 #pragma once
 
 #include <cstdint>
@@ -13,29 +13,33 @@
 namespace trainer {
 
 struct SpikeState {
-  std::vector<double> losses;  // Of the latest normal updates, like the next.
+  // The losses and gradient norms are those of the latest updates that were not outliers.
+  std::vector<double> losses;
   std::vector<double> norms;
-  int64_t outliers = 0;  // In a row.
-  // The latest weights known to give a normal loss, and the position of the batch that they gave it on.
+  int64_t outliers = 0;  // This counts consecutive outliers.
+  // The weights of `good_step` are the latest known to give a normal loss, on the batch at `good_position`.
   std::optional<int64_t> good_step;
   int64_t good_position = 0;
   int64_t rollbacks = 0;
-  std::vector<std::pair<int64_t, int64_t>> skip_positions;  // Each from the first to the last.
+  // Each range includes its first and its last position.
+  std::vector<std::pair<int64_t, int64_t>> skip_positions;
 };
 
 struct Progress {
-  int64_t step = 0;     // Updates applied.
-  int64_t samples = 0;  // The data position: samples drawn, those of skipped batches too.
-  int64_t tokens = 0;   // Targets scored in applied updates.
+  int64_t step = 0;     // This counts the updates that were applied.
+  int64_t samples = 0;  // This is the data position, which also counts the samples of skipped batches.
+  int64_t tokens = 0;   // This counts the tokens in the loss of the applied updates.
   int64_t skips = 0;
-  int64_t hopeless_skips = 0;  // In a row, with no lower loss scale to try.
-  std::string diagnosis;       // Of a batch since the last update, if the run may end for it.
+  int64_t hopeless_skips = 0;  // This counts consecutive skips with no lower loss scale left to try.
+  std::string diagnosis;       // This describes a batch since the last update that may end the run.
   std::optional<double> first_loss;
-  std::map<std::string, double> val_losses;  // Of this step's weights, if they were validated.
-  std::map<std::string, double> val_scores;  // Where a task ranks by something else than the loss.
-  std::optional<double> score;               // The one number of those by which checkpoints are ranked.
+  std::map<std::string, double> val_losses;  // These are empty unless this step was validated.
+  // These exist if the task ranks by another metric than the loss.
+  std::map<std::string, double> val_scores;
+  std::optional<double> score;  // Checkpoints are ranked by this mean over the validation sets.
   std::optional<double> best_score;
-  // Where a branch that reset one of the two counts began. A length in epochs is measured from there.
+  // A branch that reset its step or sample count began at this origin. A length in epochs is measured from
+  // there.
   int64_t origin_step = 0;
   int64_t origin_samples = 0;
   PlateauState plateau;

@@ -1,4 +1,4 @@
-// Catches silent corruption: what several ranks hold alike must be the same, bit for bit.
+// Catches silent corruption by checking that the replicas of a tensor are the same on all ranks, bit for bit.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,8 @@ namespace trainer {
 
 using Digests = std::map<std::string, uint64_t>;
 
-// Names the first tensor whose digest differs between ranks, and the ranks outside the majority; or is "".
+// Names the first tensor whose digest differs between ranks, and the ranks outside the majority. Returns ""
+// if all agree.
 std::string describe_drift(const std::vector<Digests>& ranks);
 
 // Every rank calls it, with its own digests. A difference is an Error on all of them.

@@ -21,7 +21,7 @@ const char* stored_name(DType dtype) {
   return dtype == DType::kBF16 ? "BF16" : "F16";
 }
 
-// -1 if a size is negative or the product overflows.
+// Returns -1 if a size is negative or the result overflows.
 int64_t bytes_of(const Shape& shape, DType dtype) {
   int64_t bytes = size_of(dtype);
   for (const int64_t size : shape) {
@@ -30,7 +30,7 @@ int64_t bytes_of(const Shape& shape, DType dtype) {
   return bytes;
 }
 
-// Whole numbers from 0, or nothing.
+// Returns nothing unless the field is a list of non-negative integers.
 std::optional<Shape> read_sizes(const UnorderedJson& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;

@@ -24,7 +24,7 @@ using Shape = std::vector<int64_t>;
 struct StoredTensor {
   std::string name;
   std::filesystem::path file;
-  std::optional<DType> dtype;  // Nothing for types other than fp32, bf16 and fp16.
+  std::optional<DType> dtype;  // This is empty for types other than fp32, bf16 and fp16.
   Shape shape;
   std::string_view data;
 
@@ -32,7 +32,7 @@ struct StoredTensor {
   void read(int64_t first, std::span<float> values, int64_t stride = 1) const;
 };
 
-// The tensors of one or more files, by name.
+// Indexes the tensors of one or more files by name.
 class TensorFiles {
  public:
   // A header that is over the limit, or does not describe the data exactly, is an InputError.
@@ -51,7 +51,7 @@ class TensorFiles {
 struct FileDigest {
   std::string name;
   int64_t bytes = 0;
-  std::string xxh3;  // 64 bits, in hexadecimal.
+  std::string xxh3;  // The hash has 64 bits, in hexadecimal.
 
   bool operator==(const FileDigest&) const = default;
 };
@@ -67,7 +67,7 @@ class SafetensorsWriter {
 
   SafetensorsWriter(const std::filesystem::path& file, const std::vector<Entry>& entries, DType dtype);
 
-  // The next elements, in the order of the entries.
+  // Appends the next elements, in the order of the entries.
   void append(std::span<const float> values);
   // Makes the file durable, and returns the digest of the bytes that were written.
   FileDigest commit();

@@ -75,7 +75,7 @@ bool Saver::amend(Manifest manifest, const Retention& retention) {
   unless_lost([&] {
     directory_.amend(step, [&](Manifest& stored) {
       manifest.files = stored.files;
-      manifest.tokenizer = stored.tokenizer;  // It goes with the companions among the files.
+      manifest.tokenizer = stored.tokenizer;  // The name must match the stored tokenizer files.
       stored = manifest;
     });
     directory_.prune(step, retention);

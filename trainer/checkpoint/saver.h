@@ -19,13 +19,13 @@ struct SaverOptions {
   std::filesystem::path run;
   int64_t buffer_bytes = 0;
   Companions companions;
-  std::function<void(const SaveReport&)> on_saved;  // Called on rank 0, on another thread.
-  // Asked on rank 0, on any thread. While it is true, a save is dropped where it would otherwise fail, so
-  // that the caller can still save the state elsewhere.
+  std::function<void(const SaveReport&)> on_saved;  // This is called on rank 0, on another thread.
+  // This is called on rank 0, on any thread. While it returns true, a save is dropped where it would
+  // otherwise fail, so that the caller can still save the state elsewhere.
   std::function<bool()> folder_is_lost;
 };
 
-// Every rank makes the same calls, but for `is_writing`.
+// Every rank must make the same calls in the same order, except for `is_writing`.
 class Saver {
  public:
   Saver(Job& job, Device& device, StateDict& state, SaverOptions options);
@@ -34,7 +34,7 @@ class Saver {
   // Later saves go to another run folder. No save may be in progress.
   void move_to(const std::filesystem::path& run) { directory_ = CheckpointDirectory(run); }
 
-  // About the size of one checkpoint.
+  // Returns the approximate size of one checkpoint.
   int64_t checkpoint_bytes();
 
   // Finishes the last save, and returns once the state has been copied. Replicas that differ are an error.
@@ -42,7 +42,7 @@ class Saver {
   // Finishes the last save, and gives the checkpoint of that step the new manifest. Returns false if there is
   // no such checkpoint.
   bool amend(Manifest manifest, const Retention& retention);
-  // Whether this rank's part is still on its way to the disk. Throws if a commit has failed.
+  // Returns whether this rank's part is still on its way to the disk. Throws if a commit has failed.
   bool is_writing();
   // Waits for every rank's part, and has rank 0 commit in the background.
   void confirm();
@@ -72,7 +72,7 @@ class Saver {
   CheckpointDirectory directory_;
   PartWriter writer_;
   std::optional<Pending> pending_;
-  std::future<void> commit_;  // Last, so that it is waited for first.
+  std::future<void> commit_;  // It is declared last, so that it ends before the members that it uses.
 };
 
 }  // namespace trainer

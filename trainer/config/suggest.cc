@@ -12,7 +12,7 @@
 namespace trainer {
 namespace {
 
-// NeMo's keys that have another name here, or none.
+// These keys of NeMo have another name here, or no equivalent.
 constexpr auto kEquivalents = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"accumulate_grad_batches",
      "accumulation follows from trainer.global_batch_size and trainer.micro_batch_size"},
@@ -52,7 +52,8 @@ std::string suggest_key(const std::string& name, const Node& value, const std::v
     candidates.push_back(key.name);
     if (value.is_map()) candidates.push_back(key.name.substr(0, key.name.rfind('.')));
   }
-  // The share of the name that is misspelt, so that short keys do not attract everything; then misplacement.
+  // The cost is the share of the name that is misspelt, so that short keys do not attract everything, plus a
+  // penalty for another section.
   const std::string leaf = lowercase(leaf_of(name));
   const auto cost = [&](const std::string& candidate) {
     const std::string other = leaf_of(candidate);

@@ -20,10 +20,10 @@ namespace trainer {
 
 class ByteStream::Unpacker : public Immovable {
  public:
-  // Moves the start of each past what it read and wrote. Returns what is wrong with the input, or null.
+  // Advances `in` and `out` past what was read and written. Returns what is wrong with the input, or null.
   virtual const char* unpack(std::string_view& in, std::span<char>& out) = 0;
 
-  bool may_end = true;  // It is between two frames.
+  bool may_end = true;  // The input may end only between two frames.
 };
 
 namespace {

@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-// Whether a file that starts so is gzip or zstd.
+// Returns whether a file with these first bytes is gzip or zstd.
 bool is_compressed(std::string_view start);
 
 class ByteStream {
@@ -20,9 +20,9 @@ class ByteStream {
   explicit ByteStream(std::string path);
   ~ByteStream();
 
-  // Appends `count` bytes, or what is left; false if that was less. Damage is an InputError.
+  // Appends `count` bytes, or returns false after appending the fewer that are left. Damage is an InputError.
   bool append_to(std::string& out, size_t count);
-  // Bytes read of the file as it is stored.
+  // Returns how many bytes of the file have been read, before decompression.
   int64_t position() const { return position_; }
 
  private:
@@ -31,7 +31,7 @@ class ByteStream {
   std::string path_;
   FileDescriptor file_;
   std::string block_;
-  std::string_view unread_;  // Of the block.
+  std::string_view unread_;  // This is the part of `block_` that has not been unpacked yet.
   int64_t position_ = 0;
   std::unique_ptr<Unpacker> unpacker_;
 };

@@ -17,11 +17,12 @@ inline constexpr size_t kMaxLineBytes = 64 * kMebibyte;
 
 struct Chunk {
   const InputFile* file = nullptr;
-  std::string text;  // Whole lines of JSONL, or a part of a text that may be encoded alone.
+  // The text is whole lines of JSONL, or a part of a text file that may be encoded alone.
+  std::string text;
   bool is_first = false;
   bool is_last = false;
-  bool too_long = false;     // It stands for a line, or a text without a break, that is past the limit.
-  int64_t stored_bytes = 0;  // Of the file, read for this chunk.
+  bool too_long = false;     // The chunk replaces a line, or a text without a break, that is past the limit.
+  int64_t stored_bytes = 0;  // This many bytes of the file were read for the chunk.
 };
 
 class ChunkReader {
@@ -29,7 +30,7 @@ class ChunkReader {
   // The encoder finds where a text may be cut.
   ChunkReader(const InputFile& file, Encoder& encoder) : file_(file), encoder_(encoder), stream_(file.path) {}
 
-  // Nothing after the last. An empty file has one.
+  // Returns nothing after the last chunk. An empty file has one chunk.
   std::optional<Chunk> next();
 
  private:
@@ -47,14 +48,14 @@ class ChunkReader {
 
 struct EncodedChunk {
   struct Entry {
-    int64_t line = 0;  // From 0, in the chunk.
-    size_t end = 0;    // Of its ids.
+    int64_t line = 0;  // Lines are counted from 0 within the chunk.
+    size_t end = 0;    // The entry's ids end at this index of `tokens`.
     RecordKind kind = RecordKind::kText;
-    std::string problem;  // If it is bad.
+    std::string problem;  // This is empty unless the entry is bad.
     bool may_skip = false;
   };
 
-  Chunk chunk;  // Without its text.
+  Chunk chunk;  // Its text has been dropped.
   ScoredIds tokens;
   std::vector<Entry> entries;
   int64_t lines = 0;

@@ -26,7 +26,8 @@ constexpr rlim_t kMostDescriptors = 256;
 // Stored digests depend on this size.
 constexpr int64_t kHashedBytes = kMebibyte;
 
-// What all files share. A file or a block takes the place of any other that falls on the same slot.
+// All files share this cache of descriptors and blocks. An entry evicts any other that falls on the same
+// slot.
 struct Slots {
   struct Open {
     uint64_t file = 0;
@@ -141,7 +142,7 @@ void DataFile::read_buffered(int64_t offset, std::span<char> out) const {
   const std::scoped_lock lock(slots().mutex);
   while (!out.empty()) {
     const int64_t number = offset / kBlockBytes;
-    constexpr uint64_t kStride = 1021;  // A prime, which sets the first blocks of different files apart.
+    constexpr uint64_t kStride = 1021;  // A prime stride sets the first blocks of different files apart.
     Slots::Block& block = slots().blocks[(id_ * kStride + number + number / kKeptBlocks) % kKeptBlocks];
     if (block.file != id_ || block.number != number) {
       block.file = 0;  // The read may fail.

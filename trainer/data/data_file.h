@@ -19,17 +19,17 @@ namespace trainer {
 // Files up to this size are cheap enough to read whole, at the start and again when their times change.
 inline constexpr int64_t kSmallFileBytes = 64 * kMebibyte;
 
-// What the file system says about a file. Every write changes it.
+// Holds what stat() says about a file. Every write changes the stamp.
 struct FileStamp {
   int64_t size = 0;
-  std::array<int64_t, 2> modified{};     // Seconds and nanoseconds.
+  std::array<int64_t, 2> modified{};     // Times are seconds and nanoseconds.
   std::array<int64_t, 2> changed{};      // A change of permissions, owner or links moves this time too.
-  std::array<uint64_t, 4> attributes{};  // Permissions, owner, group and links.
+  std::array<uint64_t, 4> attributes{};  // These are the permissions, owner, group and link count.
 
   bool operator==(const FileStamp&) const = default;
 };
 
-// The digest that a DataFile with these contents has.
+// Returns the digest that a DataFile with these contents has.
 uint64_t digest_of_contents(std::string_view bytes);
 
 // Files are read and not mapped, since a mapped file that shrinks kills the process, and a process may have
@@ -37,7 +37,7 @@ uint64_t digest_of_contents(std::string_view bytes);
 // call it. A file that has changed or vanished is an InputError, which names it.
 class DataFile : public Immovable {
  public:
-  // An error's advice depends on it.
+  // The kind decides which way out an error suggests.
   enum class Kind : uint8_t { kInput, kCached };
 
   explicit DataFile(std::string path, Kind kind = Kind::kInput);
@@ -48,7 +48,7 @@ class DataFile : public Immovable {
   const FileStamp& first_stamp() const { return first_stamp_; }
 
   std::string read(int64_t offset, int64_t count) const;
-  // For tables that are searched or read in small steps: it keeps the blocks that were read last.
+  // Reads through a cache of recent blocks, which suits tables that are searched or read in small steps.
   void read_buffered(int64_t offset, std::span<char> out) const;
   template <typename T>
   T value_at_byte(int64_t offset) const {
@@ -64,7 +64,7 @@ class DataFile : public Immovable {
 
   // Looks for a change without reading.
   void check() const;
-  // Whether nothing at all has been done to it since it was opened.
+  // Returns whether the file's stamp is still the one that it had when it was opened.
   bool is_untouched() const;
 
  private:
@@ -74,7 +74,7 @@ class DataFile : public Immovable {
 
   std::string path_;
   Kind kind_;
-  uint64_t id_;  // Marks its descriptor and its blocks among those of all files.
+  uint64_t id_;  // The id marks this file's descriptor and blocks in the shared cache.
   FileStamp first_stamp_;
   mutable FileStamp stamp_;
   mutable std::optional<uint64_t> digest_;
@@ -86,7 +86,7 @@ using DataFiles = std::vector<std::shared_ptr<const DataFile>>;
 class FileWatch {
  public:
   void add(const DataFiles& files) { files_.insert(files_.end(), files.begin(), files.end()); }
-  // The work does not grow with the number of files.
+  // Checks the next few files, so the work does not grow with their number.
   void check_some() const;
 
  private:

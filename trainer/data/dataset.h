@@ -1,4 +1,5 @@
-// A task's samples, as the loader and the engine see them: counted, and packed into opaque micro-batches.
+// Presents a task's samples to the loader and the engine, which only count them and pack them into opaque
+// micro-batches.
 #pragma once
 
 #include <cstdint>
@@ -13,17 +14,17 @@
 
 namespace trainer {
 
-// What a checkpoint keeps, beside the data position, to go on with the right samples.
+// A checkpoint keeps these beside the data position, so that a resumed run goes on with the right samples.
 using Cursors = std::map<std::string, int64_t>;
 
 // Its methods may be called from a loader thread.
 class Dataset : public Immovable {
  public:
-  // The positions that one epoch takes.
+  // Returns how many positions one epoch takes.
   virtual int64_t size() const = 0;
-  // Which sample stands at a position of the run. Positions run on from one epoch into the next.
+  // Returns the sample at a position of the run. Positions run on from one epoch into the next.
   virtual int64_t sample_at(int64_t position) const { return position % size(); }
-  // Fits the order to the positions that the run takes. It comes before any use of them.
+  // Fits the order to the positions that the run trains on. It must be called before any position is used.
   virtual void follow(const Epochs& /*epochs*/) {}
   virtual Cursors cursors_at(int64_t /*position*/) const { return {}; }
   // Makes the order go on from a checkpoint, whose sources may have been other ones.
@@ -33,19 +34,20 @@ class Dataset : public Immovable {
   // others at the next call.
   virtual void check_files() const {}
 
-  // For people: where the sample comes from.
+  // Returns where the sample comes from, for messages.
   virtual std::string name_of(int64_t sample) const { return "sample " + std::to_string(sample); }
-  // How many of the sample's targets enter the loss.
+  // Returns how many of the sample's targets enter the loss.
   virtual int64_t scored_targets(int64_t sample) const = 0;
 
-  // `Batch::length` for a global batch of these.
+  // Returns `Batch::length` for a global batch of these samples.
   virtual int64_t batch_length(std::span<const int64_t> /*samples*/) const { return 0; }
   virtual int64_t payload_bytes(int64_t micro_batch_size) const = 0;
-  // Packs the samples into host memory, and fills the rest of the micro-batch with unscored rows.
+  // Packs the samples into host memory, and pads the micro-batch with rows that do not enter the loss.
   virtual void pack(std::span<const int64_t> samples, int64_t micro_batch_size,
                     const Tensor& payload) const = 0;
 
-  // For a task that measures more than the loss: its figures at zero, and what a micro-batch adds to them.
+  // A task that measures more than the loss overrides both methods. The first returns its metrics at zero,
+  // and `count` adds a micro-batch to them.
   virtual TaskMetrics blank_tally() const { return {}; }
   virtual void count(const MicroResult& /*micro*/, TaskMetrics& /*totals*/) const {}
 };

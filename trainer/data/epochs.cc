@@ -7,7 +7,7 @@
 namespace trainer {
 namespace {
 
-// Of the positions from a taken one on that batches may span.
+// Returns the position past which no batch that starts at the taken position `first` may reach.
 int64_t end_of_stretch(const Epochs& epochs, int64_t first, int64_t end) {
   return epochs.taken ? std::min(end, first - first % epochs.size + *epochs.taken) : end;
 }

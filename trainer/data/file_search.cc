@@ -37,7 +37,7 @@ class Walk {
   void start_at(const fs::path& folder) { enter(folder, with_skips({0})); }
 
  private:
-  // The parts that the next name may be matched with. One past the last stands for a complete match.
+  // Holds the indices of the parts that the next name may match. One past the last means a complete match.
   using Places = std::set<size_t>;
 
   // A `**` may also stand for no folder at all.
@@ -78,7 +78,7 @@ class Walk {
   void visit(const fs::directory_entry& entry, const fs::path& path, const Places& places) {
     Places next = after(places, path.filename().string());
     const bool is_match = next.erase(parts_.size()) > 0;
-    std::error_code broken_link;  // It is taken for a file, and refused when it is opened.
+    std::error_code broken_link;  // A broken link is taken for a file, and refused when it is opened.
     if (!entry.is_directory(broken_link)) {
       if (!is_match) return;
       if (broken_link || entry.is_regular_file()) {
@@ -87,7 +87,8 @@ class Walk {
         matches_.left_out.push_back({path.string(), "no regular file"});
       }
     } else if (!next.empty() && !avoided_.contains(fs::canonical(path))) {
-      // Its records would otherwise be read as data by the next run that starts in the same place.
+      // A run's folder is left out, or the next run that starts in the same place would read its records as
+      // data.
       if (fs::exists(path / "metrics.jsonl", broken_link) && fs::exists(path / "config.yaml", broken_link)) {
         matches_.left_out.push_back({path.string(), "a run's folder"});
       } else {

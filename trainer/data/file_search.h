@@ -13,9 +13,10 @@ struct LeftOut {
 };
 
 struct Matches {
-  std::vector<std::string> paths;  // In no order.
+  std::vector<std::string> paths;  // The paths are not sorted.
   std::vector<LeftOut> left_out;
-  bool of_any_name = false;  // They are all that lies below some folders, so not each need be data.
+  // This is set if the paths are everything below some folders, so some may not be data.
+  bool of_any_name = false;
 };
 
 // `**` stands for any number of folders, and a folder for all the files below it. As in a shell, no wildcard

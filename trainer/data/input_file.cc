@@ -27,7 +27,7 @@ constexpr int64_t kLookedAt = 65536;
 constexpr auto kDataExtensions = std::to_array<std::string_view>(
     {".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".bin", ".parquet", ".arrow", ".xz", ".bz2"});
 
-// What comes before ".gz" or ".zst", if the name ends so.
+// Returns the extension, or the one before it if the name ends in ".gz" or ".zst".
 std::string inner_extension(const std::string& path) {
   const fs::path name = lowercase(path);
   const bool packed = name.extension() == ".gz" || name.extension() == ".zst" || name.extension() == ".zstd";
@@ -115,7 +115,7 @@ std::optional<InputFile> identify(const std::string& path, TokenFormat format, b
   return file;
 }
 
-// Such as "312 files: 300 .jsonl, 12 .md".
+// Returns a text such as "312 files: 300 .jsonl, 12 .md".
 std::string describe_kinds(const std::vector<InputFile>& files) {
   constexpr size_t kShown = 8;
   std::map<std::string, int64_t> counts;
@@ -130,7 +130,7 @@ std::string describe_kinds(const std::vector<InputFile>& files) {
                      fmt::join(shown, ", "), kinds.size() > kShown ? " and others" : "");
 }
 
-// A line for each reason.
+// Returns one line for each reason.
 std::vector<std::string> describe_left_out(const std::vector<LeftOut>& left_out) {
   std::map<std::string_view, std::vector<std::string_view>> by_reason;
   for (const LeftOut& item : left_out) by_reason[item.reason].push_back(item.path);

@@ -11,11 +11,11 @@
 namespace trainer {
 
 struct InputFile {
-  // False for a file of ids.
+  // Returns false for a file of token ids.
   bool needs_tokenizer() const { return format == TokenFormat::kText || format == TokenFormat::kJsonl; }
 
-  std::string path;    // Of a Megatron pair, the .bin.
-  TokenFormat format;  // kDetect if it has a header or an index, which says more.
+  std::string path;    // For a Megatron pair, this is the .bin.
+  TokenFormat format;  // The format stays kDetect if a header or an index describes the file.
   bool compressed = false;
 };
 
@@ -26,9 +26,9 @@ struct FindOptions {
 };
 
 struct FoundFiles {
-  // Lines for people: what was taken from below a folder, and what was left out and why.
+  // The notes tell the user what was taken from below a folder, and what was left out and why.
   std::vector<std::string> notes;
-  std::vector<InputFile> files;  // In bytewise order.
+  std::vector<InputFile> files;  // The files are sorted bytewise by path.
 };
 
 // A source that stands for no file is an InputError, and so is a file that cannot be what its name says.

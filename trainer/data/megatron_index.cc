@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kHeaderBytes = 34;
 constexpr int64_t kCheckedAtStart = 1 << 14;
-// By Megatron's number for each. The others are not whole numbers.
+// The table is indexed by Megatron's dtype code. A width of 0 marks a code that is not an integer type.
 constexpr std::array<IdType, 9> kTypes = {
     {{0}, {1, false}, {1, true}, {2, true}, {4, true}, {8, true}, {0}, {0}, {2, false}}};
 

@@ -1,4 +1,5 @@
-// The .idx of a Megatron pair: the type of the ids in its .bin, and where the documents start.
+// Reads the .idx of a Megatron pair, which gives the type of the ids in the .bin and where the documents
+// start.
 #pragma once
 
 #include <cstdint>
@@ -19,21 +20,21 @@ struct IdType {
 
 class MegatronIndex {
  public:
-  // It is checked against the size of its .bin. So that this does not grow with the corpus, the middle of
-  // a very long index is checked only as it is read.
+  // Checks the index against the size of its .bin. So that start-up does not grow with the corpus, the middle
+  // of a very long index is checked only as it is read.
   MegatronIndex(std::shared_ptr<const DataFile> file, int64_t bin_bytes);
 
   const std::shared_ptr<const DataFile>& file() const { return file_; }
   IdType type() const { return type_; }
   int64_t documents() const { return documents_; }
-  // In tokens. That of the number `documents()` is the end of the last.
+  // Returns a document's offset in tokens. Passing `documents()` gives the end of the last document.
   int64_t document_start(int64_t document) const;
-  // The first that starts past the token at `offset`, or `documents()`.
+  // Returns the first document that starts past the token at `offset`, or `documents()`.
   int64_t document_after(int64_t offset) const;
 
  private:
   [[noreturn]] void refuse(const std::string& cause) const;
-  // The entries of the three tables, as they are stored.
+  // The `stored_` methods return entries of the index's three tables, unchecked.
   int64_t stored_length(int64_t sequence) const;
   int64_t stored_offset(int64_t sequence) const;
   int64_t stored_boundary(int64_t document) const;

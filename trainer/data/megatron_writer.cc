@@ -35,7 +35,7 @@ void write_index(const Output& output, bool narrow, std::string_view lengths,
 
 MegatronWriter::MegatronWriter(std::filesystem::path folder, int64_t vocab_size)
     : folder_(std::move(folder)),
-      narrow_(vocab_size < 65500),  // As Megatron chooses.
+      narrow_(vocab_size < 65500),  // Megatron has the same threshold.
       bin_(folder_ / "tokens.bin"),
       lengths_(folder_ / "lengths") {}
 

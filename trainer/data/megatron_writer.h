@@ -22,7 +22,7 @@ class MegatronWriter {
   void end_document();
   void commit();
 
-  // The contents of the .bin and the .idx of a pair that held this document alone.
+  // Returns the contents of the .bin and the .idx of a pair that would hold only this document.
   std::pair<std::string, std::string> files_for(std::span<const int32_t> document) const;
 
   int64_t tokens() const { return tokens_; }
@@ -34,7 +34,8 @@ class MegatronWriter {
   std::filesystem::path folder_;
   bool narrow_;
   BufferedOutput bin_;
-  BufferedOutput lengths_;  // The index needs them twice, after a count.
+  // The lengths go to a file, since the index needs them twice, after their count.
+  BufferedOutput lengths_;
   std::vector<uint16_t> narrow_ids_;
   int64_t tokens_ = 0;
   int64_t sequences_ = 0;

@@ -120,7 +120,7 @@ Mixture::Mixture(std::vector<Component> sources, std::optional<uint64_t> shuffle
     walks_.push_back({.pool = order_of(source.size), .size = source.size});
     pooled_ = !source.weight;
   }
-  recipe_ = static_cast<int64_t>(recipe >> 11);  // What any reader of JSON keeps exactly.
+  recipe_ = static_cast<int64_t>(recipe >> 11);  // Any reader of JSON keeps 53 bits exactly.
 }
 
 double Mixture::share(size_t source) const {
@@ -173,7 +173,7 @@ std::optional<std::string> Mixture::saved_name(size_t source, const Cursors& cur
   for (const auto& [key, value] : cursors) {
     if (!key.starts_with(kCursor) || key.size() < kCursor.size() + kDigestSize) continue;
     std::string saved = key.substr(kCursor.size());
-    if (std::ranges::count(names_, saved) > 0) continue;  // It is another source's.
+    if (std::ranges::count(names_, saved) > 0) continue;  // The name belongs to another source.
     if (saved.starts_with(name.substr(0, kDigestSize))) return saved;
     if (saved.substr(kDigestSize) == name.substr(kDigestSize)) same_path = std::move(saved);
   }

@@ -1,4 +1,5 @@
-// Which source's sample stands at each position of a run, and where each source goes on after a resume.
+// Decides which source's sample stands at each position of a run, and where each source goes on after a
+// resume.
 #pragma once
 
 #include <cstddef>
@@ -18,21 +19,22 @@ class Interleaving {
  public:
   struct Draw {
     size_t source = 0;
-    int64_t number = 0;  // How many that source had before.
+    int64_t number = 0;  // The source was drawn this many times before.
   };
 
   explicit Interleaving(const std::vector<double>& weights);
 
   Draw at(int64_t position) const;
-  // How many of the positions before this one go to the source.
+  // Returns how many of the positions before `position` go to the source.
   int64_t count_before(int64_t position, size_t source) const;
 
  private:
-  // The sources are halved again and again. This is how many of a range's first `count` go to its first half.
+  // The sources form a binary tree. This returns how many of a node's first `count` positions go to its first
+  // half. A node is identified by its middle.
   int64_t first_half(size_t middle, int64_t count) const;
   double divide(const std::vector<double>& weights, size_t first, size_t end);
 
-  std::vector<uint64_t> shares_;  // Of the first half, in fixed point, for the range with this middle.
+  std::vector<uint64_t> shares_;  // Each node's entry is the share of its first half, in fixed point.
 };
 
 // Sources without weights are pooled: an epoch is one order of all their samples. With weights, or once the
@@ -41,30 +43,30 @@ class Mixture {
  public:
   struct Component {
     std::string path;
-    std::vector<uint64_t> digests;  // Of its files.
+    std::vector<uint64_t> digests;  // There is one digest for each of the source's files.
     int64_t size = 0;
     std::optional<double> weight;
   };
 
   Mixture(std::vector<Component> sources, std::optional<uint64_t> shuffle_seed);
 
-  // The samples of all sources that are drawn from.
+  // Returns the number of samples in all sources whose weight is not 0.
   int64_t epoch_size() const { return epoch_size_; }
-  // The part of all positions that a source takes.
+  // Returns the fraction of all positions that a source takes.
   double share(size_t source) const;
-  // Interleaved sources are dealt to the taken positions only, since a fixed part of the pattern need not
-  // hold their shares.
+  // Interleaving counts only the positions that are trained on, since a fixed part of its pattern need not
+  // hold the sources' shares.
   void follow(const Epochs& epochs) { epochs_ = epochs; }
   // Samples are numbered through the sources in turn.
   int64_t sample_at(int64_t position) const;
 
   Cursors cursors_at(int64_t position) const;
   void resume_at(int64_t position, const Cursors& cursors);
-  // The position from which a checkpoint's sources have been dealt as they now are.
+  // Returns the position since which a checkpoint's mixture has had its present sources and weights.
   static int64_t since(const Cursors& cursors);
 
  private:
-  // A source's samples, as they come up in the order of a pool. That is the source alone, unless it was
+  // Iterates over a source's samples in the order of a pool. The pool is the source alone, unless it was
   // pooled with others earlier in the run: then it keeps that order, and steps over their samples.
   struct Walk {
     bool is_own(int64_t place) const;
@@ -72,10 +74,10 @@ class Mixture {
     void seek(int64_t number);
 
     SampleOrder pool;
-    int64_t first = 0;  // Of the source in the pool.
+    int64_t first = 0;  // The source's samples start at this index of the pool.
     int64_t size = 0;
     int64_t cursor = 0;
-    int64_t drawn = 0;  // The count of draws that the cursor stands for.
+    int64_t drawn = 0;  // The cursor stands where it does after this many draws.
   };
 
   SampleOrder order_of(int64_t size) const { return {size, seed_.has_value(), seed_.value_or(0)}; }
@@ -89,17 +91,18 @@ class Mixture {
 
   std::vector<Component> sources_;
   std::optional<uint64_t> seed_;
-  std::vector<int64_t> firsts_{0};  // Each source's first sample, and then the total.
-  std::vector<std::string> names_;  // In a checkpoint.
+  std::vector<int64_t> firsts_{0};  // This holds each source's first sample, and then the total.
+  std::vector<std::string> names_;  // A checkpoint knows the sources by these names.
   std::vector<double> weights_;
   Interleaving interleaving_;
   Epochs epochs_;
-  int64_t lead_ = 0;  // How many more were dealt, when epochs took other positions.
+  // This offset keeps the interleaving continuous when a resume changes which positions are taken.
+  int64_t lead_ = 0;
   int64_t epoch_size_ = 0;
-  int64_t recipe_ = 0;  // A digest of the files and the weights.
+  int64_t recipe_ = 0;  // This is a digest of the files and the weights.
   bool pooled_ = true;
   int64_t since_ = 0;
-  Cursors absent_;  // Of sources that have left, in case they come back.
+  Cursors absent_;  // The cursors of removed sources are kept, in case they come back.
   mutable std::mutex mutex_;
   mutable std::vector<Walk> walks_;
 };

@@ -1,4 +1,4 @@
-// Little-endian values as a file holds them, where they need not be aligned.
+// Reads and writes little-endian values as a file holds them, where they need not be aligned.
 #pragma once
 
 #include <cstdint>

@@ -9,7 +9,7 @@
 namespace trainer {
 namespace {
 
-// Leaving these out would give other ids than the template does.
+// Tools are refused, since ignoring them would give other ids than the chat template does.
 void refuse_tools(const UnorderedJson& object, const char* name) {
   const UnorderedJson& value = json_field(object, name);
   if (!value.empty())
@@ -72,7 +72,8 @@ RecordKind encode_record(std::string_view line, const RecordOptions& options, En
   if (has("messages") || (has("prompt") && has("completion"))) {
     ScoredIds own =
         has("messages") ? encode_conversation(record, options, encoder) : encode_completion(record, encoder);
-    if (!own.scored.empty()) own.scored[0] = 0;  // Nothing of its own record could predict it.
+    // No token precedes the first, so it cannot be predicted.
+    if (!own.scored.empty()) own.scored[0] = 0;
     out.scored.resize(out.ids.size());
     out.ids.insert(out.ids.end(), own.ids.begin(), own.ids.end());
     out.scored.insert(out.scored.end(), own.scored.begin(), own.scored.end());

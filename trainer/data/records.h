@@ -15,7 +15,7 @@ struct RecordOptions {
   std::string text_key = "text";
   bool skip_bad = false;
   std::optional<ChatFormat> chat;
-  std::string why_no_chat;  // Without one, the error for a conversation.
+  std::string why_no_chat;  // If `chat` is not set, a conversation is refused with this error.
 };
 
 // The record is sound, but the run is not set up for it; so it is never skipped.

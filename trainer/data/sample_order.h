@@ -1,4 +1,4 @@
-// Which sample stands at each position of a run: a pure function, so resuming anywhere costs the same.
+// Maps each position of a run to a sample. It is a pure function, so resuming anywhere costs the same.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 namespace trainer {
 
 struct SampleOrder {
-  int64_t size = 0;  // Samples in an epoch.
+  int64_t size = 0;  // An epoch has this many samples.
   bool shuffle = false;
   uint64_t seed = 0;
 

@@ -1,4 +1,4 @@
-// Where training or validation tokens come from.
+// Describes the files that training or validation tokens come from.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,10 @@ namespace trainer {
 enum class TokenFormat : uint8_t { kDetect, kText, kJsonl, kUint16, kUint32 };
 
 struct Source {
-  std::string path;  // A file or a glob.
+  std::string path;  // The path names a file, a folder or a glob.
   TokenFormat format = TokenFormat::kDetect;
-  std::optional<double> weight;  // Its share of the samples, against the other sources' weights.
+  // The source's share of the samples is its weight over the sum of all weights.
+  std::optional<double> weight;
 };
 
 // Tells whether a file still holds what a run was trained on.

@@ -1,4 +1,5 @@
-// What a task measures beside the loss. Tallies of micro-batches, ranks and steps add up.
+// Holds what a task measures beside the loss, such as a word error rate. The values of micro-batches, ranks
+// and steps add up.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,8 @@
 
 namespace trainer {
 
-// An amount as a percentage of a basis or, if that has no name, per second. The names are literals.
+// A metric is `amount` as a percentage of `basis` or, if the basis has no name, `amount` per second. The
+// names are string literals.
 struct Metric {
   const char* name = "";
   const char* basis_name = nullptr;
@@ -18,8 +20,8 @@ struct Metric {
 };
 
 struct TaskMetrics {
-  std::vector<Metric> figures;       // The first, if any, ranks checkpoints: lower is better.
-  std::vector<int64_t> bad_samples;  // Those whose own loss is not finite.
+  std::vector<Metric> figures;       // The first metric, if any, ranks checkpoints, and lower is better.
+  std::vector<int64_t> bad_samples;  // These samples had a loss that is not finite.
 };
 
 using Figure = Metric;

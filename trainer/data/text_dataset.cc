@@ -36,7 +36,7 @@ TextDataset::TextDataset(const std::vector<OpenSource>& sources, FilePart part, 
       }
     }
     if (!joined.empty()) add(stream_samples(std::move(joined), part, shape));
-    // Held-out tails are each scored once, whatever their sources weigh in training.
+    // Validation sees each held-out tail once, whatever its source weighs in training.
     Mixture::Component& component = components.emplace_back(Mixture::Component{
         source.source.path, {}, counts.samples, part.is_tail ? std::nullopt : source.source.weight});
     for (const Fingerprint& file : source.fingerprints)

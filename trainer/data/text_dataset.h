@@ -1,4 +1,4 @@
-// The samples of all the files of a set, mixed, and packed into micro-batches.
+// Mixes the samples of all the files of a set, and packs them into micro-batches.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ namespace trainer {
 struct OpenSource {
   Source source;
   std::vector<OpenFile> files;
-  std::vector<Fingerprint> fingerprints;  // Of the files, by which a checkpoint knows them again.
+  std::vector<Fingerprint> fingerprints;  // A checkpoint recognises the files by these.
 };
 
 class TextDataset final : public Dataset {
@@ -38,7 +38,7 @@ class TextDataset final : public Dataset {
   void pack(std::span<const int64_t> samples, int64_t micro_batch_size, const Tensor& payload) const override;
 
   void read(int64_t sample, TextSample& out) const;
-  // Of each source.
+  // Returns one entry for each source.
   const std::vector<SampleCounts>& counts() const { return counts_; }
   double share(size_t source) const { return mixture_->share(source); }
   // Checks the ids among the first `limit` tokens now; `pack` checks every id that it reads anyway.
@@ -54,7 +54,7 @@ class TextDataset final : public Dataset {
 
   int64_t length_;
   std::vector<std::unique_ptr<TextSamples>> files_;
-  std::vector<int64_t> first_samples_{0};  // Of each file, and then the total.
+  std::vector<int64_t> first_samples_{0};  // This holds each file's first sample, and then the total.
   std::vector<SampleCounts> counts_;
   std::optional<Mixture> mixture_;
   FileWatch watch_;

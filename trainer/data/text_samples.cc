@@ -78,11 +78,11 @@ class StreamSamples final : public TextSamples {
   }
 
  private:
-  // The part of a range of the stream that lies in one file.
+  // Describes the part of a range of the stream that lies in one file.
   struct Stretch {
     const TokenFile* file = nullptr;
-    int64_t offset = 0;  // In the file.
-    int64_t place = 0;   // In the range.
+    int64_t offset = 0;  // The part starts at this token of the file.
+    int64_t place = 0;   // The part starts at this token of the range.
     int64_t count = 0;
   };
 
@@ -134,20 +134,20 @@ class StreamSamples final : public TextSamples {
   }
 
   std::vector<std::shared_ptr<const TokenFile>> files_;
-  std::vector<int64_t> starts_{0};  // Of each file in the stream, and then the total.
+  std::vector<int64_t> starts_{0};  // This holds each file's offset in the stream, and then the total.
   FilePart::Range range_;
   SampleShape shape_;
   SampleCounts counts_;
 };
 
-// The records from `first` to `last`, but for those with nothing to score.
+// A row is one sample: the records from `first` to `last`, except those with no token in the loss.
 struct Row {
   int64_t first = 0;
   int64_t last = 0;
   int64_t scored = 0;
 };
 
-// What follows the rows in their file.
+// The totals follow the rows in their file.
 struct Totals {
   int64_t samples = 0;
   int64_t tokens = 0;
@@ -219,12 +219,12 @@ class RecordSamples final : public TextSamples {
   }
 
  private:
-  // As much of a record as a sample can hold.
+  // Holds as much of a record as fits in a sample.
   struct Record {
     int64_t offset = 0;
     std::string mask;
     int64_t scored = 0;
-    bool truncated = false;  // It lost something that would have been scored.
+    bool truncated = false;  // The part that was cut off had tokens in the loss.
   };
 
   Row row(int64_t sample) const {

@@ -1,4 +1,4 @@
-// The samples that files give: windows on a stream of tokens, or fine-tuning records.
+// Cuts files into samples, which are windows on a stream of tokens, or fine-tuning records.
 #pragma once
 
 #include <cstdint>
@@ -17,15 +17,17 @@ struct SampleShape {
   int64_t vocab_size = 0;
   bool pack = false;
   bool isolate = false;
-  std::optional<int64_t> delimiter;  // For isolation in files with no index.
+  std::optional<int64_t> delimiter;  // This id separates documents in files that have no index.
   bool join_files = false;           // A source's text files make one stream.
 };
 
-// Up to length + 1 tokens: each but the last is an input, and each but the first a target.
+// A sample has up to length + 1 tokens. Each but the last is an input, and each but the first is a target.
 struct TextSample {
   std::vector<int32_t> ids;
-  std::vector<uint8_t> scored;  // For each id, whether predicting it enters the loss.
-  std::vector<int32_t> starts;  // If documents are isolated, where each after the first starts, in order.
+  // This loss mask says, for each id, whether predicting it enters the loss.
+  std::vector<uint8_t> scored;
+  // If documents are isolated, this lists in order where each after the first starts.
+  std::vector<int32_t> starts;
 };
 
 struct SampleCounts {
@@ -33,15 +35,15 @@ struct SampleCounts {
 
   int64_t samples = 0;
   int64_t tokens = 0;
-  int64_t scored = 0;  // For a stream, without regard to isolation.
+  int64_t scored = 0;  // This counts the tokens in the loss; for a stream it ignores isolation.
   int64_t records = 0;
   int64_t truncated = 0;
-  int64_t unscored = 0;  // Records skipped for having no target to score.
+  int64_t unscored = 0;  // These records were skipped for having no token in the loss.
   int64_t bad = 0;
   int64_t streams = 0;
-  int64_t text_streams = 0;   // Those that could be joined.
-  int64_t short_streams = 0;  // Those that have tokens, but too few for one sample.
-  int64_t left_out = 0;       // Tokens of streams that are in no sample.
+  int64_t text_streams = 0;   // These streams came from text, so they could be joined.
+  int64_t short_streams = 0;  // These streams have tokens, but too few for one sample.
+  int64_t left_out = 0;       // These tokens of streams are in no sample.
 };
 
 class TextSamples : public Immovable {
@@ -50,7 +52,7 @@ class TextSamples : public Immovable {
   virtual void read(int64_t sample, TextSample& out) const = 0;
   virtual int64_t scored_targets(int64_t sample) const = 0;
   virtual std::string name_of(int64_t sample) const = 0;
-  // Those that it reads beside the files that it was given.
+  // Returns the files that it reads in addition to those that it was given.
   virtual DataFiles own_files() const { return {}; }
   // Checks the ids among the first `limit` tokens now, and returns how many those were.
   virtual int64_t check_ids(int64_t limit) const = 0;

@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Raise it when the same input would give other files.
+// Raise the version whenever the same input would give other files.
 constexpr int kLayoutVersion = 1;
 
 // An entry costs several syncs, so where a source has many short texts, hundreds of them share one: a bundle.
@@ -36,17 +36,19 @@ constexpr int64_t kFilesNamed = 5;
 constexpr auto kProgressInterval = std::chrono::seconds(5);
 
 struct Facts {
-  uint64_t digest = 0;  // Of the ids, of which are scored, and of a bundle's list of digests.
+  uint64_t digest = 0;  // The digest covers the ids, the loss mask and a bundle's list of digests.
   int64_t bad_records = 0;
   int64_t is_supervised = 0;
 };
 
-// Covers what the digest in the facts leaves out. Entries that earlier versions made have no seal.
+// The seal is a second checksum, of what the digest in the facts leaves out. Entries that earlier versions
+// made have none.
 std::string seal_of(const Facts& facts, uint64_t lines_digest) {
   return hash_text(hash_of(bytes_of_value(facts), lines_digest));
 }
 
-// The digest that a text would have in an entry of its own, so that a checkpoint knows it either way.
+// Returns the digest that a text would have in an entry of its own, so that a checkpoint recognises it
+// whether or not it is in a bundle.
 uint64_t digest_of_document(const MegatronWriter& writer, std::span<const int32_t> ids) {
   const auto [tokens, index] = writer.files_for(ids);
   return hash_of(hash_text(digest_of_contents(tokens)) + hash_text(digest_of_contents(index)));
@@ -54,7 +56,7 @@ uint64_t digest_of_document(const MegatronWriter& writer, std::span<const int32_
 
 }  // namespace
 
-// The files whose tokens one folder of the cache holds.
+// Lists the files whose tokens one folder of the cache holds.
 struct TokenCache::Entry {
   void add(const InputFile& file, std::shared_ptr<const DataFile> source, size_t place) {
     files.push_back(file);
@@ -70,7 +72,7 @@ struct TokenCache::Entry {
 
   std::vector<InputFile> files;
   DataFiles sources;
-  std::vector<size_t> places;  // Among all that are being opened.
+  std::vector<size_t> places;  // These are the files' indices in the list that was passed to `open`.
 };
 
 fs::path default_cache_folder() {

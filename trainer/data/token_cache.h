@@ -13,23 +13,23 @@
 
 namespace trainer {
 
-// A file's tokens, wherever they are.
+// Gives a file's tokens, whether they lie in the file itself or in the cache.
 struct OpenFile {
-  // What a file of fine-tuning records has beside its tokens.
+  // A file of fine-tuning records has these in addition to its tokens.
   struct Records {
     std::filesystem::path folder;
-    std::shared_ptr<const DataFile> scored;  // A byte for each token.
-    std::shared_ptr<const DataFile> lines;   // An int64 for each record.
+    std::shared_ptr<const DataFile> scored;  // This loss mask has a byte for each token.
+    std::shared_ptr<const DataFile> lines;   // This has each record's line number, as an int64.
   };
 
   std::shared_ptr<const TokenFile> tokens;
-  bool is_text = false;     // It came as text or JSONL, and not as ids.
-  int64_t bad_records = 0;  // That were skipped.
+  bool is_text = false;     // The file is text or JSONL, and not token ids.
+  int64_t bad_records = 0;  // This many bad records were skipped.
   std::shared_ptr<const Records> records;
-  DataFiles watched;  // All that must not change while the tokens are in use.
+  DataFiles watched;  // These files must not change while the tokens are in use.
 };
 
-// trainer/tokens in the user's cache folder.
+// Returns the path of trainer/tokens in the user's cache folder.
 std::filesystem::path default_cache_folder();
 
 class TokenCache {
@@ -37,7 +37,7 @@ class TokenCache {
   TokenCache(std::filesystem::path folder, Tokenizing& tokenizing)
       : folder_(std::move(folder)), tokenizing_(tokenizing) {}
 
-  // Tokenizes those that the cache lacks. An entry that is damaged is an InputError.
+  // Tokenizes the files that the cache lacks. An entry that is damaged is an InputError.
   std::vector<OpenFile> open(std::span<const InputFile> files);
 
  private:
@@ -53,8 +53,8 @@ class TokenCache {
 
   std::filesystem::path folder_;
   Tokenizing& tokenizing_;
-  // So much more of the cache is verified by reading it. The rest is read only if it has been written to
-  // since it was last verified, so that start-up does not grow with the corpus.
+  // This many more bytes of the cache will be verified by reading them. The rest is read only if it has been
+  // written to since it was last verified, so that start-up does not grow with the corpus.
   int64_t bytes_to_verify_ = 256 * kMebibyte;
   struct {
     int64_t files = 0;

@@ -86,7 +86,7 @@ bool TokenFile::read_index(TokenFormat format) {
   const bool detect = format == TokenFormat::kDetect;
   const auto file = std::make_shared<const DataFile>(*path);
   if (!detect && file->read(0, std::min(file->size(), std::ssize(kMegatronMagic))) != kMegatronMagic)
-    return false;  // It is another program's.
+    return false;  // The .idx belongs to another program.
   index_.emplace(file, bytes_);
   if (!detect && type_.width != index_->type().width) {
     throw InputError(fmt::format("{}: its index says {} bits, but the config says uint{}; leave format out",
@@ -138,7 +138,7 @@ uint64_t TokenFile::hash_tokens() const {
   if (bytes_ <= kSmallFileBytes) {
     const std::string contents = file_->read(0, file_->size());
     file_->set_digest(digest_of_contents(contents));
-    if (index_) index_->file()->digest();  // So that the pair may be touched.
+    if (index_) index_->file()->digest();  // With its digest known, the index may be touched.
     return hash_of(std::string_view(contents).substr(start_));
   }
   uint64_t hash = 0;

@@ -1,4 +1,4 @@
-// One stream of ids: a Megatron pair, an llm.c shard, bare 16- or 32-bit ids, or text as bytes.
+// Reads one stream of ids: a Megatron pair, an llm.c shard, bare 16- or 32-bit ids, or text as bytes.
 #pragma once
 
 #include <cstdint>
@@ -15,19 +15,19 @@
 namespace trainer {
 
 bool has_llmc_header(std::string_view start);
-// The .idx that belongs to a .bin, if there is one.
+// Returns the path of the .idx that belongs to a .bin, if there is one.
 std::optional<std::string> index_beside(const std::string& path);
 
 class TokenFile {
  public:
-  // What a delimiting id does to a document, in a file with no index.
+  // Says whether the delimiting id starts or ends a document, in a file with no index.
   enum class Delimiter : uint8_t { kUnused, kStarts, kEnds };
 
   TokenFile(std::string path, TokenFormat format);
-  // A Megatron pair in the cache: it goes by the name of its text, and its digest is known.
+  // Opens a Megatron pair in the cache, which goes by the name of its text and has a known digest.
   TokenFile(std::shared_ptr<const DataFile> ids, std::shared_ptr<const DataFile> index, std::string name,
             uint64_t digest);
-  // One document of a Megatron pair, as a stream of its own.
+  // Returns one document of a Megatron pair as a stream of its own.
   TokenFile document(int64_t number, std::string name, uint64_t digest) const;
 
   const std::string& name() const { return name_; }
@@ -48,7 +48,7 @@ class TokenFile {
 
   std::string name_;
   std::shared_ptr<const DataFile> file_;
-  int64_t start_ = 0;  // The first byte of the ids in the file.
+  int64_t start_ = 0;  // The ids start at this byte of the file.
   int64_t bytes_ = 0;
   IdType type_;
   std::optional<MegatronIndex> index_;

@@ -158,7 +158,7 @@ int64_t Tokenizing::run(std::span<const InputFile> files, const std::function<vo
   for (const InputFile& file : files) {
     ChunkReader reader(file, *cutter_);
     while (std::optional<Chunk> chunk = reader.next()) {
-      const bool may_be_refused = chunk->too_long;  // Which should not wait for the rest of the line.
+      const bool may_be_refused = chunk->too_long;  // A refusal should not wait for the rest of the line.
       pending.push_back(std::async(std::launch::async, &EncoderPool::encode, encoders_.get(),
                                    std::move(*chunk), std::cref(options_)));
       collect_down_to(may_be_refused ? 0 : 2 * threads_);

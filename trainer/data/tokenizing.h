@@ -13,17 +13,17 @@
 
 namespace trainer {
 
-// Shows people a line on work that takes a while. An empty one only shows that the work goes on, and may be
-// answered by an error that ends it.
+// Shows the user a line about work that takes a while. An empty line only reports progress; the callback may
+// throw to end the work.
 using Tell = std::function<void(const std::string&)>;
 
-// A record, or a part of a text file.
+// A passage is one record, or a part of a text file.
 struct Passage {
   const InputFile& file;
-  int64_t line = 0;  // From 1.
+  int64_t line = 0;  // Lines are counted from 1.
   RecordKind kind = RecordKind::kText;
   std::span<const int32_t> ids;
-  std::span<const uint8_t> scored;  // Of a supervised record.
+  std::span<const uint8_t> scored;  // Only a supervised record has this loss mask.
   bool ends_document = true;
 };
 
@@ -35,7 +35,7 @@ class Tokenizing {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const RecordOptions& options() const { return options_; }
   const Tell& tell() const { return tell_; }
-  // For a StagingFolder: tells the line once.
+  // Returns an `on_wait` callback for a StagingFolder, which shows the line once.
   std::function<void()> waiting(std::string line) const {
     return [this, line = std::move(line)]() mutable { tell_(std::exchange(line, {})); };
   }
@@ -50,9 +50,9 @@ class Tokenizing {
   RecordOptions options_;
   int threads_;
   Tell tell_;
-  std::unique_ptr<EncoderPool> encoders_;  // Their caches last from file to file.
+  std::unique_ptr<EncoderPool> encoders_;  // The encoders' word caches last from file to file.
   std::unique_ptr<Encoder> cutter_;
-  int64_t skipped_ = 0;  // Bad records in all files so far.
+  int64_t skipped_ = 0;  // This counts the bad records of all files so far.
 };
 
 }  // namespace trainer

@@ -27,7 +27,7 @@ struct Screen {
   std::mutex mutex;
   std::string bar;
   Clock::time_point next_redraw;
-  std::string failure;  // The cause of the first write that failed.
+  std::string failure;  // This is the cause of the first write that failed.
 
   std::string eraser() const { return bar.empty() ? "" : "\r\033[K"; }
 };
@@ -118,7 +118,7 @@ std::string duration_text(double seconds) {
 }
 
 std::string progress_bar(double share, const std::vector<std::string>& fields, size_t columns) {
-  // Of a fixed length, so that it does not shake as the fields change.
+  // The bar has a fixed length, so that it does not shake as the fields change.
   const size_t length = std::clamp<size_t>(columns / 5, 4, 40);
   std::string bar(static_cast<size_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(length)), '=');
   if (bar.size() < length) bar += '>';

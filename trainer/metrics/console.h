@@ -1,5 +1,5 @@
-// All that the program writes to standard output, and its warnings. A pipe whose reader has left is no
-// failure, so that `trainer keys | head` ends quietly.
+// Writes all of the program's standard output, and its warnings. A pipe whose reader has left is no failure,
+// so that `trainer keys | head` ends quietly.
 #pragma once
 
 #include <string>
@@ -15,16 +15,16 @@ void say(const std::string& line);
 // Throws if anything that was written to standard output has been lost.
 void check_output();
 
-// To standard error.
+// Writes a warning to standard error.
 void warn(const std::string& message);
 
-// Keeps a progress bar below those lines, if standard output is a terminal. `wants_progress` says whether it
-// is, and whether the bar is old enough to be drawn again.
+// A progress bar stays below the other output, if standard output is a terminal. `wants_progress` returns
+// true if it is one, and the bar is old enough to be drawn again.
 bool wants_progress();
 void show_progress(double share, const std::vector<std::string>& fields);
 void hide_progress();
 
-// "42s", "3m05s", "2h07m"
+// Returns a text such as "42s", "3m05s" or "2h07m".
 std::string duration_text(double seconds);
 
 // Returns a line such as "[=====>     ]  52%  loss 2.31  4m10s left", exactly `columns` wide. Where room is

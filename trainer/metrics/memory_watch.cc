@@ -11,7 +11,7 @@ namespace trainer {
 namespace {
 
 constexpr std::chrono::seconds kInterval(10);
-// Low is under a fiftieth of the total, and also under this.
+// Free memory is low if it is under a fiftieth of the total, and also under this amount.
 constexpr int64_t kLowBytes = 2048 * kMebibyte;
 
 // getrusage would count the peak of the process that started this one too.

@@ -16,7 +16,7 @@ class MemoryWatch {
   // `host` is null where the device is the CPU.
   MemoryWatch(int rank, const Device& device, const Device* host);
 
-  // Cheap: it looks only every few seconds.
+  // This is cheap, since it queries the devices only every few seconds.
   void check();
 
  private:

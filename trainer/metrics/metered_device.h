@@ -1,4 +1,4 @@
-// A device that remembers the most memory that was ever taken from it.
+// Wraps a device to record the peak of the memory allocated from it.
 #pragma once
 
 #include <algorithm>

@@ -30,7 +30,7 @@ struct Record {
   int64_t step = 0;
 };
 
-// Nothing for a torn line.
+// Returns nothing for a torn line.
 std::optional<Record> parse_record(std::string_view line) {
   const auto fields = UnorderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!fields.is_object()) return std::nullopt;
@@ -54,7 +54,7 @@ void replace_tail(const fs::path& file, int64_t head_bytes, const std::string& t
 // Updates are recorded in order, so nothing before the last one that stays has to be read.
 OutputFile open_at_step(const fs::path& file, int64_t step) {
   int64_t head_bytes = 0;
-  std::vector<std::string> kept;  // The last line first.
+  std::vector<std::string> kept;  // The last line comes first.
   bool changed = false;
   visit_backwards(file, [&](std::string_view line, int64_t end) {
     const std::optional<Record> record = parse_record(line);

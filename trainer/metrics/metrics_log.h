@@ -1,4 +1,4 @@
-// metrics.jsonl: one JSON object a line, written at once and at full precision.
+// Writes and reads metrics.jsonl, which has one JSON object on each line, unbuffered and at full precision.
 #pragma once
 
 #include <cstdint>
@@ -20,12 +20,12 @@ class MetricsLog {
  public:
   using Fields = std::vector<std::pair<const char*, std::variant<int64_t, double, std::string>>>;
 
-  // First drops the records of updates past `step`, which will be made again, and any torn line.
+  // Opening drops the records of updates past `step`, which will be made again, and any torn line.
   MetricsLog(const std::filesystem::path& file, int64_t step);
 
-  // Drops those records again, for a rollback.
+  // Drops the records of updates past `step`, for a rollback.
   void rewind(int64_t step);
-  // May be called from any thread. A number that is not finite becomes null.
+  // Any thread may call it. A number that is not finite becomes null.
   void write(const char* event, int64_t step, const Fields& fields);
   // Copies the records so far to `file`. If their own file has been deleted, later ones go there too.
   void copy_to(const std::filesystem::path& file);
@@ -39,11 +39,11 @@ class MetricsLog {
   WatchedPath watched_;
 };
 
-// What the records say of a run's earlier attempts.
+// Holds what the records say of a run's earlier attempts.
 struct PastAttempts {
-  int64_t trained_step = 0;           // That of the last `train` record.
-  int64_t finished_step = 0;          // That of the last record, if it says "finished".
-  std::optional<int64_t> saved_step;  // That of the last `checkpoint` record.
+  int64_t trained_step = 0;           // This is the step of the last `train` record.
+  int64_t finished_step = 0;          // This is the step of the last record, if that says "finished".
+  std::optional<int64_t> saved_step;  // This is the step of the last `checkpoint` record.
 };
 
 // The file need not exist.
@@ -51,10 +51,10 @@ PastAttempts read_past_attempts(const std::filesystem::path& file);
 
 struct RecordedStep {
   int64_t step = 0;
-  int64_t position = 0;  // Of its first sample.
+  int64_t position = 0;  // This is the position of the step's first sample.
 };
 
-// Nothing unless the line is a `train` record of metrics.jsonl that gives its position.
+// Returns nothing unless the line is a `train` record that gives its position.
 std::optional<RecordedStep> read_train_record(std::string_view line);
 
 }  // namespace trainer

@@ -10,7 +10,7 @@
 namespace trainer {
 namespace {
 
-// Returns the same for the console.
+// Adds a change of the loss scale to the fields, and returns it as text for the console.
 std::string add_scales(MetricsLog::Fields& fields, double old_scale, double new_scale) {
   if (new_scale == old_scale) return "";
   fields.insert(fields.end(), {{"old_loss_scale", old_scale}, {"new_loss_scale", new_scale}});

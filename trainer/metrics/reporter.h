@@ -18,7 +18,7 @@ namespace trainer {
 struct StepReport {
   int64_t step = 0;
   int64_t steps_left = 0;
-  int64_t position = 0;  // Of its first sample.
+  int64_t position = 0;  // This is the position of the step's first sample.
   double loss = 0;
   double grad_norm = 0;
   double learning_rate = 0;
@@ -29,15 +29,16 @@ struct StepReport {
   std::vector<Metric> figures;
   PhaseTimes times{};
   double data_wait_ms = 0;
-  double checkpoint_ms = 0;  // This and the next are since the update before, and not part of the step.
+  // Saving and validation are timed since the previous update, and are not part of the step.
+  double checkpoint_ms = 0;
   double validation_ms = 0;
   std::optional<double> mfu;
   std::optional<SlowestRank> slowest;
-  MetricsLog::Fields sent_bytes;  // By rank 0, along each axis of the mesh.
-  int64_t graph_launches = 0;     // By rank 0.
+  MetricsLog::Fields sent_bytes;  // Rank 0 sent these bytes along each axis of the mesh.
+  int64_t graph_launches = 0;     // Only those of rank 0 are counted.
 };
 
-// A batch that gave no update.
+// Describes a batch that gave no update.
 struct Setback {
   std::string reason;
   int64_t position = 0;
@@ -46,9 +47,9 @@ struct Setback {
 };
 
 struct Rollback {
-  int64_t step = 0;  // That the run is back at.
+  int64_t step = 0;  // The run is back at this step.
   std::string reason;
-  int64_t first_position = 0;  // Of those that it will step over.
+  int64_t first_position = 0;  // The run will skip the data from the first position to the last.
   int64_t last_position = 0;
   double old_scale = 1;
   double new_scale = 1;
@@ -58,14 +59,14 @@ struct SaveReport {
   int64_t step = 0;
   std::filesystem::path folder;
   int64_t bytes = 0;
-  double stall_seconds = 0;  // For which rank 0 could not train.
-  double seconds = 0;        // Until the checkpoint had its name.
+  double stall_seconds = 0;  // Rank 0 could not train for this long.
+  double seconds = 0;        // The save took this long until the checkpoint was committed.
 };
 
 class Reporter {
  public:
-  // Until then it is silent, as it stays on the ranks other than the leader. Earlier attempts' updates are
-  // kept up to `step` if this one `resumes` from their checkpoint.
+  // A reporter is silent until it is opened, which only rank 0 does. If this attempt `resumes` from a
+  // checkpoint, the records of earlier attempts are kept up to `step`.
   void open(const std::filesystem::path& metrics_file, int64_t step, int64_t log_every, bool resumes);
 
   void trained(const StepReport& report);
@@ -75,16 +76,16 @@ class Reporter {
   void stepped_over(int64_t first_position, int64_t last_position);
   // Also drops the records of the updates that were undone.
   void rolled_back(const Rollback& rollback);
-  // For the console only.
+  // Prints a line on the console, without recording it.
   void remark(const std::string& text);
   void copy_records_to(const std::filesystem::path& file) { metrics_->copy_to(file); }
 
-  // These two may be called from any thread. An attempt that finishes or stops closes its files in `ended`.
+  // Any thread may call `saved` and `ended`. An attempt that finishes or stops closes its files in `ended`.
   void saved(const SaveReport& report);
   void ended(ExitStatus status, const std::string& reason, const MetricsLog::Fields& peaks = {});
 
  private:
-  // Also copies the numbers to TensorBoard, under `group`.
+  // Writes a record, and copies its numbers to TensorBoard under `group`.
   void write(const char* event, const std::string& group, const MetricsLog::Fields& fields);
   void show(const StepReport& report);
   void set_back(const char* event, const char* action, const Setback& setback);
@@ -94,7 +95,7 @@ class Reporter {
   std::atomic<int64_t> step_ = 0;
   int64_t first_step_ = 0;
   int64_t log_every_ = 1;
-  ThroughputMeter throughput_;  // Since the last progress line.
+  ThroughputMeter throughput_;  // It covers the steps since the last progress line.
 };
 
 }  // namespace trainer

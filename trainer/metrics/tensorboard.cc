@@ -32,7 +32,7 @@ enum Tag : uint8_t {
 
 constexpr uint64_t kSessionStart = 1;
 
-// Little-endian, as the host is.
+// The format is little-endian, as the host is.
 template <typename T>
 std::string bytes_of(T value) {
   const auto bytes = std::bit_cast<std::array<char, sizeof(T)>>(value);
@@ -50,7 +50,7 @@ std::string sized_field(Tag tag, const std::string& value) {
   return field(tag, varint(value.size()) + value);
 }
 
-// CRC-32C, masked as TensorFlow's records have it.
+// Returns the CRC-32C, masked as in TensorFlow's records.
 std::string checksum_of(const std::string& bytes) {
   uint32_t crc = ~0U;
   for (const char byte : bytes) {
@@ -90,7 +90,7 @@ TensorBoardLog::TensorBoardLog(const fs::path& folder, int64_t step) {
     give_up(error);
   }
   append_event(0, sized_field(kFileVersion, "brain.Event:2"));
-  rewind(step);  // Also in a new run: TensorBoard ignores the first start that it sees.
+  rewind(step);  // A new run needs this too, since TensorBoard ignores the first start that it sees.
 }
 
 void TensorBoardLog::rewind(int64_t step) {

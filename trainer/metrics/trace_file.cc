@@ -15,7 +15,7 @@ namespace trainer {
 namespace {
 
 constexpr std::string_view kOpening = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n";
-// An event of its own, since JSON allows no comma after the last.
+// The file closes with a harmless event, since JSON allows no comma after the last one.
 constexpr std::string_view kClosing =
     R"({"ph":"M","name":"process_sort_index","pid":0,"tid":0,"args":{"sort_index":0}}]})"
     "\n";
@@ -55,7 +55,7 @@ std::string TraceEncoder::encode(const std::vector<TimedSpan>& spans) {
   return std::exchange(lines_, {});
 }
 
-// From 1: Perfetto takes thread 0 for the kernel's idle task.
+// Rows are numbered from 1, because Perfetto takes thread 0 for the kernel's idle task.
 size_t TraceEncoder::row_number(std::string_view row) {
   const auto index = static_cast<size_t>(std::ranges::find(rows_, row) - rows_.begin());
   if (index == rows_.size()) {

@@ -1,5 +1,5 @@
-// trace.json, in the format of Chrome's and Perfetto's viewers: a process for each rank, and a row for each
-// stream.
+// Writes trace.json in the format of Chrome's and Perfetto's viewers, with a process for each rank and a row
+// for each stream.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ class TraceEncoder {
   std::string lines_;
 };
 
-// It is complete JSON after every `append`, so a crash keeps what was traced.
+// The file is complete JSON after every `append`, so a crash keeps what was traced.
 class TraceFile {
  public:
   // An earlier trace is moved aside.
@@ -44,7 +44,7 @@ class TraceFile {
 
   std::filesystem::path path_;
   FileDescriptor descriptor_;
-  int64_t size_ = 0;  // Without the closing lines.
+  int64_t size_ = 0;  // The size leaves out the closing lines.
 };
 
 }  // namespace trainer

@@ -1,4 +1,4 @@
-// Several runs, ranked, with the settings in which they differ.
+// Ranks several runs, and finds the settings in which they differ.
 #pragma once
 
 #include <string>
@@ -11,25 +11,25 @@ namespace trainer::report {
 
 struct Run {
   std::string name;
-  std::vector<std::pair<std::string, std::string>> settings;  // Dotted keys, and their values as YAML.
+  std::vector<std::pair<std::string, std::string>> settings;  // Keys are dotted, and values are YAML.
   Digest digest;
 
-  // "null" for a key that it lacks, as in a config.
+  // Returns "null" for a key that the run lacks, as a config would spell it.
   std::string setting(const std::string& key) const;
 };
 
 struct Comparison {
-  std::vector<Run> runs;  // The best first.
-  std::string set;        // Of validation data, that ranks them; empty if training loss does.
+  std::vector<Run> runs;  // The best run comes first.
+  std::string set;        // This validation set ranks the runs; if it is empty, the training loss does.
   std::vector<std::string> differing_keys;
 
-  // Empty if the run has not been validated on `set`.
+  // The result is empty if the run has not been validated on `set`.
   const SetDigest& validation_of(const Run& run) const;
-  // A sentence on the order.
+  // Returns a sentence that says how the runs are ranked.
   std::string ranking() const;
 };
 
-// With no `set`, takes the one on which most runs were validated.
+// An empty `set` stands for the one on which most runs were validated.
 Comparison rank_runs(std::vector<Run> runs, const std::string& set);
 
 }  // namespace trainer::report

@@ -73,11 +73,12 @@ class CurveBuilder {
 
   std::vector<Bin> bins_;
   int64_t values_ = 0;
-  int64_t width_ = 1;       // The values in a full bin.
-  size_t with_tokens_ = 0;  // So many of the first bins know their tokens.
+  int64_t width_ = 1;       // A full bin holds this many values.
+  size_t with_tokens_ = 0;  // This many of the first bins know their tokens.
 };
 
-// Exact up to kMostValuesForMedian values, and beyond that the median of a uniform sample of that size.
+// The median is exact up to kMostValuesForMedian values, and beyond that it is of a uniform sample of that
+// size.
 // NOLINTNEXTLINE(bugprone-random-generator-seed): with a fixed seed, one file always gives one report.
 class Median {
  public:
@@ -194,7 +195,7 @@ class DigestBuilder {
   Median mfu_;
   std::array<double, kTimeFields.size()> phase_ms_{};
   double step_ms_ = 0;
-  double save_ms_ = 0;  // For which training stood still.
+  double save_ms_ = 0;  // Training stood still for this long.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A run's history, boiled down to a few figures and to curves whose size does not grow with the run.
+// Summarises a run's history as a few numbers, and as curves whose size does not grow with the run.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,10 @@
 
 namespace trainer::report {
 
-// Some neighbouring steps. Their extremes are kept, so that a spike of one step still shows.
+// A point stands for some neighbouring steps. Their extremes are kept, so that a spike of one step still
+// shows.
 struct Point {
-  double step = kNone;  // The last.
+  double step = kNone;  // This is the last of the steps.
   double tokens = kNone;
   double mean = kNone;
   double low = kNone;
@@ -31,13 +32,13 @@ struct Validation {
 
 struct SetDigest {
   Validation last;
-  Validation best;  // By loss.
+  Validation best;  // The best has the lowest loss.
   Curve loss;
   Curve wer;
 };
 
 struct Digest {
-  std::string status = "unfinished";  // Unless an `end` record has closed the last attempt.
+  std::string status = "unfinished";  // An `end` record that closes the last attempt sets the status.
   std::string reason;
   int64_t step = 0;
   int64_t tokens = 0;
@@ -46,12 +47,12 @@ struct Digest {
   int64_t bad_lines = 0;
   double last_loss = kNone;
   double best_loss = kNone;
-  double tokens_per_second = kNone;  // The median over steps.
-  double mfu = kNone;                // The median over steps.
-  double seconds = 0;                // In steps and saves.
+  double tokens_per_second = kNone;  // This is the median over steps.
+  double mfu = kNone;                // This is the median over steps.
+  double seconds = 0;                // This is the time spent in steps and saves.
   std::map<std::string, SetDigest> sets;
-  std::map<std::string, Curve> curves;                   // By field of the `train` records.
-  std::vector<std::pair<std::string, double>> times_ms;  // By phase: the mean for a step.
+  std::map<std::string, Curve> curves;                   // The key is a field of the `train` records.
+  std::vector<std::pair<std::string, double>> times_ms;  // Each phase has its mean time in a step.
 };
 
 // Of two records of one step, the later counts. Memory does not grow with the file.

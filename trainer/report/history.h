@@ -1,4 +1,4 @@
-// What a run's metrics.jsonl tells, read back.
+// Reads a run's metrics.jsonl back.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ namespace trainer::report {
 // Stands for a number that is absent, or was not finite.
 inline constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
 
-// The fields of a `train` record that say where its time went.
+// These fields of a `train` record say where the step's time went.
 inline constexpr auto kTimeFields =
     std::to_array<std::string_view>({"data_wait_ms", "forward_ms", "loss_ms", "backward_ms", "comm_wait_ms",
                                      "optimizer_ms", "swap_in_ms", "swap_out_ms"});
@@ -31,7 +31,7 @@ struct Update {
   std::array<float, kTimeFields.size()> times{};
 };
 
-// One line, of any kind. A line that is not a record has no event.
+// Holds one line of any kind. A line that is not a record has no event.
 struct Record {
   std::string event;
   std::string set;

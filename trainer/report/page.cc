@@ -4,7 +4,7 @@
 
 namespace trainer::report {
 
-// charts.js and page.css, which the build embeds.
+// The build embeds charts.js and page.css under these names.
 extern const char kScript[];
 extern const char kStyle[];
 

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kTimeBetweenBeats(2);
 constexpr std::chrono::seconds kTimeToWatch(10);
-// More than any two clocks of a cluster differ by.
+// A file this old has no owner, since no two clocks of a cluster differ by so much.
 constexpr std::chrono::minutes kPlainlyOld(10);
 
 std::string read_if_there(const fs::path& file) {
@@ -33,7 +33,8 @@ std::string read_if_there(const fs::path& file) {
   }
 }
 
-// Processes that have the same see each other's locks, whatever their containers call the host.
+// Processes with the same boot id share a kernel and see each other's locks, whatever their containers call
+// the host.
 std::string kernel_line() { return "boot " + read_if_there("/proc/sys/kernel/random/boot_id"); }
 
 std::string own_lines() {
@@ -70,7 +71,7 @@ FolderLock::FolderLock(fs::path folder)
 
 void FolderLock::announce() {
   if (const std::string now = contents(); !now.empty() && now != found_) refuse(now);
-  std::error_code ignored;  // As in `write`.
+  std::error_code ignored;  // A fault of the lock file must not end the run.
   fs::remove(file(), ignored);
   write(0);
   renewer_ = std::jthread([this](const std::stop_token& stop) {
@@ -95,8 +96,8 @@ void FolderLock::release() {
   if (!lost_) fs::remove(file(), ignored);
 }
 
-// It is named through the descriptor, so that the lock follows a folder that is moved, and never touches one
-// that takes its place.
+// The file is named through the folder's descriptor, so that the lock follows a folder that is moved, and
+// never touches one that takes its place.
 fs::path FolderLock::file() const { return lock_.handle() / "run.lock"; }
 
 std::string FolderLock::contents() const { return read_if_there(file()); }
@@ -108,8 +109,8 @@ void FolderLock::refuse(const std::string& contents) const {
                                folder_.string(), who));
 }
 
-// In place and at one length, so that a reader never finds it empty. A fault must not end the run: if it
-// lasts, a save will report it.
+// The file is rewritten in place and at a fixed length, so that a reader never finds it empty. A fault must
+// not end the run: if it lasts, a save will report it.
 void FolderLock::write(int64_t beat) {
   const std::string text = fmt::format("{}beat {:012}\n", owner_, beat);
   const FileDescriptor output(::open(file().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));

@@ -1,4 +1,4 @@
-// Keeps a second live run out of a folder, and never one that comes after a dead process or a lost host.
+// Keeps a second live run out of a run folder, without ever blocking a run whose predecessor died.
 #pragma once
 
 #include <atomic>
@@ -10,8 +10,9 @@
 
 namespace trainer {
 
-// On one host the kernel's lock decides, which goes with the process. Other hosts may not see that, so the
-// owner also rewrites the file run.lock every two seconds; one that stays the same for ten is nobody's.
+// On one host the kernel's lock decides, and it is released when the process dies. Other hosts may not see
+// that lock, so the owner also rewrites the file run.lock every two seconds as a heartbeat. A file that stays
+// the same for ten seconds has no owner.
 class FolderLock {
  public:
   // Refuses a folder that is in use. It writes nothing.
@@ -22,9 +23,9 @@ class FolderLock {
 
   // Starts to show other hosts that the folder is in use.
   void announce();
-  // False if a run on another host took the folder while this one stood still.
+  // Returns false if a run on another host took the folder while this one was suspended.
   bool is_held() const { return !lost_; }
-  // Any thread may call it.
+  // Stops the heartbeat and deletes run.lock. Any thread may call it.
   void release();
 
  private:
@@ -35,8 +36,8 @@ class FolderLock {
 
   std::filesystem::path folder_;
   DirectoryLock lock_;
-  std::string found_;  // What the file held when the lock was taken.
-  std::string owner_;  // How it begins while it is ours.
+  std::string found_;  // This is what run.lock held when the lock was taken.
+  std::string owner_;  // While this process owns run.lock, the file starts with these lines.
   std::atomic<bool> lost_ = false;
   bool warned_ = false;
   std::jthread renewer_;

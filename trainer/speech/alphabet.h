@@ -1,4 +1,4 @@
-// The tokens that a speech model emits, and the ways from words to them and back.
+// Converts between words and the tokens that a speech model emits.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ class Lexicon {
   std::map<std::string, std::vector<std::string>, std::less<>> spellings_;
 };
 
-// One token on each line.
+// Reads a file that has one token on each line.
 std::vector<std::string> read_tokens(const std::string& path);
 
 class Alphabet {
@@ -41,9 +41,9 @@ class Alphabet {
 
   // An unknown token is an InputError, except that a last separator may be left out.
   std::vector<int32_t> encode(std::span<const std::string_view> spelling) const;
-  // Merges the repeats in a class for each frame, and drops the blanks.
+  // Decodes a CTC path, which has a class for each frame: merges the repeats, and drops the blanks.
   std::vector<int32_t> collapse(std::span<const int32_t> path) const;
-  // Without separators at either end.
+  // Removes the separators at both ends.
   std::span<const int32_t> trim(std::span<const int32_t> ids) const;
   // Joins the tokens, and cuts that at each separator, which may also be part of a token.
   std::vector<std::string> words(std::span<const int32_t> ids) const;

@@ -31,11 +31,11 @@ class AudioFile {
     if (info_.frames == 0) fail("holds no audio; replace it");
   }
 
-  // A FLAC file that was written to a pipe does not.
+  // A FLAC file that was written to a pipe does not state its length.
   bool states_length() const { return info_.frames != SF_COUNT_MAX; }
   int64_t length() const { return info_.frames; }
 
-  // A block at a time, so that a damaged header cannot ask for all memory.
+  // It reads a block at a time, so that a damaged header cannot ask for all memory.
   std::vector<float> read() {
     constexpr int64_t kBlock = 8192;
     const int channels = info_.channels;

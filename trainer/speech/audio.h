@@ -7,10 +7,10 @@
 
 namespace trainer {
 
-// In the range of -1 to 1, with the channels averaged.
+// Returns samples from -1 to 1, with the channels averaged.
 std::vector<float> read_audio(const std::string& path, int64_t sample_rate);
 
-// The size of that, from the header alone if it says.
+// Returns how many samples `read_audio` would give. It reads only the header, if that states the length.
 int64_t count_audio_samples(const std::string& path, int64_t sample_rate);
 
 }  // namespace trainer

@@ -16,7 +16,7 @@ struct CorpusCheck {
   const SpeechFormat& format;
   const Lexicon& lexicon;
   int64_t conv_stride = 1;
-  bool decodes = true;  // Or else reads only the files' headers.
+  bool decodes = true;  // If this is false, only the files' headers are read.
   std::optional<double> max_seconds;
   int64_t threads = 1;
 
@@ -24,10 +24,11 @@ struct CorpusCheck {
   void run(std::span<Utterance> utterances) const;
 };
 
-// All that the transcripts are spelt with, in bytewise order.
+// Returns every token that the transcripts are spelt with, in bytewise order.
 std::vector<std::string> tokens_in(std::span<const Utterance> utterances, const Lexicon& lexicon);
 
-// Of what checked utterances teach, wherever their files lie.
+// The fingerprint covers the ids, lengths and transcripts of checked utterances, but not where their files
+// lie.
 Fingerprint fingerprint_of(const std::string& path, std::span<const Utterance> utterances);
 
 }  // namespace trainer

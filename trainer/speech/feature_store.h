@@ -20,7 +20,7 @@ class FeatureStore {
   FeatureStore(const FeatureOptions& options, int64_t threads, int64_t budget_bytes)
       : options_(options), featurizer_(options), threads_(threads), room_(budget_bytes) {}
 
-  // Those that it lacks are worked out side by side.
+  // Features that are not cached are computed in parallel.
   std::vector<Features> get(std::span<const Utterance* const> utterances);
 
  private:
@@ -29,7 +29,7 @@ class FeatureStore {
   FeatureOptions options_;
   Featurizer featurizer_;
   int64_t threads_;
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // The mutex guards `room_` and `kept_`.
   int64_t room_;
   std::unordered_map<std::string, Features> kept_;
 };

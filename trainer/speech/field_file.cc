@@ -27,7 +27,7 @@ void for_each_line(const std::filesystem::path& path,
   for (int64_t number = 1; !rest.empty(); ++number) {
     std::string_view line = rest.substr(0, rest.find(ending));
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    // Files that were joined have one in the middle.
+    // Concatenated files have a byte-order mark in the middle.
     line = without_byte_order_mark(line);
     fields.clear();
     for (size_t start = line.find_first_not_of(kBlanks); start != std::string_view::npos;) {

@@ -9,10 +9,10 @@
 namespace trainer {
 namespace {
 
-// So many batches of neighbouring lengths exchange their samples.
+// Samples are shuffled among this many batches of neighbouring lengths.
 constexpr int64_t kBatchesInPool = 4;
 
-// The random choices of one epoch.
+// Makes the random choices of one epoch.
 struct Shuffle {
   uint64_t seed;
   int64_t epoch;

@@ -1,4 +1,5 @@
-// An order in which each global batch holds samples of nearly one length: a pure function of the position.
+// Orders samples so that each global batch holds samples of nearly one length. The order is a pure function
+// of the position.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +8,13 @@
 namespace trainer {
 
 struct LengthOrder {
-  int64_t size = 0;  // Samples in an epoch.
+  int64_t size = 0;  // An epoch has this many samples.
   int64_t batch_size = 1;
-  std::optional<uint64_t> seed;  // Without one, every epoch goes from the longest to the shortest.
-  bool runs_on = true;           // Whether a batch may span two epochs.
+  std::optional<uint64_t> seed;  // Without a seed, every epoch goes from the longest to the shortest.
+  bool runs_on = true;           // If this is set, a batch may span two epochs.
 
-  // Which sample stands at a position, counting from the longest. Each epoch has every sample once, and its
-  // own batches in its own order. A batch that spans two epochs takes short samples from both.
+  // Returns the sample at a position, as its index from the longest. Each epoch has every sample once, and
+  // its own batches in its own order. A batch that spans two epochs takes short samples from both.
   int64_t rank_at(int64_t position) const;
 };
 

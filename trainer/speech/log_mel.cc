@@ -73,7 +73,8 @@ std::vector<float> Featurizer::features_of(std::span<const float> audio) const {
       frame[i] = (samples[i] - kPreEmphasis * samples[i > 0 ? i - 1 : 0]) * window_[i];
     }
     fft.fwd(spectrum.data(), frame.data(), fft_size_);
-    // Several times faster than std::abs and std::norm, which guard against an overflow that cannot occur.
+    // This is several times faster than std::abs and std::norm, which guard against an overflow that cannot
+    // occur.
     std::ranges::transform(spectrum, magnitudes.begin(), [](std::complex<double> bin) {
       return std::sqrt(bin.real() * bin.real() + bin.imag() * bin.imag());
     });

@@ -1,4 +1,4 @@
-// Log-mel filterbank features, as Flashlight's `mfsc` defines them.
+// Computes log-mel filterbank features, as Flashlight's `mfsc` defines them.
 #pragma once
 
 #include <cmath>
@@ -27,12 +27,12 @@ struct FeatureOptions {
   }
 };
 
-// Any number of threads may use one.
+// Any number of threads may share one featurizer.
 class Featurizer {
  public:
   explicit Featurizer(const FeatureOptions& options);
 
-  // [frames, mel_bins], with a mean of 0 and a deviation of 1 over all values.
+  // Returns [frames, mel_bins] values, normalised together to a mean of 0 and a standard deviation of 1.
   std::vector<float> features_of(std::span<const float> audio) const;
 
  private:

@@ -1,4 +1,5 @@
-// Flashlight's list files: on each line an id, an audio path, a duration in milliseconds and the words.
+// Reads Flashlight's list files. Each line has an id, an audio path, a duration in milliseconds and the
+// words.
 #pragma once
 
 #include <cstdint>
@@ -14,17 +15,17 @@ struct Utterance {
   std::shared_ptr<const std::string> list;
   int64_t line = 0;
   std::string id;
-  std::string audio;  // As this process can open it.
+  std::string audio;  // A relative path has been joined to the list's folder.
   double listed_ms = 0;
-  std::string transcript;  // With one space between words.
-  std::string fault;       // Why it cannot be used, if so.
+  std::string transcript;  // Words are separated by one space.
+  std::string fault;       // This is empty unless the utterance cannot be used.
 
-  // Known once it has been checked.
-  std::shared_ptr<const DataFile> file;  // Tells whether the audio has changed since.
+  // CorpusCheck fills in `file`, `audio_samples` and `target`.
+  std::shared_ptr<const DataFile> file;  // The file tells whether the audio has changed since.
   int64_t audio_samples = 0;
   std::vector<int32_t> target;
 
-  // "train.lst:12: sample a-7", or only the id of one that is in no list.
+  // Returns a name such as "train.lst:12: sample a-7", or only the id of an utterance that is in no list.
   std::string name() const;
 };
 

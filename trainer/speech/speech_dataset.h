@@ -1,4 +1,4 @@
-// Checked utterances as a dataset. Each is one scored target, so the loss is a mean over utterances.
+// Presents checked utterances as a dataset. Each counts as one target, so the loss is a mean over utterances.
 #pragma once
 
 #include <memory>
@@ -13,29 +13,29 @@
 
 namespace trainer {
 
-// What an utterance's loss is divided by: nothing, its frames after the stride, or its tokens.
+// An utterance's loss is divided by nothing, by its frames after the stride, or by its tokens.
 enum class CtcNorm : uint8_t { kNone, kInput, kTarget };
 
-// What the sets of a run have in common.
+// Holds what the training and validation sets of a run have in common.
 struct SpeechSetup {
   SpeechFormat format;
   int64_t conv_stride = 1;
   CtcNorm norm = CtcNorm::kNone;
-  bool norm_root = false;  // Divides by the square root instead.
+  bool norm_root = false;  // If this is set, the loss is divided by the square root of the count.
   SpeechBounds bounds;
   std::shared_ptr<FeatureStore> store;
   DataFiles lists;
 
-  // Widens the bounds.
+  // Widens the bounds until these utterances fit.
   void cover(std::span<const Utterance> utterances);
-  // The longest that a batch can be.
+  // Returns the greatest length that a batch can have.
   int64_t length() const { return bucket_length(ceil_div(bounds.frames, conv_stride)); }
 };
 
-// Stably, from the longest to the shortest.
+// Sorts stably, from the longest to the shortest.
 void sort_by_length(std::vector<Utterance>& utterances);
 
-// Whether an utterance is among the `percent` whose errors are counted. It depends on nothing else.
+// Returns whether an utterance is among the `percent` whose errors are counted. Only its id decides.
 bool is_metered(const std::string& id, double percent);
 
 class SpeechDataset final : public Dataset {
@@ -59,7 +59,7 @@ class SpeechDataset final : public Dataset {
   const SpeechSetup& setup() const { return setup_; }
   const Utterance& utterance(int64_t sample) const { return utterances_.at(sample); }
   int64_t frames_of(int64_t sample) const;
-  // The greedy transcript of one sample of a micro-batch.
+  // Returns the greedy transcript of one sample of a micro-batch.
   std::vector<int32_t> recognized(const MicroResult& micro, int64_t row) const;
 
  private:

@@ -1,4 +1,4 @@
-// What lies on either side of a speech model's weights, and travels with them: its features and its tokens.
+// Describes a speech model's input features and output tokens, which are stored with its weights.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// The tokens that are found in a text as they stand, before it is cut into words.
+// Finds a tokenizer's added tokens, which are matched literally before a text is cut into words.
 #pragma once
 
 #include <array>
@@ -13,9 +13,9 @@ namespace trainer {
 struct AddedToken {
   std::string text;
   int32_t id = 0;
-  bool normalized = false;  // It is looked for after normalisation.
+  bool normalized = false;  // If this is set, the token is matched after normalisation.
   bool single_word = false;
-  bool strips_left = false;  // It swallows the white space on that side.
+  bool strips_left = false;  // A token that strips a side swallows the white space there.
   bool strips_right = false;
 };
 
@@ -29,13 +29,13 @@ class AddedTokenFinder {
 
   explicit AddedTokenFinder(std::vector<AddedToken> tokens = {});
 
-  // The leftmost from `offset` on, and the longest of those.
+  // Returns the leftmost match from `offset` on, and the longest of those that start there.
   std::optional<Match> find(std::string_view text, size_t offset) const;
 
  private:
   const AddedToken* longest_at(std::string_view text) const;
 
-  std::vector<AddedToken> tokens_;  // Sorted by text.
+  std::vector<AddedToken> tokens_;  // The tokens are sorted by text.
   std::array<bool, 256> starts_{};
 };
 

@@ -26,7 +26,7 @@ uint64_t hash_word(std::string_view word) {
   return mix(hash);
 }
 
-// At most half full, so that searches end soon.
+// A table is at most half full, so that searches end soon.
 size_t slots_for(size_t capacity) { return std::bit_ceil(2 * capacity + 1); }
 
 }  // namespace
@@ -61,7 +61,8 @@ size_t MergeTable::slot_of(int32_t left, int32_t right) const {
 
 void WordEncoder::append(std::string_view word, std::vector<int32_t>& ids) {
   size_t start = 0;
-  // Llama 2 has no words but the whole text. Where no merge can join two bytes, it falls into short ones.
+  // Llama 2 has no pre-tokenizer, so the whole text is one word. Cutting it where no merge can join two bytes
+  // gives short words that can be cached.
   if (!bpe_.byte_level && !bpe_.ignore_merges) {
     for (size_t at = 1; at < word.size(); ++at) {
       if (is_continuation(word[at]) || bpe_.seams[Bpe::seam(word[at - 1], word[at])]) continue;
@@ -118,14 +119,14 @@ void WordEncoder::spell(std::string_view word) {
       if (id != kNoToken) {
         add(id);
       } else if (bpe_.unknown != kNoToken && !(after_unknown && bpe_.fuse_unknown)) {
-        add(bpe_.unknown);  // Without one the byte is dropped, and its neighbours may merge.
+        add(bpe_.unknown);  // Without an unknown token the byte is dropped, and its neighbours may merge.
       }
       after_unknown = id == kNoToken;
     }
   }
 }
 
-// The lowest rank first, and the leftmost of equals.
+// The merge of the lowest rank is applied first, and the leftmost among equals.
 void WordEncoder::merge() {
   const auto size = static_cast<int32_t>(symbols_.size());
   const auto merge_at = [&](int32_t place) -> const MergeTable::Merge* {

@@ -1,4 +1,4 @@
-// Byte-pair encoding of single words: the tables, and one thread's merging with its cache.
+// Applies byte-pair encoding to single words. Threads share the tables, and each has its own WordEncoder.
 #pragma once
 
 #include <array>
@@ -12,12 +12,12 @@ namespace trainer {
 
 inline constexpr int32_t kNoToken = -1;
 
-// Ids by their bytes, in one flat table.
+// Maps a token's bytes to its id, in one flat hash table.
 class TokenTable {
  public:
   explicit TokenTable(size_t capacity = 0);
 
-  // False if the text is there already.
+  // Returns false if the text is there already.
   bool insert(std::string_view text, int32_t id);
   int32_t find(std::string_view text) const { return slots_[slot_of(text)].id; }
 
@@ -40,7 +40,7 @@ class MergeTable {
     int32_t left = kNoToken;
     int32_t right = kNoToken;
     int32_t rank = 0;
-    int32_t id = kNoToken;  // Of the result, if the two merge.
+    int32_t id = kNoToken;  // This is the id of the merged token, if the two merge.
   };
 
   explicit MergeTable(size_t capacity = 0);
@@ -61,10 +61,11 @@ struct Bpe {
 
   TokenTable tokens;
   MergeTable merges;
-  // A word starts as its bytes; or else as its characters, with bytes for those that have no token.
+  // At byte level a word starts as its bytes. Otherwise it starts as its characters, with bytes for those
+  // that have no token.
   bool byte_level = true;
   std::array<int32_t, 256> byte_ids{};
-  std::bitset<65536> seams;  // The pairs of bytes that some merge joins.
+  std::bitset<65536> seams;  // A seam is a pair of bytes that some merge joins.
   int32_t unknown = kNoToken;
   bool fuse_unknown = false;
   bool ignore_merges = false;  // A word that is a token is taken whole.
@@ -79,7 +80,7 @@ class WordEncoder {
  private:
   static constexpr size_t kCachedWords = 1 << 16;
 
-  // One cache line. A word takes the place of any other with the same hash.
+  // An entry fills one cache line. A word evicts any other that falls on the same entry.
   struct alignas(64) CachedWord {
     uint8_t size = 0;
     uint8_t count = 0;
@@ -99,7 +100,7 @@ class WordEncoder {
   const Bpe& bpe_;
   std::vector<CachedWord> cache_;
   std::vector<Symbol> symbols_;
-  std::vector<uint64_t> candidates_;  // A heap of rank and place.
+  std::vector<uint64_t> candidates_;  // This heap orders possible merges by rank and then by place.
 };
 
 }  // namespace trainer

@@ -62,7 +62,7 @@ struct ChatFormat::Template {
     return {std::move(text)};
   }
 
-  // Also finds the answers, each with its closing marker.
+  // Renders the conversation, and finds the assistant's answers, each with its closing marker.
   std::string render(std::span<const Message> messages, bool prompts, std::vector<Span>& answers) const {
     jinja::List list;
     list.reserve(messages.size());
@@ -192,7 +192,7 @@ ScoredIds ChatFormat::encode(std::span<const Message> messages, Encoder& encoder
   result.scored.resize(result.ids.size());
 
   const size_t header_size = template_->form->header("assistant").size();
-  size_t done = 0;  // Bytes, and the ids that they give.
+  size_t done = 0;  // The first `done` bytes of the text give the first `done_ids` ids.
   size_t done_ids = 0;
   Ids part;
   const auto encode_to = [&](size_t end) {

@@ -16,14 +16,15 @@ namespace trainer {
 class Encoder;
 
 struct Message {
-  std::string role;  // "system", "user", "assistant" or "tool".
+  std::string role;  // The role is "system", "user", "assistant" or "tool".
   std::string content;
   std::optional<std::string> reasoning;  // Some templates show an assistant's "reasoning_content".
 };
 
 struct ScoredIds {
   Ids ids;
-  std::vector<uint8_t> scored;  // For each id, whether predicting it enters the loss.
+  // This loss mask says, for each id, whether predicting it enters the loss.
+  std::vector<uint8_t> scored;
 };
 
 class ChatFormat {
@@ -33,19 +34,20 @@ class ChatFormat {
   ChatFormat(Tokenizer tokenizer, const Companions& files, const std::filesystem::path& folder,
              const std::optional<std::string>& form = {});
 
-  // "chatml" or "llama3".
+  // Returns "chatml" or "llama3".
   std::string form() const;
-  // The Jinja template in use, and whether it is the model's own.
+  // `source` returns the Jinja template in use, and `is_own` whether it is the model's own.
   const std::string& source() const;
   bool is_own() const;
-  // Differs between formats that may give different text.
+  // The digest differs between formats that may give different text.
   uint64_t digest() const;
-  // What ends a turn, if that is one token.
+  // Returns the id of the marker that ends a turn, if that is one token.
   std::optional<int32_t> end_of_turn() const;
 
-  // The conversation, and then the start of the assistant's next turn.
+  // Encodes the conversation, and then the start of the assistant's next turn.
   Ids prompt(std::span<const Message> messages) const;
-  // Scores what the assistant says, with the token that ends each of its turns.
+  // Encodes the conversation. The loss mask covers what the assistant says, and the token that ends each of
+  // its turns.
   ScoredIds encode(std::span<const Message> messages, Encoder& encoder) const;
 
  private:

@@ -9,14 +9,14 @@
 namespace trainer {
 namespace {
 
-// A string, or an object with its "content".
+// A token is given as a string, or as an object with a "content".
 void read_token(const UnorderedJson& settings, const char* name, std::optional<std::string>& token) {
   const UnorderedJson& value = json_field(settings, name);
   if (!value.is_null())
     token = value.is_object() ? string_field(value, "content") : string_field(settings, name);
 }
 
-// A string, or a list of named ones.
+// A template is given as a string, or as a list of named templates.
 std::optional<std::string> read_template(const UnorderedJson& settings) {
   const UnorderedJson& value = json_field(settings, "chat_template");
   if (value.is_string()) return value.get<std::string>();

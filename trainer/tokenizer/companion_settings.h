@@ -1,4 +1,4 @@
-// What the small files beside a tokenizer.json say: named special tokens, and the chat template.
+// Reads the named special tokens and the chat template from the small files beside a tokenizer.json.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ struct CompanionSettings {
   std::optional<std::string> end_token;
   std::optional<std::string> chat_template;
   std::string chat_template_file;
-  std::vector<int64_t> stop_ids;  // Of the generation config.
+  std::vector<int64_t> stop_ids;  // These come from generation_config.json.
 };
 
 }  // namespace trainer

@@ -128,7 +128,7 @@ size_t Encoder::find_cut(std::string_view text) {
   return 0;
 }
 
-// Whether the text around the place gives the same ids in one piece and in two.
+// Returns whether the text around `at` gives the same ids in one piece as in two.
 bool Encoder::may_cut(std::string_view text, size_t at) {
   size_t start = at - cut_context_;
   size_t end = at + cut_context_;

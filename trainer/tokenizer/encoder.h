@@ -1,4 +1,4 @@
-// One thread's means of encoding: its buffers and its cache of words. Nothing is allocated per word.
+// Encodes text on one thread, with its own buffers and cache of words. Nothing is allocated per word.
 #pragma once
 
 #include <array>
@@ -21,13 +21,14 @@ class Encoder {
   // Appends the ids of `text`, with no tokens around them. With `continues`, it is what follows a cut.
   // Text that is not UTF-8 is an InputError.
   void append(std::string_view text, Ids& ids, bool continues = false);
-  // The tokens that go before a text, and those after it.
+  // These append the tokens that go before a text, and those that go after it.
   void begin_text(Ids& ids) const;
   void end_text(Ids& ids) const;
-  // As `end_text`, but with the end token last, once.
+  // Does what `end_text` does, and then appends the end token unless that came last already.
   void end_document(Ids& ids) const;
 
-  // A place near the end of the start of a long text, where cutting it changes no id; 0 if there is none.
+  // Given the start of a long text, returns an offset near its end at which a cut changes no id, or 0 if
+  // there is none.
   size_t find_cut(std::string_view text);
 
  private:
@@ -42,9 +43,9 @@ class Encoder {
   WordEncoder words_;
   Pattern::Scratch matches_;
   std::array<std::string, 2> normalized_;
-  std::vector<std::string> rewritten_;  // For each pre-tokenizer.
+  std::vector<std::string> rewritten_;  // Each pre-tokenizer has its own buffer.
   std::vector<int32_t> code_points_;
-  size_t cut_context_ = 256;  // Bytes on each side of a cut that could have a bearing on it.
+  size_t cut_context_ = 256;  // This many bytes on each side of a cut could have a bearing on it.
 };
 
 }  // namespace trainer

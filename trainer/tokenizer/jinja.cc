@@ -50,7 +50,7 @@ Budget budget_for(const Fields& variables) {
   return Budget(bytes);
 }
 
-// The offset of the first "{{", "{%" or "{#", or else the text's size.
+// Returns the offset of the first "{{", "{%" or "{#", or else the text's size.
 size_t find_tag(std::string_view text) {
   for (size_t at = 0; at + 1 < text.size(); ++at) {
     if (text[at] == '{' && (text[at + 1] == '{' || text[at + 1] == '%' || text[at + 1] == '#')) return at;
@@ -90,7 +90,7 @@ class Parser {
   }
 
  private:
-  // Up to the end, or to a tag that opens nothing, which is left in `closer_`.
+  // Parses up to the end, or up to a tag that opens nothing, which is left in `closer_`.
   Block statements() {
     if (++depth_ > kMaxDepth) unsupported("blocks nested over 32 deep");
     Block block;
@@ -133,7 +133,8 @@ class Parser {
     rest_.remove_prefix(std::min(rest_.size(), start + 2));
     if (rest_.starts_with('-')) {
       text = strip_right(text, is_white_space);
-    } else if ((kind == '%' || kind == '#') && !rest_.starts_with('+')) {  // Its indentation goes.
+      // A block tag's indentation is dropped.
+    } else if ((kind == '%' || kind == '#') && !rest_.starts_with('+')) {
       const std::string_view bare =
           strip_right(text, [](int32_t c) { return c != '\n' && is_white_space(c); });
       const size_t end = bare.data() + bare.size() - source_.data();

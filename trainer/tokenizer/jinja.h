@@ -1,4 +1,5 @@
-// The part of Jinja that chat templates use, set up as in transformers. The rest is refused by name.
+// Implements the part of Jinja that chat templates use, set up as in transformers. The rest is refused by
+// name.
 #pragma once
 
 #include <functional>
@@ -12,7 +13,7 @@ namespace trainer::jinja {
 // Writes the template's text for these variables, within a Budget of its own. Threads may share it.
 using Renderer = std::function<std::string(Fields variables)>;
 
-// Its InputErrors, and those of the result, name no file.
+// The InputErrors of compiling and of rendering name no file.
 Renderer compile(std::string_view source);
 
 }  // namespace trainer::jinja

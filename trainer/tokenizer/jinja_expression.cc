@@ -13,14 +13,14 @@
 namespace trainer::jinja {
 namespace {
 
-// These bound the depth of our own recursion.
+// The limits on words and nesting bound the depth of the parser's recursion.
 constexpr size_t kMaxWords = 1000;
 constexpr int kMaxDepth = 32;
 
 constexpr size_t kMaxNameBytes = 256;
 constexpr int64_t kMaxRange = 100'000;
 
-// From the loosest to the tightest. "not" stands for "not in".
+// The operators are grouped from the lowest precedence to the highest. "not" stands for "not in".
 const std::array<std::vector<std::string>, 4> kOperators = {
     {{"==", "!=", "<", "<=", ">", ">=", "in", "not"}, {"+", "-"}, {"~"}, {"*", "/", "//", "%"}}};
 

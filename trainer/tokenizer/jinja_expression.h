@@ -12,15 +12,15 @@
 
 namespace trainer::jinja {
 
-// What an expression is evaluated in.
+// Holds the variables and the budget with which an expression is evaluated.
 struct Context {
   Value look_up(const std::string& name);
 
-  std::vector<Fields> scopes;  // The variables in sight, innermost last.
+  std::vector<Fields> scopes;  // The innermost scope comes last.
   Budget budget;
 };
 
-// A part of an expression. Evaluating it spends a step and the bytes of its result.
+// Evaluating an expression, or any part of one, spends a step and the bytes of its result.
 class Expression {
  public:
   template <typename Evaluate>
@@ -31,7 +31,7 @@ class Expression {
   Value operator()(Context& context) const;
 
  private:
-  // Shared, so that building a larger expression does not copy the smaller ones.
+  // The function is shared, so that building a larger expression does not copy the smaller ones.
   std::shared_ptr<const std::function<Value(Context&)>> evaluate_;
 };
 
@@ -45,7 +45,7 @@ class Tag {
   void expect(std::string_view word);
   std::string name();
   Expression expression();
-  // Without a trailing `if`.
+  // Parses an expression without a trailing `if`.
   Expression alternatives();
   void expect_end() const;
 
@@ -58,7 +58,7 @@ class Tag {
     List values(Context& context) const;
 
     std::vector<Expression> expressions;
-    std::vector<std::string> names;  // Empty for those given by place.
+    std::vector<std::string> names;  // A positional argument has an empty name.
   };
 
   bool sees(std::string_view word) const;

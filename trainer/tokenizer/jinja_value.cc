@@ -43,7 +43,7 @@ void for_each_piece(std::string_view text, std::string_view separator, Budget& b
   }
 }
 
-// Where each character starts, and then the text's end.
+// Returns the offset of each character, and then that of the text's end.
 std::vector<size_t> character_offsets(std::string_view text, Budget& budget) {
   budget.spend_bytes(text.size() * sizeof(size_t));
   std::vector<size_t> offsets;

@@ -1,5 +1,6 @@
-// The values of a chat template, and what Jinja's filters, tests and methods do to them. The caller pays for
-// the operands and the result; an operation itself spends only what those two do not bound.
+// Defines the values of a chat template, and what Jinja's filters, tests and methods do to them. The caller
+// charges the budget for operands and results; an operation charges only for work that their sizes do not
+// bound.
 #pragma once
 
 #include <cstddef>
@@ -54,15 +55,15 @@ struct Value {
   bool is() const {
     return std::holds_alternative<T>(data);
   }
-  // Null unless it is a map.
+  // Returns null unless the value is a map.
   Fields* fields() const;
 
-  // Each of these is an InputError for a value of another type.
+  // `number`, `string` and `items` throw an InputError for a value of another type.
   int64_t number() const;
   const std::string& string() const;
-  // A list's items, or a string's characters.
+  // Returns a list's items, or a string's characters.
   std::shared_ptr<const List> items(Budget& budget) const;
-  // As `{{ value }}` writes it.
+  // Returns the text that `{{ value }}` writes.
   std::string text() const;
 
   bool truth() const;
@@ -71,7 +72,7 @@ struct Value {
   bool contains(const Value& item, Budget& budget) const;
   Value at(const Value& key, Budget& budget) const;
   Value slice(const Value& start, const Value& stop, const Value& step, Budget& budget) const;
-  // The bytes that a copy duplicates: a string's, since lists and maps are shared.
+  // Returns the bytes that a copy duplicates. Only strings have any, since lists and maps are shared.
   size_t copied_bytes() const { return is<std::string>() ? string().size() : 0; }
 
   std::variant<Undefined, None, bool, int64_t, std::string, std::shared_ptr<const List>,
@@ -85,11 +86,11 @@ struct Value {
 // Adds to a text, within the budget and the limit on one text's size.
 void append(std::string& text, std::string_view more, Budget& budget);
 
-// A comparison, or arithmetic.
+// Applies a comparison or an arithmetic operator.
 Value combine(const std::string& sign, const Value& left, const Value& right, Budget& budget);
-// `value | name(arguments)`, or `value.name(arguments)`.
+// Evaluates `value | name(arguments)` or `value.name(arguments)`.
 Value transform(const std::string& name, const Value& value, const List& arguments, Budget& budget);
-// `value is name`.
+// Evaluates `value is name`.
 bool passes(const std::string& name, const Value& value);
 
 }  // namespace trainer::jinja

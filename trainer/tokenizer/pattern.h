@@ -1,4 +1,4 @@
-// A pre-tokenizer's regular expression, compiled to machine code by PCRE2.
+// Matches a pre-tokenizer's regular expression, which PCRE2 compiles to machine code.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@ namespace trainer {
 
 class Pattern {
  public:
-  // What a search writes to; one for each thread.
+  // A search writes to its scratch, so each thread needs its own.
   class Scratch {
    public:
     Scratch();
@@ -23,10 +23,10 @@ class Pattern {
     std::unique_ptr<pcre2_real_match_data_8, void (*)(pcre2_real_match_data_8*)> data_;
   };
 
-  // In the dialect of tokenizer.json, unless `literal`.
+  // The source is in the regex dialect of tokenizer.json, unless it is `literal`.
   explicit Pattern(std::string_view source, bool literal = false);
 
-  // The start and end of the first match from `offset` on, in valid UTF-8.
+  // Returns the start and end of the first match from `offset` on. The text must be valid UTF-8.
   std::optional<std::pair<size_t, size_t>> find(std::string_view text, size_t offset, Scratch& scratch) const;
 
  private:

@@ -11,7 +11,7 @@
 namespace trainer {
 namespace {
 
-// Implied by ByteLevel, and not in the file.
+// The ByteLevel pre-tokenizer implies this pattern, which is not in the file.
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr size_t kMaxSteps = 16;
@@ -57,7 +57,7 @@ bool read_normalizer(const std::string& type, const UnorderedJson& step, Pipelin
 
 // Each normalizer works on what the one before it gave, so their growth multiplies.
 void check_growth(const std::vector<Normalizer>& normalizers) {
-  size_t growth = 1;  // The most bytes that one byte can have become.
+  size_t growth = 1;  // One byte can have become at most this many.
   for (const Normalizer& step : normalizers) {
     if (step.kind == Normalizer::Kind::kPrepend) growth += step.to.size();
     if (step.kind == Normalizer::Kind::kReplace && step.to.size() > step.from.size()) {
@@ -116,7 +116,7 @@ bool read_pre_tokenizer(const std::string& type, const UnorderedJson& step, Pipe
 }
 
 bool read_post_processor(const std::string& type, const UnorderedJson& step, Pipeline& pipeline) {
-  if (type != "TemplateProcessing") return type == "ByteLevel";  // That one only adjusts offsets.
+  if (type != "TemplateProcessing") return type == "ByteLevel";  // ByteLevel only adjusts offsets.
   std::array<std::vector<int32_t>, 2> sides;
   size_t texts = 0;
   for (const UnorderedJson& item : list_field(step, "single")) {

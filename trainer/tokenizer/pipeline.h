@@ -1,5 +1,5 @@
-// What a tokenizer.json says: added tokens, normalisers, pre-tokenizers, the BPE, and the tokens around a
-// text.
+// Holds what a tokenizer.json describes: added tokens, normalisers, pre-tokenizers, the BPE, and the tokens
+// around a text.
 #pragma once
 
 #include <cstdint>
@@ -24,17 +24,18 @@ struct Normalizer {
 
   Kind kind = Kind::kCompose;
   std::string from;
-  std::string to;  // Also what is prepended.
+  std::string to;  // For kPrepend, this is the prefix.
 };
 
 // Rewrites each piece of the text, and then cuts it into smaller ones.
 struct PreTokenizer {
   enum class Prefix : uint8_t { kNever, kFirst, kAlways };
 
-  std::string space = " ";         // What a space becomes.
-  Prefix prefix = Prefix::kNever;  // Which pieces get a `space` before them, unless they start with one.
+  std::string space = " ";  // Each space is replaced by this.
+  // This says which pieces get a `space` before them, unless they start with one.
+  Prefix prefix = Prefix::kNever;
   std::optional<Pattern> pattern;
-  bool keeps_gaps = true;  // Between the matches.
+  bool keeps_gaps = true;  // If this is false, the text between matches is dropped.
 };
 
 struct Pipeline {
@@ -45,19 +46,19 @@ struct Pipeline {
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
   Bpe bpe;
-  std::vector<int32_t> before;  // The tokens around a text.
+  std::vector<int32_t> before;  // The tokens `before` and `after` frame every text.
   std::vector<int32_t> after;
 
-  std::vector<std::string> texts;  // What each id decodes to.
+  std::vector<std::string> texts;  // This holds the text that each id decodes to.
   std::vector<bool> special;
-  bool drops_first_space = false;  // In decoding.
+  bool drops_first_space = false;  // If this is set, decoding drops a leading space.
 
   std::optional<int32_t> end_token;
   std::vector<int32_t> stop_tokens;
   uint64_t digest = 0;
 };
 
-// Fills all but the last three fields. Its InputErrors name no file.
+// Leaves `end_token`, `stop_tokens` and `digest` for the caller to fill. Its InputErrors name no file.
 Pipeline read_pipeline(std::string_view json);
 
 }  // namespace trainer

@@ -135,7 +135,7 @@ Companions read_tokenizer_files(const std::filesystem::path& path) {
                     main.string()));
   }
   Companions files = {{"tokenizer.json", read(main)}};
-  if (main.filename() != "tokenizer.json") return files;  // Its neighbours may belong to another.
+  if (main.filename() != "tokenizer.json") return files;  // Its neighbours may be another model's.
   for (const char* name : kCompanionNames) {
     const fs::path file = main.parent_path() / name;
     if (!files.contains(name) && fs::exists(file)) files[name] = read(file);

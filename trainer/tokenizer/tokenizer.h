@@ -18,10 +18,10 @@ struct Pipeline;
 
 using Ids = std::vector<int32_t>;
 
-// Immutable and cheap to copy, so threads share one.
+// A tokenizer is immutable and cheap to copy, so threads share one.
 class Tokenizer {
  public:
-  // 256 ids, and no special tokens.
+  // Returns the tokenizer that has one id for each byte, and no special tokens.
   static Tokenizer bytes();
   // `name` is as in StoredModel: "bytes", or "tokenizer.json" for the one among `files`. Errors name
   // `folder`.
@@ -29,23 +29,23 @@ class Tokenizer {
                         const std::filesystem::path& folder);
 
   bool is_bytes() const;
-  // One more than the largest id.
+  // Returns one more than the largest id.
   int64_t size() const;
-  // Differs between tokenizers that may give different ids.
+  // The digest differs between tokenizers that may give different ids.
   uint64_t digest() const;
 
-  // The id of a token that tokenizer.json lists as added, such as "<|im_end|>".
+  // Returns the id of a token that tokenizer.json lists as added, such as "<|im_end|>".
   std::optional<int32_t> added_token(std::string_view text) const;
   bool is_special(int32_t id) const;
-  // What ends a document.
+  // Returns the token that ends a document.
   std::optional<int32_t> end_token() const;
-  // What ends a generated text: the end token, and those that the generation config names.
+  // Returns the tokens that end generation: the end token, and those that the generation config names.
   const Ids& stop_tokens() const;
 
-  // With `framed`, also the tokens that the tokenizer puts around a text, such as Llama's start token.
-  // Text that is not UTF-8 is an InputError. For many texts, an Encoder is faster.
+  // With `framed`, the result includes the tokens that the tokenizer puts around a text, such as Llama's
+  // start token. Text that is not UTF-8 is an InputError. For many texts, an Encoder is faster.
   Ids encode(std::string_view text, bool framed = true) const;
-  // Always UTF-8: bytes that are not become U+FFFD.
+  // The result is always UTF-8, since invalid bytes become U+FFFD.
   std::string decode(std::span<const int32_t> ids, bool with_special = true) const;
 
   const Pipeline& pipeline() const { return *pipeline_; }
@@ -63,9 +63,9 @@ class StreamDecoder {
   explicit StreamDecoder(Tokenizer tokenizer, bool with_special = true, bool continues = false)
       : tokenizer_(std::move(tokenizer)), with_special_(with_special), started_(continues) {}
 
-  // The text that this token completes. An id that the tokenizer lacks gives none.
+  // Returns the text that this token completes. An id that the tokenizer lacks gives none.
   std::string push(int32_t id);
-  // What is still held back.
+  // Returns the text that is still held back.
   std::string finish();
 
  private:

@@ -48,7 +48,7 @@ bool is_white_space(int32_t code_point) {
 
 bool is_word_character(int32_t code_point) {
   const utf8proc_category_t category = utf8proc_category(code_point);
-  // Letters, marks, digits and letter-like numbers; connectors; the two joiners.
+  // Word characters are letters, marks, digits, letter-like numbers, connectors and the two joiners.
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
          category == UTF8PROC_CATEGORY_PC || code_point == 0x200c || code_point == 0x200d;
 }

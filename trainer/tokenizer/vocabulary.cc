@@ -16,7 +16,8 @@ namespace {
 constexpr uint64_t kMaxIds = 1 << 22;
 constexpr size_t kMaxAddedTokenBytes = 1024;  // The search for one may start at every byte of a text.
 
-// A byte-level vocabulary spells each byte as a printable character. This is the way back, or -1.
+// A byte-level vocabulary spells each byte as a printable character. This table maps a character back to its
+// byte, or to -1.
 constexpr auto kByteOfCharacter = [] {
   std::array<int16_t, 324> bytes{};
   bytes.fill(-1);
@@ -28,8 +29,8 @@ constexpr auto kByteOfCharacter = [] {
   return bytes;
 }();
 
-// The bytes that a token stands for in a word. One that no word can hold, being outside the byte-level
-// alphabet, has none.
+// Appends the bytes that a token stands for. Returns false for a token outside the byte-level alphabet, which
+// no word can hold.
 bool append_bytes(std::string_view token, bool byte_level, std::string& bytes) {
   if (!byte_level) {
     bytes += token;
@@ -45,7 +46,7 @@ bool append_bytes(std::string_view token, bool byte_level, std::string& bytes) {
   return true;
 }
 
-// "<0x0A>" is a line feed.
+// Returns the byte that a fallback token stands for: "<0x0A>" is a line feed.
 std::optional<char> fallback_byte(std::string_view token) {
   if (token.size() != 6 || !token.starts_with("<0x") || token[5] != '>') return std::nullopt;
   uint8_t byte = 0;
@@ -212,7 +213,8 @@ class VocabularyReader {
 
   void read_unknown(const UnorderedJson& model) {
     if (json_field(model, "unk_token").is_null()) return;
-    // One that is missing matters only to a text that needs it, and is then dropped like any unknown byte.
+    // An unknown token that the vocabulary lacks matters only to a text that needs it, and is then dropped
+    // like any unknown byte.
     bpe_.unknown = by_name_.find(string_field(model, "unk_token"));
     bpe_.fuse_unknown = bool_field(model, "fuse_unk", false);
   }
@@ -279,7 +281,7 @@ class VocabularyReader {
   const BpeLists& lists_;
   Pipeline& pipeline_;
   Bpe& bpe_;
-  TokenTable by_name_;  // As the file spells them.
+  TokenTable by_name_;  // The keys are the tokens as the file spells them.
   std::vector<bool> taken_;
 };
 

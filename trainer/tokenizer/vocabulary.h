@@ -11,7 +11,7 @@
 
 namespace trainer {
 
-// Strings end to end, since a vocabulary has too many to allocate one by one.
+// Stores strings end to end, since a vocabulary has too many to allocate one by one.
 class StringList {
  public:
   void add(std::string_view text) {
@@ -28,11 +28,11 @@ class StringList {
   std::vector<size_t> ends_{0};
 };
 
-// A tokenizer's model.vocab and model.merges, which would take most of the time as a tree.
+// Holds model.vocab and model.merges, which would take most of the loading time as a JSON tree.
 struct BpeLists {
   StringList tokens;
   std::vector<uint64_t> ids;
-  StringList merges;  // Left, right, left, right, ...
+  StringList merges;  // Each merge is its left token followed by its right token.
 };
 
 // Parses a tokenizer.json. It streams model.vocab and model.merges into `lists`, and leaves them empty in the
