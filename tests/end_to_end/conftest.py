@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -39,6 +42,13 @@ def one_process(shared_workspace):
 def two_ranks(shared_workspace):
     """The outcome of tiny.yaml on two ranks that the program starts itself."""
     return outcome(shared_workspace.train("trainer.devices=2"))
+
+
+@pytest.fixture
+def shakespeare():
+    if "TINY_SHAKESPEARE" not in os.environ:
+        pytest.skip("set TINY_SHAKESPEARE to char-rnn's input.txt")
+    return Path(os.environ["TINY_SHAKESPEARE"]).resolve()
 
 
 def pytest_generate_tests(metafunc):

@@ -1,35 +1,13 @@
-"""Every key reaches the code that it should control."""
+"""Every key reaches the code that it controls. test_keys_against_pytorch.py has those of the maths."""
 
 import re
 
 import numpy as np
 import pytest
 
-from support.harness import ROOT, Run, outcome
+from support.harness import ROOT, Run
 
 SCHEDULE = "optim.sched.name=CosineAnnealing"
-
-# Each changes the numbers of a run. The other overrides of a row apply on both sides.
-CHANGES_THE_RESULT = [
-    ["run.seed=1"],
-    ["trainer.precision=bf16"],
-    ["trainer.global_batch_size=5"],
-    ["trainer.gradient_clip_val=0"],
-    ["model.num_attention_heads=4"],
-    ["model.dropout=0.1"],
-    ["model.attention_dropout=0.1"],
-    ["data.seq_length=8"],
-    ["data.shuffle=false"],
-    ["optim.name=adam", "optim.weight_decay=0.1"],
-    ["optim.betas=[0.5,0.999]"],
-    ["optim.eps=1e-3"],
-    ["optim.weight_decay=0"],
-]
-
-
-@pytest.mark.parametrize("overrides", CHANGES_THE_RESULT, ids=lambda row: row[0])
-def test_a_key_changes_the_result(workspace, overrides):
-    assert outcome(workspace.train(*overrides))[1] != outcome(workspace.train(*overrides[1:]))[1]
 
 
 def test_shape_keys_shape_the_weights(workspace):

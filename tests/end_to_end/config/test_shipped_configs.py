@@ -1,6 +1,5 @@
 """The files in configs/."""
 
-import os
 import shutil
 
 import numpy as np
@@ -68,16 +67,12 @@ def test_gpt2_124m_has_its_size(workspace):
 
 
 @pytest.mark.long
-@pytest.mark.skipif(
-    "TINY_SHAKESPEARE" not in os.environ, reason="set TINY_SHAKESPEARE to char-rnn's input.txt"
-)
-def test_shakespeare_reaches_its_loss(workspace):
-    text = os.path.abspath(os.environ["TINY_SHAKESPEARE"])
-    run = workspace.train(f"data.train={text}", config=CONFIGS / "shakespeare.yaml", timeout=3000)
+def test_shakespeare_reaches_its_loss(workspace, shakespeare):
+    run = workspace.train(f"data.train={shakespeare}", config=CONFIGS / "shakespeare.yaml", timeout=3000)
     assert run.column("loss", "val")[-1] <= 1.95
 
 
-# Only sizes differ from the files. The Llama models keep their four and eight query heads for each key head.
+# These shrink the shipped models. The Llama models keep four and eight query heads for each key head.
 LLAMA = "hidden_size: 32, head_dim: 8, ffn_hidden_size: 64, num_key_value_heads: 2, vocab_size: 256"
 SMALL_MODELS = {
     "gpt2-124m": "{num_layers: 2, hidden_size: 32, num_attention_heads: 2, vocab_size: 256}",
@@ -150,10 +145,6 @@ def test_a_shipped_config_trains_on_simulated_gpus_as_on_the_cpu(workspace, name
 
 @needs_simulator
 @pytest.mark.long
-@pytest.mark.skipif(
-    "TINY_SHAKESPEARE" not in os.environ, reason="set TINY_SHAKESPEARE to char-rnn's input.txt"
-)
 @pytest.mark.parametrize("name", SMALL_MODELS)
-def test_a_shipped_config_learns_shakespeare_on_simulated_gpus(workspace, name):
-    text = os.path.abspath(os.environ["TINY_SHAKESPEARE"])
-    check_shipped_config_on_simulated_gpus(workspace, name, text, steps=30, length=64)
+def test_a_shipped_config_learns_shakespeare_on_simulated_gpus(workspace, shakespeare, name):
+    check_shipped_config_on_simulated_gpus(workspace, name, shakespeare, steps=30, length=64)

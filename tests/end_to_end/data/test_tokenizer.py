@@ -111,29 +111,30 @@ def test_other_settings_of_the_same_steps(workspace, steps):
     assert_same_ids(workspace, library, TEXTS[:100], end_token(library))
 
 
+PUBLISHED = [("openai-community/gpt2", 50256), ("HuggingFaceTB/SmolLM2-135M-Instruct", 2)]
+
+
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("name", "end"), [("openai-community/gpt2", 50256), ("HuggingFaceTB/SmolLM2-135M-Instruct", 2)]
-)
+@pytest.mark.parametrize(("name", "end"), PUBLISHED)
 def test_published_tokenizers(workspace, name, end):
     folder = download_tokenizer(name)
-    library = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    assert_same_ids(workspace, library, TEXTS, end, folder)
-    if "TINY_SHAKESPEARE" not in os.environ:
-        pytest.skip("the odd texts agree, but TINY_SHAKESPEARE does not name its input.txt")
-    path = Path(os.environ["TINY_SHAKESPEARE"]).resolve()
-    assert tokenize(workspace, path, tokenizer=folder) == [[*library.encode(path.read_text()).ids, end]]
+    assert_same_ids(workspace, Tokenizer.from_file(str(folder / "tokenizer.json")), TEXTS, end, folder)
 
 
 @pytest.mark.long
-@pytest.mark.skipif(
-    "TINY_SHAKESPEARE" not in os.environ, reason="TINY_SHAKESPEARE does not name its input.txt"
-)
+@pytest.mark.parametrize(("name", "end"), PUBLISHED)
+def test_published_tokenizers_on_tiny_shakespeare(workspace, shakespeare, name, end):
+    folder = download_tokenizer(name)
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(shakespeare.read_text()).ids
+    assert tokenize(workspace, shakespeare, tokenizer=folder) == [[*ids, end]]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tiny_shakespeare(workspace, family):
+def test_tiny_shakespeare(workspace, shakespeare, family):
     library = install(workspace, family)
-    path = Path(os.environ["TINY_SHAKESPEARE"]).resolve()
-    assert tokenize(workspace, path) == [[*library.encode(path.read_text()).ids, end_token(library)]]
+    ids = library.encode(shakespeare.read_text()).ids
+    assert tokenize(workspace, shakespeare) == [[*ids, end_token(library)]]
 
 
 def test_ids_past_16_bits_and_the_end_token_that_the_config_names(workspace):

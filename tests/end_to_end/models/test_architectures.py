@@ -13,7 +13,7 @@ from support import model_oracle as oracle
 from support.harness import SIMULATED, distance, edit_json, needs_simulator, sample_text
 
 LENGTH, BATCH, RATE = 20, 3, 2e-3
-# Longer than the piece of a prompt that the model takes at once.
+# The prompt is longer than the chunk that the model prefills at once.
 PROMPT = sample_text(140, seed=3)
 ON_BYTES = ("--tokenizer", "bytes", "--device", "cpu")
 
@@ -28,6 +28,11 @@ def training(workspace, steps=10, source="start"):
         f"trainer={{max_steps: {steps}, global_batch_size: {BATCH}}}",
         f"optim={{lr: {RATE}, eps: 1e-6, weight_decay: 0.2}}",
     ]
+
+
+def from_scratch(workspace):
+    tokens, overrides = training(workspace)
+    return tokens, [*overrides[4:], "model={arch: llama, vocab_size: 123}"]
 
 
 def assert_trains_alike(run, model, tokens, steps=10, tolerance=1e-4):
@@ -215,18 +220,79 @@ def test_sharded_sixteen_bit_files_import(workspace, dtype):
     assert_imports_as(workspace, oracle.load(workspace.path / "start"))
 
 
-def test_soft_capped_logits_train_and_generate_as_with_a_tanh_in_pytorch(workspace):
-    """Initial weights follow from their names, so an uncapped twin gives them to transformers."""
-    tokens, overrides = training(workspace)
-    scratch = [*overrides[4:], "model={arch: llama, vocab_size: 123}"]
-    workspace.call("export", workspace.train(*scratch, "optim.lr=0").folder, "start")
-    model = oracle.load(workspace.path / "start")
-    model.lm_head.register_forward_hook(lambda _module, _inputs, logits: 0.5 * torch.tanh(logits / 0.5))
-    run = workspace.train(*scratch, "model.logit_softcap=0.5")
+@pytest.fixture(scope="module")
+def initial_llama(shared_workspace):
+    """Initial weights follow from their names, so this export is the start of every Llama of its shape."""
+    run = shared_workspace.train(*from_scratch(shared_workspace)[1], "optim.lr=0", "trainer.max_steps=1")
+    shared_workspace.call("export", run.folder, "initial")
+    return shared_workspace.path / "initial"
+
+
+def assert_scratch_run_matches(workspace, overrides, model, plain_model):
+    tokens, scratch = from_scratch(workspace)
+    run = workspace.train(*scratch, *overrides)
     assert_trains_alike(run, model, tokens)
-    oracle.assert_logits_match(
-        oracle.generate(workspace, run.folder, "a token", *ON_BYTES)[1], model, b"a token"
+    # A run that ignored the overrides must not be within the tolerance.
+    with pytest.raises(AssertionError):
+        assert_trains_alike(run, plain_model, tokens, tolerance=3e-4)
+    return run
+
+
+def rope(kind="default", **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 10000.0, **settings}}
+
+
+def llama3_rope(**changes):
+    defaults = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    return rope("llama3", **{**defaults, "original_max_position_embeddings": 16, **changes})
+
+
+LLAMA3_KEYS = "model.rope_scaling={type: llama3, factor: 8, original_max_position_embeddings: 16}"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "settings", "plain_settings"),
+    [
+        (["model.norm_epsilon=1e-3"], {"rms_norm_eps": 1e-3}, {}),
+        (["model.rope_theta=50"], rope(rope_theta=50.0), {}),
+        (["model.rope_scaling={type: linear, factor: 2}"], rope("linear", factor=2.0), {}),
+        ([LLAMA3_KEYS], llama3_rope(), llama3_rope(original_max_position_embeddings=8192)),
+        (
+            [LLAMA3_KEYS, "model.rope_scaling.low_freq_factor=2"],
+            llama3_rope(low_freq_factor=2.0),
+            llama3_rope(),
+        ),
+        (
+            [LLAMA3_KEYS, "model.rope_scaling.high_freq_factor=9"],
+            llama3_rope(high_freq_factor=9.0),
+            llama3_rope(),
+        ),
+    ],
+    ids=["norm_epsilon", "rope_theta", "linear", "llama3", "low_freq_factor", "high_freq_factor"],
+)
+def test_a_model_key_means_what_its_twin_in_transformers_does(
+    workspace, initial_llama, overrides, settings, plain_settings
+):
+    models = (oracle.load(initial_llama, **each) for each in (settings, plain_settings))
+    assert_scratch_run_matches(workspace, overrides, *models)
+
+
+def test_relu2_trains_as_a_feed_forward_without_a_gate_in_pytorch(workspace, initial_llama):
+    model = oracle.load(initial_llama)
+    for mlp in (layer.mlp for layer in model.model.layers):
+        del mlp.gate_proj
+        mlp.forward = lambda x, mlp=mlp: mlp.down_proj(mlp.up_proj(x).relu().square())
+    assert_scratch_run_matches(workspace, ["model.activation=relu2"], model, oracle.load(initial_llama))
+
+
+def test_soft_capped_logits_train_and_generate_as_with_a_tanh_in_pytorch(workspace, initial_llama):
+    model = oracle.load(initial_llama)
+    model.lm_head.register_forward_hook(lambda _module, _inputs, logits: 0.5 * torch.tanh(logits / 0.5))
+    run = assert_scratch_run_matches(
+        workspace, ["model.logit_softcap=0.5"], model, oracle.load(initial_llama)
     )
+    _, logits = oracle.generate(workspace, run.folder, "a token", *ON_BYTES)
+    oracle.assert_logits_match(logits, model, b"a token")
 
 
 def test_the_context_of_an_imported_model_can_be_extended(workspace):
@@ -237,10 +303,8 @@ def test_the_context_of_an_imported_model_can_be_extended(workspace):
         "model.rope_theta=70",
         "model.rope_scaling={type: linear, factor: 2}",
     ]
-    rope = {"rope_type": "linear", "rope_theta": 70.0, "factor": 2.0}
-    assert_trains_alike(
-        workspace.train(*overrides, *longer), oracle.random_model("qwen2", rope_parameters=rope), tokens, 2
-    )
+    model = oracle.random_model("qwen2", **rope("linear", rope_theta=70.0, factor=2.0))
+    assert_trains_alike(workspace.train(*overrides, *longer), model, tokens, 2)
 
 
 @pytest.mark.parametrize("arch", ["gpt2", "llama", "qwen2", "qwen3"])

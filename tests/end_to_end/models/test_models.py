@@ -71,33 +71,6 @@ def test_recomputation_saves_memory(workspace):
     assert selective - full == pytest.approx(7 * 768 * 416 * 4 / 2**20, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        ["model.norm_epsilon=1e-3"],
-        ["model.rope_theta=50"],
-        ["model.rope_scaling={type: linear, factor: 2}"],
-        [
-            "model.rope_scaling.original_max_position_embeddings=20",
-            "model.rope_scaling={type: llama3, factor: 8}",
-        ],
-        [
-            "model.rope_scaling.low_freq_factor=2",
-            "model.rope_scaling={type: llama3, factor: 8, original_max_position_embeddings: 20}",
-        ],
-        [
-            "model.rope_scaling.high_freq_factor=9",
-            "model.rope_scaling={type: llama3, factor: 8, original_max_position_embeddings: 20}",
-        ],
-        ["model.activation=relu2"],
-    ],
-    ids=lambda overrides: overrides[0],
-)
-def test_a_model_key_changes_the_result(workspace, overrides):
-    changed, plain = (workspace.train("model.arch=llama", *keys) for keys in (overrides[::-1], overrides[1:]))
-    assert outcome(changed) != outcome(plain)
-
-
 def test_each_architecture_has_its_tensors(workspace):
     def shapes(*overrides):
         state = workspace.train(*overrides, "trainer.max_steps=1").state()

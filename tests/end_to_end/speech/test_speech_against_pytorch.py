@@ -1,12 +1,14 @@
 """Speech against NumPy's features and PyTorch's model and CTC loss."""
 
+import itertools
 import json
 
 import numpy as np
 import pytest
+import torch
 
 from support.harness import needs_simulator, program_for
-from support.speech_corpus import RATE, read_list, read_wav, speak, write_wav
+from support.speech_corpus import RATE, read_list, read_wav, speak, write_list, write_wav
 from support.speech_oracle import Recognizer, error_rates, log_mel
 
 TOKENS = ["a", "b", "c", "|", "é"]
@@ -82,6 +84,43 @@ def test_the_ctc_loss_and_every_gradient_match_pytorch(shared_speech, half_train
     assert actual.keys() == expected.keys()
     for name, gradient in expected.items():
         assert np.linalg.norm(actual[name] - gradient) < 1e-4 * np.linalg.norm(gradient) + 1e-6 * total, name
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, 3), (2, 1)])
+@pytest.mark.parametrize(("axis", "kind"), [(0, "time"), (1, "freq")])
+def test_spec_augment_zeroes_as_many_bands_as_asked_and_as_wide(
+    shared_speech, half_trained, axis, kind, count, width
+):
+    """PyTorch scores every set of masks that the keys allow, and each step's loss must be that of one."""
+    write_list(shared_speech.path / "corpus", "one", ["c"])
+    masks = {
+        "time_masks": 0,
+        "freq_masks": 0,
+        "freq_width": 1,
+        f"{kind}_masks": count,
+        f"{kind}_width": width,
+    }
+    run = shared_speech.train(
+        "model.from=half",
+        "data={train: corpus/one.lst, val: null}",
+        "trainer={max_steps: 8, global_batch_size: 1}",
+        f"speech.spec_augment={json.dumps({'start_step': 0, **masks})}",
+        "optim.lr=0",
+    )
+    oracle = Recognizer(half_trained.state(), TOKENS, heads=2, stride=3)
+    [(features, transcript)] = utterances(shared_speech, "one")
+    size = features.shape[axis]
+    bands = [range(first, first + w) for w in range(1, width + 1) for first in range(size - w + 1)]
+    losses = {}
+    for chosen in itertools.combinations_with_replacement(bands, count):
+        zeroed = tuple(sorted(set().union(*chosen)))
+        masked = features.copy()
+        masked.swapaxes(0, axis)[list(zeroed)] = 0
+        with torch.no_grad():
+            losses[zeroed] = oracle.loss(masked, transcript).item()
+    drawn = [min(losses, key=lambda zeroed: abs(losses[zeroed] - loss)) for loss in run.column("loss")]
+    assert run.column("loss") == pytest.approx([losses[zeroed] for zeroed in drawn], rel=2e-6)
+    assert max(map(len, drawn)) == count * width
 
 
 def test_error_rates_and_transcripts_are_those_of_the_greedy_path(shared_speech, half_trained):

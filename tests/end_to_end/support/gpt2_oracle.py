@@ -7,7 +7,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 torch.set_num_threads(1)
 
-# Overrides that leave the shape to model.from.
+# These overrides leave the shape to model.from.
 NO_SHAPE = ("model.num_layers=null", "model.hidden_size=null", "model.num_attention_heads=null")
 
 
@@ -23,8 +23,10 @@ def random_gpt2(**settings):
     return model
 
 
-def load_gpt2(folder):
-    model, report = GPT2LMHeadModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+def load_gpt2(folder, **settings):
+    model, report = GPT2LMHeadModel.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **settings
+    )
     assert not any(report.values()), report
     return model
 
@@ -34,8 +36,9 @@ def weights_of(model):
 
 
 def loss_of(model, tokens, length, first=0, count=None):
-    """The mean loss of `count` samples in a row."""
-    samples = torch.as_tensor(tokens, dtype=torch.int64).unfold(0, length + 1, length)[first:][:count]
+    """The mean loss of `count` samples in a row. `tokens` is one stream, or has a row for each sample."""
+    tokens = torch.as_tensor(tokens, dtype=torch.int64)
+    samples = (tokens.unfold(0, length + 1, length) if tokens.ndim == 1 else tokens)[first:][:count]
     logits = model(samples[:, :-1]).logits
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
 

@@ -73,9 +73,9 @@ def random_model(name, **changes):
     return model.eval()
 
 
-def load(folder):
+def load(folder, **settings):
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, **settings
     )
     assert not any(report.values()), report
     return model
