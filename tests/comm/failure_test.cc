@@ -7,7 +7,6 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
 #include <sstream>
-#include <thread>
 
 #include "comm/health/stall_diagnosis.h"
 #include "tests/comm/process.h"
@@ -89,13 +88,15 @@ TEST_CASE("slow work outlasts every timeout as long as it advances") {
 }
 
 TEST_CASE("a job that is suspended as a whole goes on") {
-  Process launcher("job_probe 2 stop", {"TRAINER_STALL_TIMEOUT=2", "TRAINER_HEARTBEAT_TIMEOUT=2"});
+  const Strings timeouts{"TRAINER_STALL_TIMEOUT=2", "TRAINER_HEARTBEAT_TIMEOUT=2"};
+  Process launcher("job_probe 2 stop", timeouts);
   const std::vector<int> pids = ranks_of(launcher);
   for (const int pid : pids) ::kill(pid, SIGSTOP);
-  std::this_thread::sleep_for(std::chrono::seconds(3));
+  // The suspension outlasts the timeouts, since it lasts until they have ended a job that began later.
+  REQUIRE(run("job_probe 2 hang 1", timeouts).status == 1);
   for (const int pid : pids) {
     ::kill(pid, SIGCONT);
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    wait_until_blocked(pid);
   }
   launcher.signal(SIGTERM);
   CHECK(launcher.wait().status == 75);

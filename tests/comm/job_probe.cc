@@ -21,6 +21,11 @@ bool is_rank(const Job& job, const std::string& rank) {
   return rank == "all" || std::stoi(rank) == job.rank();
 }
 
+// The probe's alarm is the deadline.
+void wait_until_reaped(const std::string& pid) {
+  while (::kill(std::stoi(pid), 0) == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
 void record_failures(Job& job) {
   job.set_phase("training");
   job.on_failure([](ExitStatus status, const std::string& message) {
@@ -66,7 +71,8 @@ void throw_error(Job& job, const Arguments& arguments) {
   std::printf("buffered %d\n", job.rank());
   job.barrier();
   if (!is_rank(job, arguments.at(0))) idle();
-  if (job.is_leader()) std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Others get there first.
+  // This delay lets the errors of the other ranks reach rank 0 before its own.
+  if (job.is_leader()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   throw Error("the loss diverged", ExitStatus::kDiverged);
 }
 
@@ -88,14 +94,15 @@ void linger(Job& job, const Arguments& /*arguments*/) {
   const std::vector<std::string> processes = job.all_gather(std::to_string(::getpid()));
   job.finish();
   if (!job.is_leader()) return;
-  while (::kill(std::stoi(processes.back()), 0) == 0)
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  wait_until_reaped(processes.back());
   say("lingered");
 }
 
-void announce(Job& job) {
-  const std::vector<std::string> processes = job.all_gather(std::to_string(::getpid()));
+// Returns the process ids of all ranks.
+std::vector<std::string> announce(Job& job) {
+  std::vector<std::string> processes = job.all_gather(std::to_string(::getpid()));
   if (job.is_leader()) say(fmt::format("{} ready", fmt::join(processes, " ")));
+  return processes;
 }
 
 void wait_for_signal(Job& job, const Arguments& /*arguments*/) {
@@ -107,12 +114,13 @@ void wait_for_signal(Job& job, const Arguments& /*arguments*/) {
 void stop_on_signal(Job& job, const Arguments& /*arguments*/) {
   static std::atomic<bool> asked = false;
   for (const int number : {SIGINT, SIGTERM, SIGUSR1}) std::signal(number, [](int) { asked = true; });
-  announce(job);
+  const std::vector<std::string> processes = announce(job);
   while (std::ranges::count(job.all_gather(asked ? "stop" : ""), "stop") < job.size()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   job.finish();
-  std::this_thread::sleep_for(job.rank() * std::chrono::milliseconds(50));
+  // The ranks end one by one, so that a launcher that gave up after the first would be noticed.
+  if (!job.is_leader()) wait_until_reaped(processes.at(job.rank() - 1));
   say("saved");
   ::_exit(EX_TEMPFAIL);
 }

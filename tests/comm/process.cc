@@ -6,7 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <random>
@@ -115,6 +117,16 @@ void wait_until_gone(int pid) {
     std::string stat;
     std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), stat);
     return stat.empty() || stat.find(") Z ") != std::string::npos;  // An orphan may never be reaped.
+  });
+}
+
+void wait_until_blocked(int pid) {
+  const auto is_sleeping = [](const std::filesystem::directory_entry& thread) {
+    return read_file(thread.path() / "stat").find(") S ") != std::string::npos;
+  };
+  wait_until([&] {
+    return std::ranges::all_of(std::filesystem::directory_iterator(fmt::format("/proc/{}/task", pid)),
+                               is_sleeping);
   });
 }
 

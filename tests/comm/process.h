@@ -52,6 +52,9 @@ std::vector<Outcome> run_unsupervised(int ranks, const std::string& command);
 // Returns once that process, which need not be a child, has ended.
 void wait_until_gone(int pid);
 
+// Returns once every thread of that process has done what it can for now, and waits.
+void wait_until_blocked(int pid);
+
 // The start of an error that is blamed on `rank`.
 std::string blamed_on(int rank);
 

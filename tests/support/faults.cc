@@ -6,6 +6,7 @@
 //   FAULT_POINT    where FAULT strikes
 //   FAULT          "signal N"; "blip", an I/O error; "error" or "full", which last; or "wait PATH", until it
 //                  exists
+//   FAULT_SECONDS  how far the monotonic clock jumps ahead after FAULT, so that the call seems that slow
 //   FAULT_DIRECT   a file to list the transfers past the page cache in, each of which is refused
 //   FAULT_FREE     the bytes that every file system has free
 //   FAULT_READS    a file to list the files of checkpoints in, each time that one is closed after reading
@@ -33,6 +34,7 @@ namespace {
 #define REAL(name) reinterpret_cast<decltype(&::name)>(::dlsym(RTLD_NEXT, #name))
 
 std::atomic<int> lasting_error = 0;
+std::atomic<int> skipped_seconds = 0;
 
 std::string setting(const char* name) {
   const char* value = std::getenv(name);
@@ -76,6 +78,7 @@ bool fails(const char* call, const std::string& path, const Tear& tear) {
          ++tries) {
       ::usleep(5000);
     }
+    if (!setting("FAULT_SECONDS").empty()) skipped_seconds = std::stoi(setting("FAULT_SECONDS"));
     if (fault == "error" || fault == "full") lasting_error = fault == "full" ? ENOSPC : EIO;
     errno = EIO;
     if (fault == "blip") return true;
@@ -140,6 +143,13 @@ int statvfs(const char* path, struct statvfs* status) noexcept {
   if (const std::string bytes = setting("FAULT_FREE"); result == 0 && !bytes.empty()) {
     status->f_bavail = std::stoull(bytes) / status->f_frsize;
   }
+  return result;
+}
+
+int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  static const auto real = REAL(clock_gettime);
+  const int result = real(clock, time);
+  if (result == 0 && clock == CLOCK_MONOTONIC) time->tv_sec += skipped_seconds;
   return result;
 }
 

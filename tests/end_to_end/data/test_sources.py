@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import time
 from collections import Counter
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 
 from support.data_files import CACHED, llmc_shard, one_epoch, samples, write_jsonl, write_megatron
 from support.harness import outcome, sample_text
-from support.processes import killed_on_exit, wait_for_files
+from support.processes import killed_on_exit, wait_for_files, wait_until
 from support.tokenizer_zoo import end_token, install, mixed_text
 
 PARTIAL_TOKENS = "cache/.*.partial/*/tokens.bin"
@@ -111,12 +110,18 @@ def test_a_known_file_is_not_read_again_but_an_edit_is_noticed(workspace):
     install(workspace, "gpt2")
     path = workspace.path / "input.txt"
     path.write_text(sample_text(70_000))
-    time.sleep(3.1)  # Only a file that has been left alone is known by its stamp.
     first = samples(workspace, *CACHED)
+
+    def is_noted():
+        assert samples(workspace, *CACHED) == first
+        return any(workspace.path.glob("cache/seen/*/digest"))
+
+    # A digest is noted only once the file's change time, which cannot be set, is a few seconds old.
+    wait_until(is_noted, interval=0.25)
     [note] = workspace.path.glob("cache/seen/*/digest")
     note.write_text("0" * 16)
     assert samples(workspace, *CACHED) == first
-    assert len(entries(workspace)) == 2  # The note was believed.
+    assert len(entries(workspace)) == 2  # The forged digest was trusted, so it got an entry of its own.
     stamp = path.stat()
     path.write_text("X" + path.read_text()[1:])
     os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))

@@ -60,21 +60,27 @@ def test_a_signal_to_the_launcher_stops_its_ranks(workspace):
     assert run.saved_steps() == run.column("step")[-1:]
 
 
+def signal_until_it_ends(process, number, **options):
+    def has_ended():
+        process.send_signal(number)
+        return process.poll() is not None
+
+    wait_until(has_ended, **options)
+
+
 def test_signals_to_a_launcher_that_is_exiting_leave_its_status(workspace):
     with running(workspace, "trainer={max_steps: 1e6, devices: 2}") as (process, _):
-        while process.poll() is None:
-            process.send_signal(signal.SIGTERM)
-            time.sleep(0.0001)
+        signal_until_it_ends(process, signal.SIGTERM, interval=0.0001)
     assert process.returncode == 75
 
 
 def test_a_second_interrupt_ends_a_run_that_cannot_stop(workspace):
     with running(workspace, env=inject("wait never", "write metrics.jsonl 2")) as (process, _):
-        process.send_signal(signal.SIGINT)
-        time.sleep(1.5)
-        assert process.poll() is None
-        wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+        first = time.monotonic()
+        signal_until_it_ends(process, signal.SIGINT)
     assert process.returncode == -signal.SIGINT
+    # Interrupts within a second of the first count as that one. The program counts in whole milliseconds.
+    assert time.monotonic() - first > 0.999
 
 
 def test_the_file_stop_is_obeyed_and_removed(workspace):
@@ -124,21 +130,18 @@ def test_an_attempt_that_must_overrun_max_time_says_why_and_takes_one_step(works
     assert (second.saved_steps()[-1], second.column("step", "val")) == (2, [1])
 
 
-def test_the_measured_time_of_a_save_is_logged_and_reserved(workspace):
-    """A save takes 2 s, so of 5 s none is left once two more are reserved."""
-    slow = inject("wait go", "write weights-00000-000.safetensors 1")
-    settings = [
-        "trainer={max_steps: 1e6, max_time: 5s, log_every_n_steps: 1000}",
-        "checkpoint.every_n_steps=1",
-    ]
+@pytest.mark.parametrize(("max_time", "status", "last_step"), [("00:50:00", 75, 3), ("01:10:00", 0, 6)])
+def test_the_measured_time_of_a_save_is_logged_and_reserved(workspace, max_time, status, last_step):
+    """The first save seems to take 20 minutes. With two more such saves reserved, the run needs an hour."""
+    slow = inject("wait go", "write weights-00000-000.safetensors 1", seconds=20 * 60)
+    settings = ["trainer.max_steps=6", f"trainer.max_time={max_time}", "checkpoint.every_n_steps=1"]
     with running(workspace, *settings, env=slow) as (process, run):
         wait_until(lambda: '"step":2' in (run.folder / "metrics.jsonl").read_text())
-        time.sleep(2)
         (workspace.path / "go").touch()
         process.communicate(timeout=120)
-    assert process.returncode == 75
-    assert run.column("save_ms", "checkpoint")[0] >= 2000
-    assert run.saved_steps()[-1] == 3
+    assert process.returncode == status
+    assert run.column("save_ms", "checkpoint")[0] >= 20 * 60 * 1000
+    assert run.saved_steps()[-1] == last_step
 
 
 def test_a_stop_after_a_skipped_batch_keeps_the_new_position_and_scale(workspace):
