@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def write_config(folder: Path, device: str) -> Path:
-    """Steps are short, since only the size of the state matters."""
+    """Writes a config with short steps, since only the size of the state matters."""
     (folder / "input.txt").write_text("Checkpoints are written while the next steps run.\n" * 1000)
     shape = {"num_layers": 12, "hidden_size": 768, "num_attention_heads": 12}
     config = {
@@ -51,7 +51,7 @@ def records(run: Path, event: str) -> list[dict[str, Any]]:
 
 
 def time_saves(arguments: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
-    """The records of the background saves, and last that of a stop, for which training waits."""
+    """Returns the records of the background saves, and then that of the blocking save at a stop."""
     run = folder / "run"
     command = [arguments.trainer, "train", write_config(folder, arguments.device), *arguments.overrides]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -81,7 +81,7 @@ def time_saves(arguments: argparse.Namespace, folder: Path) -> list[dict[str, An
 
 
 def time_copies(size: int, device: str, count: int) -> list[float]:
-    """Into host memory that has been touched before, as the trainer's buffer has."""
+    """Times copies into host memory that has been touched before, as the trainer's buffer has been."""
     source = torch.ones(size // 4, device=device)
     host = torch.zeros(size // 4, pin_memory=device == "cuda")
     times = []

@@ -51,7 +51,7 @@ def test_the_figures_follow_from_the_steps_on_two_ranks(tmp_path):
     for name, result in shape["results"].items():
         speeds[name] = 1000 * tokens[name] / statistics.mean(result["timed_steps_ms"])
         assert result["tokens_per_second"] == pytest.approx(speeds[name])
-        assert result["last_loss"] == pytest.approx(5.55, abs=0.1)  # log(256): random tokens teach nothing.
+        assert result["last_loss"] == pytest.approx(5.55, abs=0.1)  # Random tokens keep it at ln 256.
         assert result["product_share"] > 0
     assert (
         f"trainer runs at {speeds['trainer'] / speeds['pytorch']:.2f}x the speed of PyTorch" in output.stdout

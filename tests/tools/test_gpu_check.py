@@ -1,4 +1,4 @@
-"""What of tools/gpu-check can be tested without a GPU: its bundle, and how it reports failure."""
+"""The parts of tools/gpu-check that need no GPU: its bundle, and how it reports failure."""
 
 import json
 import os
@@ -138,7 +138,7 @@ def test_parts_take_under_eight_minutes_and_add_up_to_one_result(tmp_path):
 
 @pytest.fixture
 def simulated(monkeypatch, tmp_path):
-    """One simulated GPU, and a small model."""
+    """Sets the check up with one simulated GPU and a small model."""
     if not SIMULATED_TRAINER.exists():
         pytest.skip("the simulator needs a CUDA toolkit")
     monkeypatch.setenv("CUDA_SIM_DEVICES", "1")

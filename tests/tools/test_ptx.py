@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BUILT = ROOT / "bazel-bin"
-# Mangled template arguments: eight 16-bit elements, or four of fp32.
+# This matches the mangled names of kernels that take eight 16-bit elements at a time, or four of fp32.
 FULL_PACK = re.compile(r"_kernelI.*(Float16ELi8E|fLi4E)")
 WIDE_LOAD = re.compile(r"\bld\.global\S*\.v4\.[bfu]32")
 WIDE_STORE = re.compile(r"\bst\S*\.v4\.[bfu]32")
@@ -39,7 +39,7 @@ def test_whole_packs_move_in_16_bytes(name):
     kernels = {
         k: body for k, body in kernels_of(Path(f"cuda/kernels/{name}.cu")).items() if FULL_PACK.search(k)
     }
-    assert len(kernels) >= 3  # One for each precision.
+    assert len(kernels) >= 3  # There is a kernel for each precision.
     for kernel, body in kernels.items():
         assert WIDE_LOAD.search(body) and WIDE_STORE.search(body), kernel
         # Cross-entropy reads the target's logit by itself.
@@ -66,5 +66,5 @@ def test_no_kernel_of_a_step_keeps_an_array_in_local_memory():
     for source in ROOT.glob("cuda/*/*.cu"):
         kernels |= kernels_of(source.relative_to(ROOT))
     assert len(kernels) > 100
-    # The initial weights are drawn with sines, whose rare slow path has one.
+    # The initial weights are drawn with sines, whose rare slow path keeps an array there.
     assert all("normal_kernel" in kernel for kernel, body in kernels.items() if "__local_depot" in body)

@@ -16,7 +16,7 @@ OLDEST_ARCHITECTURE = 80
 
 
 def architectures(toolkit: Path) -> str:
-    """The first of each generation: its code also runs on the rest of that generation."""
+    """Lists the first architecture of each GPU generation, whose code runs on that whole generation."""
     known = sorted(
         map(int, re.findall(r"^sm_(\d+)$", output_of(toolkit / "bin/nvcc", "--list-gpu-code"), re.M))
     )
@@ -25,7 +25,7 @@ def architectures(toolkit: Path) -> str:
 
 
 def build(toolkit: Path | None, archs: str | None) -> Path:
-    """A target of its own, so that bazel-bin/trainer/trainer stays as it was built."""
+    """Builds a target of its own, so that bazel-bin/trainer/trainer stays as it was built."""
     flags = [f"--//tools/rules:cuda_archs={archs or architectures(toolkit)}"] if toolkit else []
     subprocess.run(
         [

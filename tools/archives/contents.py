@@ -17,7 +17,7 @@ COMPLETIONS = {
     "fish": "share/fish/vendor_completions.d/trainer.fish",
     "zsh": "share/zsh/trainer.zsh",
 }
-# What the trainer, cuDNN and NVRTC open by name.
+# The trainer, cuDNN and NVRTC load these libraries at run time, so ldd does not list them.
 CUDA_MODULES = (
     "libcublasLt.so.13",
     "libcudnn.so.9",
@@ -32,7 +32,7 @@ CUDA_MODULES = (
 class Sources:
     environment: Path
     toolkit: Path | None = None
-    frontend: Path | None = None  # The environment that holds cudnn-frontend.
+    frontend: Path | None = None  # This environment holds cudnn-frontend.
 
 
 def output_of(*command: str | Path) -> str:
@@ -44,7 +44,7 @@ def cuda_libraries(toolkit: Path) -> dict[str, Path]:
 
 
 def keep_present_text(config: Path, staged: Path) -> None:
-    """Examples that train on the checkout's text take the part of it that the archive has."""
+    """Narrows a config that trains on the checkout's text to the patterns that match in the archive."""
 
     def narrowed(match: re.Match[str]) -> str:
         present = [pattern for pattern in json.loads(match[1]) if any(staged.glob(pattern))]
@@ -74,7 +74,7 @@ def stage(program: Path, sources: Sources, staged: Path) -> None:
         place_stripped(path, staged / "lib" / name)
     nvidias = cuda_libraries(sources.toolkit) if sources.toolkit else {}
     for name, path in nvidias.items():
-        shutil.copy(path, staged / "lib" / name)  # Their licence allows no change.
+        shutil.copy(path, staged / "lib" / name)  # NVIDIA's licence forbids changes, even stripping.
     write_licences(
         staged / "licenses",
         [*ours.values(), *nvidias.values()],

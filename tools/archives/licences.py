@@ -9,11 +9,11 @@ from pathlib import Path
 from gpu_check.bundle import CUDA_LIBRARY, place
 from gpu_check.layout import ROOT
 
-# The rest of environment.yml is linked or compiled in.
+# These packages only build the program. The rest of environment.yml is linked or compiled in.
 BUILD_TOOLS = {"bazel", "catch2", "gxx_linux-64", "sysroot_linux-64"}
-# GCC's packages hold only the exception to this.
+# GCC's packages hold the runtime library exception but not the GPL itself, so it comes from the system.
 GPL_TEXTS = (Path("/usr/share/common-licenses/GPL-3"), Path("/usr/share/licenses/gcc/COPYING3"))
-# For a toolkit that conda did not install: where NVIDIA's installers leave the terms, in it or on the system.
+# Where conda did not install the toolkit, NVIDIA's installers leave the terms in it or on the system.
 NVIDIA_TERMS = {
     "cuda": ("NVIDIA CUDA Toolkit EULA", ("EULA.txt", "LICENSE"), "cuda-cudart-13*"),
     "cudnn": ("NVIDIA cuDNN Software License Agreement", (), "libcudnn9*"),
@@ -34,7 +34,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def conda_components(prefix: Path, libraries: list[Path], names: set[str]) -> list[Component]:
-    """The packages of these names, and those that own these libraries."""
+    """Returns the packages in `names`, and the packages that own any of `libraries`."""
     prefix = prefix.resolve()
     shipped = {
         str(path.relative_to(prefix)) for path in map(Path.resolve, libraries) if path.is_relative_to(prefix)

@@ -15,8 +15,8 @@ from benchmark.contenders import (
     EAGER,
     TRAINER,
     Result,
+    matmul_tflops,
     pooled,
-    product_tflops,
     time_pytorch,
     time_trainer,
 )
@@ -108,11 +108,11 @@ def compare_on_shape(
     comparison = report.begin_shape(name, workload, arguments.rounds)
     for _ in range(arguments.rounds):
         for contender, run in contenders(arguments, program, workload).items():
-            rates = [product_tflops(workload, program)] if contender == TRAINER else []
+            rates = [matmul_tflops(workload, program)] if contender == TRAINER else []
             comparison.results[contender] = pooled(comparison.results.get(contender), run())
-            # On both sides of the trainer's run, since the rate of a shared machine drifts.
-            rates += [product_tflops(workload, program) for _ in rates]
-            comparison.product_samples += filter(None, rates)
+            # The matmul is timed before and after the trainer, since a shared machine's speed drifts.
+            rates += [matmul_tflops(workload, program) for _ in rates]
+            comparison.matmul_samples += filter(None, rates)
             report.save()
     print(*(f"  {line}" for line in comparison.lines()), sep="\n", flush=True)
 

@@ -24,8 +24,8 @@ POLL_SECONDS = 0.005
 class Measurement:
     tokens_per_step: int
     timed_steps_ms: list[float]
-    first_step_seconds: list[float]  # From the start of the process to the end of that step.
-    peak_mib: float  # Of the largest rank: resident memory on the CPU, and tensors on a GPU.
+    first_step_seconds: list[float]  # Each runs from the start of a process to the end of its first step.
+    peak_mib: float  # The largest rank's peak counts resident memory on the CPU, and tensors on a GPU.
     last_loss: float | None
 
     @property
@@ -60,7 +60,7 @@ def pooled(earlier: Result | None, later: Result) -> Result:
 
 
 def wait_for_first_step(pid: int, metrics_file: Path) -> None:
-    """Or until the process ends, which it leaves to be collected."""
+    """Returns once a step is logged or the process has ended. The process is left for the caller to reap."""
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if metrics_file.exists() and '"step_ms"' in metrics_file.read_text():
             return
@@ -78,7 +78,7 @@ def measure(workload: Workload, command: list[str], metrics_file: Path, stdin: b
             return Failure(f"cannot run {command[0]}: {error.strerror}")
         wait_for_first_step(process.pid, metrics_file)
         first_step = time.perf_counter() - start
-        # Unlike Popen.wait, this gives the peak memory of that child, or of the largest of its own.
+        # Unlike Popen.wait, this gives the peak memory of the child or of its largest descendant.
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != 0:
@@ -137,8 +137,8 @@ def time_pytorch(workload: Workload, compiled: bool) -> Result:
     return measure(workload, command, metrics_file, pickle.dumps((workload, compiled, metrics_file)))
 
 
-def product_tflops(workload: Workload, program: Path) -> float | None:
-    """Of one large product of the library's on all the ranks' hardware, in the device's usual precision."""
+def matmul_tflops(workload: Workload, program: Path) -> float | None:
+    """Times one large library matmul in the device's usual precision, on the hardware of all the ranks."""
     command = [
         str(program.absolute()),
         "selftest",

@@ -41,14 +41,14 @@ class Comparison:
 
     workload: Workload
     results: dict[str, Result] = field(default_factory=dict)
-    product_samples: list[float] = field(default_factory=list)
+    matmul_samples: list[float] = field(default_factory=list)
 
     @property
-    def product_tflops(self) -> float | None:
-        return statistics.median(self.product_samples) if self.product_samples else None
+    def matmul_tflops(self) -> float | None:
+        return statistics.median(self.matmul_samples) if self.matmul_samples else None
 
     def speed(self, *contenders: str) -> float | None:
-        """Tokens a second of the fastest of those that have a figure."""
+        """Returns the tokens a second of the fastest of these contenders that did not fail."""
         results = (self.results.get(name) for name in contenders)
         return max((r.tokens_per_second for r in results if isinstance(r, Measurement)), default=None)
 
@@ -56,14 +56,14 @@ class Comparison:
         ours, theirs = self.speed(contender), self.speed(*baselines)
         return ours / theirs if ours and theirs else None
 
-    def product_share(self, result: Measurement) -> float | None:
+    def matmul_share(self, result: Measurement) -> float | None:
         tflops = result.tokens_per_second * self.workload.shape.operations_per_token / 1e12
-        return tflops / self.product_tflops if self.product_tflops else None
+        return tflops / self.matmul_tflops if self.matmul_tflops else None
 
     def describe(self, result: Result) -> str:
         if isinstance(result, Failure):
             return "failed: " + textwrap.indent(result.error, "    ").lstrip()
-        share = self.product_share(result)
+        share = self.matmul_share(result)
         return (
             f"{result.step_ms:10.2f} {result.tokens_per_second:11,.0f} {result.peak_mib:9,.0f}"
             f" {statistics.median(result.first_step_seconds):13.2f} {f'{share:.0%}' if share else '-':>13}"
@@ -71,11 +71,11 @@ class Comparison:
 
     def lines(self) -> Iterator[str]:
         width = max(map(len, self.results))
-        yield f"{'':{width}}    ms/step    tokens/s  peak MiB  first step, s  product rate"
+        yield f"{'':{width}}    ms/step    tokens/s  peak MiB  first step, s   matmul rate"
         for name, result in self.results.items():
             yield f"{name:{width}} {self.describe(result)}"
-        if self.product_tflops:
-            yield f"one large product runs at {self.product_tflops:.4g} TFLOP/s"
+        if self.matmul_tflops:
+            yield f"one large matmul runs at {self.matmul_tflops:.4g} TFLOP/s"
         if ratio := self.ratio(TRAINER, EAGER, COMPILED):
             yield f"trainer runs at {ratio:.2f}x the speed of PyTorch"
         for name in self.results:
@@ -89,12 +89,12 @@ class Comparison:
                 figures[name] |= {
                     "step_ms": result.step_ms,
                     "tokens_per_second": result.tokens_per_second,
-                    "product_share": self.product_share(result),
+                    "product_share": self.matmul_share(result),
                 }
         return {
             "shape": asdict(self.workload.shape),
             "results": figures,
-            "product_tflops": self.product_tflops,
+            "product_tflops": self.matmul_tflops,
             "ratio": self.ratio(TRAINER, EAGER, COMPILED),
         }
 

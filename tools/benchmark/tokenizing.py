@@ -68,7 +68,7 @@ def compare(
     agree = True
     start = 0
     expected = (encoding.ids for batch in batches for encoding in library.encode_batch_fast(batch))
-    for length, own in zip(lengths, expected, strict=True):  # Ours may have an end token more.
+    for length, own in zip(lengths, expected, strict=True):  # The trainer may append an end token.
         agree &= length - len(own) in (0, 1) and ids[start : start + len(own)].tolist() == own
         start += length
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from benchmark.workload import Shape
 
-VOCABULARY_MULTIPLE = 128  # As the trainer pads it.
+VOCABULARY_MULTIPLE = 128  # The trainer pads its vocabulary to the same multiple.
 
 
 def norm(shape: Shape) -> nn.Module:
@@ -66,7 +66,7 @@ class Layer(nn.Module):
 
 
 class LanguageModel(nn.Module):
-    """Its embeddings are tied."""
+    """A decoder whose head shares its weights with the token embedding."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

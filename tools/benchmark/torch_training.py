@@ -54,7 +54,7 @@ def train(workload: Workload, compiled: bool, rank: int) -> Iterator[tuple[float
         nn.utils.clip_grad_norm_(model.parameters(), CLIP_NORM)
         optimizer.step()
         optimizer.zero_grad()
-        mean_loss = total.item()  # The step's one wait for the device.
+        mean_loss = total.item()  # This is the step's only wait for the device.
         yield mean_loss, (time.perf_counter() - start) * 1000
 
 

@@ -46,7 +46,7 @@ class Shape:
 
     @property
     def operations_per_token(self) -> int:
-        """Of the matrix products, with only the causal half of attention."""
+        """Counts the FLOPs of the matmuls, forward and backward, with only the causal half of attention."""
         layer = 2 * self.width + 2 * self.key_width + (2 if self.is_gpt2 else 3) * self.ffn_width
         return 6 * self.width * (self.layers * (layer + self.length) + self.vocabulary)
 
@@ -79,7 +79,7 @@ class Workload:
     device: str
     precision: str
     ranks: int
-    threads: int  # Of each rank.
+    threads: int  # Each rank has this many.
     folder: Path
 
     @property

@@ -56,7 +56,7 @@ def direct_includes(path: Path) -> list[Path]:
 
 
 def project_files(unit: Unit) -> list[Path]:
-    """The source and the checkout's headers that it reaches, which are all named from the root."""
+    """Finds the source and the checkout's headers that it includes, which are all named from the root."""
     forced = [Path(unit.flags[i + 1]) for i, flag in enumerate(unit.flags) if flag == "-include"]
     files = [unit.source, *(path for path in forced if path.is_file())]
     for path in files:

@@ -63,7 +63,7 @@ def test_reset_dataloader_and_reset_meters_each_reset_only_their_own(branch, sou
 def test_reset_lr_scheduler_drops_the_plateaus_but_does_not_warm_up_again(branch, source, workspace):
     assert branch("checkpoint.reset_lr_scheduler=true").column("lr") == source.column("lr")[4:]
     settings = [
-        "trainer.global_batch_size=249",  # An epoch.
+        "trainer.global_batch_size=249",  # Each step is a whole epoch.
         "model.num_layers=1",
         "optim.sched={name: ReduceLROnPlateau, mode: max, patience: 0, factor: 0.5}",
     ]

@@ -25,7 +25,7 @@ def test_a_run_killed_with_signal_9_goes_on_bit_for_bit(workspace, ranks, step):
     settings = [
         f"trainer={{max_steps: 24, precision: fp16, val_check_interval: 5, devices: {ranks}}}",
         "model={dropout: 0.1, attention_dropout: 0.1}",
-        "data.val_fraction=0.29",  # Leaves an epoch of 8 batches.
+        "data.val_fraction=0.29",  # This leaves an epoch of 8 batches.
         "amp={initial_scale: 2097152, loss_scale_window: 3, hysteresis: 1}",
         "optim.sched={name: CosineAnnealing, warmup_steps: 9}",
         f"checkpoint.every_n_steps={step}",

@@ -11,7 +11,7 @@ from support.processes import killed_on_exit, wait_for_save
 
 SETTINGS = (
     "model.dropout=0.1",
-    "data.val_fraction=0.7",  # Leaves an epoch of 12 steps and a third.
+    "data.val_fraction=0.7",  # This leaves an epoch of 12 steps and a third.
     "trainer={max_steps: 16, val_check_interval: 4}",
     "optim.sched={name: CosineAnnealing, warmup_steps: 3}",
     "checkpoint={every_n_steps: 5, keep_last: 9}",

@@ -35,7 +35,7 @@ def test_the_version_names_the_back_ends_and_the_pinned_libraries(workspace):
     pins = dict(re.findall(r"- (\S+?)=([\d.]+)", (ROOT / "environment.yml").read_text()))
     for shown, package in {"oneDNN": "onednn", "Highway": "libhwy", "UCC": "ucc", "fmt": "fmt"}.items():
         assert f"{shown} {pins[package]}." in text
-    has_cuda = b".nv_fatbin" in TRAINER.read_bytes()  # The section in which nvcc puts kernels.
+    has_cuda = b".nv_fatbin" in TRAINER.read_bytes()  # nvcc puts its kernels in this section.
     assert re.search("back ends +(.*)", text)[1] == ("cpu, cuda" if has_cuda else "cpu")
     assert bool(re.search(r"CUDA 13\.\d+, cuBLASLt 13\..*, cuDNN 9\..*, NCCL 2\.", text)) == has_cuda
 

@@ -20,13 +20,13 @@ def capped_error(workspace, command, *arguments):
 
 
 def planned(workspace, *arguments):
-    """The resolved config, as a run of one step saves it."""
+    """Returns the resolved config, as a run of one step saves it."""
     run = workspace.train("trainer.max_steps=1", *arguments[1:], config=arguments[0])
     return yaml.safe_load((run.folder / "config.yaml").read_text())
 
 
 def levels(first, line, count):
-    """Keys k0, k1, ..., of which each is made from the one before it."""
+    """Returns YAML with the keys k0, k1, ..., of which each is made from the one before it."""
     return f"k0: {first}\n" + "".join(f"k{n + 1}: {line(n)}\n" for n in range(count))
 
 

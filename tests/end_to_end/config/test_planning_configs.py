@@ -11,7 +11,7 @@ from support.harness import ROOT
 
 
 def stand_ins(workspace, config):
-    """Overrides for what a plan must open: a published model, or recordings."""
+    """Returns overrides that replace what a plan must open: a published model, or recordings."""
     model = config.get("model", {})
     if "from" in model:
         workspace.train("model.max_position_embeddings=1024", "trainer.max_steps=1", name="published")

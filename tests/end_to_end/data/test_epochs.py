@@ -21,7 +21,7 @@ THREE_EPOCHS = "trainer={max_steps: null, max_epochs: 3}"
 
 
 def from_nemo(workspace, case, device):
-    """The overrides that docs/schedules.md gives for NeMo's settings, and the options that run them."""
+    """Returns the overrides that docs/schedules.md gives for NeMo's settings, and options to run them."""
     batch = case["batch_size"] * case["num_workers"]
     source = workspace.write_tokens("ids.bin", np.arange(case["num_samples"] + 1) % 7)
     overrides = [
@@ -222,7 +222,7 @@ def test_epochs_with_nothing_to_score_end_the_run(workspace, tail, limit):
 
 
 def test_speech_drops_other_utterances_in_each_epoch(workspace):
-    """With batches of 5, the three shortest of the 23 would otherwise never be mixed with the rest."""
+    """Batches of 5 leave 3 of the 23 utterances over, which must not be the same three in every epoch."""
     common = ["trainer.global_batch_size=5", "data.drop_last=true", "data.shuffle=true"]
     add_speech(workspace)
     heard = [

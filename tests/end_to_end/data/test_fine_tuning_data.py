@@ -9,7 +9,7 @@ import pytest
 from support.data_files import one_epoch, write_jsonl
 from support.tokenizer_zoo import download_tokenizer, end_token, install, mixed_text
 
-# Each does to a conversation what the templates of its family do, and uses the parts of Jinja that they use.
+# Each template formats a conversation as the published ones of its family do, with the same parts of Jinja.
 DEFAULT_SYSTEM = """\
 {%- if tools %}{{ tools | tojson(indent=4) }}{% endif -%}
 {% for turn in messages %}

@@ -10,7 +10,7 @@ from support import gpt2_oracle as oracle
 from support.harness import DEVICES, distance, program_for
 
 LENGTH, BATCH, STEPS = 16, 6, 10
-# CosineAnnealing from 2e-3 to 2e-4 with two steps of warm-up.
+# These are the rates of CosineAnnealing from 2e-3 to 2e-4 with two steps of warm-up.
 RATES = [2e-3 / 3, 4e-3 / 3] + [2e-4 + 1.8e-3 * (1 + math.cos(math.pi * i / 8)) / 2 for i in range(8)]
 
 

@@ -80,7 +80,7 @@ def test_the_seed_decides_the_text_unless_one_token_is_left(generate):
     ids=str,
 )
 def test_tokens_are_drawn_with_their_probabilities(generate, exported, options, weights):
-    """Every state is made the same, and the head gives a, b, c and d the odds 8 : 4 : 2 : 2."""
+    """The weights make every hidden state the same, and give a, b, c and d the odds 8 : 4 : 2 : 2."""
     tensors = {
         name: np.zeros_like(tensor) for name, tensor in load_file(exported / "model.safetensors").items()
     }

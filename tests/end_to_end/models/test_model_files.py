@@ -252,7 +252,7 @@ def test_a_hub_name_is_found_in_the_cache_or_the_download_is_named(workspace, mo
 
 @pytest.mark.long
 def test_export_streams_a_tensor_that_is_larger_than_its_memory(workspace, model):
-    rows = 2**24  # 512 MiB in fp32.
+    rows = 2**24  # The embedding then takes 512 MiB in fp32.
     edit_json(model / "config.json", vocab_size=rows, tie_word_embeddings=True)
     tensors = load_file(model / "model.safetensors")
     del tensors["lm_head.weight"]

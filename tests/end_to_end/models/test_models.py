@@ -66,7 +66,8 @@ def test_recomputation_saves_memory(workspace):
         return float(re.search(r"^memory +([\d.]+) MiB", run.stdout, re.MULTILINE)[1])
 
     kept, selective, full = map(mebibytes, ["none", "selective", "full"])
-    # Seven layers of 768 rows no longer keep 2 * 32 + 128 floats, and then 96 + 2 * 32 + 256 more.
+    # Seven layers keep less for each of their 768 tokens: selective recomputation drops 2 * 32 + 128 floats,
+    # and full recomputation another 96 + 2 * 32 + 256.
     assert kept - selective == pytest.approx(7 * 768 * 192 * 4 / 2**20, rel=0.1)
     assert selective - full == pytest.approx(7 * 768 * 416 * 4 / 2**20, rel=0.1)
 

@@ -168,7 +168,7 @@ def test_an_optimizer_takes_the_references_steps(workspace, name, settings):
     split = Split(copy.deepcopy(start))
     optimizers = ORACLES[name](split, **settings)
     losses = []
-    # PyTorch iterates in bf16 whatever the precision; we follow the precision.
+    # PyTorch's Muon always orthogonalizes in bf16, whereas the trainer does so in the run's precision.
     with mock.patch.object(torch.Tensor, "bfloat16", torch.Tensor.clone):
         for step in range(STEPS):
             losses.append(split.backward(step * BATCH, BATCH))
@@ -190,7 +190,7 @@ def test_local_mode_takes_the_references_steps(workspace, every, layout):
         f"parallel.local_sync_every={every or 'null'}",
         "trainer.devices=3",
         "optim.lr=3e-3",
-        # One gradient is about 1e-8, and the default would magnify its rounding, which differs by processor.
+        # One gradient is about 1e-8. The default epsilon would magnify its processor-dependent rounding.
         "optim.eps=1e-6",
     )
     run, weights = train_and_export(

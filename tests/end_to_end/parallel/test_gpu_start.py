@@ -60,7 +60,7 @@ def test_ranks_share_a_gpu_only_when_told_to(workspace):
 
 
 def nccl_calls(workspace, *overrides):
-    """Each GPU's calls of NCCL in a run of two steps."""
+    """Returns the simulator's log of every GPU's calls in a run of two steps."""
     log = workspace.path / f"calls-{workspace.runs}"
     settings = (*ON_GPUS, "trainer.max_steps=2", "trainer.global_batch_size=2", *overrides)
     workspace.train(*settings, program=SIMULATED, env={"CUDA_SIM_LOG": str(log)})
@@ -89,7 +89,7 @@ def test_no_tensor_collective_waits_behind_a_queue_of_buckets(workspace, zero):
     data, tensor = "gpu0-communicator1", "gpu0-communicator2"
     launches = [call for call in calls[calls.index("gpu0-first-kernel") :] if call in (data, tensor)]
     in_a_row = [len(list(run)) for call, run in itertools.groupby(launches) if call == data]
-    assert len(in_a_row) >= 2 * 5  # At least one for each layer's backward pass.
+    assert len(in_a_row) >= 2 * 5  # Each layer's backward pass sends buckets.
     # Between two layers ZeRO 3 reduces one and gathers the next; at the head it gathers two blocks more.
     assert max(in_a_row) <= (4 if zero == 3 else 2)
     assert len(launches) - sum(in_a_row) < 2 * (5 * 4 + 8)  # The tensors that all ranks hold go as one group.

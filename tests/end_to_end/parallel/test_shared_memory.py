@@ -20,7 +20,7 @@ def confined(setup):
     ("mount", "layout"),
     [
         ("size=1m", ["trainer.devices=2"]),
-        ("ro", ["trainer.devices=2", "parallel.tensor=2"]),  # Nothing can be left behind there.
+        ("ro", ["trainer.devices=2", "parallel.tensor=2"]),  # A read-only mount shows that it is unused.
         pytest.param("size=64m", ["trainer.devices=16"], marks=pytest.mark.long),
     ],
 )
@@ -31,7 +31,7 @@ def test_ranks_need_no_room_in_dev_shm(workspace, mount, layout):
 
 @pytest.mark.parametrize("settings", [{}, pytest.param({"UCC_LOG_LEVEL": "fatal"}, marks=pytest.mark.long)])
 def test_a_collective_that_reaches_no_peer_ends_the_run(workspace, settings):
-    """UCC reports such an all-reduce as complete."""
+    """UCC reports an all-reduce that reached no peer as complete, so the trainer must notice by itself."""
     unreachable = {"UCX_TLS": "self", **settings}
     run = workspace.train("trainer.devices=2", "checkpoint.at_end=false", env=unreachable, status=1)
     assert "UCC cannot complete an all-reduce" in run.stderr

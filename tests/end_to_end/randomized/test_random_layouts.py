@@ -33,7 +33,7 @@ def undo_sign_flips(actual, expected):
 
 
 def gaps(run, reference, half):
-    """Each relative difference, as a multiple of its tolerance."""
+    """Returns each relative difference from the reference, as a multiple of its tolerance."""
     found = {}
     for ours, theirs in zip(scores(run), scores(reference), strict=True):
         for field in {"loss", "grad_norm"} & theirs.keys():

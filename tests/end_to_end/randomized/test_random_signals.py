@@ -30,7 +30,7 @@ def may_be_local(settings):
 
 GUARDED = has("guard", "skip", "roll back")
 
-# These rows follow draws.LAYOUT. They include what only a run on one layout can repeat bit for bit.
+# These rows are drawn after LAYOUT. Some of their features repeat bit for bit only if the layout stays.
 HISTORY = [
     Draw("trainer.max_steps", [STEPS]),
     Draw("trainer.val_check_interval", [3, 4, 7]),
@@ -53,7 +53,7 @@ HISTORY = [
 ]
 DISTURBANCE = [
     Draw("action", ["SIGKILL"] * 8 + ["SIGTERM"] * 3 + ["SIGINT", "SIGUSR1", "pause", "pause", "freeze"]),
-    # The signal waits for so many more steps. With none it comes during start-up or the resume.
+    # The signal waits for this many more steps. With 0 it comes during start-up or the resume.
     Draw("steps", lambda s: [0, 0, 1, 2, 3, 5, s["trainer.max_steps"] // 2]),
     Draw("steps", [9, 10], 0.7, GUARDED),
 ]

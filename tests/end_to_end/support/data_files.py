@@ -50,7 +50,7 @@ def write_megatron(prefix, sequences, code=8, boundaries=None):
 
 
 def samples(workspace, *arguments):
-    """What `trainer data` shows, in order unless the arguments shuffle, with a cache in the workspace."""
+    """Returns the samples that `trainer data` shows. They are in order unless the arguments shuffle."""
     defaults = ["data.cache_dir=cache", "data.shuffle=false"]
     stdout, _ = workspace.call("data", "tiny.yaml", *last_of_each_key(*defaults, *arguments), "--json")
     return [json.loads(line) for line in stdout.split("\n") if line]

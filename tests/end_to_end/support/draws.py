@@ -83,7 +83,7 @@ def groups(settings):
     return [[{"match": pattern, **change}] for pattern in patterns for change in changes]
 
 
-# What is trained: everything that may change the result.
+# These rows decide what is trained, and so may change the result.
 EXPERIMENT = [
     Draw("run.seed", list(range(1000))),
     Draw("model.arch", ["gpt2", "gpt2", "llama", "llama", "qwen2", "qwen3", "speech"]),
@@ -133,7 +133,7 @@ EXPERIMENT = [
     Draw("trainer.precision", ["bf16", "fp16"], 0.25),
     Draw("amp.fp32_grad_accum", [False], 0.3, HALF),
     Draw("amp.fp32_grad_reduce", [False], 0.3, HALF),
-    Draw("amp.initial_scale", [8], when=FP16),  # So low that rounding cannot decide whether a step overflows.
+    Draw("amp.initial_scale", [8], when=FP16),  # At so low a scale no step comes near an overflow.
     Draw("amp.loss_scale_window", [3], when=FP16),
     Draw("amp.on_overflow", ["retry"], 0.5, FP16),
     # The optimizer. With a tiny epsilon, a gradient that is only rounding noise would get a whole step.
@@ -184,7 +184,7 @@ def splits_sequences(settings):
 
 PIPELINE = lacks("parallel.pipeline", 1)
 
-# How it is trained: everything that must not change the result.
+# These rows decide how it is trained, and so must not change the result.
 LAYOUT = [
     Draw("mesh", meshes),
     Draw("trainer.devices", lambda s: [s["mesh"][0] * s["mesh"][1] * s["mesh"][2]]),
@@ -264,7 +264,7 @@ class RandomCase:
         return drawn
 
     def overrides(self, name, more):
-        """Also prints the command, which pytest shows if the case fails."""
+        """Returns the run's overrides, and prints its command for pytest to show if the case fails."""
         settings = {"run.dir": name, **self.settings, **more}
         words = [
             f"{key}={value if isinstance(value, str) else json.dumps(value)}"

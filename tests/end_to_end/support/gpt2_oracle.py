@@ -12,7 +12,7 @@ NO_SHAPE = ("model.num_layers=null", "model.hidden_size=null", "model.num_attent
 
 
 def random_gpt2(**settings):
-    """Biases and norms are random too, so that mixing two of them up shows."""
+    """Builds a GPT-2 whose biases and norms are random too, so that mixing two of them up shows."""
     torch.manual_seed(0)
     shape = {"n_layer": 2, "n_embd": 48, "n_head": 3, "n_inner": 80, "n_positions": 24, "vocab_size": 211}
     quiet = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0, "bos_token_id": None, "eos_token_id": None}

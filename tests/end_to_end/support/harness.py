@@ -47,7 +47,7 @@ def last_of_each_key(*overrides):
 
 
 def sample_text(size, seed=0):
-    """Words drawn at random: learnable, and the same on every machine."""
+    """Returns random words, which a model can learn and which are the same on every machine."""
     words = ["the", "rank", "sums", "a", "gradient", "of", "each", "token", "before", "update.\n"]
     return " ".join(np.random.default_rng(seed).choice(words, size))[:size]
 
@@ -156,7 +156,7 @@ class Workspace:
         return stdout, stderr
 
     def train(self, *overrides, name=None, config="tiny.yaml", **options):
-        """Of two overrides of one key the later counts. Without `name`, the run gets a new folder."""
+        """Trains in the folder `name`, or else in a new one. Of two overrides of a key the later counts."""
         self.runs += 1
         name = name or f"run-{self.runs}"
         overrides = last_of_each_key(f"run.dir={name}", *overrides)
@@ -176,13 +176,13 @@ class Workspace:
         return stderr
 
     def write_tokens(self, name, tokens, dtype="uint16"):
-        """Returns the source that names the file."""
+        """Writes a file of bare tokens, and returns the value of data.train that names it."""
         np.asarray(tokens, dtype=dtype).tofile(self.path / name)
         return f"{{path: {name}, format: {dtype}}}"
 
 
 def distance(actual, expected):
-    """|a - b| / |b| over a whole model."""
+    """Returns |actual - expected| / |expected| over all the tensors together."""
     assert actual.keys() == expected.keys()
     a, b = (
         np.concatenate([side[name].ravel() for name in expected]).astype(float) for side in (actual, expected)
@@ -203,7 +203,7 @@ def assert_close(run, reference, precision="fp32"):
 
 
 def outcome(run):
-    """Everything that must repeat bit for bit."""
+    """Returns all of a run that must repeat bit for bit."""
     fields = ("step", "loss", "grad_norm", "lr", "loss_scale", "tokens")
     return [run.column(field) for field in fields], digests(run.states())
 

@@ -21,7 +21,7 @@ SHAPE = {
     "bos_token_id": None,
     "eos_token_id": None,
 }
-# Of the five frequencies of a head of ten, llama3 keeps one, blends one and scales three.
+# Of the five frequencies of a head of size ten, this scaling keeps one, blends one and scales three.
 LLAMA3 = {
     "rope_type": "llama3",
     "rope_theta": 500.0,
@@ -82,7 +82,7 @@ def load(folder, **settings):
 
 
 def generate(workspace, source, prompt, *options, count=1, **settings):
-    """What `trainer generate` prints when it is greedy, and the logits of every position."""
+    """Returns what a greedy `trainer generate` prints, and the logits of every position."""
     arguments = [
         "--prompt",
         prompt,
@@ -98,7 +98,7 @@ def generate(workspace, source, prompt, *options, count=1, **settings):
 
 
 def assert_logits_match(logits, model, ids, tolerance=1e-4):
-    """At every position, as a share of that position's largest logit."""
+    """Holds each position's largest error to `tolerance` times that position's largest logit."""
     with torch.no_grad():
         expected = model(torch.tensor([list(ids)])).logits[0]
     assert logits.shape == expected.shape

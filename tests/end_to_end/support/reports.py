@@ -12,7 +12,7 @@ def train_record(step, loss, **fields):
 
 
 def write_run(workspace, name, losses, val=(), status="finished", config="optim: {lr: 0.01}", **fields):
-    """`val` holds (step, set, loss)."""
+    """Writes a run with these training losses. `val` holds a (step, set, loss) for each validation."""
     records = [train_record(step, loss, **fields) for step, loss in enumerate(losses, 1)]
     records += [{"event": "val", "step": step, "set": key, "loss": loss} for step, key, loss in val]
     records += [{"event": "end", "step": len(losses), "status": status, "reason": MARKUP}] if status else []

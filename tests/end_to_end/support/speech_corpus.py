@@ -18,7 +18,7 @@ optim: {name: adamw, lr: 3e-3}
 
 
 def speak(transcript, seed=0):
-    """16-bit samples: 60 ms for each letter, with gaps, between silences of uneven length."""
+    """Returns 16-bit samples: a tone of 60 ms and a gap for each letter, between uneven silences."""
     random = np.random.default_rng(seed)
     time = np.arange(480) / RATE
     parts = [np.zeros(random.integers(250, 900))]
@@ -49,7 +49,7 @@ def crc(data, bits, polynomial):
 
 
 def write_flac(path, samples, states_length=True):
-    """Mono, in uncompressed frames of 256 samples."""
+    """Writes mono FLAC in uncompressed frames of 256 samples."""
     stream = RATE << 44 | 15 << 36 | (samples.size if states_length else 0)
     data = b"fLaC\x80\0\0\x22\1\0\1\0" + bytes(6) + stream.to_bytes(8, "big") + bytes(16)
     for number, first in enumerate(range(0, samples.size, 256)):
@@ -77,7 +77,7 @@ def read_list(path):
 
 
 def add_speech(workspace):
-    """Replaces tiny.yaml. The transcripts have repeated letters, and from no word to two."""
+    """Writes a corpus and a speech tiny.yaml. Transcripts have up to two words, with repeated letters."""
     random = np.random.default_rng(0)
     for name, count, seed in [("train", 23, 0), ("test", 7, 100)]:
         drawn = [" ".join(random.choice(WORDS, 1 + number % 2)) for number in range(count - 2)]

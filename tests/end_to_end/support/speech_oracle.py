@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 def log_mel(samples, rate, bins, frame_ms=25, hop_ms=10, low=0, high=None):
-    """From 16-bit samples."""
+    """Returns the normalized log-mel features of 16-bit samples, as [frames, bins]."""
     size, hop = round(rate * frame_ms / 1000), round(rate * hop_ms / 1000)
     frames = np.lib.stride_tricks.sliding_window_view(samples.astype(float), size)[::hop]
     emphasized = np.hstack([0.03 * frames[:, :1], frames[:, 1:] - 0.97 * frames[:, :-1]])
@@ -87,7 +87,7 @@ def edit_distance(a, b):
 
 
 def error_rates(heard, transcripts):
-    """From strings of tokens."""
+    """Returns the word and token error rates of `heard`, whose strings have a | between words."""
     pairs = list(zip(heard, transcripts, strict=True))
     words = [(letters.replace("|", " ").split(), said.split()) for letters, said in pairs]
     tokens = [(letters.strip("|"), said.replace(" ", "|")) for letters, said in pairs]

@@ -87,7 +87,7 @@ def byte_level(family):
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.post_processor = processors.ByteLevel()
     chatml = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-    if family == "smollm2":  # Its vocabulary lacks some bytes.
+    if family == "smollm2":  # SmolLM2's vocabulary lacks some bytes.
         learn(tokenizer, 600, special_tokens=chatml)
         return tokenizer
     if family == "qwen":
@@ -95,7 +95,7 @@ def byte_level(family):
     learn(tokenizer, 600, initial_alphabet=pre.ByteLevel.alphabet())
     if family == "llama3":
         spec = json.loads(tokenizer.to_str())
-        del spec["model"]["merges"][-40:]  # Leaves tokens that only ignore_merges reaches.
+        del spec["model"]["merges"][-40:]  # This leaves tokens that only ignore_merges reaches.
         tokenizer = Tokenizer.from_str(json.dumps(spec))
         names = ["begin_of_text", "end_of_text", "start_header_id", "end_header_id", "eot_id"]
         tokenizer.add_special_tokens([f"<|{name}|>" for name in names])
@@ -110,7 +110,7 @@ def byte_level(family):
 
 def byte_fallback(family):
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
-    if family == "llama2":  # Trained word by word, as SentencePiece does.
+    if family == "llama2":  # It is trained word by word, as in SentencePiece.
         tokenizer.pre_tokenizer = pre.Metaspace()
     else:
         tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)

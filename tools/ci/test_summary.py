@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
-# Test name: "passed", "failed" or "skipped".
+# Maps each test's name to "passed", "failed" or "skipped".
 Verdicts = dict[str, str]
 
 

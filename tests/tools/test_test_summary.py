@@ -5,11 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-TALLY = Path(__file__).parents[2] / "tools/ci/tally.py"
+SCRIPT = Path(__file__).parents[2] / "tools/ci/test_summary.py"
 PASSING = '<testcase name="a"/>'
 
 
-def tally(folder, bazel_targets, pytest_cases, *flags):
+def summarize(folder, bazel_targets, pytest_cases, *flags):
     events = []
     for number, (status, cases) in enumerate(bazel_targets):
         report = folder / f"report {number}.xml"
@@ -19,21 +19,21 @@ def tally(folder, bazel_targets, pytest_cases, *flags):
     (folder / "events").write_text("\n".join(events))
     if pytest_cases is not None:
         (folder / "pytest.xml").write_text(f"<testsuite>{pytest_cases}</testsuite>")
-    command = [sys.executable, TALLY, folder / "events", folder / "pytest.xml", *flags]
+    command = [sys.executable, SCRIPT, folder / "events", folder / "pytest.xml", *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     return result.returncode, result.stdout.splitlines()[-1]
 
 
 def test_skipped_tests_count_as_neither(tmp_path):
     skipped = '<testcase name="b"><skipped/></testcase>'
-    assert tally(tmp_path, [("PASSED", PASSING)], PASSING + skipped) == (0, "2 passed, 0 failed")
+    assert summarize(tmp_path, [("PASSED", PASSING)], PASSING + skipped) == (0, "2 passed, 0 failed")
 
 
 def test_sections_count_as_their_case(tmp_path):
     sections = '<testcase name="b/one"><failure/></testcase><testcase name="b/two"/>'
-    assert tally(tmp_path, [("FAILED", PASSING + sections)], "") == (1, "1 passed, 1 failed")
+    assert summarize(tmp_path, [("FAILED", PASSING + sections)], "") == (1, "1 passed, 1 failed")
 
 
 def test_crashes_missing_reports_and_broken_builds_fail(tmp_path):
     targets = [("TIMEOUT", PASSING), ("FAILED", "<cut short")]
-    assert tally(tmp_path, targets, None, "--broken", "the build") == (1, "1 passed, 4 failed")
+    assert summarize(tmp_path, targets, None, "--broken", "the build") == (1, "1 passed, 4 failed")
