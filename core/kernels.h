@@ -17,7 +17,7 @@
 
 namespace trainer {
 
-// The target of a position that adds nothing to the loss.
+// The target of a position that is not in the loss.
 inline constexpr int32_t kUnscored = -1;
 
 // Over an [N, C] tensor, row b * T + t and column c is element t * C + c of sample `samples[b]`.
@@ -78,7 +78,7 @@ struct EmbeddingBackward {
   Tensor rows_by_token;  // int32 [N]: row numbers, stably sorted by token, so that no sum needs atomics.
   Tensor output_grad;    // [N, C]
   Dropout dropout;
-  Tensor token_table_grad;     // fp32 [V, C]
+  Tensor token_table_grad;     // fp32 [V, C], optional
   Tensor position_table_grad;  // fp32 [at least T, C], optional
   Tensor document_starts;      // int32 [N], optional
   int64_t first_token = 0;
@@ -109,7 +109,7 @@ struct NormBackward {
   Tensor weight;         // [C]
   Tensor residual_grad;  // [N, C], optional
   Tensor input_grad;     // [N, C]; may alias `residual_grad` or `output_grad`
-  Tensor weight_grad;    // fp32 [C]
+  Tensor weight_grad;    // fp32 [C], optional
   Tensor bias_grad;      // fp32 [C], optional
   NormKind kind = NormKind::kLayer;
 };
@@ -153,7 +153,7 @@ struct Rotary {
   Tensor qkv;                           // [N, qkv_width]; backward does not read it
   Tensor document_starts;               // int32 [N], optional
   int64_t first_position = 0;           // Added to each position.
-  Tensor query_weight;                  // [head_size], optional, with the next three
+  Tensor query_weight;                  // [head_size], optional; it brings QK-norm's other fields
   Tensor key_weight;                    // [head_size]
   float epsilon = 0;
   Tensor unnormalized;  // [N, (heads + kv_heads) * head_size]: those heads as they came, kept for backward
@@ -165,7 +165,7 @@ struct Attention {
   AttentionShape shape;
   Tensor qkv;  // [N, qkv_width]: each row holds its query heads, then its key heads, then its value heads
   Dropout dropout;
-  Tensor output;           // [N, heads * head_size]; written by forward and read by backward, like the next
+  Tensor output;           // [N, heads * head_size]; forward writes it and backward reads it
   Tensor log_sum_exp;      // fp32 [B * heads, T], of the scaled scores, in natural logarithms
   Tensor document_starts;  // int32 [N], optional
   Tensor lengths;          // int32 [B], optional
@@ -193,6 +193,7 @@ struct CrossEntropy {
   Tensor losses;            // fp32 [rows]
   float softcap = 0;        // Unless 0, each logit x counts as softcap * tanh(x / softcap).
   int64_t first_token = 0;  // The id of column 0, in a shard.
+  Tensor row_weights;       // fp32 [rows], optional; each multiplies its row's gradient, but not its loss
 };
 
 // What a shard of the vocabulary knows of a row: its largest logit, the sum of exp(logit - largest), and the
@@ -226,7 +227,7 @@ class Kernels : public Immovable {
   virtual void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
                                      const Tensor& residual, const Tensor& output) = 0;
   virtual void rotary_forward(const Rotary& args) = 0;
-  // Changes qkv_grad in place. The weights' gradients (fp32 [head_size]) are given with the weights.
+  // Changes qkv_grad in place. The gradients of QK-norm's weights (fp32 [head_size]) are optional.
   virtual void rotary_backward(const Rotary& args, const Tensor& qkv_grad, const Tensor& query_weight_grad,
                                const Tensor& key_weight_grad) = 0;
   virtual void attention_forward(const Attention& args) = 0;
@@ -240,8 +241,9 @@ class Kernels : public Immovable {
   virtual void shard_statistics(const CrossEntropy& args, const Tensor& statistics) = 0;
   virtual void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) = 0;
 
-  // total (fp64 [1]) += the sum of fp32 values. Infinities and NaNs carry through.
-  virtual void add_sum(const Tensor& values, const Tensor& total) = 0;
+  // Cuts fp32 `values` into as many equal runs as there are `totals` (fp64), and adds each run's sum to its
+  // total. Infinities and NaNs carry through.
+  virtual void add_sum(const Tensor& values, const Tensor& totals) = 0;
 };
 
 }  // namespace trainer

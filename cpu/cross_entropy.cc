@@ -40,7 +40,8 @@ class Rows {
   void finish(int64_t row, const RowStatistics& statistics) {
     args_.losses.as<float>()[row] = scored(row) ? statistics.loss() : 0;
     if (args_.gradient_scale.empty()) return;
-    const float scale = *args_.gradient_scale.as<const float>();
+    const float weight = args_.row_weights.empty() ? 1 : args_.row_weights.as<const float>()[row];
+    const float scale = *args_.gradient_scale.as<const float>() * weight;
     const int64_t columns = scored(row) ? args_.vocab_size : 0;
     for_each_segment({row, 0, 1, columns}, [&](const Block& segment) {
       const Matrix values = logits_.read(segment);

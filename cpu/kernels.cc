@@ -69,7 +69,7 @@ class CpuKernels final : public Kernels {
     cpu::attention_backward(team_, args, output_grad, qkv_grad);
   }
   void cross_entropy(const CrossEntropy& args) override { cpu::cross_entropy(team_, args); }
-  void add_sum(const Tensor& values, const Tensor& total) override { cpu::add_sum(team_, values, total); }
+  void add_sum(const Tensor& values, const Tensor& totals) override { cpu::add_sum(team_, values, totals); }
 
  private:
   Team team_;

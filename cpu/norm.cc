@@ -113,7 +113,7 @@ void norm_backward(const Team& team, const NormBackward& args) {
     Window inputs(args.input, scratch, width);
     Window residual_grads(args.residual_grad, scratch, width);
     Window input_grads(args.input_grad, scratch, width);
-    float* weight_sum = weight_sums.of(share);
+    float* weight_sum = weight_sums.always_of(share);
     float* bias_sum = bias_sums.of(share);
     for (int64_t index = share.begin; index < share.end; ++index) {
       const Block row{index, 0, 1, width};

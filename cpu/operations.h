@@ -33,6 +33,6 @@ void attention_forward(const Team& team, const Attention& args);
 void attention_backward(const Team& team, const Attention& args, const Tensor& output_grad,
                         const Tensor& qkv_grad);
 void cross_entropy(const Team& team, const CrossEntropy& args);
-void add_sum(const Team& team, const Tensor& values, const Tensor& total);
+void add_sum(const Team& team, const Tensor& values, const Tensor& totals);
 
 }  // namespace trainer::cpu

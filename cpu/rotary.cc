@@ -144,7 +144,8 @@ void rotary_backward(const Team& team, const Rotary& args, const Tensor& qkv_gra
         const bool is_query = head < args.shape.heads;
         const auto differentiate = HWY_DYNAMIC_POINTER(differentiate_head);
         differentiate(inputs + head * heads.size, is_query ? query_weight : key_weight, args.epsilon,
-                      grads + head * heads.size, (is_query ? query_sums : key_sums).of(share), heads.size);
+                      grads + head * heads.size, (is_query ? query_sums : key_sums).always_of(share),
+                      heads.size);
       }
       rows.commit();
     }

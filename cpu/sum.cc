@@ -28,11 +28,14 @@ namespace trainer::cpu {
 
 HWY_EXPORT(sum_array);
 
-void add_sum(const Team& team, const Tensor& values, const Tensor& total) {
-  const auto* data = values.as<const float>();
-  *total.as<double>() += team.sum(values.size(), [&](const Share& share) {
-    return HWY_DYNAMIC_DISPATCH(sum_array)(data + share.begin, share.size());
-  });
+void add_sum(const Team& team, const Tensor& values, const Tensor& totals) {
+  const int64_t count = values.size() / totals.size();
+  for (int64_t run = 0; run < totals.size(); ++run) {
+    const float* data = values.as<const float>() + run * count;
+    totals.as<double>()[run] += team.sum(count, [&](const Share& share) {
+      return HWY_DYNAMIC_DISPATCH(sum_array)(data + share.begin, share.size());
+    });
+  }
 }
 
 }  // namespace trainer::cpu

@@ -49,6 +49,8 @@ class ColumnSums {
 
   // Starts as zeros; null without a gradient.
   float* of(const Share& share) const { return gradient_.empty() ? nullptr : partial(share.index); }
+  // For a kernel that always forms the sums. Without a gradient, `finish` drops them.
+  float* always_of(const Share& share) const { return partial(share.index); }
   void finish() const;
 
  private:

@@ -122,7 +122,7 @@ class CudaKernels final : public Kernels {
   }
 
   void cross_entropy(const CrossEntropy& args) override { cuda::cross_entropy(queue_, args); }
-  void add_sum(const Tensor& values, const Tensor& total) override { cuda::add_sum(queue_, values, total); }
+  void add_sum(const Tensor& values, const Tensor& totals) override { cuda::add_sum(queue_, values, totals); }
 
  private:
   Queue queue_;

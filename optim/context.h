@@ -22,13 +22,13 @@ struct UpdateContext {
   Device& host;  // Runs the update of offloaded state.
   Stream& stream;
   UpdateKernels& kernels;
-  Kernels& products;
+  Kernels& matmuls;
 
   // Sums over the ranks that hold the model between them. Later work on the stream waits for it, as for the
   // next.
   std::function<void(const Tensor&)> sum_over_model = [](const Tensor&) {};
-  // Sums over the ranks that hold different pieces of this stage's hidden matrices.
-  std::function<void(const Tensor&)> sum_over_pieces = [](const Tensor&) {};
+  // Sums over the ranks that hold different shards of this stage's hidden matrices.
+  std::function<void(const Tensor&)> sum_over_shards = [](const Tensor&) {};
   // Blocks the host until the stream's work so far is done.
   std::function<void()> wait;
 

@@ -18,11 +18,11 @@ class Factors {
   void update(const UpdateContext& context, const UpdatePass& pass) const;
 
  private:
-  void add_jobs(size_t tensor, int64_t columns, size_t first_piece);
+  void add_jobs(size_t tensor, int64_t columns, size_t first_shard);
 
-  std::vector<LinePiece> pieces_;
+  std::vector<LinePiece> shards_;
   std::vector<LineJob> jobs_;
-  Tensor piece_table_;
+  Tensor shard_table_;
   Tensor job_table_;
   Tensor sums_;    // fp32 [lines]
   Tensor values_;  // fp32 [lines]

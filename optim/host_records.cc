@@ -30,7 +30,7 @@ HostRecords::HostRecords(Arenas& arenas, const UpdatePlan& plan, std::optional<s
 void HostRecords::start() {
   std::memset(memory_.data, 0, memory_.bytes());
   if (!folder_) return;
-  file_.emplace(*folder_, offsets_.back());
+  file_.emplace("parallel.offload_dir", *folder_, offsets_.back());
   const auto address = reinterpret_cast<intptr_t>(memory_.data);
   memory_ = memory_.slice(round_up(address, SwapFile::kAlignment) - address, kBuffers * largest_);
 }

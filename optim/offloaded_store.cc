@@ -59,24 +59,24 @@ class OffloadedStore final : public StateStore {
     host_kernels_ = context.host.create_update_kernels(*host_stream_);
   }
 
-  void run(const Family& family, const UpdatePass& pass) override {
+  void run(const RuleGroup& rule_group, const UpdatePass& pass) override {
     UpdatePass on_host = bring_tables(pass);
-    if (family.sub_groups.count == 0 || !UpdateView(on_host.inputs).allowed()) return;
+    if (rule_group.sub_groups.count == 0 || !UpdateView(on_host.inputs).allowed()) return;
     const Writes writes = writes_of(pass);
     const int64_t bytes_out = (writes.gradients ? size_of(pass.gradients.dtype) : 0) +
                               (writes.weights ? size_of(pass.weights.dtype) : 0);
     const auto fetch = [&](int64_t index) {
       const Span span = copy_span("copy in", index, size_of(pass.gradients.dtype));
-      for (const PlacedPiece& piece : pieces_of(index)) {
-        copies_->copy(pass.gradients.slice(piece.gradient, piece.region.count),
-                      dock(index).gradients.slice(piece.state, piece.region.count));
+      for (const PlacedShard& shard : shards_of(index)) {
+        copies_->copy(pass.gradients.slice(shard.gradient, shard.region.count),
+                      dock(index).gradients.slice(shard.state, shard.region.count));
       }
       copies_->record(*dock(index).filled);
     };
 
-    fetch(family.sub_groups.first);
-    records_.walk(family.sub_groups, writes.record, [&](int64_t index, const Record& record) {
-      if (index + 1 < family.sub_groups.first + family.sub_groups.count) fetch(index + 1);
+    fetch(rule_group.sub_groups.first);
+    records_.walk(rule_group.sub_groups, writes.record, [&](int64_t index, const Record& record) {
+      if (index + 1 < rule_group.sub_groups.first + rule_group.sub_groups.count) fetch(index + 1);
       // What this dock last sent out was queued before that, so it has left too.
       {
         const InPhase waiting(Phase::kSwapIn);
@@ -91,13 +91,13 @@ class OffloadedStore final : public StateStore {
       }
       if (bytes_out == 0) return;
       const Span span = copy_span("copy out", index, bytes_out);
-      for (const PlacedPiece& piece : pieces_of(index)) {
-        const int64_t count = piece.region.count;
+      for (const PlacedShard& shard : shards_of(index)) {
+        const int64_t count = shard.region.count;
         if (writes.gradients)
-          copies_->copy(on_host.gradients.slice(piece.state, count),
-                        pass.gradients.slice(piece.gradient, count));
+          copies_->copy(on_host.gradients.slice(shard.state, count),
+                        pass.gradients.slice(shard.gradient, count));
         if (writes.weights)
-          copies_->copy(on_host.weights.slice(piece.state, count), pass.weights.slice(piece.weight, count));
+          copies_->copy(on_host.weights.slice(shard.state, count), pass.weights.slice(shard.weight, count));
       }
     });
     if (pass.measure != UpdatePass::kApply) copies_->copy(partials_, pass.partials);
@@ -124,9 +124,9 @@ class OffloadedStore final : public StateStore {
             {action, "sub-group", sub_group, plan_.sub_groups()[sub_group].size * bytes_per_element}};
   }
 
-  std::span<const PlacedPiece> pieces_of(int64_t sub_group) const {
-    const IndexRange range = plan_.sub_groups()[sub_group].pieces;
-    return std::span(plan_.pieces()).subspan(range.first, range.count);
+  std::span<const PlacedShard> shards_of(int64_t sub_group) const {
+    const IndexRange range = plan_.sub_groups()[sub_group].shards;
+    return std::span(plan_.shards()).subspan(range.first, range.count);
   }
 
   // It also waits for the device to finish the gradients.

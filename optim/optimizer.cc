@@ -40,17 +40,17 @@ void widen_in_place(const Tensor& narrow, const Tensor& host) {
   }
 }
 
-DType stored_type(const StatePiece& piece, DType state_precision) {
-  if (!piece.on_device.empty()) return piece.on_device.dtype;
-  return piece.kind == kWeights ? DType::kF32 : state_precision;
+DType stored_type(const StateShard& shard, DType state_precision) {
+  if (!shard.on_device.empty()) return shard.on_device.dtype;
+  return shard.kind == kWeights ? DType::kF32 : state_precision;
 }
 
 }  // namespace
 
 Optimizer::Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
-                     const std::vector<Piece>& pieces, const Buffers& buffers)
+                     const std::vector<TensorShard>& shards, const Buffers& buffers)
     : options_(options),
-      plan_(options, std::move(tensors), pieces, buffers.weights.dtype),
+      plan_(options, std::move(tensors), shards, buffers.weights.dtype),
       factors_(arenas.device, plan_),
       orthogonalizer_(arenas.device, plan_, buffers.weights.dtype, options.sub_group_size),
       pass_(lay_out_pass(arenas.device, buffers)),
@@ -118,29 +118,30 @@ UpdateSettings Optimizer::update(const UpdateRequest& request) {
       .own_clip_epsilon = entry.clips_with_eps ? static_cast<float>(arguments.number("eps")) : 0,
       .seed = options_.seed,
       .number = request.number};
-  for (const Family& family : plan_.families()) {
-    if (family.kind) update_family(family, entry.method({arguments, *family.kind, step}), pass);
+  for (const RuleGroup& rule_group : plan_.rule_groups()) {
+    if (rule_group.kind)
+      update_rule_group(rule_group, entry.method({arguments, *rule_group.kind, step}), pass);
   }
   return pass.inputs.settings;
 }
 
-void Optimizer::update_family(const Family& family, const Method& method, UpdatePass pass) {
+void Optimizer::update_rule_group(const RuleGroup& rule_group, const Method& method, UpdatePass pass) {
   pass.rule = method.rule;
   if (is_factored(method)) factors_.update(*context_, pass);
   const int measures = std::visit([](const auto& rule) { return rule.measures(); }, pass.rule);
   for (pass.measure = 0; pass.measure < measures; ++pass.measure) {
-    store_->run(family, pass);
+    store_->run(rule_group, pass);
     const Tensor sums = pass.inputs.sums.slice_rows(pass.measure * squares_.rows, squares_.rows);
     context_->kernels.fold(ranges_.slice_rows(0, squares_.rows), pass.partials, sums);
     context_->sum_over_model(sums);
   }
   pass.measure = UpdatePass::kApply;
-  store_->run(family, pass);
+  store_->run(rule_group, pass);
   if (!method.scalars.empty()) context_->kernels.keep_scalars(pass.rule, pass.inputs);
   if (!method.orthogonalization) return;
   orthogonalizer_.run(*context_, *method.orthogonalization, pass.gradients);
   pass.rule = method.second_rule;
-  store_->run(family, pass);
+  store_->run(rule_group, pass);
 }
 
 void Optimizer::run(const UpdateRule& rule, const std::optional<UpdateSettings>& settings) {
@@ -151,26 +152,26 @@ void Optimizer::run(const UpdateRule& rule, const std::optional<UpdateSettings>&
   } else {
     pass.inputs.totals = {};
   }
-  for (const Family& family : plan_.families()) {
-    if (family.kind || std::holds_alternative<PublishRule>(rule)) store_->run(family, pass);
+  for (const RuleGroup& rule_group : plan_.rule_groups()) {
+    if (rule_group.kind || std::holds_alternative<CastToWeights>(rule)) store_->run(rule_group, pass);
   }
 }
 
 void Optimizer::publish_weights() {
-  if (plan_.has_masters()) run(PublishRule{});
+  if (plan_.has_masters()) run(CastToWeights{});
 }
 
-std::vector<StatePiece> Optimizer::state() const {
-  std::vector<StatePiece> state;
-  for (const PlacedPiece& piece : plan_.pieces()) {
-    const Family& family = plan_.family_of(piece.tensor);
-    StatePiece part{kWeights, piece.tensor, plan_.tensors()[piece.tensor].shape, piece.region, piece.counted};
-    part.address = {piece.sub_group, StateAddress::kMasterWeights, piece.state};
-    StatePiece& weights = state.emplace_back(part);
-    if (!plan_.has_masters()) weights.on_device = pass_.weights.slice(piece.weight, piece.region.count);
-    if (family.kind) weights.gradient = piece.gradient;
+std::vector<StateShard> Optimizer::state() const {
+  std::vector<StateShard> state;
+  for (const PlacedShard& shard : plan_.shards()) {
+    const RuleGroup& rule_group = plan_.rule_group_of(shard.tensor);
+    StateShard part{kWeights, shard.tensor, plan_.tensors()[shard.tensor].shape, shard.region, shard.counted};
+    part.address = {shard.sub_group, StateAddress::kMasterWeights, shard.state};
+    StateShard& weights = state.emplace_back(part);
+    if (!plan_.has_masters()) weights.on_device = pass_.weights.slice(shard.weight, shard.region.count);
+    if (rule_group.kind) weights.gradient = shard.gradient;
     for (part.address.slot = 0; part.address.slot < kStateSlots; ++part.address.slot) {
-      part.kind = family.method.slots[part.address.slot];
+      part.kind = rule_group.method.slots[part.address.slot];
       if (!part.kind.empty()) state.push_back(part);
     }
   }
@@ -186,7 +187,7 @@ std::vector<StatePiece> Optimizer::state() const {
                        .on_device = values});
     };
     int64_t scalar = static_cast<int64_t>(tensor) * kTensorScalars;
-    for (const std::string& kind : plan_.family_of(tensor).method.scalars)
+    for (const std::string& kind : plan_.rule_group_of(tensor).method.scalars)
       add(kind, pass_.inputs.scalars.slice(scalar++, 1));
     if (const UpdateTensor& matrix = table[tensor]; matrix.first_line >= 0) {
       add("exp_avg_sq_row", factors_.values().slice(matrix.first_line, matrix.rows));
@@ -196,23 +197,23 @@ std::vector<StatePiece> Optimizer::state() const {
   return state;
 }
 
-void Optimizer::read(const StatePiece& piece, int64_t first, const Tensor& host) {
-  const Tensor values{nullptr, host.data, stored_type(piece, options_.state_precision), host.size()};
-  if (piece.on_device.empty()) {
-    store_->read({piece.address.sub_group, piece.address.slot, piece.address.offset + first}, values);
+void Optimizer::read(const StateShard& shard, int64_t first, const Tensor& host) {
+  const Tensor values{nullptr, host.data, stored_type(shard, options_.state_precision), host.size()};
+  if (shard.on_device.empty()) {
+    store_->read({shard.address.sub_group, shard.address.slot, shard.address.offset + first}, values);
   } else {
-    context_->stream.copy(piece.on_device.slice(first, host.size()), values);
+    context_->stream.copy(shard.on_device.slice(first, host.size()), values);
     context_->wait();
   }
   widen_in_place(values, host);
 }
 
-void Optimizer::write(const StatePiece& piece, int64_t first, const Tensor& host) {
-  const Tensor values = narrow_in_place(host, stored_type(piece, options_.state_precision));
-  if (piece.on_device.empty()) {
-    store_->write({piece.address.sub_group, piece.address.slot, piece.address.offset + first}, values);
+void Optimizer::write(const StateShard& shard, int64_t first, const Tensor& host) {
+  const Tensor values = narrow_in_place(host, stored_type(shard, options_.state_precision));
+  if (shard.on_device.empty()) {
+    store_->write({shard.address.sub_group, shard.address.slot, shard.address.offset + first}, values);
   } else {
-    context_->stream.copy(values, piece.on_device.slice(first, host.size()));
+    context_->stream.copy(values, shard.on_device.slice(first, host.size()));
     context_->wait();
   }
 }

@@ -1,4 +1,4 @@
-// Turns gradients into new weights, for the pieces that this rank holds. It keeps the master weights and the
+// Turns gradients into new weights, for the shards that this rank holds. It keeps the master weights and the
 // state, and takes every statistic over the logical tensor, so that no layout changes the result.
 #pragma once
 
@@ -28,7 +28,7 @@ struct UpdateRequest {
 };
 
 // Part of one kind of state, which a checkpoint keeps as fp32.
-struct StatePiece {
+struct StateShard {
   std::string kind;
   size_t tensor = 0;
   std::vector<int64_t> shape;  // Of all of this kind for the tensor.
@@ -52,7 +52,7 @@ class Optimizer : public Immovable {
   };
 
   Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
-            const std::vector<Piece>& pieces, const Buffers& buffers);
+            const std::vector<TensorShard>& shards, const Buffers& buffers);
 
   // Of the matrices that each update puts together whole.
   int64_t orthogonalized_elements() const { return orthogonalizer_.elements(); }
@@ -73,14 +73,14 @@ class Optimizer : public Immovable {
   // Rounds the master weights into the weights that the model reads.
   void publish_weights();
 
-  std::vector<StatePiece> state() const;
-  // These block. `host` is fp32, and holds the piece's elements from `first` on; `write` may change it.
-  void read(const StatePiece& piece, int64_t first, const Tensor& host);
-  void write(const StatePiece& piece, int64_t first, const Tensor& host);
+  std::vector<StateShard> state() const;
+  // These block. `host` is fp32, and holds the shard's elements from `first` on; `write` may change it.
+  void read(const StateShard& shard, int64_t first, const Tensor& host);
+  void write(const StateShard& shard, int64_t first, const Tensor& host);
 
  private:
   UpdatePass lay_out_pass(Arena& arena, const Buffers& buffers) const;
-  void update_family(const Family& family, const Method& method, UpdatePass pass);
+  void update_rule_group(const RuleGroup& rule_group, const Method& method, UpdatePass pass);
 
   OptimizerOptions options_;
   UpdatePlan plan_;

@@ -14,7 +14,7 @@ namespace trainer {
 enum class Offload : uint8_t { kNone, kCpu, kNvme };
 
 struct OptimizerOptions {
-  std::string name;  // "" holds weights and updates nothing.
+  std::string name;
   OptimizerArguments arguments;
   double clip_norm = 0;  // 0 is off.
   DType state_precision = DType::kF32;
@@ -31,6 +31,7 @@ struct LogicalTensor {
   bool hidden = false;         // A matrix inside a layer.
   double rate_multiplier = 1;
   double weight_decay = 0;
+  // A frozen tensor has shards here only if it is stored fused with a trainable one.
   bool frozen = false;
   uint64_t subject = 0;  // Keys its randomness.
   bool on_stage = true;  // Whether this rank's pipeline stage holds it.
@@ -39,15 +40,15 @@ struct LogicalTensor {
   int64_t columns() const { return shape.size() == 2 ? shape[1] : 1; }
 };
 
-// Part of a logical tensor that this rank updates. The pieces of one tensor follow each other in a list.
-struct Piece {
+// Part of a logical tensor that this rank updates. The shards of one tensor follow each other in a list.
+struct TensorShard {
   size_t tensor = 0;
   Region region;
   int64_t weight = 0;    // Its offset in the rank's weights.
   int64_t gradient = 0;  // And in its gradients; the two are equally aligned.
   bool counted = true;   // Of the ranks that hold an element, exactly one counts it in sums, and saves it.
 
-  Piece slice(int64_t first, int64_t count) const {
+  TensorShard slice(int64_t first, int64_t count) const {
     return {tensor,
             {region.first + first, count, region.column, region.columns},
             weight + first,

@@ -22,7 +22,7 @@ Orthogonalizer::Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType preci
   int64_t side = 0;
   for (size_t index = 0; index < plan.tensors().size(); ++index) {
     const LogicalTensor& tensor = plan.tensors()[index];
-    if (!tensor.on_stage || !plan.family_of(index).method.orthogonalization) continue;
+    if (!tensor.on_stage || !plan.rule_group_of(index).method.orthogonalization) continue;
     chosen.push_back(index);
     lead_ = std::max(lead_, round_up(tensor.rows() * tensor.columns(), kAlignedElements));
     side = std::max(side, std::min(tensor.rows(), tensor.columns()));
@@ -46,10 +46,10 @@ void Orthogonalizer::add(const UpdatePlan& plan, size_t tensor, int64_t capacity
   if (bundles_.empty() || bundles_.back().size + size > capacity)
     bundles_.push_back({.moves = {std::ssize(moves_)}});
   Bundle& bundle = bundles_.back();
-  for (const Piece& piece : plan.pieces()) {
-    if (piece.tensor != tensor) continue;
-    for (int64_t done = 0; done < piece.region.count; done += RegionMove::kMaxCount) {
-      const Piece part = piece.slice(done, std::min(RegionMove::kMaxCount, piece.region.count - done));
+  for (const TensorShard& shard : plan.shards()) {
+    if (shard.tensor != tensor) continue;
+    for (int64_t done = 0; done < shard.region.count; done += RegionMove::kMaxCount) {
+      const TensorShard part = shard.slice(done, std::min(RegionMove::kMaxCount, shard.region.count - done));
       moves_.push_back({part.region, part.gradient, bundle.size, columns});
       ++bundle.moves.count;
     }
@@ -76,7 +76,7 @@ void Orthogonalizer::run(const UpdateContext& context, const NewtonSchulz& setti
     const Tensor wholes = matrices_.slice(lead_, bundle.size);
     context.stream.zero(wholes);
     context.kernels.copy_regions({moves, gradients, wholes, /*into_wholes=*/true});
-    context.sum_over_pieces(wholes);
+    context.sum_over_shards(wholes);
     for (const auto& [offset, rows, columns] : bundle.members) {
       iterate(context, settings, wholes.slice(offset, rows * columns).reshape(rows, columns),
               matrices_.slice(odd ? offset : 0, rows * columns).reshape(rows, columns));
@@ -94,25 +94,25 @@ void Orthogonalizer::iterate(const UpdateContext& context, const NewtonSchulz& s
   const Tensor gram = squares_[0].reshape(side, side);
   const Tensor polynomial = squares_[1].reshape(side, side);
   for (int step = 0; step < settings.steps; ++step) {
-    context.products.matmul({.left = matrix,
-                             .left_transposed = tall,
-                             .right = matrix,
-                             .right_transposed = !tall,
-                             .output = gram});
+    context.matmuls.matmul({.left = matrix,
+                            .left_transposed = tall,
+                            .right = matrix,
+                            .right_transposed = !tall,
+                            .output = gram});
     // Both squares are symmetric, and are taken transposed where that is a linear layer's form, the fastest.
-    context.products.matmul({.scale = c,
-                             .left = gram,
-                             .right = gram,
-                             .right_transposed = true,
-                             .addend_scale = b,
-                             .addend = gram,
-                             .output = polynomial});
-    context.products.matmul({.left = tall ? matrix : polynomial,
-                             .right = tall ? polynomial : matrix,
-                             .right_transposed = tall,
-                             .addend_scale = a,
-                             .addend = matrix,
-                             .output = other});
+    context.matmuls.matmul({.scale = c,
+                            .left = gram,
+                            .right = gram,
+                            .right_transposed = true,
+                            .addend_scale = b,
+                            .addend = gram,
+                            .output = polynomial});
+    context.matmuls.matmul({.left = tall ? matrix : polynomial,
+                            .right = tall ? polynomial : matrix,
+                            .right_transposed = tall,
+                            .addend_scale = a,
+                            .addend = matrix,
+                            .output = other});
     std::swap(matrix, other);
   }
 }

@@ -1,4 +1,4 @@
-// Muon's Newton-Schulz iteration. Each matrix is put together whole on every rank that holds a piece of it,
+// Muon's Newton-Schulz iteration. Each matrix is put together whole on every rank that holds a shard of it,
 // in bundles of a bounded size, so that only the matmuls are launched matrix by matrix.
 #pragma once
 
@@ -11,7 +11,7 @@ namespace trainer {
 
 class Orthogonalizer {
  public:
-  // It takes no memory unless a family needs it. A `sub_group_size` other than 0 also bounds the bundles.
+  // It takes no memory unless a rule group needs it. A `sub_group_size` other than 0 also bounds the bundles.
   Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision, int64_t sub_group_size);
 
   void start(const UpdateContext& context) const;

@@ -21,8 +21,9 @@ class ResidentStore final : public StateStore {
     }
   }
 
-  void run(const Family& family, const UpdatePass& pass) override {
-    for (int64_t i = family.sub_groups.first; i < family.sub_groups.first + family.sub_groups.count; ++i) {
+  void run(const RuleGroup& rule_group, const UpdatePass& pass) override {
+    for (int64_t i = rule_group.sub_groups.first;
+         i < rule_group.sub_groups.first + rule_group.sub_groups.count; ++i) {
       const Span span(context_->stream, "compute",
                       {"update", "sub-group", i, plan_.record_bytes(plan_.sub_groups()[i])});
       context_->kernels.run_pass(narrowed(pass, plan_.sub_groups()[i], records_[i]));

@@ -28,8 +28,9 @@ class StateStore : public Immovable {
  public:
   // Leaves all state zero. The context must outlive the store.
   virtual void start(const UpdateContext& context) = 0;
-  // Walks the family's sub-groups. `pass` holds the device's whole tiles, gradients, weights and partials.
-  virtual void run(const Family& family, const UpdatePass& pass) = 0;
+  // Walks the rule group's sub-groups. `pass` holds the device's whole tiles, gradients, weights and
+  // partials.
+  virtual void run(const RuleGroup& rule_group, const UpdatePass& pass) = 0;
 
   // These block. `host` has the array's type.
   virtual void read(const StateAddress& address, const Tensor& host) = 0;

@@ -13,19 +13,17 @@
 
 namespace trainer {
 
-SwapFile::SwapFile(std::string folder, int64_t bytes) : folder_(std::move(folder)) {
+SwapFile::SwapFile(const char* key, std::string folder, int64_t bytes) : folder_(std::move(folder)) {
   std::error_code ignored;  // Creating the file reports the cause.
   std::filesystem::create_directories(folder_, ignored);
   std::string path = folder_ + "/swap-XXXXXX";
   cached_ = FileDescriptor(::mkostemp(path.data(), O_CLOEXEC));
   if (!cached_.valid()) {
-    throw InputError(
-        fmt::format("parallel.offload_dir {}: cannot create a file: {}", folder_, system_error_text()));
+    throw InputError(fmt::format("{} {}: cannot create a file: {}", key, folder_, system_error_text()));
   }
   direct_ = FileDescriptor(::open(path.c_str(), O_RDWR | O_DIRECT | O_CLOEXEC));
   if (::unlink(path.c_str()) != 0) {
-    throw InputError(
-        fmt::format("parallel.offload_dir {}: cannot remove {}: {}", folder_, path, system_error_text()));
+    throw InputError(fmt::format("{} {}: cannot remove {}: {}", key, folder_, path, system_error_text()));
   }
 
   const auto free = static_cast<int64_t>(std::filesystem::space(folder_).available);
@@ -34,8 +32,8 @@ SwapFile::SwapFile(std::string folder, int64_t bytes) : folder_(std::move(folder
   } while (errno == EINTR);
   if (errno != 0) {
     const std::string cause = system_error_text();
-    throw InputError(fmt::format("parallel.offload_dir {}: each rank needs {} there, and {} are free: {}",
-                                 folder_, byte_size(bytes), byte_size(free), cause));
+    throw InputError(fmt::format("{} {}: each rank needs {} there, and {} are free: {}", key, folder_,
+                                 byte_size(bytes), byte_size(free), cause));
   }
 }
 

@@ -1,4 +1,5 @@
-// A file of zeros for optimizer state. It has no name, so it is gone when the process is, however that ends.
+// A file of zeros for state that need not be in memory. It has no name, so it is gone when the process is,
+// however that ends.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +15,8 @@ class SwapFile {
   // Transfers that are aligned to this, in memory and in the file, bypass the page cache.
   static constexpr int64_t kAlignment = 4096;
 
-  // Takes all its space at once; too little of it is an InputError.
-  SwapFile(std::string folder, int64_t bytes);
+  // Takes all its space at once; too little of it is an InputError that names `key`, the folder's setting.
+  SwapFile(const char* key, std::string folder, int64_t bytes);
 
   // Any thread may call these.
   void read(int64_t offset, const Tensor& host) const;

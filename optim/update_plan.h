@@ -1,4 +1,4 @@
-// Sorts a rank's pieces into families that share a rule, cuts those into sub-groups, and those into tiles.
+// Sorts a rank's shards into rule groups that share a rule, cuts those into sub-groups, and those into tiles.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@
 
 namespace trainer {
 
-struct Family {
+struct RuleGroup {
   std::optional<TensorKind> kind;  // None for frozen tensors.
   Method method;                   // At the first step.
   IndexRange sub_groups;
@@ -21,13 +21,13 @@ struct Family {
 
 // What the update brings in, steps and puts back at once.
 struct SubGroup {
-  size_t family = 0;
-  int64_t size = 0;  // In elements, with the gaps that keep pieces aligned.
-  IndexRange pieces;
+  size_t rule_group = 0;
+  int64_t size = 0;  // In elements, with the gaps that keep shards aligned.
+  IndexRange shards;
   IndexRange tiles;
 };
 
-struct PlacedPiece : Piece {
+struct PlacedShard : TensorShard {
   size_t sub_group = 0;
   int64_t state = 0;  // Its offset in each of the sub-group's arrays.
 };
@@ -41,13 +41,13 @@ struct Record {
 class UpdatePlan {
  public:
   UpdatePlan(const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
-             const std::vector<Piece>& pieces, DType precision);
+             const std::vector<TensorShard>& shards, DType precision);
 
   const std::vector<LogicalTensor>& tensors() const { return tensors_; }
-  const std::vector<Family>& families() const { return families_; }
-  const Family& family_of(size_t tensor) const { return families_[tensor_families_[tensor]]; }
+  const std::vector<RuleGroup>& rule_groups() const { return rule_groups_; }
+  const RuleGroup& rule_group_of(size_t tensor) const { return rule_groups_[tensor_rule_groups_[tensor]]; }
   const std::vector<SubGroup>& sub_groups() const { return sub_groups_; }
-  const std::vector<PlacedPiece>& pieces() const { return pieces_; }
+  const std::vector<PlacedShard>& shards() const { return shards_; }
   int64_t tile_count() const { return tile_count_; }
   bool has_masters() const { return has_masters_; }
 
@@ -59,15 +59,15 @@ class UpdatePlan {
   std::vector<UpdateTensor> tensor_table() const;
 
  private:
-  void place(size_t family, Piece piece, int64_t limit);
+  void place(size_t rule_group, TensorShard shard, int64_t limit);
 
   std::vector<LogicalTensor> tensors_;
   DType state_precision_;
   bool has_masters_;
-  std::vector<Family> families_;
-  std::vector<size_t> tensor_families_;
+  std::vector<RuleGroup> rule_groups_;
+  std::vector<size_t> tensor_rule_groups_;
   std::vector<SubGroup> sub_groups_;
-  std::vector<PlacedPiece> pieces_;
+  std::vector<PlacedShard> shards_;
   int64_t tile_count_ = 0;
 };
 

@@ -7,6 +7,7 @@
 namespace trainer {
 
 std::vector<int64_t> even_chunk_ends(int64_t count, double chunk_bytes) {
+  if (count == 0) return {};
   constexpr int64_t kAlignedElements = 64;  // Collectives are fastest on aligned addresses.
   auto size = static_cast<int64_t>(std::clamp(chunk_bytes / sizeof(float), 1.0, static_cast<double>(count)));
   if (size > kAlignedElements && size < count) size -= size % kAlignedElements;

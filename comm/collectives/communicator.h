@@ -53,4 +53,22 @@ class SoloCommunicator final : public Communicator {
   void await(Event& event) override;
 };
 
+// Stands for a group's communicator while a step is only counted. It sends nothing.
+class NullCommunicator final : public Communicator {
+ public:
+  NullCommunicator(int rank, int size) : rank_(rank), size_(size) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  void all_reduce(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void reduce_scatter(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void all_gather(const Tensor& /*buffer*/, Stream& /*stream*/) override {}
+  void exchange(std::span<const Transfer> /*transfers*/, Stream& /*stream*/) override {}
+  void await(Event& /*event*/) override {}
+
+ private:
+  int rank_;
+  int size_;
+};
+
 }  // namespace trainer

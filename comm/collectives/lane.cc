@@ -26,6 +26,7 @@ Lane::Lane(Device& device, Stream& compute, Communicator& communicator, const ch
 
 bool Lane::follow_compute() {
   if (!stream_) return false;
+  ++operations_;
   compute_.record(*produced_);
   stream_->wait(*produced_);
   return true;

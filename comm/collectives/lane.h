@@ -47,7 +47,8 @@ class Lane {
   void all_reduce(std::span<const Tensor> buffers, const Label& what);
   void reduce_scatter(std::span<const Tensor> buffers, const Label& what);
   void all_gather(std::span<const Tensor> buffers, std::span<const Tensor> own, const Label& what);
-  // Counts an all-gather's traffic now, and returns the call that starts it.
+  // Counts an all-gather's traffic now, in the step that makes it necessary, and returns the call that starts
+  // it.
   std::function<void()> defer_all_gather(std::vector<Tensor> buffers, const Label& what);
 
   // Marks the operations queued so far.
@@ -59,15 +60,17 @@ class Lane {
   // Blocks the host until the compute work queued so far is done, and fails if any communicator does.
   void wait_for_compute();
 
-  // Since the last call.
+  // Returns what was sent since the last call.
   Traffic take_traffic();
+  // The number of operations that this lane has ever started.
+  int64_t operations() const { return operations_; }
 
  private:
   using Collective = void (Communicator::*)(const Tensor&, Stream&);
 
   void start_group(Collective collective, std::span<const Tensor> buffers);
   void start_all_gather(std::span<const Tensor> buffers, std::span<const Tensor> own, const Label& what);
-  // False in a group of one.
+  // Makes the next operation wait for the compute work so far. Returns false in a group of one.
   bool follow_compute();
   Span span(const char* action, Label what, int64_t bytes);
 
@@ -78,6 +81,7 @@ class Lane {
   std::unique_ptr<Event> done_;
   std::unique_ptr<Stream> stream_;  // Null in a group of one.
   Traffic traffic_;
+  int64_t operations_ = 0;
 };
 
 }  // namespace trainer

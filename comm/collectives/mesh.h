@@ -1,43 +1,121 @@
-// Arranges a job's ranks as pipeline stages x data-parallel replicas x tensor shards, the last adjacent.
+// Arranges a job's ranks in a mesh with named dimensions, and derives process groups from them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <initializer_list>
 
 namespace trainer {
 
-// kTied joins the first and the last stage, which both hold a tied embedding.
+// The ranks that differ from one rank only along some dimensions of the mesh, in the job's order.
+struct ProcessGroup {
+  int size = 1;
+  int rank = 0;   // This rank's place in the group.
+  int first = 0;  // The group's first member in the job, which tells it from the other groups of its kind.
+};
+
+// The groups that have a communicator. kTied joins the first and the last stage, which both hold a tied
+// embedding.
 enum class Axis : uint8_t { kWorld, kData, kPipeline, kTensor, kTied };
 
-inline constexpr std::array kAxes = {Axis::kWorld, Axis::kData, Axis::kPipeline, Axis::kTensor, Axis::kTied};
-
-inline const char* name_of(Axis axis) {
-  return std::array{"world", "data", "pipeline", "tensor", "tied"}[static_cast<size_t>(axis)];
-}
-
 struct Mesh {
+  using Dim = int Mesh::*;
+
   int data = 1;
   int pipeline = 1;
   int tensor = 1;
   int rank = 0;
 
-  int ranks() const { return data * pipeline * tensor; }
-  int tensor_rank() const { return rank % tensor; }
-  int data_rank() const { return rank / tensor % data; }
-  int stage() const { return rank / (tensor * data); }
+  // The innermost dimension comes first, so tensor-parallel ranks are adjacent.
+  static constexpr std::array<Dim, 3> kDims = {&Mesh::tensor, &Mesh::data, &Mesh::pipeline};
 
-  // Of the largest group along the axis.
-  int size(Axis axis) const {
-    return std::array{ranks(), data, pipeline, tensor, pipeline > 1 ? 2 : 1}[static_cast<size_t>(axis)];
+  ProcessGroup group(std::initializer_list<Dim> dims) const {
+    return group_where([&](Dim dim) { return std::ranges::count(dims, dim) > 0; });
+  }
+  ProcessGroup world() const {
+    return group_where([](Dim /*dim*/) { return true; });
+  }
+  ProcessGroup group_along(Axis axis) const;
+  // The size of the largest group along the axis. A stage in the middle of a pipeline has no tied partner.
+  int size(Axis axis) const { return at_origin().group_along(axis).size; }
+
+  int ranks() const { return world().size; }
+  int tensor_rank() const { return group({&Mesh::tensor}).rank; }
+  int data_rank() const { return group({&Mesh::data}).rank; }
+  int stage() const { return group({&Mesh::pipeline}).rank; }
+
+  // The same mesh as the rank sees it that has `index` along `dim`, and this rank's other coordinates.
+  Mesh at(Dim dim, int index) const {
+    Mesh other = *this;
+    other.rank = group({dim}).first + index * stride(dim);
+    return other;
   }
 
-  // The same for the ranks of one group: it is the first of them.
-  int color(Axis axis) const {
-    const int on_first_stage = rank % (tensor * data);
-    const int tied = stage() + 1 == pipeline ? on_first_stage : rank;
-    return std::array{0, rank - data_rank() * tensor, on_first_stage, rank - tensor_rank(),
-                      tied}[static_cast<size_t>(axis)];
+ private:
+  Mesh at_origin() const {
+    Mesh origin = *this;
+    origin.rank = 0;
+    return origin;
   }
+
+  int stride(Dim dim) const {
+    int ranks_within = 1;
+    for (size_t i = 0; kDims.at(i) != dim; ++i) ranks_within *= this->*kDims.at(i);
+    return ranks_within;
+  }
+
+  template <typename Includes>
+  ProcessGroup group_where(const Includes& includes) const {
+    ProcessGroup found{.first = rank};
+    for (const Dim dim : kDims) {
+      if (!includes(dim)) continue;
+      const int index = rank / stride(dim) % this->*dim;
+      found = {found.size * this->*dim, found.rank + index * found.size, found.first - index * stride(dim)};
+    }
+    return found;
+  }
+};
+
+inline ProcessGroup tied_group(const Mesh& mesh) {
+  const bool is_last = mesh.stage() + 1 == mesh.pipeline;
+  if (mesh.pipeline == 1 || (mesh.stage() > 0 && !is_last)) return mesh.group({});
+  return {2, is_last ? 1 : 0, mesh.at(&Mesh::pipeline, 0).rank};
+}
+
+struct AxisInfo {
+  const char* name;       // As plans print it.
+  const char* trace_row;  // The name of its stream in a trace.
+  const char* metric;     // The field of metrics.jsonl for the bytes sent along it, if there is one.
+  ProcessGroup (*group)(const Mesh& mesh);
+};
+
+// The rows are in the order of `Axis`.
+inline constexpr auto kAxisTable = std::to_array<AxisInfo>({
+    {"world", "communication", nullptr, [](const Mesh& mesh) { return mesh.world(); }},
+    {"data", "data communication", "sent_data_bytes",
+     [](const Mesh& mesh) { return mesh.group({&Mesh::data}); }},
+    {"pipeline", "pipeline communication", "sent_pipeline_bytes",
+     [](const Mesh& mesh) { return mesh.group({&Mesh::pipeline}); }},
+    {"tensor", "tensor communication", "sent_tensor_bytes",
+     [](const Mesh& mesh) { return mesh.group({&Mesh::tensor}); }},
+    {"tied", "tied communication", "sent_tied_bytes", tied_group},
+});
+
+inline constexpr auto kAxes = [] {
+  std::array<Axis, kAxisTable.size()> axes{};
+  for (size_t i = 0; i < axes.size(); ++i) axes.at(i) = static_cast<Axis>(i);
+  return axes;
+}();
+
+inline const AxisInfo& info_of(Axis axis) { return kAxisTable.at(static_cast<size_t>(axis)); }
+inline const char* name_of(Axis axis) { return info_of(axis).name; }
+inline ProcessGroup Mesh::group_along(Axis axis) const { return info_of(axis).group(*this); }
+
+template <typename T>
+struct ByAxis : std::array<T, kAxes.size()> {
+  T& operator[](Axis axis) { return this->at(static_cast<size_t>(axis)); }
+  const T& operator[](Axis axis) const { return this->at(static_cast<size_t>(axis)); }
 };
 
 }  // namespace trainer

@@ -3,5 +3,8 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//visibility:public"],
-    deps = ["//core"],
+    deps = [
+        "//core",
+        "//core/update",
+    ],
 )

@@ -15,7 +15,10 @@ struct Rates {
 struct Cost {
   std::string_view kernel;  // A literal.
   int64_t bytes = 0;        // Each operand read once and each result written once.
-  int64_t operations = 0;   // Of matmuls only.
+  int64_t operations = 0;   // Only those of matmuls count.
+  // The operations as model FLOPs utilisation counts them, after the PaLM paper: attention is taken to be
+  // without a mask, and the scores that its backward pass forms again are left out.
+  int64_t model_operations = operations;
 
   double floor_milliseconds(const Rates& rates) const {
     return std::max(static_cast<double>(bytes) / rates.gigabytes / 1e6,

@@ -1,6 +1,8 @@
-#include "core/cost/counting_kernels.h"
-
+// The least bytes and operations of each kernel.
 #include <utility>
+
+#include "core/cost/counting_device.h"
+#include "core/speech_kernels.h"
 
 namespace trainer {
 namespace {
@@ -8,11 +10,14 @@ namespace {
 // A tensor that is read and written is listed twice.
 int64_t bytes_of(const auto&... tensors) { return (tensors.bytes() + ...); }
 
-// Of one of attention's matmuls, whatever documents would hide.
-int64_t attention_operations(const Attention& args) {
+// The cost of a pass that runs `matmuls` matmuls over the scores, of which the model itself asks for
+// `model_matmuls`. A causal mask halves their work, whatever documents would hide besides.
+Cost attention_cost(std::string_view kernel, const Attention& args, int64_t bytes, int64_t matmuls,
+                    int64_t model_matmuls) {
   const AttentionShape& shape = args.shape;
-  const int64_t causal = shape.batch * shape.heads * shape.length * shape.length * shape.head_size;
-  return args.lengths.empty() ? causal : 2 * causal;
+  const int64_t unmasked = 2 * shape.batch * shape.heads * shape.length * shape.length * shape.head_size;
+  return {kernel, bytes, matmuls * (args.lengths.empty() ? unmasked / 2 : unmasked),
+          model_matmuls * unmasked};
 }
 
 int64_t turned_bytes(const Rotary& args, DType dtype) {
@@ -24,19 +29,34 @@ int64_t logit_bytes(const CrossEntropy& args) {
   return (args.gradient_scale.empty() ? 1 : 2) * args.logits.bytes();
 }
 
+class CountingSpeechKernels final : public SpeechKernels {
+ public:
+  explicit CountingSpeechKernels(const CostSink& sink) : sink_(sink) {}
+
+  void unfold(const Unfold& args) override { sink_({"unfold", bytes_of(args.features, args.output)}); }
+  void ctc(const Ctc& args) override {
+    sink_({"ctc", (args.gradient_scale.empty() ? 1 : 2) * args.logits.bytes()});
+  }
+
+ private:
+  const CostSink& sink_;
+};
+
 class CountingKernels final : public Kernels {
  public:
+  explicit CountingKernels(CostSink sink) : sink_(std::move(sink)) {}
+
   std::string describe() const override { return "counting only"; }
-  SpeechKernels& speech() override {
-    throw_internal_error("speech's kernels have no count", std::source_location::current());
-  }
+  SpeechKernels& speech() override { return speech_; }
 
   void embedding_forward(const EmbeddingForward& args) override {
     add("embedding_forward", 2 * args.output.bytes());
   }
   // Each table's gradient needs a pass. How many of its rows change depends on the tokens.
   void embedding_backward(const EmbeddingBackward& args) override {
-    add("embedding_backward", (args.position_table_grad.empty() ? 1 : 2) * args.output_grad.bytes());
+    const int64_t passes =
+        (args.token_table_grad.empty() ? 0 : 1) + (args.position_table_grad.empty() ? 0 : 1);
+    add("embedding_backward", passes * args.output_grad.bytes());
   }
   void norm_forward(const NormForward& args) override {
     add("norm_forward", bytes_of(args.input, args.branch, args.sum, args.output));
@@ -83,12 +103,12 @@ class CountingKernels final : public Kernels {
     add("rotary_backward", 2 * turned_bytes(args, qkv_grad.dtype) + args.unnormalized.bytes());
   }
   void attention_forward(const Attention& args) override {
-    add("attention_forward", bytes_of(args.qkv, args.output), 2 * attention_operations(args));
+    sink_(attention_cost("attention_forward", args, bytes_of(args.qkv, args.output), 2, 2));
   }
   // The scores are not kept, so one matmul forms them again.
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override {
-    add("attention_backward", bytes_of(args.qkv, args.output, output_grad, qkv_grad),
-        5 * attention_operations(args));
+    sink_(attention_cost("attention_backward", args, bytes_of(args.qkv, args.output, output_grad, qkv_grad),
+                         5, 4));
   }
   void cached_attention(const CachedAttention& args) override {
     add("cached_attention", args.cache.slice_rows(0, args.past + args.shape.length).bytes());
@@ -100,22 +120,28 @@ class CountingKernels final : public Kernels {
   void sharded_cross_entropy(const CrossEntropy& args, const Tensor& /*all_statistics*/) override {
     add("sharded_cross_entropy", logit_bytes(args));
   }
-  void add_sum(const Tensor& values, const Tensor& /*total*/) override { add("add_sum", values.bytes()); }
-
-  std::vector<Cost> costs;
+  void add_sum(const Tensor& values, const Tensor& /*totals*/) override { add("add_sum", values.bytes()); }
 
  private:
-  void add(std::string_view kernel, int64_t bytes, int64_t operations = 0) {
-    costs.push_back({kernel, bytes, operations});
+  void add(std::string_view kernel, int64_t bytes, int64_t operations = 0) const {
+    sink_({kernel, bytes, operations});
   }
+
+  CostSink sink_;
+  CountingSpeechKernels speech_{sink_};
 };
 
 }  // namespace
 
+std::unique_ptr<Kernels> make_counting_kernels(CostSink sink) {
+  return std::make_unique<CountingKernels>(std::move(sink));
+}
+
 std::vector<Cost> count_costs(const std::function<void(Kernels&)>& work) {
-  CountingKernels kernels;
+  std::vector<Cost> costs;
+  CountingKernels kernels([&](const Cost& cost) { costs.push_back(cost); });
   work(kernels);
-  return std::move(kernels.costs);
+  return costs;
 }
 
 }  // namespace trainer

@@ -8,14 +8,14 @@
 namespace trainer {
 
 // Rounds the master weights into those that the model reads.
-struct PublishRule : Rule {
+struct CastToWeights : Rule {
   static constexpr bool kWritesMaster = false;
 
   TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& /*element*/) const {}
 };
 
 // Leaves a share of the master weights in place of the gradients, for ranks to sum.
-struct OfferRule : Rule {
+struct ScaleForAverage : Rule {
   static constexpr bool kWritesGradient = true;
   static constexpr bool kWritesMaster = false;
   static constexpr bool kWritesWeights = false;
@@ -27,16 +27,16 @@ struct OfferRule : Rule {
 
 // Takes what stands in place of the gradients as the weights, for good or only for the model to read.
 template <bool kForGood>
-struct AdoptRule : Rule {
+struct LoadAverage : Rule {
   static constexpr bool kUnscales = false;
   static constexpr bool kWritesMaster = kForGood;
 
   TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& e) const { e.weight = e.gradient; }
 };
 
-using UpdateRule = std::variant<PublishRule, OfferRule, AdoptRule<false>, AdoptRule<true>, SgdRule,
-                                AdamRule<false>, AdamRule<true>, AdadeltaRule, AdamaxRule, AdagradRule,
-                                RmspropRule, RpropRule, AdanRule, NovogradRule, LambRule,
+using UpdateRule = std::variant<CastToWeights, ScaleForAverage, LoadAverage<false>, LoadAverage<true>,
+                                SgdRule, AdamRule<false>, AdamRule<true>, AdadeltaRule, AdamaxRule,
+                                AdagradRule, RmspropRule, RpropRule, AdanRule, NovogradRule, LambRule,
                                 AdafactorRule<false>, AdafactorRule<true>, MuonDirectionRule, MuonStepRule>;
 
 }  // namespace trainer

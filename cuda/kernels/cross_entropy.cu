@@ -21,13 +21,14 @@ struct Operands {
   T* logits;
   const int32_t* targets;
   const float* gradient_scale;
+  const float* row_weights;
   float* losses;
   int width;
   int vocab_size;
   int cached_width;
   int first_token;
   SoftCap cap;
-  RowStatistics* measured;        // If given, all that is written.
+  RowStatistics* measured;        // If it is given, the kernel writes nothing else.
   const RowStatistics* gathered;  // [shards, rows]; if given, they replace the first pass.
   int shards;
 };
@@ -88,7 +89,8 @@ __device__ RowStatistics measure(const Operands<T>& args, const T* row, int targ
 
 template <int N, bool kCapped, typename T>
 __device__ void write_gradient(const Operands<T>& args, T* row, int target, const RowStatistics& statistics) {
-  const float scale = load(args.gradient_scale);
+  const float weight = args.row_weights == nullptr ? 1.0F : load(args.row_weights + block_index());
+  const float scale = load(args.gradient_scale) * weight;
   const float normalizer = scale / statistics.sum;
   for_each_pack<N>(
       args.width,
@@ -148,9 +150,9 @@ void launch_passes(const Queue& queue, const CrossEntropy& args, const Tensor& m
     launch(queue, "compute the loss", {logits.rows, threads, 1, kReduceBytes + cached_bytes},
            cap.active() ? cross_entropy_kernel<T, N, true> : cross_entropy_kernel<T, N, false>,
            {logits.as<T>(), args.targets.as<int32_t>(), args.gradient_scale.as<float>(),
-            args.losses.as<float>(), static_cast<int>(logits.cols), static_cast<int>(args.vocab_size),
-            static_cast<int>(cached_bytes / sizeof(T)), static_cast<int>(args.first_token), cap,
-            reinterpret_cast<RowStatistics*>(measured.as<float>()),
+            args.row_weights.as<float>(), args.losses.as<float>(), static_cast<int>(logits.cols),
+            static_cast<int>(args.vocab_size), static_cast<int>(cached_bytes / sizeof(T)),
+            static_cast<int>(args.first_token), cap, reinterpret_cast<RowStatistics*>(measured.as<float>()),
             reinterpret_cast<RowStatistics*>(gathered.as<float>()),
             static_cast<int>(gathered.size() / kShardStatistics / logits.rows)});
   });

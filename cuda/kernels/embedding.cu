@@ -207,12 +207,14 @@ void embedding_backward(const Queue& queue, const EmbeddingBackward& args) {
           launch(queue, "sum position gradients by document", positions, document_position_grad_kernel<T, N>,
                  grad, args.document_starts.as<int32_t>(), length, args.position_table_grad.as<float>());
         }
+        if (args.token_table_grad.empty()) return;
         launch(
             queue, "sum token gradients",
             {segments, threads_for(width / N, kBlockThreads), 1, int64_t{sizeof(int32_t)} * 2 * kSegmentRows},
             token_grad_kernel<T, N>, grad, args.tokens.as<int32_t>(), args.rows_by_token.as<int32_t>(),
             carries, token_table_grad);
       });
+  if (args.token_table_grad.empty()) return;
   launch(queue, "gather token gradients", thread_per_item(segments * width), add_carries_kernel, carries,
          token_table_grad);
 }

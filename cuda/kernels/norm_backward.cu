@@ -18,8 +18,8 @@ struct Operands {
   const T* weight;
   const T* residual_grad;
   T* input_grad;
-  float* weight_partials;  // [blocks, C], like the next
-  float* bias_partials;
+  float* weight_partials;  // [blocks, C]
+  float* bias_partials;    // [blocks, C]
   int64_t rows;
   bool centered;
 };

@@ -31,7 +31,7 @@ void attention_forward(const Queue& queue, const Attention& args);
 void attention_backward(const Queue& queue, const Attention& args, const Tensor& output_grad,
                         const Tensor& qkv_grad);
 void cross_entropy(const Queue& queue, const CrossEntropy& args);
-void add_sum(const Queue& queue, const Tensor& values, const Tensor& total);
+void add_sum(const Queue& queue, const Tensor& values, const Tensor& totals);
 // Sums the rows of `terms`, each a [output.rows, width] matrix, into `width` columns of `output`.
 void sum_into_columns(const Queue& queue, const Tensor& terms, const Tensor& output, int64_t first_column);
 

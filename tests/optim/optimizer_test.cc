@@ -71,22 +71,22 @@ class Bench {
     options.arguments = section.arguments;
     options.offload_dir = std::getenv("TEST_TMPDIR");
     std::vector<LogicalTensor> tensors;
-    std::vector<Piece> pieces;
+    std::vector<TensorShard> shards;
     int64_t size = 0;
     for (const auto& shape : shapes) {
       const LogicalTensor& tensor =
           tensors.emplace_back(LogicalTensor{.shape = shape,
                                              .hidden = shape.size() == 2,
                                              .weight_decay = section.arguments.number("weight_decay")});
-      pieces.push_back(
-          {pieces.size(), {0, tensor.rows() * tensor.columns(), 0, tensor.columns()}, size, size});
-      size += pieces.back().region.count;
+      shards.push_back(
+          {shards.size(), {0, tensor.rows() * tensor.columns(), 0, tensor.columns()}, size, size});
+      size += shards.back().region.count;
     }
     Arenas arenas{Arena(memory_.bytes()), Arena(pinned_.bytes())};
     gradients_ = arenas.device.take(DType::kF32, size);
     totals_ = arenas.device.take(DType::kF64, 2);
     optimizer_.emplace(
-        arenas, options, tensors, pieces,
+        arenas, options, tensors, shards,
         Optimizer::Buffers{arenas.device.take(DType::kF32, size), gradients_, totals_, totals_.slice(1, 1)});
     optimizer_->start(context_);
     stream_->zero(totals_);
@@ -94,20 +94,20 @@ class Bench {
 
   void set_weights(std::vector<float> values) {
     float* next = values.data();
-    for (const StatePiece& piece : optimizer_->state()) {
-      if (piece.kind == kWeights)
-        optimizer_->write(piece, 0,
-                          host_tensor(std::exchange(next, next + piece.region.count), piece.region.count));
+    for (const StateShard& shard : optimizer_->state()) {
+      if (shard.kind == kWeights)
+        optimizer_->write(shard, 0,
+                          host_tensor(std::exchange(next, next + shard.region.count), shard.region.count));
     }
   }
 
   std::vector<float> state(const std::string& kind) {
     std::vector<float> values;
-    for (const StatePiece& piece : optimizer_->state()) {
-      if (piece.kind != kind) continue;
-      values.resize(values.size() + piece.region.count);
-      optimizer_->read(piece, 0,
-                       host_tensor(values.data() + values.size() - piece.region.count, piece.region.count));
+    for (const StateShard& shard : optimizer_->state()) {
+      if (shard.kind != kind) continue;
+      values.resize(values.size() + shard.region.count);
+      optimizer_->read(shard, 0,
+                       host_tensor(values.data() + values.size() - shard.region.count, shard.region.count));
     }
     return values;
   }
@@ -141,7 +141,7 @@ class Bench {
                          .host = *host_,
                          .stream = *stream_,
                          .kernels = kernels_,
-                         .products = *cublaslt_,
+                         .matmuls = *cublaslt_,
                          .wait = [this] { stream_->synchronize(); }};
   Tensor gradients_;
   Tensor totals_;

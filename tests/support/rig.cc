@@ -7,7 +7,6 @@
 #include "cpu/backend.h"
 #include "tests/support/thread_communicator.h"
 #include "trainer/data/text_batch.h"
-#include "trainer/model/language_model.h"
 
 namespace trainer::test {
 namespace {
@@ -19,7 +18,8 @@ class HookedBlock final : public Block {
   HookedBlock(std::unique_ptr<Block> block, std::function<void(const BlockCall&)> hook)
       : block_(std::move(block)), hook_(std::move(hook)) {}
 
-  BlockNeeds needs() const override { return block_->needs(); }
+  std::vector<size_t> segments() const override { return block_->segments(); }
+  BlockNeeds needs(const BatchShape& shape) const override { return block_->needs(shape); }
   void forward(const BlockCall& call) const override { block_->forward(call); }
   void backward(const BlockCall& call) const override {
     hook_(call);
@@ -34,18 +34,19 @@ class HookedBlock final : public Block {
 void run_rank(int rank, Meetings& meetings, const RigOptions& options,
               const std::function<void(const Rig&)>& body) {
   const Mesh mesh{options.ranks / options.pipeline / options.tensor, options.pipeline, options.tensor, rank};
-  Model model = build_language_model({.num_layers = 2,
-                                      .hidden_size = 16,
-                                      .num_attention_heads = 2,
-                                      .ffn_hidden_size = 24,
-                                      .vocab_size = kVocabSize,
-                                      .max_position_embeddings = kLength},
-                                     {.precision = options.precision,
-                                      .micro_batch_size = options.micro_size,
-                                      .seq_length = kLength,
-                                      .head_chunk_tokens = 12,
-                                      .dropout = 0.1,
-                                      .share = {mesh.tensor, mesh.tensor_rank()}});
+  Model model = options.build_model({.num_layers = 2,
+                                     .hidden_size = 16,
+                                     .num_attention_heads = 2,
+                                     .ffn_hidden_size = 24,
+                                     .vocab_size = kVocabSize,
+                                     .max_position_embeddings = kLength},
+                                    {.precision = options.precision,
+                                     .micro_batch_size = options.micro_size,
+                                     .seq_length = kLength,
+                                     .head_chunk_tokens = 12,
+                                     .dropout = options.dropout,
+                                     .share = {mesh.tensor, mesh.tensor_rank()},
+                                     .is_frozen = options.is_frozen});
   for (size_t i = 0; options.before_backward && i < model.blocks.size(); ++i) {
     model.blocks[i] = std::make_unique<HookedBlock>(
         std::move(model.blocks[i]),
@@ -71,7 +72,7 @@ void run_rank(int rank, Meetings& meetings, const RigOptions& options,
                  .mesh = mesh,
                  .zero_stage = options.zero_stage,
                  .reduction = options.reduction,
-                 .optimizer = {"adam", adam},
+                 .optimizer = OptimizerOptions{"adam", adam},
                  .replay = !options.before_backward});
   const auto reader = meetings.join(mesh, std::nullopt, [] {});
   BatchLoader loader(trained_on, geometry);

@@ -7,6 +7,7 @@
 
 #include "trainer/data/batch_loader.h"
 #include "trainer/engine/engine.h"
+#include "trainer/model/language_model.h"
 
 namespace trainer::test {
 
@@ -33,9 +34,12 @@ struct RigOptions {
   DType precision = DType::kF32;
   ReductionOptions reduction;
   int zero_stage = 0;
-  int pipeline = 1;  // These two are among the ranks.
+  int pipeline = 1;  // `ranks` is the product of this, `tensor` and the number of replicas.
   int tensor = 1;
   Device* device = nullptr;  // For a single rank to train on, instead of the CPU.
+  double dropout = 0.1;
+  std::function<bool(const std::string& name)> is_frozen;
+  std::function<Model(const ModelSpec& spec, const ModelOptions& options)> build_model = build_language_model;
   // Runs on the compute thread, just before a block's backward pass.
   std::function<void(int rank, size_t block, const BlockCall& call)> before_backward;
   // Runs on the communication thread, just before a collective reads its buffer.

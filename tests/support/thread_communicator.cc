@@ -99,14 +99,7 @@ class ThreadCommunicator final : public Communicator {
 
 std::shared_ptr<Communicator> Meetings::join(Mesh mesh, std::optional<Axis> axis,
                                              std::function<void()> before) {
-  const int own = mesh.rank;
-  const int color = mesh.color(axis.value_or(Axis::kWorld));
-  int size = 0;
-  int rank = 0;
-  for (mesh.rank = 0; mesh.rank < mesh.ranks(); ++mesh.rank) {
-    if (mesh.rank == own) rank = size;
-    if (mesh.color(axis.value_or(Axis::kWorld)) == color) ++size;
-  }
+  const auto [size, rank, color] = mesh.group_along(axis.value_or(Axis::kWorld));
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Meeting>& meeting = meetings_[{axis, color}];
   if (!meeting) meeting = std::make_shared<Meeting>(size, color);

@@ -44,6 +44,7 @@ struct Batch {
   int64_t micro_batches = 0;
   int64_t scored_targets = 0;  // Over all ranks.
   int64_t length = 0;          // Rows for each sample, on every rank; 0 is all that the model was built for.
+  int64_t past = 0;            // While decoding, the tokens that came before these.
 };
 
 // A micro-batch that has been through the model, in host memory.

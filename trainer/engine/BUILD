@@ -16,6 +16,7 @@ cc_library(
         "//comm/health",
         "//core",
         "//core:hash",
+        "//core/cost",
         "//core/profile",
         "//core/update",
         "//optim",

@@ -101,7 +101,10 @@ class Pool {
 // exchange after that moment's pass. So all stages agree on one order, and none can wait for a later action.
 ActionList schedule_actions(const PipelineShape& shape, int stage) {
   const int chunks = shape.stages * shape.virtual_stages;
-  const auto exists = [&](const Pass& pass) { return pass.chunk >= 0 && pass.chunk < chunks; };
+  // A backward pass that is left out keeps its time, so that early stages cannot run ahead and fill inboxes.
+  const auto exists = [&](const Pass& pass) {
+    return pass.chunk >= (pass.backward ? shape.first_trained_chunk : 0) && pass.chunk < chunks;
+  };
   const auto is_own = [&](const Pass& pass) { return exists(pass) && pass.chunk % shape.stages == stage; };
   std::multimap<int64_t, Pass> moments;
   for (const auto& [pass, end] : end_times(shape)) moments.emplace(end, pass);
@@ -123,7 +126,7 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
                  .micro_batch = pass.micro_batch,
                  .slot = pass.backward ? slots.give_back(forward) : slots.take(forward),
                  .completes_gradients = pass.backward && pass.micro_batch + 1 == shape.micro_batches});
-      if (!shape.training) slots.give_back(forward);
+      if (!shape.training || pass.chunk < shape.first_trained_chunk) slots.give_back(forward);
       if (exists(neighbour(pass, -1))) action.inbox = kOutboxes + inboxes.give_back(pass);
       if (const Pass taker = neighbour(pass, 1); exists(taker)) {
         action.outbox = sent++ % kOutboxes;
@@ -151,7 +154,8 @@ ActionList schedule_bounds(const PipelineShape& shape, int stage) {
   // Past a few groups of micro-batches, the lists only repeat their middle.
   for (int64_t count = 1; count <= std::min<int64_t>(shape.micro_batches, 4 * shape.stages); ++count) {
     for (const bool training : {false, shape.training}) {
-      const ActionList list = schedule_actions({shape.stages, shape.virtual_stages, count, training}, stage);
+      const ActionList list = schedule_actions(
+          {shape.stages, shape.virtual_stages, count, training, shape.first_trained_chunk}, stage);
       bounds.slots = std::max(bounds.slots, list.slots);
       bounds.p2p_buffers = std::max(bounds.p2p_buffers, list.p2p_buffers);
     }

@@ -12,6 +12,7 @@ struct PipelineShape {
   int virtual_stages = 1;
   int64_t micro_batches = 1;
   bool training = true;
+  int first_trained_chunk = 0;  // The chunks before it are frozen, and have no backward pass.
 };
 
 // One chunk's output, or its input's gradient, on its way to or from a p2p buffer of another stage.
@@ -46,7 +47,7 @@ struct ActionList {
 // blocks.
 ActionList schedule_actions(const PipelineShape& shape, int stage);
 
-// The most slots and p2p bufferes that a batch of up to `shape.micro_batches` takes, in training or
+// The most slots and p2p buffers that a batch of up to `shape.micro_batches` takes, in training or
 // evaluation.
 ActionList schedule_bounds(const PipelineShape& shape, int stage);
 

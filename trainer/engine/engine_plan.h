@@ -1,9 +1,9 @@
-// What an engine would take and send, found without allocating anything.
+// What an engine would take, compute and send, found by running its real code on a device that only counts.
 #pragma once
 
 #include <cstdint>
 
-#include "trainer/engine/lanes.h"
+#include "core/cost/counting_device.h"
 #include "trainer/engine/memory_planner.h"
 #include "trainer/engine/options.h"
 #include "trainer/model/block.h"
@@ -12,11 +12,22 @@ namespace trainer {
 
 struct EnginePlan {
   MemoryPlan memory;
-  int64_t saved_bytes = 0;       // This rank's part of a checkpoint.
-  ByAxis<int64_t> sent_bytes{};  // In one full step, leaving out the few numbers of statistics.
-  double idle_share = 0;
+  int64_t saved_bytes = 0;  // This rank's part of a checkpoint.
 };
 
 EnginePlan plan_engine(const Device& device, const Model& model, const EngineOptions& options);
+
+struct StepCount {
+  ByAxis<int64_t> sent_bytes{};  // The few numbers of statistics are left out.
+  double idle_share = 0;
+};
+
+// Counts one rank's training step over a whole batch, and gives `sink` the cost of each kernel. In local mode
+// it is a step that averages. Offloaded state counts as if it were on the device.
+StepCount count_step(const Device& device, const Model& model, EngineOptions options, const CostSink& sink);
+
+// Gives `sink` the costs of the forward and backward passes alone.
+void count_passes(const Device& device, const Model& model, const EngineOptions& options,
+                  const CostSink& sink);
 
 }  // namespace trainer

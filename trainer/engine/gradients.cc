@@ -1,138 +1,256 @@
 #include "trainer/engine/gradients.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
 #include <utility>
 
+#include "comm/collectives/chunked_reducer.h"
 #include "core/profile/phase_timer.h"
 
 namespace trainer {
+namespace {
 
-Gradients::Gradients(MemoryPlanner& planner, const Model& model, const Stage& stage,
-                     const EngineOptions& options)
-    : stage_(stage),
-      overlap_(options.reduction.overlap),
-      scatters_(options.zero_stage >= 2 && stage.shards > 1),
-      reduces_(!scatters_ && options.mesh.data > 1 && !options.local),
-      layout_(stage, scatters_ ? FlatLayout::Sharded::kAll : FlatLayout::Sharded::kNone),
-      flat_(planner.take("gradients",
-                         options.reduction.fp32_accumulation ? DType::kF32 : model.limits.precision,
-                         options.trains() ? layout_.size() : 0)),
-      window_(stage, [&](size_t) { return !flat_.empty() && (scatters_ || flat_.dtype != DType::kF32); }),
-      in_flight_(planner.take("gradients in transit", DType::kF32, window_.size())),
-      reducer_(chunk_ends(model, options.reduction.chunk_bytes), layout_.complete_after_each_block(),
-               overlap_, [this](std::span<const ChunkedReducer::Chunk> chunks) { reduce(flat_, chunks); }) {
-  const Tensor& sent = scatters_ ? in_flight_ : flat_;
-  if (!options.reduction.fp32_transfer && (scatters_ || reduces_) && sent.dtype != model.limits.precision) {
-    send_buffer_ = planner.take("gradients in transit", model.limits.precision, sent.size());
+using Chunks = std::span<const ChunkedReducer::Chunk>;
+
+struct Setting {
+  MemoryPlanner& planner;
+  DeviceContext& context;
+  const ParameterTable& table;
+  const Stage& stage;
+  const EngineOptions& options;
+
+  DType precision() const { return table.options().precision; }
+  Tensor take_flat(const FlatLayout& layout) const {
+    return planner.take("gradients", options.reduction.fp32_accumulation ? DType::kF32 : precision(),
+                        layout.size());
   }
-  views_ = flat_.empty() ? SegmentViews{} : layout_.views(flat_);
-}
+};
 
-std::vector<int64_t> Gradients::chunk_ends(const Model& model, double chunk_bytes) const {
-  if (stage_.shards == 1 && chunk_bytes > 0) return even_chunk_ends(layout_.size(), chunk_bytes);
-  std::vector<int64_t> starts = {layout_.size()};
-  if (stage_.shards > 1) {
-    for (const size_t segment : stage_.use_order) {
-      for (const Bucket& bucket : stage_.segments[segment].buckets)
-        starts.push_back(layout_.offset(segment) + bucket.offset);
+// Sums chunks of one buffer over the gradient group, through a 16-bit copy if the options ask for it.
+class GradientTransport {
+ public:
+  GradientTransport(const Setting& setting, const Tensor& source)
+      : kernels_(*setting.context.update_kernels),
+        lane_(setting.context.lanes[Axis::kData]),
+        scatters_(setting.stage.shards > 1),
+        narrows_(!setting.options.reduction.fp32_transfer && setting.options.gradient_group().size > 1 &&
+                 source.dtype != setting.precision()),
+        source_(source),
+        sums_(narrows_ ? setting.planner.take("gradients in transit", setting.precision(), source.size())
+                       : source) {}
+
+  // The sums arrive here, at the chunks' own offsets. Under ZeRO only this rank's shard of each does.
+  const Tensor& sums() const { return sums_; }
+  Lane& lane() const { return lane_; }
+  void begin_step() { chunks_sent_ = 0; }
+
+  // The chunks go as one operation.
+  void reduce(Chunks chunks) {
+    std::vector<Tensor> sent;
+    for (const auto& [first, count] : chunks) {
+      sent.push_back(sums_.slice(first, count));
+      if (narrows_) kernels_.convert({source_.slice(first, count), sent.back()});
     }
-  } else {
-    for (const Parameter& parameter : model.table.parameters()) {
-      const Storage& storage = parameter.storage;
-      if (stage_.segments[storage.segment].size > 0)
-        starts.push_back(layout_.offset(storage.segment) + storage.offset);
+    const Label what{.subject = "gradient chunk", .index = chunks_sent_};
+    chunks_sent_ += std::ssize(chunks);
+    if (scatters_) {
+      lane_.reduce_scatter(sent, what);
+    } else {
+      lane_.all_reduce(sent, what);
     }
   }
-  std::ranges::sort(starts);
-  return {starts.begin() + 1, starts.end()};
-}
 
-void Gradients::plan_traffic(const std::vector<size_t>& blocks, Traffic& traffic) const {
-  if (scatters_) {
-    const int64_t width = size_of(send_buffer_.empty() ? DType::kF32 : send_buffer_.dtype);
-    for (const size_t block : blocks) traffic.scatter_or_gather(window_.need(block) * width);
-  } else if (reduces_) {
-    stage_.shards > 1 ? traffic.scatter_or_gather(summed().bytes()) : traffic.all_reduce(summed().bytes());
+ private:
+  UpdateKernels& kernels_;
+  Lane& lane_;
+  bool scatters_;
+  bool narrows_;
+  Tensor source_;
+  Tensor sums_;
+  int64_t chunks_sent_ = 0;
+};
+
+// Fresh fp32 gradients of one backward pass of a block, at one end of a double buffer.
+struct BlockGradients {
+  template <typename Passes>
+  BlockGradients(const Setting& setting, const Passes& passes)
+      : layout(setting.stage, passes),
+        values(setting.planner.take("gradients in transit", DType::kF32, layout.size())) {}
+
+  // Zeroes the block's room at that end, and points the views of its segments there.
+  void open(Stream& stream, size_t block, int side, SegmentViews& views) const {
+    if (layout.need(block) > 0) stream.zero(values.slice(layout.start(block, side), layout.need(block)));
+    for (const DoubleBuffer::Place& place : layout.places(block, side))
+      views.segments[place.segment] = values.slice(place.offset, place.size);
   }
-}
 
-void Gradients::start(Device& device, Stream& compute, UpdateKernels& kernels, Lane& lane) {
-  compute_ = &compute;
-  kernels_ = &kernels;
-  lane_ = &lane;
-  for (auto& event : reduced_) event = device.create_event();
-}
+  DoubleBuffer layout;
+  Tensor values;
+};
 
-void Gradients::clear() {
-  compute_->zero(flat_);
-  chunks_sent_ = 0;
-}
+// Plain data parallelism and ZeRO 1: one buffer holds all gradients, and is reduced in chunks during the last
+// backward pass. Blocks add straight into it, unless it has 16 bits.
+class FlatGradients final : public Gradients {
+ public:
+  explicit FlatGradients(const Setting& setting)
+      : context_(setting.context),
+        overlap_(setting.options.reduction.overlap),
+        reduces_(setting.options.gradient_group().size > 1),
+        layout_(setting.stage, FlatLayout::Holds::kTrainable, FlatLayout::Sharded::kNone),
+        flat_(setting.take_flat(layout_)),
+        fresh_(setting, [&](size_t segment) { return flat_.dtype != DType::kF32 && layout_.holds(segment); }),
+        transport_(setting, flat_),
+        views_(layout_.views(flat_)),
+        reducer_(chunk_ends(setting), layout_.complete_after_each_block(), overlap_,
+                 [this](Chunks chunks) { transport_.reduce(chunks); }) {}
 
-const SegmentViews& Gradients::destinations(size_t block) {
-  if (window_.size() == 0) return views_;
-  if (waiting_[side_] && !window_.fit_together(block, *waiting_[side_])) add_window_to_flat(side_);
-  side_ = 1 - side_;
-  compute_->zero(in_flight_.slice(window_.start(block, side_), window_.need(block)));
-  for (const Window::Place& place : window_.places(block, side_)) {
-    views_.segments[place.segment] = in_flight_.slice(place.offset, place.size);
+  const FlatLayout& layout() const override { return layout_; }
+  const Tensor& summed() const override { return transport_.sums(); }
+
+  void clear() override {
+    if (!flat_.empty()) context_.compute->zero(flat_);
+    transport_.begin_step();
   }
-  return views_;
-}
 
-void Gradients::ready(size_t block, bool complete) {
-  if (window_.size() > 0) {
-    if (scatters_) reduce_window(block);
+  const SegmentViews& destinations(size_t block) override {
+    fresh_.open(*context_.compute, block, 0, views_);
+    return views_;
+  }
+
+  void ready(size_t block, bool complete) override {
+    for (const DoubleBuffer::Place& place : fresh_.layout.places(block, 0)) {
+      context_.update_kernels->convert({fresh_.values.slice(place.offset, place.size),
+                                        flat_.slice(layout_.offset(place.segment), place.size),
+                                        /*add=*/true});
+    }
+    if (complete && reduces_) reducer_.ready_up_to(layout_.complete_after(block));
+  }
+
+  bool is_capturable(bool complete) const override {
+    return fresh_.values.empty() && !(complete && reduces_ && overlap_);
+  }
+
+  void finish() override {
+    if (!reduces_) return;
+    reducer_.finish();
+    transport_.lane().join();
+  }
+
+ private:
+  // Under ZeRO a chunk is a bucket. Otherwise chunks have the size that was asked for, or are single tensors.
+  std::vector<int64_t> chunk_ends(const Setting& setting) const {
+    const double chunk_bytes = setting.options.reduction.chunk_bytes;
+    if (setting.stage.shards == 1 && chunk_bytes > 0) return even_chunk_ends(layout_.size(), chunk_bytes);
+    std::vector<int64_t> starts = {layout_.size()};
+    if (setting.stage.shards > 1) {
+      for (const size_t segment : layout_.segments()) {
+        for (const Bucket& bucket : setting.stage.segments[segment].buckets)
+          starts.push_back(layout_.offset(segment) + bucket.offset);
+      }
+    } else {
+      for (const Parameter& parameter : setting.table.parameters()) {
+        const Storage& storage = parameter.storage;
+        if (layout_.holds(storage.segment))
+          starts.push_back(layout_.offset(storage.segment) + storage.offset);
+      }
+    }
+    std::ranges::sort(starts);
+    return {starts.begin() + 1, starts.end()};
+  }
+
+  DeviceContext& context_;
+  bool overlap_;
+  bool reduces_;
+  FlatLayout layout_;
+  Tensor flat_;
+  BlockGradients fresh_;
+  GradientTransport transport_;
+  SegmentViews views_;
+  ChunkedReducer reducer_;
+};
+
+// ZeRO 2 and 3: a rank keeps only its shards. Each backward pass of a block fills one end of a double buffer,
+// which is reduce-scattered and added to the shards while the next block fills the other end.
+class ShardedGradients final : public Gradients {
+ public:
+  explicit ShardedGradients(const Setting& setting)
+      : context_(setting.context),
+        stage_(setting.stage),
+        overlap_(setting.options.reduction.overlap),
+        layout_(stage_, FlatLayout::Holds::kTrainable, FlatLayout::Sharded::kAll),
+        flat_(setting.take_flat(layout_)),
+        fresh_(setting, [&](size_t segment) { return layout_.holds(segment); }),
+        transport_(setting, fresh_.values),
+        views_(layout_.views(flat_)),
+        reduced_{context_.device.create_event(), context_.device.create_event()} {}
+
+  const FlatLayout& layout() const override { return layout_; }
+  const Tensor& summed() const override { return flat_; }
+
+  void clear() override {
+    if (!flat_.empty()) context_.compute->zero(flat_);
+    transport_.begin_step();
+  }
+
+  const SegmentViews& destinations(size_t block) override {
+    if (waiting_[side_] && !fresh_.layout.fit_together(block, *waiting_[side_])) add_to_shards(side_);
+    side_ = 1 - side_;
+    fresh_.open(*context_.compute, block, side_, views_);
+    return views_;
+  }
+
+  void ready(size_t block, bool /*complete*/) override {
+    std::vector<ChunkedReducer::Chunk> buckets;
+    for (const DoubleBuffer::Place& place : fresh_.layout.places(block, side_)) {
+      for (const Bucket& bucket : stage_.segments[place.segment].buckets)
+        buckets.push_back({place.offset + bucket.offset, bucket.size});
+    }
+    if (!buckets.empty()) transport_.reduce(buckets);
+    transport_.lane().record(*reduced_[side_]);
     waiting_[side_] = block;
-    add_window_to_flat(scatters_ && overlap_ ? 1 - side_ : side_);
+    add_to_shards(overlap_ ? 1 - side_ : side_);
   }
-  if (complete && reduces_) reducer_.ready_up_to(layout_.complete_after(block));
-}
 
-void Gradients::finish() {
-  add_window_to_flat(side_);
-  if (!reduces_) return;
-  reducer_.finish();
-  lane_->join();
-}
+  bool is_capturable(bool /*complete*/) const override { return false; }
+  void finish() override { add_to_shards(side_); }
 
-void Gradients::reduce_window(size_t block) {
-  std::vector<ChunkedReducer::Chunk> buckets;
-  for (const Window::Place& place : window_.places(block, side_)) {
-    for (const Bucket& bucket : stage_.segments[place.segment].buckets)
-      buckets.push_back({place.offset + bucket.offset, bucket.size});
-  }
-  if (!buckets.empty()) reduce(in_flight_, buckets);
-  lane_->record(*reduced_[side_]);
-}
-
-void Gradients::reduce(const Tensor& buffer, std::span<const ChunkedReducer::Chunk> chunks) {
-  std::vector<Tensor> sent;
-  for (const auto& [first, count] : chunks) {
-    sent.push_back((send_buffer_.empty() ? buffer : send_buffer_).slice(first, count));
-    if (!send_buffer_.empty()) kernels_->convert({buffer.slice(first, count), sent.back()});
-  }
-  const Label what{.subject = "gradient chunk", .index = chunks_sent_};
-  chunks_sent_ += std::ssize(chunks);
-  stage_.shards > 1 ? lane_->reduce_scatter(sent, what) : lane_->all_reduce(sent, what);
-}
-
-void Gradients::add_window_to_flat(int side) {
-  const std::optional<size_t> block = std::exchange(waiting_[side], {});
-  if (!block) return;
-  if (scatters_) wait_for_communication(*compute_, *reduced_[side]);
-  for (const Window::Place& place : window_.places(*block, side)) {
-    if (!scatters_) {
-      kernels_->convert({in_flight_.slice(place.offset, place.size),
-                         flat_.slice(layout_.offset(place.segment), place.size), /*add=*/true});
-      continue;
-    }
-    for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
-      const Tensor sum = layout_.shard(flat_, place.segment, bucket);
-      const int64_t first = place.offset + bucket.offset + stage_.shard * sum.size();
-      kernels_->convert(
-          {(send_buffer_.empty() ? in_flight_ : send_buffer_).slice(first, sum.size()), sum, /*add=*/true});
+ private:
+  void add_to_shards(int side) {
+    const std::optional<size_t> block = std::exchange(waiting_[side], {});
+    if (!block) return;
+    wait_for_communication(*context_.compute, *reduced_[side]);
+    for (const DoubleBuffer::Place& place : fresh_.layout.places(*block, side)) {
+      for (const Bucket& bucket : stage_.segments[place.segment].buckets) {
+        const Tensor sum = layout_.shard(flat_, place.segment, bucket);
+        const int64_t first = place.offset + bucket.offset + stage_.shard * sum.size();
+        context_.update_kernels->convert({transport_.sums().slice(first, sum.size()), sum, /*add=*/true});
+      }
     }
   }
+
+  DeviceContext& context_;
+  const Stage& stage_;
+  bool overlap_;
+  FlatLayout layout_;
+  Tensor flat_;
+  BlockGradients fresh_;
+  GradientTransport transport_;
+  SegmentViews views_;
+  std::array<std::unique_ptr<Event>, 2> reduced_;
+  int side_ = 0;
+  std::array<std::optional<size_t>, 2> waiting_;  // The block at each end that has not been added yet.
+};
+
+}  // namespace
+
+std::unique_ptr<Gradients> make_gradients(MemoryPlanner& planner, DeviceContext& context,
+                                          const ParameterTable& table, const Stage& stage,
+                                          const EngineOptions& options) {
+  const Setting setting{planner, context, table, stage, options};
+  if (options.zero_stage >= 2 && stage.shards > 1) return std::make_unique<ShardedGradients>(setting);
+  return std::make_unique<FlatGradients>(setting);
 }
 
 }  // namespace trainer

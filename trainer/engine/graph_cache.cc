@@ -2,21 +2,25 @@
 
 namespace trainer {
 
-void GraphCache::run(const Action& action, bool is_head, bool training, int64_t length,
-                     const std::function<void()>& work) {
+void GraphCache::run(const Key& key, const std::function<void()>& work) {
+  const auto [found, is_first] = entries_.try_emplace(key);
+  Entry& entry = found->second;
   // The first run is a plain one, in which the libraries choose and load their kernels.
-  const auto [entry, first] =
-      graphs_.try_emplace({action.kind, action.chunk, action.slot, is_head, training, length});
-  std::unique_ptr<Graph>& graph = entry->second;
-  if (!first && !graph && problem_.empty()) {
+  if (is_first) {
+    const int64_t operations = context_.lanes.operations();
+    work();
+    entry.communicates = context_.lanes.operations() != operations;
+    return;
+  }
+  if (!entry.communicates && !entry.graph && problem_.empty()) {
     try {
-      graph = stream_.capture(work);
+      entry.graph = context_.compute->capture(work);
     } catch (const Error& error) {
-      problem_ = error.what();  // Nothing has run, and a fault of the work itself recurs below.
+      problem_ = error.what();  // Nothing has run, and a fault of the work itself recurs in the plain run.
     }
   }
-  if (graph) {
-    graph->launch();
+  if (entry.graph) {
+    entry.graph->launch();
     ++launches_;
   } else {
     work();

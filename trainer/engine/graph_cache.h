@@ -1,36 +1,52 @@
-// Replays the kernels of an action as one recorded graph, which saves the cost of launching each.
+// Replays the kernels of a pass as one recorded graph, which saves the cost of launching each.
 #pragma once
 
+#include <compare>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
-#include <tuple>
 #include <utility>
 
-#include "core/device.h"
 #include "trainer/engine/actions.h"
+#include "trainer/engine/device_context.h"
+#include "trainer/model/block.h"
 
 namespace trainer {
 
 class GraphCache {
  public:
-  explicit GraphCache(Stream& stream) : stream_(stream) {}
+  // Everything that the kernels' arguments depend on. The micro-batch is not, since it is copied into the
+  // slot.
+  struct Key {
+    Action::Kind kind;
+    int slot;
+    size_t first_block;
+    RunMode mode;
+    int64_t length;
 
-  // For actions that differ only in their micro-batch, `work` must queue the same work, on this stream alone.
-  void run(const Action& action, bool is_head, bool training, int64_t length,
-           const std::function<void()>& work);
+    auto operator<=>(const Key&) const = default;
+  };
 
-  // The graphs that were launched since the last call.
+  explicit GraphCache(DeviceContext& context) : context_(context) {}
+
+  // `work` must queue the same work whenever it has the same key. Work that communicates is never recorded,
+  // since a graph holds one stream.
+  void run(const Key& key, const std::function<void()>& work);
+
+  // Returns the number of graphs that were launched since the last call.
   int64_t take_launches() { return std::exchange(launches_, 0); }
-  // Why a graph could not be recorded, after which no other is tried; or "".
+  // This says why a graph could not be recorded, after which no other is tried. It is empty otherwise.
   const std::string& problem() const { return problem_; }
 
  private:
-  using Key = std::tuple<Action::Kind, int, int, bool, bool, int64_t>;
+  struct Entry {
+    bool communicates = false;
+    std::unique_ptr<Graph> graph;  // This is null until the second run.
+  };
 
-  Stream& stream_;
-  std::map<Key, std::unique_ptr<Graph>> graphs_;  // Null until the action's second run.
+  DeviceContext& context_;
+  std::map<Key, Entry> entries_;
   std::string problem_;
   int64_t launches_ = 0;
 };

@@ -36,7 +36,7 @@ struct MemoryPlan {
 };
 
 struct MemoryPlanner : Arenas {
-  // For all that was taken since the last call.
+  // Charges everything that was taken since the last call to this purpose.
   void charge(const std::string& purpose) {
     plan.add({purpose, device.used() - plan.total.device, host.used() - plan.total.host,
               disk_bytes - plan.total.disk});

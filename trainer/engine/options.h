@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "comm/collectives/mesh.h"
@@ -17,30 +19,36 @@ struct ReductionOptions {
   bool fp32_transfer = true;
 };
 
-// How one parameter is updated.
+// How the optimizer treats one parameter.
 struct ParameterSettings {
   double rate_multiplier = 1;
   double weight_decay = 0;
-  bool frozen = false;
 };
 
 struct EngineOptions {
   BatchGeometry geometry;
   Mesh mesh;
   int virtual_stages = 1;
-  std::vector<int64_t> layers_per_chunk;  // If empty, chosen to balance the work.
+  std::vector<int64_t> layers_per_chunk;  // If this is empty, the chunks are chosen to balance the work.
 
   int zero_stage = 0;
   ReductionOptions reduction;
-  bool local = false;  // Each replica steps on its own gradients.
+  bool local = false;  // Whether each replica steps on its own gradients.
   int64_t local_sync_every = 0;
 
-  OptimizerOptions optimizer;
+  // There is an optimizer exactly if the model has a trainable tensor.
+  std::optional<OptimizerOptions> optimizer;
   std::vector<ParameterSettings> parameters;  // One for each of the table's, or none for the defaults.
+  // An engine whose state will be saved keeps here what rounding took from frozen weights.
+  std::optional<std::string> run_folder;
   bool replay = true;  // Whether actions are replayed as graphs, where the device has them.
 
-  bool trains() const { return !optimizer.name.empty(); }
-  int shards() const { return zero_stage > 0 ? mesh.data : 1; }
+  // The ranks that get different samples.
+  ProcessGroup batch_group() const { return mesh.group({&Mesh::data}); }
+  // The ranks that sum their gradients of the same weights.
+  ProcessGroup gradient_group() const { return local ? mesh.group({}) : batch_group(); }
+  // The ranks that divide the optimizer's state among them and, from ZeRO stage 2, more.
+  ProcessGroup shard_group() const { return zero_stage > 0 ? gradient_group() : mesh.group({}); }
 };
 
 }  // namespace trainer

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
 
 namespace trainer {
 namespace {
@@ -10,23 +9,14 @@ namespace {
 // Keeps every shard aligned for the narrowest type.
 constexpr int64_t kShardUnit = Arena::kAlignment / size_of(DType::kBF16);
 
-std::set<size_t> segments_used_by(const Model& model, size_t block) {
-  std::set<size_t> segments;
-  for (const size_t segment : model.blocks[block]->needs().segments) {
-    if (model.table.segment_sizes()[segment] > 0) segments.insert(segment);
-    if (const auto small = model.table.small_part_of(segment)) segments.insert(*small);
-  }
-  return segments;
-}
-
 // Entry i is the work of the blocks before block i. A block's work is about its weights; the first only looks
 // rows up.
 std::vector<double> work_before(const Model& model) {
   std::vector<double> work = {0, 1};
   for (size_t block = 1; block < model.blocks.size(); ++block) {
     work.push_back(work.back());
-    for (const size_t segment : segments_used_by(model, block)) {
-      work.back() += static_cast<double>(model.table.segment_sizes()[segment]);
+    for (const size_t segment : model.segments_of(block)) {
+      work.back() += static_cast<double>(model.table.segments()[segment].size);
     }
   }
   return work;
@@ -82,17 +72,19 @@ std::vector<BlockRange> split_into_chunks(const Model& model, const EngineOption
 }
 
 Stage::Stage(const Model& model, const EngineOptions& options)
-    : segments(model.table.segment_sizes().size()),
+    : segments(model.table.segments().size()),
       segments_of(model.blocks.size()),
-      shards(options.shards()),
-      shard(shards > 1 ? options.mesh.data_rank() : 0) {
+      first_trained_block(model.first_trained_block()),
+      shards(options.shard_group().size),
+      shard(options.shard_group().rank) {
   const std::vector<BlockRange> all = split_into_chunks(model, options);
   std::vector<bool> elsewhere(segments.size());
   for (size_t chunk = 0; chunk < all.size(); ++chunk) {
     const bool own = static_cast<int>(chunk) % options.mesh.pipeline == options.mesh.stage();
     if (own) chunks.push_back(all[chunk]);
+    if (all[chunk].end <= first_trained_block) ++first_trained_chunk;
     for (size_t block = all[chunk].first; block < all[chunk].end; ++block) {
-      for (const size_t segment : segments_used_by(model, block)) {
+      for (const size_t segment : model.segments_of(block)) {
         if (own) segments_of[block].push_back(segment);
         if (own && std::ranges::count(use_order, segment) == 0) use_order.push_back(segment);
         if (!own) elsewhere[segment] = true;
@@ -100,9 +92,9 @@ Stage::Stage(const Model& model, const EngineOptions& options)
     }
   }
   for (const size_t index : use_order) {
-    const int64_t size = round_up(model.table.segment_sizes()[index], shards * kShardUnit);
+    const int64_t size = round_up(model.table.segments()[index].size, shards * kShardUnit);
     segments[index] = {
-        size, model.table.is_small(index), elsewhere[index],
+        size, model.table.segments()[index].kind, elsewhere[index],
         cut_into_buckets(size, shards * kShardUnit, shards > 1 ? options.reduction.chunk_bytes : 0)};
   }
 }

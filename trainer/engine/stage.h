@@ -17,16 +17,17 @@ struct BlockRange {
 // Every chunk of the model, in order. Unless the options say otherwise the work is balanced, head included.
 std::vector<BlockRange> split_into_chunks(const Model& model, const EngineOptions& options);
 
-// A run of a segment that one collective moves. Each data-parallel rank owns an equal slice of it.
+// A run of a segment that one collective moves. Each rank of the shard group owns an equal slice of it.
 struct Bucket {
   int64_t offset = 0;
   int64_t size = 0;
 };
 
+// A segment of the parameter table, as one stage holds it.
 struct Segment {
-  int64_t size = 0;  // With padding; 0 if the stage does not hold it.
-  bool small = false;
-  bool tied = false;  // Another stage holds it too.
+  int64_t size = 0;  // This includes padding, and is 0 if the stage does not hold the segment.
+  SegmentKind kind;
+  bool tied = false;  // Whether another stage holds it too.
   std::vector<Bucket> buckets;
 };
 
@@ -37,6 +38,8 @@ struct Stage {
   std::vector<Segment> segments;
   std::vector<std::vector<size_t>> segments_of;  // For each block of the model; none for another stage's.
   std::vector<size_t> use_order;                 // The stage's segments, by first use.
+  size_t first_trained_block;                    // The backward pass stops after this block of the model.
+  int first_trained_chunk = 0;                   // The chunk of the whole model that holds that block.
   int shards;
   int shard;
 };

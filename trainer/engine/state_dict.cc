@@ -6,10 +6,16 @@
 #include <bit>
 
 #include "core/hash.h"
-#include "trainer/engine/pieces.h"
+#include "trainer/engine/shards.h"
 
 namespace trainer {
 namespace {
+
+constexpr int64_t kStagingElements = kMebibyte;
+
+std::span<float> floats_of(const Tensor& host) {
+  return {host.as<float>(), static_cast<size_t>(host.size())};
+}
 
 // In local mode a checkpoint holds the average weights and the first replica's moments under the usual names,
 // for any layout to load, and what else each replica needs under these.
@@ -19,143 +25,167 @@ std::string replica_kind(int replica, const std::string& kind) {
 
 }  // namespace
 
-std::vector<StatePart> parts_of(const ParameterTable& table, const Placement& placement) {
-  const Mesh& mesh = placement.options().mesh;
-  const bool local = placement.options().local;
-  const bool speaks_for_all =
-      mesh.stage() == 0 && mesh.tensor_rank() == 0 && (local || mesh.data_rank() == 0);
-  const std::vector<StatePiece> pieces = placement.optimizer().state();
+StateDict::StateDict(MemoryPlanner& planner, DeviceContext& context, ParameterStore& store,
+                     DistributedOptimizer* optimizer)
+    : context_(context),
+      store_(store),
+      options_(store.options()),
+      optimizer_(optimizer),
+      shards_(optimizer != nullptr ? optimizer->optimizer().state() : std::vector<StateShard>{}),
+      first_frozen_(shards_.size()),
+      device_staging_(
+          planner.device.take(DType::kF32, std::min(kStagingElements, table().parameter_count()))),
+      host_staging_(planner.host.take(DType::kF32, device_staging_.size())) {
+  planner.charge("workspace");
+  for (const TensorShard& shard : store.frozen_shards())
+    shards_.push_back(
+        {kWeights, shard.tensor, table().parameters()[shard.tensor].shape, shard.region, shard.counted});
+}
+
+std::vector<StatePart> StateDict::parts_to_save() const {
+  const Mesh& mesh = options_.mesh;
+  const int replica = options_.batch_group().rank;
+  const bool saves_whole_tensors =
+      mesh.stage() == 0 && mesh.tensor_rank() == 0 && options_.gradient_group().rank == 0;
   std::vector<StatePart> parts;
-  for (size_t index = 0; index < pieces.size(); ++index) {
-    const StatePiece& piece = pieces[index];
-    if (!(piece.per_element ? piece.counted : speaks_for_all)) continue;
-    StatePart part{piece.kind, table.parameters()[piece.tensor].name, piece.shape, piece.region, index};
-    if (local && piece.kind == kWeights && mesh.data_rank() == 0)
-      parts.emplace_back(part).averaged = piece.gradient.has_value();
-    if (local) part.kind = replica_kind(mesh.data_rank(), part.kind);
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    const StateShard& shard = shards_[index];
+    if (!(shard.per_element ? shard.counted : saves_whole_tensors)) continue;
+    StatePart part{shard.kind, table().parameters()[shard.tensor].name, shard.shape, shard.region, index};
+    if (options_.local && shard.kind == kWeights && replica == 0)
+      parts.emplace_back(part).averaged = shard.gradient.has_value();
+    if (options_.local) part.kind = replica_kind(replica, part.kind);
     parts.push_back(std::move(part));
   }
   return parts;
 }
 
-StateDict::StateDict(const ParameterTable& table, EngineMemory& memory, Stream& stream,
-                     UpdateKernels& kernels, Lane& world)
-    : table_(table),
-      placement_(memory.placement),
-      optimizer_(placement_.optimizer()),
-      pieces_(optimizer_.state()),
-      device_staging_(memory.device_staging),
-      host_staging_(memory.host_staging),
-      stream_(stream),
-      kernels_(kernels),
-      world_(world) {}
-
-// Drawn on the device even if they are kept elsewhere, so that no layout changes a bit of them.
+// The values are drawn on the device even if they are kept elsewhere, so that no layout changes a bit of
+// them.
 void StateDict::initialize_weights(uint64_t seed) {
-  placement_.weights_will_change();
-  for (const StatePiece& piece : pieces_) {
-    if (piece.kind != kWeights) continue;
-    const Parameter& parameter = table_.parameters()[piece.tensor];
-    in_runs(piece, [&](int64_t first, const Tensor& host) {
+  store_.weights().will_change();
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    const StateShard& shard = shards_[index];
+    if (shard.kind != kWeights) continue;
+    const Parameter& parameter = table().parameters()[shard.tensor];
+    in_runs(index, [&](int64_t first, const Tensor& host) {
       const Tensor values = device_staging_.slice(0, host.size());
-      kernels_.fill_normal(
+      context_.update_kernels->fill_normal(
           {.output = values,
-           .region = {piece.region.first + first, host.size(), piece.region.column, piece.region.columns},
+           .region = {shard.region.first + first, host.size(), shard.region.column, shard.region.columns},
            .all_columns = parameter.inputs(),
            .mean = parameter.initial_mean,
            .deviation = parameter.initial_deviation,
            .key = {seed, Purpose::kInitialWeights},
            .subject = hash_of(parameter.name)});
-      stream_.copy(values, host);
-      world_.wait_for_compute();
-      optimizer_.write(piece, first, host);
+      context_.compute->copy(values, host);
+      context_.wait();
+      write(index, first, host);
     });
   }
-  placement_.publish_weights();
+  publish();
 }
 
 void StateDict::load(const std::string& kind, const TensorSource& source) {
-  placement_.weights_will_change();
-  for (const StatePiece& piece : pieces_) {
-    if (piece.kind == kind) load_piece(piece, source);
+  store_.weights().will_change();
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    if (shards_[index].kind == kind) load_shard(index, source);
   }
-  placement_.publish_weights();
+  publish();
 }
 
 void StateDict::restore(const StateSource& source) {
-  const EngineOptions& options = placement_.options();
+  const ProcessGroup replicas = options_.batch_group();
   const auto has_replica = [&](int replica) {
-    return source.has(replica_kind(replica, kWeights), table_.parameters().front().name);
+    return source.has(replica_kind(replica, kWeights), table().parameters().front().name);
   };
-  const bool same_replicas =
-      options.local && has_replica(options.mesh.data - 1) && !has_replica(options.mesh.data);
+  const bool same_replicas = options_.local && has_replica(replicas.size - 1) && !has_replica(replicas.size);
 
-  placement_.weights_will_change();
-  for (const StatePiece& piece : pieces_) {
-    const std::string kind = same_replicas ? replica_kind(options.mesh.data_rank(), piece.kind) : piece.kind;
-    if (const std::string& name = table_.parameters()[piece.tensor].name;
+  store_.weights().will_change();
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    const StateShard& shard = shards_[index];
+    const std::string kind = same_replicas ? replica_kind(replicas.rank, shard.kind) : shard.kind;
+    if (const std::string& name = table().parameters()[shard.tensor].name;
         kind != kWeights && !source.has(kind, name)) {
       throw InputError(
           fmt::format("the checkpoint has no {} for {}, which {} needs; branch from it with checkpoint.from "
                       "and checkpoint.reset_optimizer",
-                      kind, name, options.optimizer.name));
+                      kind, name, options_.optimizer.value().name));
     }
-    load_piece(piece, source.of(kind));
+    load_shard(index, source.of(kind));
   }
-  placement_.publish_weights();
+  publish();
 }
 
-void StateDict::load_piece(const StatePiece& piece, const TensorSource& source) {
-  Parameter whole = table_.parameters()[piece.tensor];
-  whole.shape = piece.shape;
-  const Region& region = piece.region;
-  in_runs(piece, [&](int64_t first, const Tensor& host) {
+void StateDict::load_shard(size_t shard, const TensorSource& source) {
+  Parameter whole = table().parameters()[shards_[shard].tensor];
+  whole.shape = shards_[shard].shape;
+  const Region& region = shards_[shard].region;
+  in_runs(shard, [&](int64_t first, const Tensor& host) {
     for (int64_t done = 0; done < host.size();) {
       int64_t count = host.size() - done;
       if (region.columns != whole.inputs())
         count = std::min(count, region.columns - (region.first + first + done) % region.columns);
-      source(whole, region.logical_index(first + done, whole.inputs()),
-             {host.as<float>() + done, static_cast<size_t>(count)});
+      source(whole, region.logical_index(first + done, whole.inputs()), floats_of(host.slice(done, count)));
       done += count;
     }
-    optimizer_.write(piece, first, host);
+    write(shard, first, host);
   });
 }
 
+void StateDict::write(size_t shard, int64_t first, const Tensor& host) {
+  if (is_frozen(shard)) {
+    store_.write_frozen(shard - first_frozen_, first, floats_of(host));
+  } else {
+    optimizer_->optimizer().write(shards_[shard], first, host);
+  }
+}
+
+void StateDict::publish() {
+  if (optimizer_ != nullptr) optimizer_->publish_weights();
+  store_.weights().all_changed();
+}
+
 void StateDict::prepare_to_save() {
-  if (placement_.options().local) average_ = placement_.show_average();
+  if (optimizer_ != nullptr && optimizer_->averaging() != nullptr) average_ = optimizer_->averaging()->show();
 }
 
 void StateDict::read(const StatePart& part, int64_t first, const Tensor& host) {
-  const StatePiece& piece = pieces_.at(part.piece);
-  if (part.averaged) {
-    stream_.copy(average_.slice(*piece.gradient + first, host.size()), host);
-    world_.wait_for_compute();
+  const StateShard& shard = shards_.at(part.shard);
+  if (is_frozen(part.shard)) {
+    store_.read_frozen(part.shard - first_frozen_, first, floats_of(host));
+  } else if (part.averaged) {
+    context_.compute->copy(average_.slice(*shard.gradient + first, host.size()), host);
+    context_.wait();
   } else {
-    optimizer_.read(piece, first, host);
+    optimizer_->optimizer().read(shard, first, host);
   }
 }
 
 std::map<std::string, uint64_t> StateDict::replica_digests() {
-  const Mesh& mesh = placement_.options().mesh;
+  const Mesh& mesh = options_.mesh;
   std::map<std::string, uint64_t> digests;
-  for (const StatePiece& piece : pieces_) {
-    const Parameter& parameter = table_.parameters()[piece.tensor];
-    const auto copied = [&](Axis axis) {
-      return is_copied_along(axis, parameter, placement_.stage(), placement_.options());
-    };
-    if (piece.kind != kWeights || std::ranges::none_of(kAxes, copied)) continue;
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    const StateShard& shard = shards_[index];
+    const Parameter& parameter = table().parameters()[shard.tensor];
+    const auto copied = [&](Axis axis) { return is_copied_along(axis, parameter, store_.stage(), options_); };
+    if (shard.kind != kWeights || std::ranges::none_of(kAxes, copied)) continue;
     std::string name = parameter.name;
-    if (mesh.tensor > 1 && !copied(Axis::kTensor))
-      name += fmt::format(" (tensor rank {})", mesh.tensor_rank());
-    if (mesh.data > 1 && !copied(Axis::kData)) name += fmt::format(" (data rank {})", mesh.data_rank());
-    // Ranks cut their pieces in different places, so this is a sum, of each value times an odd number for its
-    // place.
+    for (const Axis axis : {Axis::kTensor, Axis::kData}) {
+      if (const ProcessGroup group = mesh.group_along(axis); group.size > 1 && !copied(axis))
+        name += fmt::format(" ({} rank {})", name_of(axis), group.rank);
+    }
+    // Ranks cut their shards in different places, so the digest is a sum: each value times an odd number that
+    // stands for its place.
     uint64_t& digest = digests[name];
-    in_runs(piece, [&](int64_t first, const Tensor& host) {
-      optimizer_.read(piece, first, host);
+    in_runs(index, [&](int64_t first, const Tensor& host) {
+      if (is_frozen(index)) {
+        store_.read_frozen_rounded(index - first_frozen_, first, floats_of(host));
+      } else {
+        optimizer_->optimizer().read(shard, first, host);
+      }
       const auto* values = host.as<const float>();
-      const auto start = static_cast<uint64_t>(piece.region.first + first);
+      const auto start = static_cast<uint64_t>(shard.region.first + first);
       uint64_t sum = 0;
       for (int64_t i = 0; i < host.size(); ++i)
         sum += std::bit_cast<uint32_t>(values[i]) * (2 * (start + i) + 1);
@@ -165,11 +195,10 @@ std::map<std::string, uint64_t> StateDict::replica_digests() {
   return digests;
 }
 
-void StateDict::in_runs(const StatePiece& piece,
-                        const std::function<void(int64_t, const Tensor&)>& body) const {
-  for (int64_t first = 0; first < piece.region.count; first += host_staging_.size()) {
-    body(first, host_staging_.slice(0, std::min(host_staging_.size(), piece.region.count - first)));
-  }
+void StateDict::in_runs(size_t shard, const std::function<void(int64_t, const Tensor&)>& body) const {
+  const int64_t count = shards_[shard].region.count;
+  for (int64_t first = 0; first < count; first += host_staging_.size())
+    body(first, host_staging_.slice(0, std::min(host_staging_.size(), count - first)));
 }
 
 }  // namespace trainer

@@ -10,7 +10,7 @@
 
 #include "core/device.h"
 #include "core/region.h"
-#include "trainer/engine/memory.h"
+#include "trainer/engine/distributed_optimizer.h"
 
 namespace trainer {
 
@@ -30,20 +30,19 @@ struct StatePart {
   std::string name;            // The parameter's.
   std::vector<int64_t> shape;  // Of the whole tensor.
   Region region;
-  size_t piece = 0;  // Where this rank keeps it, like the next; of no use to others.
+  // These two tell the rank that listed the part where to read it, and mean nothing to other ranks.
+  size_t shard = 0;
   bool averaged = false;
 };
-
-// Each element of the state is in exactly one rank's list.
-std::vector<StatePart> parts_of(const ParameterTable& table, const Placement& placement);
 
 // Every rank calls each of these but `read`.
 class StateDict {
  public:
-  StateDict(const ParameterTable& table, EngineMemory& memory, Stream& stream, UpdateKernels& kernels,
-            Lane& world);
+  // A model that is wholly frozen has no `optimizer`. The references must outlive the state dict.
+  StateDict(MemoryPlanner& planner, DeviceContext& context, ParameterStore& store,
+            DistributedOptimizer* optimizer);
 
-  const ParameterTable& table() const { return table_; }
+  const ParameterTable& table() const { return store_.table(); }
 
   void initialize_weights(uint64_t seed);
   // Replaces one kind of state, for every parameter.
@@ -51,7 +50,8 @@ class StateDict {
   // Replaces the weights and all of the optimizer's state.
   void restore(const StateSource& source);
 
-  std::vector<StatePart> parts_to_save() const { return parts_of(table_, placement_); }
+  // Each element of the state is in exactly one rank's list.
+  std::vector<StatePart> parts_to_save() const;
   // Comes before `read`, whenever the state has changed.
   void prepare_to_save();
   // Fills `host` (fp32) with the part's elements from its `first` on.
@@ -60,19 +60,22 @@ class StateDict {
   std::map<std::string, uint64_t> replica_digests();
 
  private:
-  // Calls `body(first, host)` for each run of the piece that fits the staging buffer.
-  void in_runs(const StatePiece& piece, const std::function<void(int64_t, const Tensor&)>& body) const;
-  void load_piece(const StatePiece& piece, const TensorSource& source);
+  // Calls `body(first, host)` for each run of the shard that fits the staging buffer.
+  void in_runs(size_t shard, const std::function<void(int64_t, const Tensor&)>& body) const;
+  void load_shard(size_t shard, const TensorSource& source);
+  void write(size_t shard, int64_t first, const Tensor& host);
+  bool is_frozen(size_t shard) const { return shard >= first_frozen_; }
+  // Lets the model read the weights that were written.
+  void publish();
 
-  const ParameterTable& table_;
-  Placement& placement_;
-  Optimizer& optimizer_;
-  std::vector<StatePiece> pieces_;
-  Tensor device_staging_;
-  Tensor host_staging_;
-  Stream& stream_;
-  UpdateKernels& kernels_;
-  Lane& world_;
+  DeviceContext& context_;
+  ParameterStore& store_;
+  const EngineOptions& options_;
+  DistributedOptimizer* optimizer_;
+  std::vector<StateShard> shards_;  // The optimizer's come first, and then the store's frozen ones.
+  size_t first_frozen_;
+  Tensor device_staging_;  // fp32
+  Tensor host_staging_;    // fp32
   Tensor average_;
 };
 

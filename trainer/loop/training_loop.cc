@@ -17,12 +17,6 @@ namespace {
 // So many in a row end the run, but not before they cover all that an epoch takes.
 constexpr int64_t kMostUnscoredBatches = 1000;
 
-constexpr auto kSentFields =
-    std::to_array<std::pair<Axis, const char*>>({{Axis::kData, "sent_data_bytes"},
-                                                 {Axis::kPipeline, "sent_pipeline_bytes"},
-                                                 {Axis::kTensor, "sent_tensor_bytes"},
-                                                 {Axis::kTied, "sent_tied_bytes"}});
-
 }  // namespace
 
 TrainingLoop::TrainingLoop(const LoopContext& parts, Progress progress, Clock::time_point start)
@@ -180,8 +174,9 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.checkpoint_ms = std::exchange(checkpoint_ms_, 0);
   report.validation_ms = validation_.take_milliseconds();
   report.slowest = find_slowest_rank(parts_.job, report.milliseconds - result.times[Phase::kCommunication]);
-  for (const auto& [axis, field] : kSentFields) {
-    if (result.sent_bytes[axis] > 0) report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);
+  for (const Axis axis : kAxes) {
+    if (const char* field = info_of(axis).metric; field != nullptr && result.sent_bytes[axis] > 0)
+      report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);
   }
   if (parts_.memory != nullptr) parts_.memory->check();
   parts_.reporter.trained(report);

@@ -46,7 +46,7 @@ class TrainingLoop : public Immovable {
   SpikePolicy spikes_{parts_, progress_};
   ValidationScheduler validation_{parts_, progress_, requests_};
   Tracer tracer_{parts_};
-  Utilization utilization_{parts_.experiment, parts_.engine.device().info(), parts_.engine.precision(),
+  Utilization utilization_{parts_.experiment, parts_.engine.device(), parts_.engine.precision(),
                            parts_.job.size()};
   // The latest batches in a row that had no token in the loss.
   struct {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "core/immovable.h"
@@ -14,63 +15,100 @@
 
 namespace trainer {
 
+enum class RunMode : uint8_t {
+  kTrain,     // Dropout is on, and a backward pass follows the forward pass.
+  kEvaluate,  // Only the forward pass runs.
+  kDecode,    // The micro-batch is the next tokens of one sample, whose earlier tokens are in the cache.
+};
+
+// Which keys each query of a micro-batch sees (core/positions.h). With neither tensor, attention is causal.
+struct AttentionMask {
+  Tensor document_starts;  // int32 [N]: a query sees only its own document, in which positions restart
+  Tensor lengths;          // int32 [B]: a query sees its whole sample, in both directions, up to the padding
+};
+
 // Everything that one pass of one block over one micro-batch may touch.
 struct BlockCall {
   Kernels& kernels;
-  bool training;  // Dropout is on, and a backward pass follows the forward pass.
+  RunMode mode;
+  BatchShape shape;
   MicroBatch batch;
+  AttentionMask mask;
   const SegmentViews& weights;
-  const SegmentViews& gradients;  // Backward adds to them; forward has none.
+  const SegmentViews& gradients;  // The backward pass adds to them, and the forward pass has none.
 
-  Tensor input;    // [N, C]: the previous block's output.
-  Tensor output;   // [N, C]: written by forward.
-  Tensor saved;    // Bytes kept from forward to backward.
-  Tensor scratch;  // Bytes that last for this call only.
-  Tensor grad;     // [N, C]: backward finds the output's gradient here, and leaves the input's.
+  // With sequence parallelism, `input`, `output` and `grad` hold only this rank's share of the N rows.
+  Tensor input;    // [N, C]: the previous block's output
+  Tensor output;   // [N, C]: written by the forward pass
+  Tensor saved;    // bytes that are kept from the forward pass to the backward pass
+  Tensor scratch;  // bytes that last for this call only
+  Tensor grad;     // [N, C]: the backward pass finds the output's gradient here, and leaves the input's
 
-  Tensor loss_sum;        // fp64 [1]: the last block adds the loss of each scored target.
-  Tensor gradient_scale;  // fp32 [1]: the loss scale over the step's count of scored targets.
-  Tensor update;          // int64 [1]: the number of the update that is being attempted.
-  Tensor results;         // `Model::result_bytes`: what the last block's forward pass hands to the host.
+  // Every tensor-parallel rank adds the same values to these sums, and the step counts them once.
+  Tensor loss_sum;        // fp64 [1]
+  Tensor named_sums;      // fp64 [Model::sum_names]
+  Tensor gradient_scale;  // fp32 [1]: the loss scale over the step's number of targets in the loss
+  Tensor update;          // int64 [1]: the number of the update that is being attempted
+  Tensor results;         // bytes that the last block hands to the host; they start as zeros
 
-  TensorGroup group;  // With sequence parallelism, the N of the three tensors above is this rank's share.
+  TensorGroup group;
 
-  // Only when generating, where the micro-batch is the next tokens of one sample.
-  Tensor cache;      // Bytes: `cache_bytes_per_token` for each token so far, these included.
-  int64_t past = 0;  // The tokens before these.
-  Tensor logits;     // [R, padded V]: the last block writes those of the last R rows, uncapped, and no loss.
+  Tensor cache;      // bytes that last from one call to the next while decoding
+  int64_t past = 0;  // The number of tokens that the cache holds already.
 
-  // The mask during training, and none otherwise.
-  Dropout dropout(const DropoutMask& mask) const {
-    return training ? Dropout{mask, batch.positions} : Dropout{};
+  bool training() const { return mode == RunMode::kTrain; }
+  // Dropout applies only in training.
+  Dropout dropout(const DropoutMask& dropout_mask) const {
+    return training() ? Dropout{dropout_mask, batch.positions} : Dropout{};
   }
+  // A frozen tensor has no gradient, and kernels skip the work for one that is left out.
+  Tensor gradient(const Storage& storage) const { return storage.trainable ? gradients[storage] : Tensor{}; }
 };
 
+// What a block takes for a micro-batch of some shape.
 struct BlockNeeds {
-  std::vector<size_t> segments;
   int64_t saved_bytes = 0;
   int64_t scratch_bytes = 0;
-  int64_t cache_bytes_per_token = 0;
-  // The sizes of what a forward and a backward pass gather or scatter in a tensor group; an all-reduce does
-  // both.
-  int64_t exchanged_bytes = 0;
+  int64_t cache_bytes = 0;
+  int64_t result_bytes = 0;
+  // The block's part of `KernelLimits`.
+  int64_t max_width = 0;
+  AttentionShape attention;
 };
 
 class Block : public Immovable {
  public:
-  virtual BlockNeeds needs() const = 0;
+  // The segments that it reads, each standing for its siblings too.
+  virtual std::vector<size_t> segments() const = 0;
+  virtual BlockNeeds needs(const BatchShape& shape) const = 0;
   virtual void forward(const BlockCall& call) const = 0;
   virtual void backward(const BlockCall& call) const = 0;
 };
 
+// It allocates nothing, and the names and shapes of its parameters do not depend on the options.
 struct Model {
+  Model() = default;
+  Model(const ModelOptions& options, int64_t stream_width);
+
+  // Appends a block, and widens the kernels' limits for it.
+  void add(std::unique_ptr<Block> block);
+  // Declares a number that blocks add up over a step and over all ranks. Returns its place in `named_sums`.
+  int64_t add_sum(std::string name);
+
+  const ModelOptions& options() const { return table.options(); }
+  // The segments that hold the block's tensors, in rising order.
+  std::vector<size_t> segments_of(size_t block) const;
+  // The backward pass stops after this block. It is `blocks.size()` if everything is frozen.
+  size_t first_trained_block() const;
+
   ParameterTable table = ParameterTable();
-  std::vector<std::unique_ptr<Block>> blocks;  // The input, the layers, the head.
-  int64_t width = 0;                           // Of what passes between blocks.
+  std::vector<std::unique_ptr<Block>> blocks;  // The input comes first, then the layers, then the head.
+  int64_t width = 0;                           // The width of the residual stream.
   KernelLimits limits;
-  int64_t result_bytes = 0;  // For each micro-batch.
-  // For batches that vary in length: the same model for fewer rows a sample, which fits this one's memory.
-  std::function<Model(int64_t length)> shortened;
+  std::vector<std::string> sum_names;
+  // Finds the mask in a micro-batch's payload, so that layers need not know the task's format.
+  std::function<AttentionMask(const Tensor& payload, const BatchShape& shape)> mask_of =
+      [](const Tensor& /*payload*/, const BatchShape& /*shape*/) { return AttentionMask{}; };
 };
 
 }  // namespace trainer

@@ -1,33 +1,49 @@
 #include "trainer/model/language_model.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "trainer/data/text_batch.h"
+#include "trainer/model/architecture.h"
+#include "trainer/model/cross_entropy_objective.h"
+#include "trainer/model/embedding.h"
 #include "trainer/model/layer.h"
-#include "trainer/model/text_head.h"
-#include "trainer/model/text_input.h"
 
 namespace trainer {
 
-Model build_language_model(const ModelSpec& spec, const ModelOptions& options) {
-  Model model{ParameterTable(options)};
-  auto input = std::make_unique<TextInput>(model.table, spec, options);
-  const Storage token_table = input->token_table();
-  model.blocks.push_back(std::move(input));
-  for (int64_t index = 0; index < spec.num_layers; ++index) {
-    model.blocks.push_back(std::make_unique<Layer>(model.table, spec, options, static_cast<uint16_t>(index)));
-  }
-  model.blocks.push_back(std::make_unique<TextHead>(model.table, spec, options, token_table));
+void add_layers(Model& model, const ModelSpec& spec) {
+  for (int64_t index = 0; index < spec.num_layers; ++index)
+    model.add(std::make_unique<Layer>(model.table, layer_spec(spec, index), index, spec.num_layers));
+}
 
-  const LayerShape shape = layer_shape(spec, options);
-  model.width = spec.hidden_size;
-  model.limits = {.precision = options.precision,
-                  .max_rows = options.rows(),
-                  .max_width = std::max({shape.width, shape.attention.qkv_width(), shape.expanded_width}),
-                  .attention = shape.attention,
-                  .attention_dropout = options.attention_dropout > 0,
-                  .plainly_causal = !options.isolate_documents};
+Model build_language_model_for(const ObjectiveFactory& objective, const ModelSpec& spec,
+                               const ModelOptions& options) {
+  Model model(options, spec.hidden_size);
+  auto embedding = std::make_unique<Embedding>(
+      model.table, EmbeddingSpec{spec.hidden_size, spec.vocab_size,
+                                 has_learned_positions(spec) ? spec.max_position_embeddings : 0});
+  HeadSpec head{.width = spec.hidden_size,
+                .norm = final_norm_spec(spec),
+                .classes = spec.vocab_size,
+                .class_multiple = options.vocabulary_multiple,
+                .softcap = static_cast<float>(spec.logit_softcap),
+                .chunk_rows = options.head_chunk_tokens};
+  if (spec.tie_embeddings) head.tied = embedding->token_table();
+  model.add(std::move(embedding));
+  add_layers(model, spec);
+  model.add(std::make_unique<Head>(model.table, head, objective(model)));
+
+  model.limits.plainly_causal = !options.isolate_documents && options.cache_tokens == 0;
+  if (options.isolate_documents) {
+    model.mask_of = [](const Tensor& payload, const BatchShape& shape) {
+      return AttentionMask{lay_out<TextBatch>(payload, shape.samples, shape.length).document_starts};
+    };
+  }
   return model;
+}
+
+Model build_language_model(const ModelSpec& spec, const ModelOptions& options) {
+  return build_language_model_for([](Model& /*model*/) { return std::make_unique<CrossEntropyObjective>(); },
+                                  spec, options);
 }
 
 }  // namespace trainer

@@ -1,12 +1,23 @@
 // Puts the blocks of a language model together.
 #pragma once
 
-#include "trainer/model/block.h"
+#include <functional>
+#include <memory>
+
+#include "trainer/model/head.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {
 
-// It allocates nothing, and the names, shapes and places of its parameters do not depend on `options`.
+// Appends the model's layers, each with the settings that its family gives it.
+void add_layers(Model& model, const ModelSpec& spec);
+
+// Makes a model's objective. It may declare named sums in the model.
+using ObjectiveFactory = std::function<std::unique_ptr<Objective>(Model& model)>;
+
+Model build_language_model_for(const ObjectiveFactory& objective, const ModelSpec& spec,
+                               const ModelOptions& options);
+// The objective is next-token prediction.
 Model build_language_model(const ModelSpec& spec, const ModelOptions& options = {});
 
 }  // namespace trainer

@@ -1,58 +1,48 @@
-// The transformer layer: pre-norm attention and a pre-norm feed-forward network, each on a residual branch.
+// The transformer layer: two pre-norm residual branches, of which the first mixes tokens and the second
+// transforms each token by itself.
 #pragma once
 
-#include <vector>
+#include <memory>
 
-#include "trainer/model/architecture.h"
-#include "trainer/model/block.h"
-#include "trainer/model/layer_memory.h"
-#include "trainer/model/linear.h"
+#include "trainer/model/branch.h"
+#include "trainer/model/layer_spec.h"
 #include "trainer/model/norm.h"
-#include "trainer/model/spec.h"
 
 namespace trainer {
 
 class Layer final : public Block {
  public:
-  Layer(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options, uint16_t index);
+  Layer(ParameterTable& table, const LayerSpec& spec, int64_t index, int64_t layers);
 
-  BlockNeeds needs() const override;
+  std::vector<size_t> segments() const override { return {site_.segment}; }
+  BlockNeeds needs(const BatchShape& shape) const override;
   void forward(const BlockCall& call) const override;
   void backward(const BlockCall& call) const override;
 
  private:
-  struct Parts;
+  struct Sublayer {
+    Norm norm;
+    std::unique_ptr<Branch> branch;
+    DropoutMask dropout;
+  };
+  struct SublayerMemory;
+  struct Memory;
 
-  Layer(ParameterTable& table, const Parts& parts);
+  Memory memory(const BlockCall& call) const;
+  Dropout stream_dropout(const BlockCall& call, const Sublayer& sublayer) const;
+  // Runs the forward pass as far as the backward pass needs it, which is up to the last projection.
+  void forward_saved(const BlockCall& call, const Memory& memory) const;
+  void recompute(const BlockCall& call, const Memory& memory) const;
+  // `input` is the residual stream as it entered the sublayer.
+  void backward_through(const BlockCall& call, const Sublayer& sublayer, const SublayerMemory& memory,
+                        const Tensor& input) const;
 
-  LayerMemory memory(const BlockCall& call) const;
-  Rotary rotary(const BlockCall& call, const LayerActivations& values) const;
-  Attention attention(const BlockCall& call, const LayerActivations& values) const;
-  Dropout stream_dropout(const BlockCall& call, const DropoutMask& mask) const;
-  // The gradient of a branch that joined the residual stream through `mask`.
-  Tensor branch_gradient(const BlockCall& call, const DropoutMask& mask, const Tensor& buffer) const;
-  void attend(const BlockCall& call, const LayerActivations& values) const;
-  // All of the forward pass that the backward pass reads, which is all but the last projection.
-  void activate(const BlockCall& call, const LayerActivations& values) const;
-  void recompute(const BlockCall& call, const LayerActivations& values) const;
-
-  const Architecture& architecture_;
-  ModelSpec spec_;
-  ModelOptions options_;
-  LayerShape shape_;
-  std::vector<double> frequencies_;
-  size_t segment_;
-  Norm attention_norm_;
-  Linear qkv_;
-  Storage query_norm_;
-  Storage key_norm_;
-  Linear attention_output_;
-  Norm ffn_norm_;
-  Linear up_;
-  Linear down_;
-  DropoutMask attention_mask_;
-  DropoutMask attention_output_mask_;
-  DropoutMask ffn_mask_;
+  BranchSite site_;
+  DType precision_;
+  TensorShare share_;
+  Recompute recompute_;
+  Sublayer first_;
+  Sublayer second_;
 };
 
 }  // namespace trainer

@@ -8,8 +8,10 @@ void backward_into_sum(const BlockCall& call, const LinearBackward& args, const 
       {.output_grad = args.output_grad, .weight = args.weight, .input_grad = args.input_grad});
   call.group.join_gather();
   call.group.start_sum(own_input_grad);
-  call.kernels.linear_backward(
-      {.output_grad = args.output_grad, .input = args.input, .weight_grad = args.weight_grad});
+  if (!args.weight_grad.empty()) {
+    call.kernels.linear_backward(
+        {.output_grad = args.output_grad, .input = args.input, .weight_grad = args.weight_grad});
+  }
   call.group.join_sum();
 }
 
@@ -26,7 +28,7 @@ Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) : 
     biases.push_back({.name = name + ".bias",
                       .shape = {outputs},
                       .split = spec.split == Split::kRows ? Split::kRows : Split::kReplicated,
-                      .partial_gradient = spec.split == Split::kColumns && table.share().sequence});
+                      .partial_gradient = spec.split == Split::kColumns && table.options().share.sequence});
   }
   weight_ = table.add(segment, weights);
   if (spec.bias) bias_ = table.add(segment, biases);
@@ -51,9 +53,9 @@ void Linear::forward(const BlockCall& call, const Tensor& input, const Tensor& o
 void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                       const Tensor& input_grad) const {
   const Tensor bias = bias_grad(call);
-  if (!call.group.is_split()) {
+  if (!call.group.is_split() && weight_.trainable) {
     return call.kernels.linear_backward(
-        {output_grad, input, call.weights[weight_], input_grad, call.gradients[weight_], bias});
+        {output_grad, input, call.weights[weight_], input_grad, call.gradient(weight_), bias});
   }
   if (!bias.empty()) call.kernels.bias_backward(output_grad, bias);
   backward_without_bias(call, output_grad, input, input_grad);
@@ -61,9 +63,9 @@ void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Te
 
 void Linear::backward_without_bias(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                                    const Tensor& input_grad) const {
-  LinearBackward args{output_grad, input, call.weights[weight_], input_grad, call.gradients[weight_]};
+  LinearBackward args{output_grad, input, call.weights[weight_], input_grad, call.gradient(weight_)};
   if (split_ == Split::kRows) {
-    args.input = call.group.start_gather(input);
+    if (weight_.trainable) args.input = call.group.start_gather(input);
     args.input_grad = call.group.term_for(input_grad);
     backward_into_sum(call, args, input_grad);
   } else {

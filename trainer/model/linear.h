@@ -9,9 +9,6 @@
 
 namespace trainer {
 
-// Of every weight matrix, except the projections into the residual stream.
-inline constexpr float kInitialDeviation = 0.02F;
-
 struct LinearSpec {
   struct Part {
     std::string name;
@@ -25,9 +22,9 @@ struct LinearSpec {
   float deviation = kInitialDeviation;
 };
 
-// Both matmuls, where the group has split the weight by its rows and `input_grad` is a term of
-// `own_input_grad`. The sum of the terms runs beside the weight's matmul, which is the first to need the
-// gather of `input`.
+// Runs both matmuls of the backward pass for a weight that is split by rows, so that `args.input_grad` is
+// this rank's term of `own_input_grad`. The sum over ranks overlaps the weight gradient's matmul, which is
+// the first to need the gather of `args.input`.
 void backward_into_sum(const BlockCall& call, const LinearBackward& args, const Tensor& own_input_grad);
 
 class Linear {
@@ -39,8 +36,8 @@ class Linear {
   void backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                 const Tensor& input_grad) const;
 
-  // For a caller that folds the bias gradient into a pass of its own over the output's gradient.
-  Tensor bias_grad(const BlockCall& call) const { return call.gradients[bias_]; }
+  // These two serve a caller that folds the bias gradient into its own pass over the output's gradient.
+  Tensor bias_grad(const BlockCall& call) const { return call.gradient(bias_); }
   void backward_without_bias(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                              const Tensor& input_grad) const;
 

@@ -1,20 +1,16 @@
 #include "trainer/model/norm.h"
 
-#include "trainer/model/architecture.h"
-
 namespace trainer {
 
-Norm::Norm(ParameterTable& table, size_t segment, const std::string& name, const ModelSpec& spec)
-    : kind_(architecture_of(spec).norm),
-      weight_(table.add(segment, {{.name = name + ".weight",
-                                   .shape = {spec.hidden_size},
-                                   .initial_mean = 1,
-                                   .partial_gradient = table.share().sequence}})),
-      epsilon_(static_cast<float>(spec.norm_epsilon)) {
-  if (spec.bias && kind_ == NormKind::kLayer)
-    bias_ = table.add(
-        segment,
-        {{.name = name + ".bias", .shape = {spec.hidden_size}, .partial_gradient = table.share().sequence}});
+Norm::Norm(ParameterTable& table, size_t segment, const std::string& name, int64_t width,
+           const NormSpec& spec)
+    : spec_(spec) {
+  const bool partial = table.options().share.sequence;
+  weight_ = table.add(
+      segment,
+      {{.name = name + ".weight", .shape = {width}, .initial_mean = 1, .partial_gradient = partial}});
+  if (spec.bias)
+    bias_ = table.add(segment, {{.name = name + ".bias", .shape = {width}, .partial_gradient = partial}});
 }
 
 void Norm::forward(const BlockCall& call, const Tensor& input, const Normalized& output) const {
@@ -28,11 +24,11 @@ void Norm::add_and_forward(const BlockCall& call, const Tensor& residual, const 
                              .dropout = dropout,
                              .weight = call.weights[weight_],
                              .bias = call.weights[bias_],
-                             .epsilon = epsilon_,
+                             .epsilon = spec_.epsilon,
                              .sum = branch,
                              .output = output.values,
                              .stats = output.stats,
-                             .kind = kind_});
+                             .kind = spec_.kind});
 }
 
 void Norm::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
@@ -43,9 +39,9 @@ void Norm::backward(const BlockCall& call, const Tensor& output_grad, const Tens
                               .weight = call.weights[weight_],
                               .residual_grad = residual_grad,
                               .input_grad = call.grad,
-                              .weight_grad = call.gradients[weight_],
-                              .bias_grad = call.gradients[bias_],
-                              .kind = kind_});
+                              .weight_grad = call.gradient(weight_),
+                              .bias_grad = call.gradient(bias_),
+                              .kind = spec_.kind});
 }
 
 }  // namespace trainer

@@ -5,7 +5,7 @@
 
 #include "core/arena.h"
 #include "trainer/model/block.h"
-#include "trainer/model/spec.h"
+#include "trainer/model/layer_spec.h"
 
 namespace trainer {
 
@@ -20,7 +20,7 @@ struct Normalized {
 
 class Norm {
  public:
-  Norm(ParameterTable& table, size_t segment, const std::string& name, const ModelSpec& spec);
+  Norm(ParameterTable& table, size_t segment, const std::string& name, int64_t width, const NormSpec& spec);
 
   void forward(const BlockCall& call, const Tensor& input, const Normalized& output) const;
   // Replaces `branch` with residual + dropout(branch), and normalises that.
@@ -31,10 +31,9 @@ class Norm {
                 const Normalized& output, const Tensor& residual_grad) const;
 
  private:
-  NormKind kind_;
+  NormSpec spec_;
   Storage weight_;
   Storage bias_;
-  float epsilon_;
 };
 
 }  // namespace trainer

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
 
 #include "core/dtype.h"
 
@@ -14,19 +16,31 @@ enum class Recompute : uint8_t {
   kFull,       // Everything but the layer's input.
 };
 
-// This rank's place among those that split each block.
+// The size of one micro-batch: B samples of T rows each, and so N rows in all.
+struct BatchShape {
+  int64_t samples = 1;
+  int64_t length = 1;
+
+  int64_t rows() const { return samples * length; }
+};
+
+// This rank's place among the tensor-parallel ranks that split each block.
 struct TensorShare {
   int ranks = 1;
   int rank = 0;
-  bool sequence = false;  // They split the rows of the residual stream too.
+  bool sequence = false;  // Whether they split the rows of the residual stream too.
 
-  // The same on every rank; the last ones' may reach past the end.
+  // Every rank stores equally many of a matrix's rows, so the last ranks' rows may reach past its end.
   int64_t rows_of(int64_t rows) const { return ceil_div(rows, ranks); }
-  int64_t stream_rows(int64_t rows) const { return sequence ? rows / ranks : rows; }
+  // The rows of the residual stream that this rank holds.
+  int64_t stream_rows(const BatchShape& shape) const {
+    return sequence ? shape.rows() / ranks : shape.rows();
+  }
 };
 
 struct ModelOptions {
   DType precision = DType::kF32;
+  // These two bound the shape of a micro-batch. Memory is planned for them, and a call may use less.
   int64_t micro_batch_size = 1;
   int64_t seq_length = 1;
   int64_t head_chunk_tokens = 1;
@@ -35,13 +49,21 @@ struct ModelOptions {
   uint64_t seed = 0;
   Recompute recompute = Recompute::kNone;
   bool isolate_documents = false;
-  bool zero_init_outputs = false;  // The projections into the residual stream start as zeros.
+  bool zero_init_outputs = false;  // Whether the projections into the residual stream start as zeros.
   TensorShare share;
-  int64_t small_up_to = 0;  // Tensors of up to so many elements lie apart from the rest of their block.
+  // Tensors of up to so many elements lie in segments of their own, which ZeRO 3 leaves whole.
+  int64_t small_up_to = 0;
+  // Tells by its name whether a tensor is left as it is. Without it, every tensor is trained.
+  std::function<bool(const std::string& name)> is_frozen;
+  // The most tokens that the key/value cache holds. Only a model that decodes has one.
+  int64_t cache_tokens = 0;
+  // The vocabulary is padded to a multiple of this, so that matmuls over it run at full speed.
+  int64_t vocabulary_multiple = 128;
 
-  int64_t rows() const { return micro_batch_size * seq_length; }
-  // Of the residual stream, on this rank.
-  int64_t stream_rows() const { return share.stream_rows(rows()); }
+  BatchShape largest_shape() const { return {micro_batch_size, seq_length}; }
 };
+
+// The value of `ModelOptions::is_frozen` for a model that is only evaluated or decoded.
+inline bool freeze_everything(const std::string& /*name*/) { return true; }
 
 }  // namespace trainer

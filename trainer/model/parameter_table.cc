@@ -8,27 +8,42 @@
 namespace trainer {
 
 size_t ParameterTable::add_segment() {
-  segment_sizes_.push_back(0);
-  return segment_sizes_.size() - 1;
+  const size_t segment = segments_.size();
+  segments_.push_back({.owner = segment});
+  siblings_.push_back({segment});
+  return segment;
 }
 
-Storage ParameterTable::add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple) {
-  if (std::ranges::all_of(fused,
-                          [&](const Parameter& parameter) { return parameter.size() <= small_up_to_; })) {
-    if (!small_parts_.contains(segment)) small_parts_[segment] = add_segment();
-    segment = small_parts_[segment];
+size_t ParameterTable::sibling_of_kind(size_t owner, SegmentKind kind) {
+  for (const size_t sibling : siblings_.at(owner)) {
+    if (segments_[sibling].kind == kind) return sibling;
   }
-  int64_t& segment_size = segment_sizes_.at(segment);
+  siblings_[owner].push_back(segments_.size());
+  siblings_.emplace_back();
+  segments_.push_back({owner, kind});
+  return segments_.size() - 1;
+}
+
+Storage ParameterTable::add(size_t owner, std::vector<Parameter> fused, int64_t row_multiple) {
+  SegmentKind kind{.trainable = false, .small = true};
+  for (Parameter& parameter : fused) {
+    parameter.frozen = options_.is_frozen && options_.is_frozen(parameter.name);
+    kind.trainable = kind.trainable || !parameter.frozen;
+    kind.small = kind.small && parameter.size() <= options_.small_up_to;
+  }
+  const size_t segment = sibling_of_kind(owner, kind);
+  const TensorShare& share = options_.share;
+  int64_t& segment_size = segments_[segment].size;
   const Split split = fused.front().split;
   Storage whole{segment, segment_size, 0,
-                fused.front().inputs() / (split == Split::kColumns ? share_.ranks : 1)};
+                fused.front().inputs() / (split == Split::kColumns ? share.ranks : 1), kind.trainable};
   for (Parameter& parameter : fused) {
-    const int64_t rows = split == Split::kRows ? share_.rows_of(parameter.shape[0]) : parameter.shape[0];
-    const int64_t first_row = split == Split::kRows ? rows * share_.rank : 0;
-    parameter.storage = {segment, whole.offset + whole.rows * whole.cols, rows, whole.cols};
+    const int64_t rows = split == Split::kRows ? share.rows_of(parameter.shape[0]) : parameter.shape[0];
+    const int64_t first_row = split == Split::kRows ? rows * share.rank : 0;
+    parameter.storage = {segment, whole.offset + whole.rows * whole.cols, rows, whole.cols, kind.trainable};
     parameter.region = {.first = first_row * whole.cols,
                         .count = std::clamp<int64_t>(parameter.shape[0] - first_row, 0, rows) * whole.cols,
-                        .column = split == Split::kColumns ? whole.cols * share_.rank : 0,
+                        .column = split == Split::kColumns ? whole.cols * share.rank : 0,
                         .columns = whole.cols};
     whole.rows += rows;
     parameters_.push_back(std::move(parameter));
@@ -39,12 +54,10 @@ Storage ParameterTable::add(size_t segment, std::vector<Parameter> fused, int64_
   return whole;
 }
 
-std::optional<size_t> ParameterTable::small_part_of(size_t segment) const {
-  return small_parts_.contains(segment) ? std::optional(small_parts_.at(segment)) : std::nullopt;
-}
-
-bool ParameterTable::is_small(size_t segment) const {
-  return std::ranges::any_of(small_parts_, [&](const auto& entry) { return entry.second == segment; });
+std::vector<size_t> ParameterTable::siblings_of(size_t segment) const {
+  std::vector<size_t> siblings = siblings_[segments_.at(segment).owner];
+  std::erase_if(siblings, [&](size_t sibling) { return segments_[sibling].size == 0; });
+  return siblings;
 }
 
 int64_t ParameterTable::parameter_count() const {

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/region.h"
@@ -13,29 +12,54 @@
 
 namespace trainer {
 
+// The standard deviation with which every weight matrix starts, except those that write the residual stream.
+inline constexpr float kInitialDeviation = 0.02F;
+
 // Which axis tensor parallelism cuts.
 enum class Split : uint8_t { kReplicated, kRows, kColumns };
 
-// A place in a segment.
+// The role that all tensors of one segment share. It decides what the engine keeps and sends for them.
+struct SegmentKind {
+  // A frozen segment has no gradients, no master weights and no optimizer state.
+  bool trainable = true;
+  // ZeRO 3 keeps a small segment whole on every rank, and shards the others.
+  bool small = false;
+
+  bool operator==(const SegmentKind&) const = default;
+};
+
+// A run of the flat buffers that is gathered and reduced as one.
+struct SegmentSpec {
+  size_t owner = 0;  // The segment that `add_segment` returned for the block.
+  SegmentKind kind;
+  int64_t size = 0;  // In elements, padding included.
+};
+
+// A matrix's place in a segment.
 struct Storage {
   size_t segment = 0;
   int64_t offset = 0;
-  int64_t rows = 0;  // 0 for a tensor that the model does not have.
+  int64_t rows = 0;  // This is 0 for a tensor that the model does not have.
   int64_t cols = 1;
+  bool trainable = false;
 };
 
 struct Parameter {
   std::string name;
-  std::vector<int64_t> shape;  // [out, in] or [out], without padding.
+  std::vector<int64_t> shape;  // [out, in] or [out], without padding
   float initial_mean = 0;
   float initial_deviation = 0;
   bool decay = false;
   Split split = Split::kReplicated;
-  bool hidden = false;  // A matrix of a layer.
-  bool partial_gradient =
-      false;        // It is replicated, but each rank of a tensor group sees only some of its uses.
-  Storage storage;  // Assigned by the table, like the next.
-  Region region;    // What this rank of the tensor group stores.
+  bool hidden = false;  // Whether it is a matrix inside a layer.
+  // Whether it is replicated while each tensor-parallel rank sees only some of its uses, so that the ranks'
+  // gradients must be summed.
+  bool partial_gradient = false;
+
+  // The table fills in the remaining fields.
+  bool frozen = false;
+  Storage storage;
+  Region region;  // The part that this tensor-parallel rank stores.
 
   int64_t inputs() const { return shape.size() == 2 ? shape[1] : 1; }
   int64_t size() const { return shape[0] * inputs(); }
@@ -43,32 +67,31 @@ struct Parameter {
 
 class ParameterTable {
  public:
-  explicit ParameterTable(const ModelOptions& options = {})
-      : share_(options.share), small_up_to_(options.small_up_to) {}
+  explicit ParameterTable(ModelOptions options = {}) : options_(std::move(options)) {}
 
-  // A segment holds one block's tensors, or one tensor that blocks share. Add them in order of first use.
+  // Starts the segment of one block, or of one tensor that blocks share. Add them in order of first use.
   size_t add_segment();
   // Stores this rank's shares of `fused` one above the other, followed by zero rows up to a multiple of
-  // `row_multiple`. A tied tensor is added once, and its storage handed to each user.
-  Storage add(size_t segment, std::vector<Parameter> fused, int64_t row_multiple = 1);
+  // `row_multiple`. They go to the sibling of `owner` that has their kind, which is trainable unless all of
+  // them are frozen. A tied tensor is added once, and its storage is handed to each user.
+  Storage add(size_t owner, std::vector<Parameter> fused, int64_t row_multiple = 1);
 
-  // The segment that holds the small tensors which were added to `segment`, if there were any.
-  std::optional<size_t> small_part_of(size_t segment) const;
-  bool is_small(size_t segment) const;
+  // Returns `segment` and its siblings of other kinds, leaving out any that is empty.
+  std::vector<size_t> siblings_of(size_t segment) const;
 
-  const TensorShare& share() const { return share_; }
+  const ModelOptions& options() const { return options_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
-  // In elements, padding included.
-  const std::vector<int64_t>& segment_sizes() const { return segment_sizes_; }
-  // In elements, without padding.
+  const std::vector<SegmentSpec>& segments() const { return segments_; }
+  // The number of elements of all logical tensors, without padding.
   int64_t parameter_count() const;
 
  private:
-  TensorShare share_;
-  int64_t small_up_to_;
-  std::map<size_t, size_t> small_parts_;
+  size_t sibling_of_kind(size_t owner, SegmentKind kind);
+
+  ModelOptions options_;
   std::vector<Parameter> parameters_;
-  std::vector<int64_t> segment_sizes_;
+  std::vector<SegmentSpec> segments_;
+  std::vector<std::vector<size_t>> siblings_;  // For each owner, itself and its siblings.
 };
 
 // Where the weights, or the gradients, of each segment are during one call of a block.

@@ -1,7 +1,8 @@
-// What passes between the ranks that split a block's matrices. Each of these is free in a group of one.
+// The collectives between the tensor-parallel ranks that split a block's matrices. A group of one sends
+// nothing.
 //
-// The residual stream is whole on every rank or, with sequence parallelism, cut by rows. `own` below is a
-// tensor of the stream as this rank holds it.
+// The residual stream is whole on every rank or, with sequence parallelism, cut by rows. An argument named
+// `own` is a tensor of the stream as this rank holds it.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ class TensorGroup {
 
   bool is_split() const { return lane_ != nullptr; }
 
-  // All N rows, which are there after `join_gather` and last until the next call.
+  // Returns all N rows. They have arrived after `join_gather`, and last until the next gather.
   Tensor start_gather(const Tensor& own) const {
     if (gathered_.empty()) return own;
     lane_->all_gather(gathered_, own);
@@ -30,6 +31,8 @@ class TensorGroup {
     join_gather();
     return rows;
   }
+  // Where a gather of `own` leaves its rows.
+  Tensor gathered(const Tensor& own) const { return gathered_.empty() ? own : gathered_; }
   void join_gather() const {
     if (!gathered_.empty()) lane_->join();
   }
@@ -37,7 +40,12 @@ class TensorGroup {
   // Where this rank writes its term, [N, C], of a sum that is to end in `own`.
   Tensor term_for(const Tensor& own) const { return partial_.empty() ? own : partial_; }
   void start_sum(const Tensor& own) const {
-    if (is_split()) partial_.empty() ? lane_->all_reduce(own) : lane_->reduce_scatter(partial_, own);
+    if (!is_split()) return;
+    if (partial_.empty()) {
+      lane_->all_reduce(own);
+    } else {
+      lane_->reduce_scatter(partial_, own);
+    }
   }
   void join_sum() const {
     if (is_split()) lane_->join();
@@ -47,8 +55,8 @@ class TensorGroup {
     join_sum();
   }
 
-  // Of equal slices, each rank supplies its own.
-  void share(const Tensor& slices) const {
+  // All-gathers a tensor of equal slices, of which each rank has filled its own.
+  void all_gather(const Tensor& slices) const {
     lane_->all_gather(slices);
     lane_->join();
   }

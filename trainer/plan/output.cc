@@ -51,7 +51,7 @@ std::string tables(const Plan& plan) {
       table_row(plan, "reserve (an estimate)", [&](const StagePlan&) { return plan.device.reserved_memory; });
   for (const Axis axis : kAxes) {
     text += table_row(plan, fmt::format("sent each step: {}", name_of(axis)),
-                      [&](const StagePlan& stage) { return stage.engine.sent_bytes[axis]; });
+                      [&](const StagePlan& stage) { return stage.step.sent_bytes[axis]; });
   }
   return text;
 }
@@ -106,7 +106,7 @@ std::string plan_text(const Plan& plan) {
     if (mesh.pipeline > 1) {
       text +=
           row("pipeline", fmt::format("{} layers; idle for {:.1f}% of a step if the stages are equally fast",
-                                      fmt::join(layers, " + "), 100 * plan.stages.front().engine.idle_share));
+                                      fmt::join(layers, " + "), 100 * plan.stages.front().step.idle_share));
     }
     text += tables(plan);
     if (plan.floor) text += floor_table(*plan.floor, plan.batch.global_size * plan.config.data.seq_length);
@@ -136,12 +136,12 @@ std::string plan_json(const Plan& plan) {
     json["mesh"] = {{"data", plan.mesh.data}, {"pipeline", plan.mesh.pipeline}, {"tensor", plan.mesh.tensor}};
     json["micro_batch_size"] = plan.batch.micro_size;
     json["micro_batches"] = plan.batch.micro_batches(plan.batch.global_size);
-    json["idle_share"] = stage.engine.idle_share;
+    json["idle_share"] = stage.step.idle_share;
     Json entry = {
         {"rank", stage.rank}, {"layers", stage.layers}, {"total", bytes_of(stage.engine.memory.total)}};
     for (const MemoryUse& use : stage.engine.memory.uses) entry["memory"][use.purpose] = bytes_of(use);
     for (const Axis axis : kAxes) {
-      if (axis != Axis::kWorld) entry["sent_bytes"][name_of(axis)] = stage.engine.sent_bytes[axis];
+      if (axis != Axis::kWorld) entry["sent_bytes"][name_of(axis)] = stage.step.sent_bytes[axis];
     }
     json["stages"].push_back(entry);
   }

@@ -26,6 +26,7 @@ struct StagePlan {
   int rank = 0;
   int64_t layers = 0;
   EnginePlan engine;
+  StepCount step;
 };
 
 struct Plan {

@@ -1,4 +1,4 @@
-// The least that a training step's kernels must do, and the least time that this can take.
+// The least that a training step's kernels must do, and the roofline time that this takes.
 #pragma once
 
 #include <optional>
@@ -6,25 +6,23 @@
 #include <vector>
 
 #include "core/cost/cost.h"
-#include "trainer/setup/parallel_layout.h"
 
 namespace trainer {
 
-// Each rank's even share of the step's work. Communication, offload and idle stages are left out.
+// A rank's work, as the mean over the pipeline's stages. Communication, offload and idle time are left out.
 struct StepFloor {
   struct Row {
     std::string_view kernel;
     double bytes = 0;
     double operations = 0;
-    double milliseconds = 0;  // 0 without rates.
+    double milliseconds = 0;  // This stays 0 without rates.
   };
+
+  void add(const Cost& cost, double share);
 
   std::vector<Row> rows;  // One for each kernel, in the order of first use.
   Row total{"TOTAL"};
   std::optional<Rates> rates;  // As the hardware's maker states them, if they are known.
 };
-
-// For a task whose samples have one length. `layout` is that of any rank.
-StepFloor step_floor(const Config& config, const Task& task, const Hardware& hardware, const Layout& layout);
 
 }  // namespace trainer

@@ -40,6 +40,10 @@ Matrix with_padding(Matrix logits, int64_t vocab_size) {
 
 float softcap(Variant variant) { return variant.has("softcap") ? 4 : 0; }
 
+const Tensor& row_weights(Trial& trial, const Shape& shape, Variant variant) {
+  return variant.has("weights") ? trial.input(trial.random(shape.rows), DType::kF32) : kAbsent;
+}
+
 void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
   double deviation = 2;
   double mean = 0;
@@ -57,8 +61,9 @@ void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& targets = trial.input(ids, DType::kI32);
   const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
   const Tensor& losses = trial.output("losses", DType::kF32, shape.rows, 1);
+  const Tensor& weights = row_weights(trial, shape, variant);
   trial.check([&](Kernels& kernels) {
-    kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses, softcap(variant)});
+    kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses, softcap(variant), 0, weights});
   });
 }
 
@@ -80,13 +85,14 @@ void sharded_cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
                              : &trial.input(values);
     losses[shard] = &trial.output(fmt::format("losses {}", shard), DType::kF32, shape.rows, 1);
   }
+  const Tensor& weights = row_weights(trial, shape, variant);
   // The lowest floats among these loosen their bound, so it is the losses and gradients that test them.
   const Tensor& statistics =
       trial.output("statistics", DType::kF32, std::ssize(columns) * shape.rows, kShardStatistics);
   trial.check([&](Kernels& kernels) {
     const auto args = [&](int64_t shard) {
-      return CrossEntropy{*logits[shard],   columns[shard],      targets, scale, *losses[shard],
-                          softcap(variant), shard * shape.padded};
+      return CrossEntropy{*logits[shard],   columns[shard],       targets, scale, *losses[shard],
+                          softcap(variant), shard * shape.padded, weights};
     };
     for (int64_t shard = 0; shard < std::ssize(columns); ++shard) {
       kernels.shard_statistics(args(shard), statistics.slice_rows(shard * shape.rows, shape.rows));
@@ -138,11 +144,11 @@ void add_loss_cases(std::vector<Case>& table, DType precision) {
   for (const Shape& shape : kShapes) {
     const CaseGroup group{table, fmt::format("N={} V={}/{}", shape.rows, shape.vocab_size, shape.padded),
                           limits_without_attention(precision, shape.rows, 1), shape.tier};
-    group.add(
-        "cross_entropy",
-        {"gradient", "gradient large", "negative", "extreme", "", "gradient softcap", "softcap extreme"},
-        at_shape(cross_entropy, shape));
-    group.add("sharded_cross_entropy", {"gradient softcap", "gradient large", ""},
+    group.add("cross_entropy",
+              {"gradient", "gradient large", "negative", "extreme", "", "gradient softcap", "softcap extreme",
+               "gradient weights"},
+              at_shape(cross_entropy, shape));
+    group.add("sharded_cross_entropy", {"gradient softcap", "gradient large", "", "gradient weights"},
               at_shape(sharded_cross_entropy, shape));
   }
 }

@@ -74,8 +74,9 @@ void rotary_backward(Trial& trial, const AttentionShape& shape, Variant variant)
   const Tensor& grad =
       trial.updated("qkv_grad", trial.precision(), trial.random(args.rows(), shape.qkv_width()));
   const Tensor& kept = norm ? trial.input(trial.random(args.rows(), args.turned_width())) : kAbsent;
-  const Tensor& query_grad =
-      norm ? trial.updated("query_weight_grad", DType::kF32, trial.random(shape.head_size)) : kAbsent;
+  const Tensor& query_grad = norm && !variant.has("frozen") ? trial.updated("query_weight_grad", DType::kF32,
+                                                                            trial.random(shape.head_size))
+                                                            : kAbsent;
   const Tensor& key_grad =
       norm ? trial.updated("key_weight_grad", DType::kF32, trial.random(shape.head_size)) : kAbsent;
   trial.check(
@@ -106,7 +107,8 @@ void add_position_cases(std::vector<Case>& table, DType precision) {
                                 shape.kv_heads, shape.head_size),
                     limits_without_attention(precision, shape.batch * shape.length, shape.qkv_width()), tier};
     group.add("rotary_forward", {"norm documents", "far", ""}, at_shape(rotary_forward, shape));
-    group.add("rotary_backward", {"norm documents", "far", ""}, at_shape(rotary_backward, shape));
+    group.add("rotary_backward", {"norm documents", "far", "", "norm frozen"},
+              at_shape(rotary_backward, shape));
     shape.batch = 1;
     group.limits.attention = shape;
     group.limits.attention.length += kPast;

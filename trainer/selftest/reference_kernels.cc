@@ -222,8 +222,10 @@ void ReferenceKernels::add_bias_and_residual(const Tensor& input, const Tensor& 
   store(plus(dropped(plus(load(input), bias), dropout), residual), output);
 }
 
-void ReferenceKernels::add_sum(const Tensor& values, const Tensor& total) {
-  for (const double value : load(values).values) *total.as<double>() += value;
+void ReferenceKernels::add_sum(const Tensor& values, const Tensor& totals) {
+  const Matrix terms = load(values);
+  for (int64_t i = 0; i < terms.size(); ++i)
+    totals.as<double>()[i / (terms.size() / totals.size())] += terms[i];
 }
 
 }  // namespace trainer::selftest

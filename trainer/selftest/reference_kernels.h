@@ -39,7 +39,7 @@ class ReferenceKernels : public Kernels {
   void attention_forward(const Attention& args) override;
   void attention_backward(const Attention& args, const Tensor& output_grad, const Tensor& qkv_grad) override;
   void cross_entropy(const CrossEntropy& args) override;
-  void add_sum(const Tensor& values, const Tensor& total) override;
+  void add_sum(const Tensor& values, const Tensor& totals) override;
 
  private:
   ReferenceSpeech speech_;

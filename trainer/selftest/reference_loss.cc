@@ -37,6 +37,7 @@ void finish(const CrossEntropy& args, const Matrix& statistics) {
   const Matrix logits = capped_logits(args);
   const auto* targets = args.targets.as<const int32_t>();
   const double scale = args.gradient_scale.empty() ? 0 : load(args.gradient_scale)[0];
+  const Matrix weights = args.row_weights.empty() ? Matrix(logits.rows, 1, 1) : load(args.row_weights);
   Matrix losses(logits.rows, 1);
   Matrix grad(logits.rows, logits.cols);
   for (int64_t row = 0; row < logits.rows; ++row) {
@@ -50,7 +51,7 @@ void finish(const CrossEntropy& args, const Matrix& statistics) {
     losses[row] += normaliser;
     for (int64_t v = 0; v < args.vocab_size; ++v) {
       const double slope = args.softcap == 0 ? 1 : 1 - std::pow(logits(row, v) / args.softcap, 2);
-      grad(row, v) = scale * slope *
+      grad(row, v) = scale * weights[row] * slope *
                      (std::exp(logits(row, v) - normaliser) - (args.first_token + v == targets[row] ? 1 : 0));
     }
   }

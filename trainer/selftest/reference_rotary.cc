@@ -70,7 +70,7 @@ void ReferenceKernels::rotary_backward(const Rotary& args, const Tensor& qkv_gra
       const double root = root_mean_square(args, head);
       double along_head = 0;
       for (int64_t i = 0; i < size; ++i) {
-        sums[i] += grad[i] * head[i] / root;
+        if (!sums.empty()) sums[i] += grad[i] * head[i] / root;
         along_head += grad[i] * weight[i] * head[i] / root / static_cast<double>(size);
       }
       for (int64_t i = 0; i < size; ++i) grad[i] = (grad[i] * weight[i] - head[i] / root * along_head) / root;

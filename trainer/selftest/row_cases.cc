@@ -91,7 +91,9 @@ void embedding_backward(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& rows_by_token = trial.input(stable_order(ids), DType::kI32);
   const Tensor& output_grad = operand(trial, shape);
   const DropoutCase dropout(trial, variant, shape.batch);
-  const Tensor& token_grad = gradient(trial, "token_table_grad", table_rows(shape, variant), shape.width);
+  const Tensor& token_grad =
+      variant.has("frozen") ? kAbsent
+                            : gradient(trial, "token_table_grad", table_rows(shape, variant), shape.width);
   const Tensor& position_grad = variant.has("tokens-only")
                                     ? kAbsent
                                     : gradient(trial, "position_table_grad", shape.length + 2, shape.width);
@@ -130,7 +132,7 @@ void norm_backward(Trial& trial, const Shape& shape, Variant variant) {
   const Tensor& residual_grad = variant.has("residual") ? operand(trial, shape, over_residual) : kAbsent;
   const Tensor& aliased = over_residual ? residual_grad : output_grad;
   const Tensor& input_grad = over_residual || over_output ? aliased : activation(trial, "input_grad", shape);
-  const Tensor& weight_grad = gradient(trial, "weight_grad", shape.width);
+  const Tensor& weight_grad = variant.has("frozen") ? kAbsent : gradient(trial, "weight_grad", shape.width);
   const Tensor& bias_grad = variant.has("bias") ? gradient(trial, "bias_grad", shape.width) : kAbsent;
   // Not the input's own statistics, which shows that the kernel reads these.
   const Tensor& stats = trial.input(trial.random(shape.rows(), 2, 0.2, 0.7), DType::kF32);
@@ -193,14 +195,16 @@ void add_row_cases(std::vector<Case>& table, DType precision) {
     group.add("embedding_forward", {"dropout", "", "documents shard", "tokens-only"},
               at_shape(embedding_forward, shape));
     group.add("embedding_backward",
-              {"dropout frequent-token", "", "dropout documents shard", "tokens-only shard frequent-token"},
+              {"dropout frequent-token", "", "dropout documents shard", "tokens-only shard frequent-token",
+               "frozen"},
               at_shape(embedding_backward, shape));
     group.add("norm_forward",
               {"branch dropout bias", "branch in-place", "bias offset", "", "rms",
                "rms branch in-place dropout slice"},
               at_shape(norm_forward, shape));
     group.add("norm_backward",
-              {"residual bias", "over-residual", "residual bias over-output", "", "rms over-residual"},
+              {"residual bias", "over-residual", "residual bias over-output", "", "rms over-residual",
+               "frozen bias"},
               at_shape(norm_backward, shape));
     group.add("bias_backward", {""}, at_shape(bias_backward, shape));
     group.add("gelu_forward", {"", "tails"}, at_shape(activation_forward<Activation::kGelu>, shape));

@@ -191,8 +191,9 @@ void factors(Trial& trial, int64_t count, Variant variant) {
 
 // Each rule once, with an optimizer's default settings and all of its switches on.
 std::vector<std::pair<std::string, UpdateRule>> named_rules() {
-  std::vector<std::pair<std::string, UpdateRule>> rules = {
-      {"publish", PublishRule{}}, {"offer", OfferRule{.share = 0.25F}}, {"adopt", AdoptRule<true>{}}};
+  std::vector<std::pair<std::string, UpdateRule>> rules = {{"publish", CastToWeights{}},
+                                                           {"offer", ScaleForAverage{.share = 0.25F}},
+                                                           {"adopt", LoadAverage<true>{}}};
   const auto add = [&](const std::string& name, const UpdateRule& rule) {
     if (std::ranges::none_of(rules, [&](const auto& known) { return known.second.index() == rule.index(); }))
       rules.emplace_back(name, rule);

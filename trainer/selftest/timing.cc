@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/cost/counting_kernels.h"
+#include "core/cost/counting_device.h"
 #include "core/update/kernels.h"
 #include "trainer/selftest/kernel_harness.h"
 

@@ -28,12 +28,13 @@ constexpr auto kShapes =
     std::to_array<Shape>({{1}, {7}, {1027}, {20011}, {264, Tier::kShifted}, {3000017, Tier::kLarge}});
 
 void sums(Trial& trial, const Shape& shape, Variant variant) {
-  Matrix values = trial.random(shape.count, 1, 1, 1);
+  const int64_t runs = variant.has("runs") ? 3 : 1;
+  Matrix values = trial.random(runs * shape.count, 1, 1, 1);
   values[shape.count - 1] = 300;  // A lost tail shows even in a long sum.
   if (variant.has("infinity")) values[shape.count / 2] = -kInfinity;
   if (variant.has("nan")) values[shape.count - 1] = kNan;
   const Tensor& input = trial.input(values, DType::kF32);
-  const Tensor& sum = trial.updated("sum", DType::kF64, Matrix(1, 1, 1000));
+  const Tensor& sum = trial.updated("sum", DType::kF64, Matrix(runs, 1, 1000));
   trial.check([&](Kernels& kernels) { kernels.add_sum(input, sum); });
 }
 
@@ -104,7 +105,7 @@ void add_update_cases(std::vector<Case>& table, DType precision) {
     // Flat buffers are not bound by the limits.
     const CaseGroup group{table, fmt::format("n={}", shape.count), limits_without_attention(precision, 1, 1),
                           shape.tier};
-    group.add("add_sum", {"", "infinity", "nan"}, at_shape(sums, shape));
+    group.add("add_sum", {"", "infinity", "nan", "runs"}, at_shape(sums, shape));
     group.add("fill_normal", {"", "window", "constant"}, at_shape(fill_normal, shape));
     group.add("convert", {""}, at_shape(cast, shape));
     group.add("convert", {"add", "add widen"}, at_shape(accumulate, shape));

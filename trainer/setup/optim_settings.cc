@@ -14,27 +14,38 @@
 namespace trainer {
 namespace {
 
-bool matches(const std::string& pattern, const Parameter& parameter) {
-  return ::fnmatch(pattern.c_str(), parameter.name.c_str(), 0) == 0;
+bool matches(const std::string& pattern, const std::string& name) {
+  return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-bool matches(const ParameterGroup& group, const Parameter& parameter) {
+bool matches(const ParameterGroup& group, const std::string& name) {
   return std::ranges::any_of(group.patterns,
-                             [&](const std::string& pattern) { return matches(pattern, parameter); });
+                             [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
 }  // namespace
 
-OptimizerOptions optimizer_options(const Config& config) {
-  if (!config.trains) return {};
-  return {.name = config.optim.name,
-          .arguments = config.optim.arguments,
-          .clip_norm = config.trainer.gradient_clip_val,
-          .state_precision = config.optim.state_precision,
-          .seed = static_cast<uint64_t>(config.run.seed),
-          .sub_group_size = config.parallel.sub_group_size.value_or(0),
-          .offload = config.parallel.offload,
-          .offload_dir = config.parallel.offload_dir.value_or("")};
+std::optional<OptimizerOptions> optimizer_options(const Config& config) {
+  if (!config.trains) return std::nullopt;
+  return OptimizerOptions{.name = config.optim.name,
+                          .arguments = config.optim.arguments,
+                          .clip_norm = config.trainer.gradient_clip_val,
+                          .state_precision = config.optim.state_precision,
+                          .seed = static_cast<uint64_t>(config.run.seed),
+                          .sub_group_size = config.parallel.sub_group_size.value_or(0),
+                          .offload = config.parallel.offload,
+                          .offload_dir = config.parallel.offload_dir.value_or("")};
+}
+
+// Of the groups that match a tensor and set `freeze`, the first decides.
+std::function<bool(const std::string& name)> frozen_tensors(const Config& config) {
+  if (!config.trains) return freeze_everything;
+  return [groups = config.optim.groups](const std::string& name) {
+    for (const ParameterGroup& group : groups) {
+      if (group.freeze && matches(group, name)) return *group.freeze;
+    }
+    return false;
+  };
 }
 
 std::vector<ParameterSettings> parameter_settings(const Config& config, const ParameterTable& table) {
@@ -42,7 +53,7 @@ std::vector<ParameterSettings> parameter_settings(const Config& config, const Pa
   for (const ParameterGroup& group : config.optim.groups) {
     for (const std::string& pattern : group.patterns) {
       if (std::ranges::any_of(parameters,
-                              [&](const Parameter& parameter) { return matches(pattern, parameter); }))
+                              [&](const Parameter& parameter) { return matches(pattern, parameter.name); }))
         continue;
       config.refuse("optim.groups",
                     fmt::format("has the pattern \"{}\", which matches no tensor; their names are like {} "
@@ -55,12 +66,12 @@ std::vector<ParameterSettings> parameter_settings(const Config& config, const Pa
     ParameterSettings& settings = all.emplace_back();
     if (parameter.decay) settings.weight_decay = config.optim.arguments.number("weight_decay");
     for (const ParameterGroup& group : std::views::reverse(config.optim.groups)) {
-      if (!matches(group, parameter)) continue;
+      if (!matches(group, parameter.name)) continue;
       settings = {group.lr_multiplier.value_or(settings.rate_multiplier),
-                  group.weight_decay.value_or(settings.weight_decay), group.freeze.value_or(settings.frozen)};
+                  group.weight_decay.value_or(settings.weight_decay)};
     }
   }
-  if (std::ranges::all_of(all, &ParameterSettings::frozen))
+  if (config.trains && std::ranges::all_of(parameters, &Parameter::frozen))
     config.refuse("optim.groups", "freezes every tensor, which leaves nothing to train");
   return all;
 }
@@ -84,7 +95,7 @@ std::vector<std::string> describe_optimizer(const Config& config, const Paramete
   for (const ParameterGroup& group : optim.groups) {
     int64_t count = 0;
     for (const Parameter& parameter : table.parameters())
-      count += matches(group, parameter) ? parameter.size() : 0;
+      count += matches(group, parameter.name) ? parameter.size() : 0;
     std::string line =
         fmt::format("{} ({} parameters):", fmt::join(group.patterns, ", "), with_commas(count));
     if (group.lr_multiplier) line += fmt::format(" lr_multiplier={}", *group.lr_multiplier);

@@ -1,6 +1,8 @@
 // Turns the `optim` keys into the plain options of optim/.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +12,11 @@
 
 namespace trainer {
 
-OptimizerOptions optimizer_options(const Config& config);
+// There are none in a config that does not train.
+std::optional<OptimizerOptions> optimizer_options(const Config& config);
+
+// For `ModelOptions::is_frozen`. A config that does not train freezes everything.
+std::function<bool(const std::string& name)> frozen_tensors(const Config& config);
 
 // A pattern that matches no tensor is refused, and so is freezing them all.
 std::vector<ParameterSettings> parameter_settings(const Config& config, const ParameterTable& table);

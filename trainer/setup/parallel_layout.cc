@@ -62,14 +62,34 @@ void check_pipeline(const ParallelSection& parallel, int64_t layers, std::vector
   }
 }
 
+ModelOptions model_options(const Config& config, const Task& task, const Hardware& hardware, const Mesh& mesh,
+                           int64_t micro_batch_size) {
+  const std::string& recompute = config.model.recompute;
+  return {.precision = hardware.precision,
+          .micro_batch_size = micro_batch_size,
+          .seq_length = task.sample_length,
+          .head_chunk_tokens =
+              config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens),
+          .dropout = config.model.dropout,
+          .attention_dropout = config.model.attention_dropout,
+          .seed = static_cast<uint64_t>(config.run.seed),
+          .recompute = recompute == "none"   ? Recompute::kNone
+                       : recompute == "full" ? Recompute::kFull
+                                             : Recompute::kSelective,
+          .isolate_documents = task.isolate_documents,
+          .zero_init_outputs = config.model.zero_init_outputs,
+          .share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1},
+          .small_up_to =
+              config.parallel.zero_stage == 3 && mesh.data > 1 ? config.parallel.persistence_threshold : 0,
+          .is_frozen = frozen_tensors(config)};
+}
+
 EngineOptions engine_options(const Config& config, const Task& task, const Mesh& mesh,
                              int64_t micro_batch_size) {
   const ParallelSection& parallel = config.parallel;
   EngineOptions options{.geometry = {.global_size = config.trainer.global_batch_size,
                                      .micro_size = micro_batch_size,
-                                     .payload_bytes = task.train->payload_bytes(micro_batch_size),
-                                     .rank = mesh.data_rank(),
-                                     .ranks = mesh.data},
+                                     .payload_bytes = task.train->payload_bytes(micro_batch_size)},
                         .mesh = mesh,
                         .virtual_stages = mesh.pipeline > 1 ? static_cast<int>(parallel.virtual_stages) : 1,
                         .layers_per_chunk = parallel.stage_layers.value_or(std::vector<int64_t>{}),
@@ -81,8 +101,13 @@ EngineOptions engine_options(const Config& config, const Task& task, const Mesh&
                         .local = config.trains && parallel.mode == "local" && mesh.data > 1,
                         .optimizer = optimizer_options(config),
                         .replay = config.trainer.cuda_graphs};
-  if (options.local) options.local_sync_every = parallel.local_sync_every.value_or(0);
-  options.optimizer.separate_masters = options.local;
+  options.geometry.rank = options.batch_group().rank;
+  options.geometry.ranks = options.batch_group().size;
+  if (config.trains) options.run_folder = config.run.dir;
+  if (options.local) {
+    options.local_sync_every = parallel.local_sync_every.value_or(0);
+    options.optimizer->separate_masters = true;
+  }
   return options;
 }
 
@@ -103,32 +128,10 @@ std::vector<std::string> layout_problems(const Config& config, const ModelSpec& 
   return problems;
 }
 
-ModelOptions model_options_on(const Hardware& hardware, const Config& config, const Task& task,
-                              int64_t micro_batch_size) {
-  const std::string& recompute = config.model.recompute;
-  return {.precision = hardware.precision,
-          .micro_batch_size = micro_batch_size,
-          .seq_length = task.sample_length,
-          .head_chunk_tokens =
-              config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens),
-          .dropout = config.model.dropout,
-          .attention_dropout = config.model.attention_dropout,
-          .seed = static_cast<uint64_t>(config.run.seed),
-          .recompute = recompute == "none"   ? Recompute::kNone
-                       : recompute == "full" ? Recompute::kFull
-                                             : Recompute::kSelective,
-          .isolate_documents = task.isolate_documents,
-          .zero_init_outputs = config.model.zero_init_outputs};
-}
-
 Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
                  int64_t micro_batch_size) {
   const Mesh mesh = mesh_of(config.parallel, hardware.ranks, rank);
-  ModelOptions options = model_options_on(hardware, config, task, micro_batch_size);
-  options.share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1};
-  if (config.parallel.zero_stage == 3 && mesh.data > 1)
-    options.small_up_to = config.parallel.persistence_threshold;
-
+  const ModelOptions options = model_options(config, task, hardware, mesh, micro_batch_size);
   Layout layout{task.build_model(task.model, options), engine_options(config, task, mesh, micro_batch_size)};
   layout.model.limits.deterministic = config.trainer.deterministic;
   layout.model.limits.bias_grad_epilogue = config.trainer.bias_grad_epilogue;
@@ -141,19 +144,21 @@ Layout layout_of(const Config& config, const Task& task, const Hardware& hardwar
   return layout;
 }
 
-// Only frozen tensors make the shards of a stage differ, since they hold no moments.
+// The shards of a stage differ only where a frozen tensor is fused with a trainable one, and so has no
+// moments.
 Layout heaviest_layout(const Config& config, const Task& task, const Hardware& hardware, int stage,
                        int64_t micro_batch_size) {
-  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, 0);
+  const Mesh mesh = mesh_of(config.parallel, hardware.ranks, 0).at(&Mesh::pipeline, stage);
   const auto of_replica = [&](int replica) {
-    return layout_of(config, task, hardware, (stage * mesh.data + replica) * mesh.tensor, micro_batch_size);
+    return layout_of(config, task, hardware, mesh.at(&Mesh::data, replica).rank, micro_batch_size);
   };
   const auto weight = [](const Layout& layout) {
     return layout.plan.memory.total.device + layout.plan.memory.total.host;
   };
   Layout heaviest = of_replica(0);
-  if (std::ranges::none_of(heaviest.engine.parameters, &ParameterSettings::frozen)) return heaviest;
-  for (int replica = 1; replica < heaviest.engine.shards(); ++replica) {
+  const auto is_masked = [](const Parameter& tensor) { return tensor.frozen && tensor.storage.trainable; };
+  if (std::ranges::none_of(heaviest.model.table.parameters(), is_masked)) return heaviest;
+  for (int replica = 1; replica < heaviest.engine.shard_group().size; ++replica) {
     if (Layout other = of_replica(replica); weight(other) > weight(heaviest)) heaviest = std::move(other);
   }
   return heaviest;

@@ -44,10 +44,6 @@ std::string weights_problem(const Task& task, const Hardware& hardware);
 // An estimate of what the communicators take on the device, beyond the device's own reserve.
 int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh);
 
-// Those of a model that is not split.
-ModelOptions model_options_on(const Hardware& hardware, const Config& config, const Task& task,
-                              int64_t micro_batch_size);
-
 // The rest need a config without such problems.
 Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
                  int64_t micro_batch_size);

@@ -121,7 +121,7 @@ void print_summary(const Job& job, const Experiment& experiment, const Worker& w
                                  geometry.micro_batches(geometry.global_size), geometry.micro_size));
   for (const std::string& line : describe_optimizer(config, layout.model.table)) print_row("optimizer", line);
   print_row("schedule", describe(experiment.schedule));
-  const std::string mfu = Utilization(experiment, device.info(), layout.precision(), job.size()).describe();
+  const std::string mfu = Utilization(experiment, device, layout.precision(), job.size()).describe();
   if (!mfu.empty()) print_row("MFU", mfu);
   for (const std::string& warning : experiment.task.warnings) warn(warning);
   note_idle_keys(job.launch(), experiment, layout.precision(), device);

@@ -7,6 +7,8 @@
 #include <cmath>
 
 #include "core/text.h"
+#include "trainer/engine/engine_plan.h"
+#include "trainer/setup/optim_settings.h"
 
 namespace trainer {
 namespace {
@@ -35,17 +37,20 @@ constexpr auto kPeaks = std::to_array<Peak>({
     {"T4", {65, 320}},
 });
 
-// As in the PaLM paper: 2 operations forward and 4 backward for each weight of a matmul, and likewise for
-// the two matmuls of attention.
-double flops_per_token(const ModelSpec& spec, int64_t seq_length) {
-  const int64_t queries = spec.num_attention_heads * spec.head_size();
-  const int64_t keys = spec.kv_heads() * spec.head_size();
-  const int64_t feed_forward = (spec.activation == Activation::kSwiGlu ? 3 : 2) * spec.ffn_hidden_size;
-  const auto layers = static_cast<double>(spec.num_layers);
-  const double weights = static_cast<double>(spec.hidden_size) *
-                         (layers * static_cast<double>(2 * queries + 2 * keys + feed_forward) +
-                          static_cast<double>(spec.vocab_size));
-  return 6 * weights + 12 * layers * static_cast<double>(queries * seq_length);
+// Counts one sample's passes through the whole model, without padding or recomputation.
+double flops_per_token(const Experiment& experiment, const Device& device) {
+  const Task& task = experiment.task;
+  const Model model = task.build_model(task.model, {.seq_length = task.sample_length,
+                                                    .head_chunk_tokens = task.sample_length,
+                                                    .is_frozen = frozen_tensors(experiment.config),
+                                                    .vocabulary_multiple = 1});
+  const EngineOptions options{
+      .geometry = {.global_size = 1, .micro_size = 1, .payload_bytes = task.train->payload_bytes(1)},
+      .optimizer = optimizer_options(experiment.config)};
+  double operations = 0;
+  count_passes(device, model, options,
+               [&](const Cost& cost) { operations += static_cast<double>(cost.model_operations); });
+  return operations / static_cast<double>(task.sample_length);
 }
 
 }  // namespace
@@ -61,16 +66,17 @@ std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision) {
   return std::nullopt;
 }
 
-Utilization::Utilization(const Experiment& experiment, const DeviceInfo& device, DType precision, int ranks)
+Utilization::Utilization(const Experiment& experiment, const Device& device, DType precision, int ranks)
     : ranks_(ranks) {
   const Config& config = experiment.config;
   const ModelSpec& spec = experiment.task.model;
   peak_tflops_ = config.profile.peak_tflops;
-  if (const auto rates = peak_rates(device, precision); rates && !peak_tflops_) peak_tflops_ = rates->tflops;
-  if (spec.arch == "speech") peak_tflops_.reset();
+  if (const auto rates = peak_rates(device.info(), precision); rates && !peak_tflops_)
+    peak_tflops_ = rates->tflops;
+  if (spec.is_speech()) peak_tflops_.reset();
   if (!peak_tflops_) return;
   tokens_per_sample_ = static_cast<double>(config.data.seq_length);
-  flops_per_token_ = flops_per_token(spec, config.data.seq_length);
+  flops_per_token_ = flops_per_token(experiment, device);
 }
 
 std::optional<double> Utilization::of_step(int64_t samples, double milliseconds) const {

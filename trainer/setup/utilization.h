@@ -16,7 +16,7 @@ std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision);
 
 class Utilization {
  public:
-  Utilization(const Experiment& experiment, const DeviceInfo& device, DType precision, int ranks);
+  Utilization(const Experiment& experiment, const Device& device, DType precision, int ranks);
 
   // From 0 to 1. Nothing where the peak is not known, or the samples have no fixed length.
   std::optional<double> of_step(int64_t samples, double milliseconds) const;

@@ -48,7 +48,7 @@ Communicators connect_mesh(Job& job, const Device& device, const Mesh& mesh, boo
   for (const Axis axis : kAxes) {
     if (mesh.size(axis) == 1 || (axis == Axis::kTied && !has_tied)) continue;
     const bool is_world = axis == Axis::kData && mesh.data == mesh.ranks();
-    all[axis] = is_world ? all[Axis::kWorld] : connect(job, device, mesh.color(axis));
+    all[axis] = is_world ? all[Axis::kWorld] : connect(job, device, mesh.group_along(axis).first);
   }
   return all;
 }
@@ -61,7 +61,7 @@ Workload workload_along(Axis axis, const Layout& layout) {
   const int64_t bytes = memory.total.device - memory.of("workspace").device;
   switch (axis) {
     case Axis::kData:
-      return {bytes, options.shards() > 1};
+      return {bytes, options.shard_group().size > 1};
     case Axis::kTensor:
       return {bytes, true};
     case Axis::kTied:

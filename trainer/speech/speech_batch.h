@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "trainer/data/padded_batch.h"
+#include "core/arena.h"
 
 namespace trainer {
 
@@ -14,11 +14,11 @@ struct SpeechBounds {
   int64_t mel_bins = 1;
 };
 
-struct SpeechBatch : PaddedBatch {
+struct SpeechBatch {
   static constexpr int64_t kFiller = -1;
 
   SpeechBatch(Arena& arena, int64_t size, const SpeechBounds& bounds)
-      : PaddedBatch(arena, size),
+      : lengths(arena.take(DType::kI32, size)),
         samples(arena.take(DType::kI64, size)),
         frame_starts(arena.take(DType::kI32, size + 1)),
         target_lengths(arena.take(DType::kI32, size)),
@@ -26,6 +26,7 @@ struct SpeechBatch : PaddedBatch {
         targets(arena.take(DType::kI32, size, bounds.labels)),
         features(arena.take(DType::kF32, size * bounds.frames, bounds.mel_bins)) {}
 
+  Tensor lengths;         // [B]: the rows of each sample that are not padding
   Tensor samples;         // [B]: their numbers in the dataset, or kFiller
   Tensor frame_starts;    // [B + 1]
   Tensor target_lengths;  // [B]

@@ -7,18 +7,18 @@
 namespace trainer {
 
 struct SpeechInput::Saved {
-  Saved(Arena& arena, const ModelSpec& spec, const ModelOptions& options)
-      : unfolded(arena.take(options.precision, options.rows(), spec.front_end.inputs())),
-        convolved(arena.take(options.precision, options.rows(), spec.hidden_size)) {}
+  Saved(Arena& arena, const SpeechInput& block, const BatchShape& shape)
+      : unfolded(arena.take(block.precision_, shape.rows(), block.spec_.front_end.inputs())),
+        convolved(arena.take(block.precision_, shape.rows(), block.spec_.hidden_size)) {}
 
   Tensor unfolded;   // [N, kernel * F]
   Tensor convolved;  // [N, C]
 };
 
-SpeechInput::SpeechInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options,
-                         const SpeechBounds& bounds, const SpecAugment& augment)
+SpeechInput::SpeechInput(ParameterTable& table, const ModelSpec& spec, const SpeechBounds& bounds,
+                         const SpecAugment& augment)
     : spec_(spec),
-      options_(options),
+      precision_(table.options().precision),
       bounds_(bounds),
       augment_(augment),
       segment_(table.add_segment()),
@@ -28,19 +28,21 @@ SpeechInput::SpeechInput(ParameterTable& table, const ModelSpec& spec, const Mod
                     .bias = spec.bias,
                     .split = Split::kReplicated,
                     .deviation = 1 / std::sqrt(3.0F * static_cast<float>(spec.front_end.inputs()))}),
-      mask_(options.dropout, {options.seed, Purpose::kEmbeddingDropout}) {}
+      mask_(table.options().dropout, {table.options().seed, Purpose::kEmbeddingDropout}) {}
 
-BlockNeeds SpeechInput::needs() const { return {{segment_}, layout_bytes<Saved>(spec_, options_)}; }
+BlockNeeds SpeechInput::needs(const BatchShape& shape) const {
+  return {.saved_bytes = layout_bytes<Saved>(*this, shape), .max_width = spec_.front_end.inputs()};
+}
 
 void SpeechInput::forward(const BlockCall& call) const {
-  const auto batch = lay_out<SpeechBatch>(call.batch.payload, options_.micro_batch_size, bounds_);
-  const auto saved = lay_out<Saved>(call.saved, spec_, options_);
+  const auto batch = lay_out<SpeechBatch>(call.batch.payload, call.shape.samples, bounds_);
+  const auto saved = lay_out<Saved>(call.saved, *this, call.shape);
   call.kernels.speech().unfold({.features = batch.features,
                                 .frame_starts = batch.frame_starts,
                                 .kernel = spec_.front_end.kernel,
                                 .stride = spec_.front_end.stride,
                                 .augment = augment_,
-                                .samples = call.training ? call.batch.positions : Tensor{},
+                                .samples = call.training() ? call.batch.positions : Tensor{},
                                 .update = call.update,
                                 .output = saved.unfolded});
   convolution_.forward(call, saved.unfolded, saved.convolved);
@@ -51,7 +53,7 @@ void SpeechInput::forward(const BlockCall& call) const {
 }
 
 void SpeechInput::backward(const BlockCall& call) const {
-  const auto saved = lay_out<Saved>(call.saved, spec_, options_);
+  const auto saved = lay_out<Saved>(call.saved, *this, call.shape);
   if (mask_.active()) call.kernels.add_bias_and_residual(call.grad, {}, call.dropout(mask_), {}, call.grad);
   call.kernels.activation_backward(Activation::kGelu, saved.convolved, call.grad, call.grad,
                                    convolution_.bias_grad(call));

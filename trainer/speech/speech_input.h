@@ -11,10 +11,11 @@ namespace trainer {
 
 class SpeechInput final : public Block {
  public:
-  SpeechInput(ParameterTable& table, const ModelSpec& spec, const ModelOptions& options,
-              const SpeechBounds& bounds, const SpecAugment& augment);
+  SpeechInput(ParameterTable& table, const ModelSpec& spec, const SpeechBounds& bounds,
+              const SpecAugment& augment);
 
-  BlockNeeds needs() const override;
+  std::vector<size_t> segments() const override { return {segment_}; }
+  BlockNeeds needs(const BatchShape& shape) const override;
   void forward(const BlockCall& call) const override;
   void backward(const BlockCall& call) const override;
 
@@ -22,7 +23,7 @@ class SpeechInput final : public Block {
   struct Saved;
 
   ModelSpec spec_;
-  ModelOptions options_;
+  DType precision_;
   SpeechBounds bounds_;
   SpecAugment augment_;
   size_t segment_;

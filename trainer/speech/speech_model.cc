@@ -1,40 +1,32 @@
 #include "trainer/speech/speech_model.h"
 
-#include <algorithm>
-#include <utility>
-
-#include "trainer/model/layer.h"
-#include "trainer/speech/speech_head.h"
+#include "trainer/model/architecture.h"
+#include "trainer/model/language_model.h"
+#include "trainer/speech/ctc_objective.h"
 #include "trainer/speech/speech_input.h"
 
 namespace trainer {
 
 Model build_speech_model(const ModelSpec& spec, const ModelOptions& options, const SpeechBounds& bounds,
                          const SpecAugment& augment) {
-  ensure(!options.share.sequence, "speech has no sequence parallelism");
-  Model model{ParameterTable(options)};
-  model.blocks.push_back(std::make_unique<SpeechInput>(model.table, spec, options, bounds, augment));
-  for (int64_t index = 0; index < spec.num_layers; ++index) {
-    model.blocks.push_back(std::make_unique<Layer>(model.table, spec, options, static_cast<uint16_t>(index)));
-  }
-  auto head = std::make_unique<SpeechHead>(model.table, spec, options, bounds);
-  const int64_t classes = head->padded_classes();
-  model.blocks.push_back(std::move(head));
+  // Rows of logits are whole 16-byte vectors, as tensor cores want them.
+  constexpr int64_t kClassMultiple = 8;
+  const HeadSpec head{.width = spec.hidden_size,
+                      .norm = final_norm_spec(spec),
+                      .classes = spec.vocab_size,
+                      .class_multiple = kClassMultiple,
+                      .split = Split::kReplicated,
+                      .bias = spec.bias,
+                      .chunk_rows = options.largest_shape().rows()};
+  Model model(options, spec.hidden_size);
+  model.add(std::make_unique<SpeechInput>(model.table, spec, bounds, augment));
+  add_layers(model, spec);
+  model.add(
+      std::make_unique<Head>(model.table, head, std::make_unique<CtcObjective>(spec.vocab_size, bounds)));
 
-  const LayerShape shape = layer_shape(spec, options);
-  model.width = spec.hidden_size;
-  model.limits = {.precision = options.precision,
-                  .max_rows = options.rows(),
-                  .max_width = std::max({shape.width, shape.attention.qkv_width(), shape.expanded_width,
-                                         spec.front_end.inputs(), classes}),
-                  .attention = shape.attention,
-                  .attention_dropout = options.attention_dropout > 0,
-                  .plainly_causal = false};
-  model.result_bytes = layout_bytes<SpeechResults>(options.micro_batch_size, options.seq_length);
-  model.shortened = [=](int64_t length) {
-    ModelOptions shorter = options;
-    shorter.seq_length = length;
-    return build_speech_model(spec, shorter, bounds, augment);
+  model.limits.plainly_causal = false;
+  model.mask_of = [bounds](const Tensor& payload, const BatchShape& shape) {
+    return AttentionMask{.lengths = lay_out<SpeechBatch>(payload, shape.samples, bounds).lengths};
   };
   return model;
 }

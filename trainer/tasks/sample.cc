@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "trainer/checkpoint/safetensors.h"
 #include "trainer/metrics/console.h"
-#include "trainer/model/decoder.h"
+#include "trainer/tasks/decoder.h"
 
 namespace trainer {
 namespace {

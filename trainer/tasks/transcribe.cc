@@ -36,8 +36,9 @@ Transcriber::Transcriber(const StoredModel& model, const std::string& source,
 void Transcriber::run(Device& device, DType precision,
                       const std::function<void(const std::string&)>& show) const {
   const SpeechSetup& setup = files_->setup();
-  const Model model =
-      build_speech_model(model_.spec, {.precision = precision, .seq_length = setup.length()}, setup.bounds);
+  const Model model = build_speech_model(
+      model_.spec, {.precision = precision, .seq_length = setup.length(), .is_frozen = freeze_everything},
+      setup.bounds);
   const BatchGeometry geometry{.global_size = 1, .micro_size = 1, .payload_bytes = files_->payload_bytes(1)};
   const Communicators alone;
   Engine engine(device, device, alone, model, {.geometry = geometry, .replay = false});

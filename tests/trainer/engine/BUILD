@@ -10,6 +10,7 @@ cc_test(
 cc_test(
     name = "engine_test",
     srcs = [
+        "blocks_test.cc",
         "engine_test.cc",
     ],
     deps = [

@@ -1,6 +1,8 @@
 // Plays the stages' lists against each other, with every action blocking until its peers take part.
 #include "trainer/engine/actions.h"
 
+#include "comm/collectives/mesh.h"
+
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
@@ -172,6 +174,24 @@ TEST_CASE("the default split allows for the head") {
   // GPT-2's head weighs as much as 5.4 layers: 9 against 3 + 5.4, and 6, 6 and 5.4.
   CHECK(ends_with(50257, 2) == std::vector<size_t>{10, 14});
   CHECK(ends_with(50257, 3) == std::vector<size_t>{7, 13, 14});
+}
+
+TEST_CASE("a mesh's groups are the ranks that differ only along their dimensions") {
+  // Rank 23 of 2 stages x 3 replicas x 4 tensor shards is the last along every dimension.
+  const Mesh mesh{.data = 3, .pipeline = 2, .tensor = 4, .rank = 23};
+  const auto fields = [](const ProcessGroup& group) {
+    return std::array{group.size, group.rank, group.first};
+  };
+  CHECK(fields(mesh.group({})) == std::array{1, 0, 23});
+  CHECK(fields(mesh.group({&Mesh::data})) == std::array{3, 2, 15});
+  CHECK(fields(mesh.group({&Mesh::pipeline, &Mesh::tensor})) == std::array{8, 7, 8});
+  CHECK(fields(mesh.world()) == std::array{24, 23, 0});
+  CHECK(fields(mesh.group_along(Axis::kTied)) == std::array{2, 1, 11});
+  CHECK(mesh.at(&Mesh::data, 1).rank == 19);
+
+  const Mesh middle{.pipeline = 3, .rank = 1};
+  CHECK(middle.group_along(Axis::kTied).size == 1);
+  CHECK(middle.size(Axis::kTied) == 2);
 }
 
 }  // namespace

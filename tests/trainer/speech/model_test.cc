@@ -34,9 +34,11 @@ class Bench {
     all.micro_batch_size = kSamples;
     all.seq_length = length;
     model = build_speech_model(spec, all, kBounds, augment);
-    for (const int64_t size : model.table.segment_sizes()) {
+    for (const SegmentSpec& segment : model.table.segments()) {
+      const int64_t size = segment.size;
       weights.segments.push_back(hold(random_matrix(size, size, 1, 0.5)));
       gradients.segments.push_back(hold(Matrix(size, 1)));
+      ignored_gradients_.segments.push_back(hold(Matrix(size, 1)));
     }
     const auto batch = lay_out<SpeechBatch>(batch_.payload, kSamples, kBounds);
     fill(batch_.positions, {40, 41, 42, 43});
@@ -50,21 +52,24 @@ class Bench {
 
   // Of each sample.
   Matrix losses(bool with_gradients = false) {
-    const Tensor results = bytes(model.result_bytes);
+    const BatchShape shape{kSamples, length_};
+    const Tensor results = bytes(model.blocks.back()->needs(shape).result_bytes);
     const Tensor grad = boundary();
     const Tensor update = host_tensor(&update_, 1);
     std::vector<BlockCall> calls;
     calls.reserve(model.blocks.size());
     for (const auto& block : model.blocks) {
       calls.push_back({.kernels = kernels_,
-                       .training = true,
+                       .mode = RunMode::kTrain,
+                       .shape = shape,
                        .batch = batch_,
+                       .mask = model.mask_of(batch_.payload, shape),
                        .weights = weights,
-                       .gradients = gradients,
+                       .gradients = with_gradients ? gradients : ignored_gradients_,
                        .input = calls.empty() ? Tensor{} : calls.back().output,
                        .output = boundary(),
-                       .saved = bytes(block->needs().saved_bytes),
-                       .scratch = bytes(block->needs().scratch_bytes),
+                       .saved = bytes(block->needs(shape).saved_bytes),
+                       .scratch = bytes(block->needs(shape).scratch_bytes),
                        .grad = grad,
                        .loss_sum = hold(Matrix(1, 1)),
                        .gradient_scale = hold(Matrix(1, 1, 1)),
@@ -72,7 +77,9 @@ class Bench {
                        .results = results});
       block->forward(calls.back());
     }
-    for (size_t i = calls.size(); with_gradients && i-- > 0;) model.blocks[i]->backward(calls[i]);
+    // In training the head takes the loss in its backward pass, so that pass always runs.
+    for (size_t i = calls.size(); i-- > (with_gradients ? 0 : calls.size() - 1);)
+      model.blocks[i]->backward(calls[i]);
     return selftest::load(lay_out<SpeechResults>(results, kSamples, length_).losses);
   }
 
@@ -96,6 +103,7 @@ class Bench {
 
   int64_t length_;
   int64_t update_ = 1;
+  SegmentViews ignored_gradients_;
   selftest::ReferenceKernels kernels_;
   std::deque<Matrix> memory_;
   BatchGeometry geometry_{.micro_size = kSamples,

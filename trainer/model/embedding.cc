@@ -1,0 +1,57 @@
+#include "trainer/model/embedding.h"
+
+#include "trainer/data/text_batch.h"
+
+namespace trainer {
+
+Embedding::Embedding(ParameterTable& table, const EmbeddingSpec& spec)
+    : share_(table.options().share),
+      first_token_(share_.rank * share_.rows_of(spec.vocab_size)),
+      dropout_(table.options().dropout, {table.options().seed, Purpose::kEmbeddingDropout}) {
+  token_table_ = table.add(table.add_segment(),
+                           {{.name = "token_embedding.weight",
+                             .shape = {spec.vocab_size, spec.width},
+                             .initial_deviation = kInitialDeviation,
+                             .decay = true,
+                             .split = Split::kRows}},
+                           table.options().vocabulary_multiple);
+  if (spec.learned_positions == 0) return;
+  position_table_ = table.add(table.add_segment(), {{.name = "position_embedding.weight",
+                                                     .shape = {spec.learned_positions, spec.width},
+                                                     .initial_deviation = kInitialDeviation,
+                                                     .decay = true}});
+}
+
+std::vector<size_t> Embedding::segments() const {
+  if (position_table_.rows == 0) return {token_table_.segment};
+  return {token_table_.segment, position_table_.segment};
+}
+
+void Embedding::forward(const BlockCall& call) const {
+  const auto batch = lay_out<TextBatch>(call.batch.payload, call.shape.samples, call.shape.length);
+  // Each tensor-parallel rank looks up the tokens of its own shard, and only the first adds the positions.
+  Tensor positions = share_.rank == 0 ? call.weights[position_table_] : Tensor{};
+  if (!positions.empty()) positions = positions.slice_rows(call.past, call.shape.length);
+  call.kernels.embedding_forward({.tokens = batch.tokens,
+                                  .token_table = call.weights[token_table_],
+                                  .position_table = positions,
+                                  .dropout = call.dropout(dropout_),
+                                  .output = call.group.term_for(call.output),
+                                  .document_starts = call.mask.document_starts,
+                                  .first_token = first_token_});
+  call.group.sum(call.output);
+}
+
+void Embedding::backward(const BlockCall& call) const {
+  const auto batch = lay_out<TextBatch>(call.batch.payload, call.shape.samples, call.shape.length);
+  call.kernels.embedding_backward({.tokens = batch.tokens,
+                                   .rows_by_token = batch.rows_by_token,
+                                   .output_grad = call.group.gather(call.grad),
+                                   .dropout = call.dropout(dropout_),
+                                   .token_table_grad = call.gradient(token_table_),
+                                   .position_table_grad = call.gradient(position_table_),
+                                   .document_starts = call.mask.document_starts,
+                                   .first_token = first_token_});
+}
+
+}  // namespace trainer

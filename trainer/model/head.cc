@@ -1,0 +1,142 @@
+#include "trainer/model/head.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "trainer/model/linear.h"
+
+namespace trainer {
+
+struct Head::Chunk {
+  Chunk(Arena& arena, const Head& head, const BatchShape& shape)
+      : logits(
+            arena.take(head.precision_, std::min(head.spec_.chunk_rows, shape.rows()), head.weight_.rows)) {
+    if (const int ranks = head.class_share_.ranks; ranks > 1)
+      statistics = arena.take(DType::kF32, ranks * logits.rows, kShardStatistics);
+  }
+
+  Tensor logits;
+  Tensor statistics;
+};
+
+Logits::Logits(const Head& head, const BlockCall& call, const Tensor& hidden, Arena& scratch)
+    : head_(head), call_(call), hidden_(hidden) {
+  const Head::Chunk chunk(scratch, head, call.shape);
+  chunk_ = chunk.logits;
+  statistics_ = chunk.statistics;
+}
+
+void Logits::project(const Tensor& input, const Tensor& output) const {
+  call_.kernels.linear_forward({.input = input,
+                                .weight = call_.weights[head_.weight_],
+                                .bias = call_.weights[head_.bias_],
+                                .output = output});
+}
+
+void Logits::read(const Use& use) const {
+  const Tensor hidden = call_.group.gather(hidden_);
+  for (int64_t first = 0; first < hidden.rows; first += chunk_.rows) {
+    const Tensor chunk = chunk_.slice_rows(0, std::min(chunk_.rows, hidden.rows - first));
+    project(hidden.slice_rows(first, chunk.rows), chunk);
+    use(first, chunk);
+  }
+}
+
+// The gradient of the norm's output is left in `call_.grad`.
+void Logits::backpropagate(const Use& use) const {
+  const Tensor hidden = call_.group.gathered(hidden_);
+  const Tensor hidden_grad = call_.group.term_for(call_.grad);
+  read([&](int64_t first, const Tensor& chunk) {
+    use(first, chunk);
+    if (const Tensor bias_grad = call_.gradient(head_.bias_); !bias_grad.empty())
+      call_.kernels.bias_backward(chunk, bias_grad);
+    const LinearBackward args{chunk, hidden.slice_rows(first, chunk.rows), call_.weights[head_.weight_],
+                              hidden_grad.slice_rows(first, chunk.rows), call_.gradient(head_.weight_)};
+    if (head_.class_share_.ranks > 1 && first + chunk.rows == hidden.rows) {
+      backward_into_sum(call_, args, call_.grad);
+    } else {
+      call_.kernels.linear_backward(args);
+    }
+  });
+}
+
+void Logits::write_last(const Tensor& output) const {
+  const Tensor hidden = call_.group.gather(hidden_);
+  project(hidden.slice_rows(hidden.rows - output.rows, output.rows), output);
+}
+
+// Tensor-parallel ranks exchange three numbers a row, and never the logits.
+void Logits::cross_entropy(CrossEntropy args) const {
+  const TensorShare& share = head_.class_share_;
+  const int64_t classes = head_.spec_.classes;
+  args.softcap = head_.spec_.softcap;
+  args.first_token = share.rank * share.rows_of(classes);
+  args.vocab_size = std::clamp<int64_t>(classes - args.first_token, 0, share.rows_of(classes));
+  if (share.ranks == 1) return call_.kernels.cross_entropy(args);
+  const int64_t rows = args.logits.rows;
+  const Tensor all = statistics_.slice_rows(0, share.ranks * rows);
+  call_.kernels.shard_statistics(args, all.slice_rows(share.rank * rows, rows));
+  call_.group.all_gather(all);
+  call_.kernels.sharded_cross_entropy(args, all);
+}
+
+Head::Head(ParameterTable& table, const HeadSpec& spec, std::unique_ptr<Objective> objective)
+    : spec_(spec),
+      precision_(table.options().precision),
+      stream_share_(table.options().share),
+      class_share_(spec.split == Split::kRows ? stream_share_ : TensorShare{}),
+      segment_(table.add_segment()),
+      norm_(table, segment_, "final_norm", spec.width, spec.norm),
+      objective_(std::move(objective)) {
+  ensure(spec.split == Split::kRows ? !spec.bias : !stream_share_.sequence,
+         "a split head has no bias, and a replicated head has no sequence parallelism");
+  const Parameter weight{.name = "head.weight",
+                         .shape = {spec.classes, spec.width},
+                         .initial_deviation = kInitialDeviation,
+                         .decay = true,
+                         .split = spec.split};
+  weight_ = spec.tied ? *spec.tied : table.add(segment_, {weight}, spec.class_multiple);
+  if (spec.bias)
+    bias_ = table.add(segment_, {{.name = "head.bias", .shape = {spec.classes}}}, spec.class_multiple);
+}
+
+Normalized Head::take_hidden(Arena& saved, const BatchShape& shape) const {
+  return {saved, precision_, stream_share_.stream_rows(shape), spec_.width};
+}
+
+BlockNeeds Head::needs(const BatchShape& shape) const {
+  BlockNeeds needs = objective_->needs(shape, weight_.rows);
+  Arena saved;
+  take_hidden(saved, shape);
+  needs.saved_bytes += saved.used();
+  needs.scratch_bytes += layout_bytes<Chunk>(*this, shape);
+  needs.max_width = std::max(needs.max_width, bias_.rows);
+  return needs;
+}
+
+// The objective's memory follows the head's own.
+void Head::run_objective(void (Objective::*pass)(const BlockCall&, const Logits&) const,
+                         const BlockCall& call) const {
+  Arena saved(call.saved);
+  Arena scratch(call.scratch);
+  const Logits logits(*this, call, take_hidden(saved, call.shape).values, scratch);
+  const BlockNeeds needs = objective_->needs(call.shape, weight_.rows);
+  BlockCall inner = call;
+  inner.saved = saved.take_bytes(needs.saved_bytes);
+  inner.scratch = scratch.take_bytes(needs.scratch_bytes);
+  ((*objective_).*pass)(inner, logits);
+}
+
+void Head::forward(const BlockCall& call) const {
+  Arena saved(call.saved);
+  norm_.forward(call, call.input, take_hidden(saved, call.shape));
+  run_objective(&Objective::forward, call);
+}
+
+void Head::backward(const BlockCall& call) const {
+  run_objective(&Objective::backward, call);
+  Arena saved(call.saved);
+  norm_.backward(call, call.grad, call.input, take_hidden(saved, call.shape), {});
+}
+
+}  // namespace trainer
