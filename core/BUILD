@@ -9,7 +9,6 @@ cc_library(
             "hash.h",
             "text.h",
             "utf8.h",
-            "watched_path.h",
         ],
     ),
     visibility = ["//visibility:public"],
@@ -59,11 +58,4 @@ cc_library(
         "@libs//:fmt",
         "@libs//:utf8proc",
     ],
-)
-
-cc_library(
-    name = "watched_path",
-    hdrs = ["watched_path.h"],
-    visibility = ["//trainer/run:__pkg__"],
-    deps = ["//core/io"],
 )

@@ -1,7 +1,7 @@
 // How a manifest stores a ModelSpec. A field added later takes its default from older files.
 #pragma once
 
-#include "trainer/checkpoint/json_file.h"
+#include "core/json/json.h"
 #include "trainer/model/spec.h"
 
 namespace trainer {

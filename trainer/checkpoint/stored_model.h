@@ -20,12 +20,7 @@ struct StoredModel {
   Companions companions;
 };
 
-class Job;
-
+// Which of its checkpoints a run stands for.
 enum class Pick : uint8_t { kNewest, kBest };
-
-// A `source` that is no folder is looked for in the Hugging Face cache. A run stands for its newest intact
-// checkpoint, or its best. With a `job`, every rank calls it, and they share the work of verifying.
-StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest, Job* job = nullptr);
 
 }  // namespace trainer

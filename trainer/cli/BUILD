@@ -43,6 +43,8 @@ cc_library(
         "//comm/launch",
         "//core",
         "//core:hash",
+        "//core/io",
+        "//core/json",
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",

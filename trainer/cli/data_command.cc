@@ -5,12 +5,12 @@
 #include <array>
 
 #include "comm/launch/launcher.h"
+#include "core/json/escape.h"
 #include "trainer/cli/command.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/data/text_dataset.h"
 #include "trainer/metrics/console.h"
-#include "trainer/metrics/json_line.h"
 #include "trainer/run/data_view.h"
 #include "trainer/speech/speech_dataset.h"
 #include "trainer/tasks/text_files.h"

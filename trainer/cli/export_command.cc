@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "trainer/checkpoint/staged_folder.h"
+#include "core/io/atomic_folder.h"
 #include "trainer/cli/command.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
@@ -72,7 +72,7 @@ struct ExportCommand final : Command {
     if (fs::exists(folder) && !fs::is_directory(folder)) {
       throw InputError(fmt::format("{} is a file; name a folder", folder));
     }
-    if (StagedFolder::is_occupied(folder) && !force) {
+    if (AtomicFolder::is_occupied(folder) && !force) {
       throw InputError(
           fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
     }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "trainer/cli/command.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/hardware.h"
 #include "trainer/tasks/sample.h"

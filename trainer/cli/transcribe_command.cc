@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "trainer/cli/command.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/hardware.h"
 #include "trainer/tasks/transcribe.h"

@@ -12,6 +12,8 @@ cc_library(
     ],
     deps = [
         "//core",
+        "//core/io",
+        "//core/json",
         "//trainer/checkpoint",
         "//trainer/model",
         "@libs//:fmt",

@@ -7,8 +7,8 @@
 #include <array>
 #include <functional>
 
+#include "core/json/json.h"
 #include "core/text.h"
-#include "trainer/checkpoint/json_file.h"
 #include "trainer/huggingface/tensors.h"
 #include "trainer/model/architecture.h"
 #include "trainer/model/settings.h"

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <set>
 
-#include "trainer/checkpoint/json_file.h"
+#include "core/io/atomic_folder.h"
+#include "core/json/json.h"
 #include "trainer/checkpoint/safetensors.h"
-#include "trainer/checkpoint/staged_folder.h"
 #include "trainer/huggingface/config.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/huggingface/tensors.h"
@@ -129,7 +129,7 @@ void export_hugging_face(const StoredModel& model, const std::filesystem::path& 
   entries.reserve(tensors.size());
   for (const HfTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape()});
 
-  StagedFolder staged(folder);
+  AtomicFolder staged(folder);
   SafetensorsWriter writer(staged.file("model.safetensors"), entries, dtype);
   TensorStream stream(model, writer, dtype);
   for (const HfTensor& tensor : tensors) stream.write(tensor);

@@ -5,7 +5,7 @@
 #include <memory>
 #include <set>
 
-#include "trainer/checkpoint/json_file.h"
+#include "core/json/json.h"
 #include "trainer/checkpoint/safetensors.h"
 #include "trainer/huggingface/config.h"
 #include "trainer/huggingface/hugging_face.h"

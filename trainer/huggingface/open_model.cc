@@ -1,5 +1,3 @@
-#include "trainer/checkpoint/stored_model.h"
-
 #include <fmt/format.h>
 
 #include "trainer/checkpoint/checkpoint.h"

@@ -38,7 +38,7 @@ void StopRequests::count(const Votes& sum) {
   take(sum);
 }
 
-void StopRequests::confer() {
+void StopRequests::poll() {
   std::string marks;
   for (const double own : own_votes()) marks += own > 0 ? '1' : '0';
   Votes sum{};

@@ -27,7 +27,7 @@ class StopRequests {
   // Takes the summed votes, and confirms a save that every rank has written.
   void count(const Votes& sum);
   // Votes and counts over the control channel, for when no step carries the votes.
-  void confer();
+  void poll();
 
   bool wants_save() const { return wants_save_; }
   const std::optional<std::string>& stop_reason() const { return stop_reason_; }

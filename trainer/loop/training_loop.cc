@@ -19,11 +19,11 @@ constexpr int64_t kMostUnscoredBatches = 1000;
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const LoopContext& parts, Progress progress, Clock::time_point start)
-    : parts_(parts),
-      config_(parts.experiment.config),
+TrainingLoop::TrainingLoop(const LoopContext& context, Progress progress, Clock::time_point start)
+    : context_(context),
+      config_(context.experiment.config),
       progress_(std::move(progress)),
-      requests_(parts.job, config_, parts.store, start) {}
+      stop_requests_(context.job, config_, context.store, start) {}
 
 std::optional<std::string> TrainingLoop::run() {
   try {
@@ -31,8 +31,8 @@ std::optional<std::string> TrainingLoop::run() {
   } catch (const UnreadableBatch& error) {
     if (progress_.step == 0) throw;
     save();
-    parts_.store.finish();
-    parts_.job.barrier();  // No rank may end the job before the save is committed.
+    context_.store.finish();
+    context_.job.barrier();  // No rank may end the job before the save is committed.
     throw InputError(fmt::format("{}\nThe run is saved at step {}.", error.what(), progress_.step));
   }
 }
@@ -40,28 +40,29 @@ std::optional<std::string> TrainingLoop::run() {
 std::optional<std::string> TrainingLoop::run_to_end() {
   const CheckpointSection& saving = config_.checkpoint;
   bool save_due = spikes_.start();
-  while (steps_left() > 0 && !requests_.stop_reason()) {
+  while (steps_left() > 0 && !stop_requests_.stop_reason()) {
     if (validation_.review()) save_due = true;
-    if (requests_.stop_reason()) break;
-    if (save_due || requests_.wants_save()) save();
+    if (stop_requests_.stop_reason()) break;
+    if (save_due || stop_requests_.wants_save()) save();
     tracer_.before_step(progress_.step + 1);
     save_due = step() && checkpoint_is_due();
   }
   // Saved first, so that nothing that happens during validation can lose the weights.
-  if (saving.at_end || requests_.wants_save() || requests_.stop_reason()) save();
-  parts_.store.finish();
+  if (saving.at_end || stop_requests_.wants_save() || stop_requests_.stop_reason()) save();
+  context_.store.finish();
   if (steps_left() == 0 && !validation_.is_validated()) {
     validation_.validate();
-    if (parts_.store.holds(progress_.step) || requests_.wants_save() || requests_.stop_reason()) save();
-    parts_.store.finish();
+    if (context_.store.holds(progress_.step) || stop_requests_.wants_save() || stop_requests_.stop_reason())
+      save();
+    context_.store.finish();
   }
   tracer_.finish();
-  requests_.on_end();
-  return steps_left() == 0 && validation_.is_validated() ? std::nullopt : requests_.stop_reason();
+  stop_requests_.on_end();
+  return steps_left() == 0 && validation_.is_validated() ? std::nullopt : stop_requests_.stop_reason();
 }
 
 int64_t TrainingLoop::steps_left() const {
-  return parts_.experiment.length.steps_left(progress_.step, progress_.samples);
+  return context_.experiment.length.steps_left(progress_.step, progress_.samples);
 }
 
 bool TrainingLoop::checkpoint_is_due() const {
@@ -70,24 +71,24 @@ bool TrainingLoop::checkpoint_is_due() const {
     return interval && progress_.step % *interval == 0;
   };
   return due(saving.every_n_steps) || due(saving.keep_every_n_steps) ||
-         (saving.at_end && progress_.step == decay_start(parts_.experiment.schedule));
+         (saving.at_end && progress_.step == decay_start(context_.experiment.schedule));
 }
 
 bool TrainingLoop::step() {
   const Clock::time_point start = Clock::now();
-  parts_.job.set_phase("training");
+  context_.job.set_phase("training");
   const int64_t end = spikes_.step_over();
   const int64_t position = progress_.samples;
   if (position >= end) return false;
-  const BatchRequest wanted{.dataset = parts_.experiment.task.train.get(),
+  const BatchRequest wanted{.dataset = context_.experiment.task.train.get(),
                             .first = position,
                             .end = end,
-                            .epochs = parts_.experiment.length.epochs};
+                            .epochs = context_.experiment.length.epochs};
   StepReport report{.position = position};
   const auto [batch, waited_ms] = timed({"data wait"}, report.data_wait_ms,
-                                        [&] { return load_agreed(parts_.job, parts_.loader, wanted); });
+                                        [&] { return load_agreed(context_.job, context_.loader, wanted); });
   report.data_wait_ms -= waited_ms;
-  progress_.samples += parts_.loader.samples_in(wanted);
+  progress_.samples += context_.loader.samples_in(wanted);
   if (batch.scored_targets == 0) {
     skip_unscored(position);
     return false;
@@ -97,13 +98,13 @@ bool TrainingLoop::step() {
   StepRequest request = next_request(position);
   StepResult result = train(batch, request);
   while (overflows_.retries(result, position)) {
-    request.loss_scale = parts_.scaler.scale();
+    request.loss_scale = context_.scaler.scale();
     result = train(batch, request);
   }
   result.times[Phase::kCommunication] += waited_ms;
   Tally tally = wanted.dataset->blank_tally();
-  count_batch(parts_.engine, batch, *wanted.dataset, tally);
-  sum_over_ranks(parts_.job, tally);
+  count_batch(context_.engine, batch, *wanted.dataset, tally);
+  sum_over_ranks(context_.job, tally);
   overflows_.blame(std::move(tally.bad_samples));
   if (result.applied) {
     const std::chrono::duration<double, std::milli> time = Clock::now() - start;
@@ -114,20 +115,20 @@ bool TrainingLoop::step() {
     count_update(batch, result, std::move(report));
   }
   tracer_.flush();
-  requests_.count(result.votes);
+  stop_requests_.count(result.votes);
   return !handle_trouble(result, position) && result.applied;
 }
 
 void TrainingLoop::skip_unscored(int64_t position) {
   ++progress_.skips;
-  parts_.reporter.skipped({"it has no scored target", position});
-  requests_.confer();
+  context_.reporter.skipped({"it has no scored target", position});
+  stop_requests_.poll();
   if (unscored_.count++ == 0) unscored_.first_position = position;
-  const Epochs& epochs = parts_.experiment.length.epochs;
+  const Epochs& epochs = context_.experiment.length.epochs;
   const int64_t whole_epochs =
       epochs.finished_at(progress_.samples) - ceil_div(unscored_.first_position, epochs.size);
   if (unscored_.count < kMostUnscoredBatches || whole_epochs < 1) return;
-  parts_.store.finish();
+  context_.store.finish();
   throw Error(
       fmt::format(
           "cannot train step {}: {} batches in a row, at data positions {} to {}, had no scored target; "
@@ -138,24 +139,24 @@ void TrainingLoop::skip_unscored(int64_t position) {
 
 StepResult TrainingLoop::train(const Batch& batch, const StepRequest& request) {
   const Span span({.action = "step", .index = request.number});
-  const StepResult result = parts_.engine.train(batch, request);
-  if (const std::string& problem = parts_.engine.graph_cache().problem();
+  const StepResult result = context_.engine.train(batch, request);
+  if (const std::string& problem = context_.engine.graph_cache().problem();
       !problem.empty() && !std::exchange(warned_of_graphs_, true)) {
-    warn(fmt::format("rank {} goes on without CUDA graphs, with the same results: {}", parts_.job.rank(),
+    warn(fmt::format("rank {} goes on without CUDA graphs, with the same results: {}", context_.job.rank(),
                      problem));
   }
   return result;
 }
 
 StepRequest TrainingLoop::next_request(int64_t position) {
-  const Experiment& experiment = parts_.experiment;
+  const Experiment& experiment = context_.experiment;
   StepRequest request{
       .number = progress_.step + 1,
       .learning_rate = experiment.schedule.rate(
           {progress_.step, experiment.length.epochs.finished_at(position), progress_.plateau.plateaus}),
       .momentum = experiment.schedule.momentum(progress_.step),
-      .loss_scale = parts_.scaler.scale(),
-      .votes = requests_.vote()};
+      .loss_scale = context_.scaler.scale(),
+      .votes = stop_requests_.vote()};
   spikes_.set_limits(request);
   return request;
 }
@@ -173,13 +174,13 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.graph_launches = result.graph_launches;
   report.checkpoint_ms = std::exchange(checkpoint_ms_, 0);
   report.validation_ms = validation_.take_milliseconds();
-  report.slowest = find_slowest_rank(parts_.job, report.milliseconds - result.times[Phase::kCommunication]);
+  report.slowest = find_slowest_rank(context_.job, report.milliseconds - result.times[Phase::kCommunication]);
   for (const Axis axis : kAxes) {
     if (const char* field = info_of(axis).metric; field != nullptr && result.sent_bytes[axis] > 0)
       report.sent_bytes.emplace_back(field, result.sent_bytes[axis]);
   }
-  if (parts_.memory != nullptr) parts_.memory->check();
-  parts_.reporter.trained(report);
+  if (context_.memory != nullptr) context_.memory->check();
+  context_.reporter.trained(report);
   overflows_.on_update();
 }
 
@@ -202,7 +203,7 @@ bool TrainingLoop::handle_trouble(const StepResult& result, int64_t position) {
     spikes_.roll_back(reason);
     return true;
   }
-  parts_.store.finish();
+  context_.store.finish();
   const int64_t rollbacks = progress_.spikes.rollbacks;
   throw Error(fmt::format("diverged at step {}: {}{}; try a lower optim.lr or a longer warm-up",
                           progress_.step + (result.applied ? 0 : 1), reason,
@@ -211,8 +212,8 @@ bool TrainingLoop::handle_trouble(const StepResult& result, int64_t position) {
 }
 
 void TrainingLoop::save() {
-  timed({"checkpoint"}, checkpoint_ms_, [&] { parts_.store.save(progress_); });
-  requests_.on_save();
+  timed({"checkpoint"}, checkpoint_ms_, [&] { context_.store.save(progress_); });
+  stop_requests_.on_save();
 }
 
 }  // namespace trainer

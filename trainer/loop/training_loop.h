@@ -17,7 +17,7 @@ class TrainingLoop : public Immovable {
  public:
   using Clock = StopRequests::Clock;
 
-  TrainingLoop(const LoopContext& parts, Progress progress, Clock::time_point start = Clock::now());
+  TrainingLoop(const LoopContext& context, Progress progress, Clock::time_point start = Clock::now());
 
   // Trains to the end, then saves and validates; or saves and stops early, and returns why. Data that
   // cannot be read is an InputError, after a save.
@@ -38,16 +38,16 @@ class TrainingLoop : public Immovable {
   bool handle_trouble(const StepResult& result, int64_t position);
   void save();
 
-  LoopContext parts_;
+  LoopContext context_;
   const Config& config_;
   Progress progress_;
-  StopRequests requests_;
-  OverflowPolicy overflows_{parts_, progress_};
-  SpikePolicy spikes_{parts_, progress_};
-  ValidationScheduler validation_{parts_, progress_, requests_};
-  Tracer tracer_{parts_};
-  Utilization utilization_{parts_.experiment, parts_.engine.device(), parts_.engine.precision(),
-                           parts_.job.size()};
+  StopRequests stop_requests_;
+  OverflowPolicy overflows_{context_, progress_};
+  SpikePolicy spikes_{context_, progress_};
+  ValidationScheduler validation_{context_, progress_, stop_requests_};
+  Tracer tracer_{context_};
+  Utilization utilization_{context_.experiment, context_.engine.device(), context_.engine.precision(),
+                           context_.job.size()};
   // The latest batches in a row that had no token in the loss.
   struct {
     int64_t count = 0;

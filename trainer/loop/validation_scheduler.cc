@@ -31,8 +31,8 @@ void ValidationScheduler::validate() {
   const Config& config = context_.experiment.config;
   const auto must_stop = [&] {
     context_.job.set_phase("validating");
-    requests_.confer();
-    return requests_.stop_reason().has_value();
+    stop_requests_.poll();
+    return stop_requests_.stop_reason().has_value();
   };
   for (const ValidationSet& set : context_.experiment.task.validation) {
     if (progress_.val_losses.contains(set.name)) continue;

@@ -12,7 +12,7 @@ namespace trainer {
 class ValidationScheduler {
  public:
   ValidationScheduler(const LoopContext& context, Progress& progress, StopRequests& requests)
-      : context_(context), progress_(progress), requests_(requests) {}
+      : context_(context), progress_(progress), stop_requests_(requests) {}
 
   // Does what is due before the next step. Returns whether a new validation score should be saved.
   bool review();
@@ -29,7 +29,7 @@ class ValidationScheduler {
 
   const LoopContext& context_;
   Progress& progress_;
-  StopRequests& requests_;
+  StopRequests& stop_requests_;
   double milliseconds_ = 0;
 };
 

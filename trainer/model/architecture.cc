@@ -23,20 +23,6 @@ double unscaled_share(const RopeScaling& scaling, double frequency) {
 
 }  // namespace
 
-const Architecture& architecture_of(const ModelSpec& spec) {
-  static const std::vector<Architecture> kAll = [] {
-    std::vector<Architecture> all;
-    for (const ModelFamily& family : all_families()) {
-      const AttentionSpec attention =
-          family.layer({.arch = family.name, .num_attention_heads = 1, .bias = false}, 0).attention;
-      all.push_back({family.norm, family.positions == Positions::kRotary, attention.qkv_bias,
-                     attention.qk_norm, family.task == "text"});
-    }
-    return all;
-  }();
-  return kAll[&family_of(spec) - all_families().data()];
-}
-
 std::optional<SpecFault> find_fault(const ModelSpec& spec) {
   const int64_t heads = spec.num_attention_heads;
   if (!spec.head_dim && spec.hidden_size % heads != 0) {

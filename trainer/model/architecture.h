@@ -11,16 +11,6 @@
 
 namespace trainer {
 
-// What the first layer of a family has, for the blocks that do not read a LayerSpec.
-struct Architecture {
-  NormKind norm = NormKind::kRms;
-  bool rotary = true;
-  bool qkv_bias = false;
-  bool qk_norm = false;
-  bool causal = true;
-};
-const Architecture& architecture_of(const ModelSpec& spec);
-
 // A setting that contradicts the others. The caller reports it together with the place where it was set.
 struct SpecFault {
   std::string field;  // The key, without "model.".

@@ -12,6 +12,7 @@ cc_library(
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
+        "//trainer/huggingface",
         "//trainer/model",
         "//trainer/setup",
         "//trainer/tasks",

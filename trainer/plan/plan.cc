@@ -7,6 +7,7 @@
 
 #include "trainer/data/file_search.h"
 #include "trainer/engine/stage.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/plan/fit.h"
 #include "trainer/setup/experiment.h"
 #include "trainer/setup/planned_hardware.h"

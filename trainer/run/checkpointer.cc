@@ -23,15 +23,15 @@ constexpr std::chrono::seconds kTimeForViewToCatchUp(5);
 
 }  // namespace
 
-Checkpointer::Checkpointer(Job& job, ResumePoint& resume, Worker& worker, LossScaler& scaler,
+Checkpointer::Checkpointer(Job& job, ResumePoint& resume, RankContext& rank, LossScaler& scaler,
                            Reporter& reporter)
     : job_(job),
       resume_(resume),
       config_(resume.experiment.config),
-      worker_(worker),
+      rank_(rank),
       scaler_(scaler),
       reporter_(reporter),
-      saver_(job, *worker.device, worker.engine->state(),
+      saver_(job, *rank.device, rank.engine->state(),
              {.run = config_.run.dir,
               .buffer_bytes = static_cast<int64_t>(config_.checkpoint.buffer_mb * kMebibyte),
               .companions = resume.experiment.task.companions,
@@ -57,24 +57,24 @@ std::string Checkpointer::load() {
     return fmt::format("resuming at step {} from {}", resume_.progress.step, checkpoint->folder().string());
   }
   if (origin) {
-    worker_.engine->state().load(kWeights, origin->weights);
+    rank_.engine->state().load(kWeights, origin->weights);
     return fmt::format("starting from the weights of {}{}", config_.model.from.value_or(""),
                        origin->step ? fmt::format(", step {}", *origin->step) : "");
   }
-  worker_.engine->state().initialize_weights(static_cast<uint64_t>(config_.run.seed));
+  rank_.engine->state().initialize_weights(static_cast<uint64_t>(config_.run.seed));
   return fmt::format("starting from random weights, seed {}", config_.run.seed);
 }
 
 void Checkpointer::restore(const Checkpoint& checkpoint, bool with_optimizer, bool with_data) {
   const Manifest& manifest = checkpoint.manifest();
   if (with_optimizer) {
-    checkpoint.restore(worker_.engine->state());
+    checkpoint.restore(rank_.engine->state());
     if (manifest.loss_scale) scaler_.restore(*manifest.loss_scale);
   } else {
-    worker_.engine->state().load(kWeights, checkpoint.model().weights);
+    rank_.engine->state().load(kWeights, checkpoint.model().weights);
   }
   if (!with_data) return;
-  worker_.loader->discard_prefetched();
+  rank_.loader->discard_prefetched();
   resume_.experiment.task.train->resume_at(manifest.progress.samples, manifest.cursors);
 }
 
@@ -140,7 +140,7 @@ void Checkpointer::save(const Progress& progress) {
 void Checkpointer::write(const Progress& progress, const Retention& retention) {
   const Task& task = resume_.experiment.task;
   Manifest manifest{.model = task.model,
-                    .precision = worker_.layout.precision(),
+                    .precision = rank_.layout.precision(),
                     .tokenizer = task.tokenizer,
                     .config = to_yaml(config_),
                     .progress = progress,

@@ -8,13 +8,13 @@
 #include "trainer/checkpoint/saver.h"
 #include "trainer/loop/loop_context.h"
 #include "trainer/run/resume_point.h"
-#include "trainer/setup/worker.h"
+#include "trainer/setup/rank_context.h"
 
 namespace trainer {
 
 class Checkpointer final : public RunStore {
  public:
-  Checkpointer(Job& job, ResumePoint& resume, Worker& worker, LossScaler& scaler, Reporter& reporter);
+  Checkpointer(Job& job, ResumePoint& resume, RankContext& rank, LossScaler& scaler, Reporter& reporter);
 
   // Loads what the session starts from, and returns a line on it for the console.
   std::string load();
@@ -44,7 +44,7 @@ class Checkpointer final : public RunStore {
   Job& job_;
   ResumePoint& resume_;
   const Config& config_;
-  Worker& worker_;
+  RankContext& rank_;
   LossScaler& scaler_;
   Reporter& reporter_;
   bool rescuing_ = false;

@@ -8,6 +8,7 @@
 #include "core/file.h"
 #include "trainer/config/parse.h"
 #include "trainer/data/mixture.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
 
 namespace trainer {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/metrics/json_line.h"
+#include "trainer/metrics/metrics_log.h"
 #include "trainer/setup/experiment.h"
 
 namespace trainer {

@@ -7,15 +7,16 @@
 #include <filesystem>
 #include <set>
 
+#include "core/json/json.h"
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/checkpoint/json_file.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/loop/metric_reduction.h"
 #include "trainer/loop/validation.h"
 #include "trainer/metrics/console.h"
 #include "trainer/run/fail_job.h"
-#include "trainer/setup/worker.h"
+#include "trainer/setup/rank_context.h"
 #include "trainer/tasks/text_files.h"
 
 namespace trainer {
@@ -174,12 +175,12 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   // `auto` scores a run as the run itself did.
   std::optional<DType> precision = config.trainer.precision;
   if (!precision && chosen.is_the_run) precision = model.precision;
-  Worker worker;
+  RankContext rank;
   or_fail_job(job, [&] {
-    worker.open(job, experiment, precision);
-    worker.engine->state().load(kWeights, model.weights);
+    rank.open(job, experiment, precision);
+    rank.engine->state().load(kWeights, model.weights);
     for (const ValidationSet& set : experiment.task.validation) {
-      Score result = score(job, *worker.engine, *worker.loader, *set.samples, config.trainer);
+      Score result = score(job, *rank.engine, *rank.loader, *set.samples, config.trainer);
       sum_over_ranks(job, result.tally);
       if (!job.is_leader()) continue;
       if (!result.tally.bad_samples.empty())

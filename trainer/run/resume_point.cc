@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "trainer/config/parse.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/run/resume_check.h"
 #include "trainer/tasks/text_files.h"
 

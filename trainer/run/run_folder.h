@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "core/watched_path.h"
+#include "core/io/watched_path.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/config.h"
 #include "trainer/metrics/metrics_log.h"

@@ -11,8 +11,8 @@
 #include "trainer/run/fail_job.h"
 #include "trainer/run/resume_point.h"
 #include "trainer/setup/amp_settings.h"
+#include "trainer/setup/rank_context.h"
 #include "trainer/setup/summary.h"
-#include "trainer/setup/worker.h"
 #include "trainer/tasks/sample.h"
 
 namespace trainer {
@@ -37,7 +37,7 @@ class TrainingSession : public Immovable {
   Job& job_;
   ResumePoint& resume_;
   const Config& config_;
-  Worker worker_;
+  RankContext rank_;
   LossScaler scaler_{{}};
   Reporter reporter_;
   std::optional<Checkpointer> store_;
@@ -46,13 +46,13 @@ class TrainingSession : public Immovable {
 ExitStatus TrainingSession::run() {
   open_hardware();
   job_.set_phase("loading");
-  store_.emplace(job_, resume_, worker_, scaler_, reporter_);
+  store_.emplace(job_, resume_, rank_, scaler_, reporter_);
   const std::string loaded = store_->load();
   job_.barrier();  // The folder is touched only once every rank is ready.
   if (job_.is_leader()) open_folder();
   store_->check_folder();
   if (job_.is_leader()) {
-    print_summary(job_, resume_.experiment, worker_);
+    print_summary(job_, resume_.experiment, rank_);
     if (resume_.tokenizer_warning) warn(*resume_.tokenizer_warning);
     say(loaded);
     resume_.extension.announce();
@@ -67,8 +67,8 @@ ExitStatus TrainingSession::run() {
   if (status == ExitStatus::kFinished && job_.is_leader() && config_.model.sample_prompt) {
     job_.set_phase("sampling");
     store_.reset();
-    worker_.engine.reset();  // This frees the memory that sampling needs.
-    print_sample(config_, *worker_.device);
+    rank_.engine.reset();  // This frees the memory that sampling needs.
+    print_sample(config_, *rank_.device);
   }
   return status;
 }
@@ -77,8 +77,8 @@ void TrainingSession::open_hardware() {
   // `auto` keeps a run in the precision that it began with, on whatever hardware it goes on.
   std::optional<DType> precision = config_.trainer.precision;
   if (!precision && resume_.checkpoint) precision = resume_.checkpoint->manifest().precision;
-  worker_.open(job_, resume_.experiment, precision);
-  scaler_ = LossScaler(loss_scale_options(config_.amp, worker_.layout.precision()));
+  rank_.open(job_, resume_.experiment, precision);
+  scaler_ = LossScaler(loss_scale_options(config_.amp, rank_.layout.precision()));
 }
 
 void TrainingSession::open_folder() {
@@ -94,13 +94,13 @@ void TrainingSession::open_folder() {
 }
 
 ExitStatus TrainingSession::train() {
-  MemoryWatch memory(job_.rank(), *worker_.device, worker_.host.get());
+  MemoryWatch memory(job_.rank(), *rank_.device, rank_.host.get());
   TrainingLoop loop(
-      {job_, resume_.experiment, *worker_.engine, *worker_.loader, scaler_, reporter_, *store_, &memory},
+      {job_, resume_.experiment, *rank_.engine, *rank_.loader, scaler_, reporter_, *store_, &memory},
       resume_.progress, resume_.time);
   const std::optional<std::string> stop_reason = loop.run();
   store_->stop_if_lost(loop.progress());
-  const MetricsLog::Fields peaks = report_peaks(job_, *worker_.device);
+  const MetricsLog::Fields peaks = report_peaks(job_, *rank_.device);
   if (job_.is_leader() && !stop_reason) check_outcome(config_.expect, loop.progress());
   job_.barrier();
   job_.on_failure({});

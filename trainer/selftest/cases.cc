@@ -9,25 +9,26 @@
 namespace trainer::selftest {
 
 void CaseGroup::add(std::string_view operation, std::initializer_list<std::string_view> variants,
-                    const std::function<void(Trial&, Variant)>& body) const {
+                    const std::function<void(KernelCheck&, Variant)>& body) const {
   for (const std::string_view words : variants) {
     std::string name = fmt::format("{} {} {}", operation, name_of(limits.precision), shape);
     if (!words.empty()) name += fmt::format(" {}", words);
     if (tier == Tier::kShifted) name += " shifted";
-    table.push_back(
-        {name, limits, tier, [body, words](Trial& trial) { body(trial, {words}); }, names_implementation});
+    table.push_back({name, limits, tier, [body, words](KernelCheck& check) { body(check, {words}); },
+                     names_implementation});
     if (tier != Tier::kSmall) break;
   }
 }
 
-DropoutCase::DropoutCase(Trial& trial, Variant variant, int64_t batch, double probability) : batch_(batch) {
+DropoutCase::DropoutCase(KernelCheck& check, Variant variant, int64_t batch, double probability)
+    : batch_(batch) {
   if (!variant.has("dropout")) return;
   mask_ = DropoutMask(probability,
                       {.seed = 0x123456789abcdef, .purpose = Purpose::kFeedForwardDropout, .site = 3});
-  samples_ = &trial.input(random_ids(trial, batch, 1, int64_t{1} << 40), DType::kI64);
+  samples_ = &check.input(random_ids(check, batch, 1, int64_t{1} << 40), DType::kI64);
 }
 
-const Tensor& document_starts(Trial& trial, Variant variant, int64_t batch, int64_t length) {
+const Tensor& document_starts(KernelCheck& check, Variant variant, int64_t batch, int64_t length) {
   if (!variant.has("documents")) return kAbsent;
   constexpr std::array<int64_t, 7> kLengths = {2, 1, 66, 30, 5, 200, 64};
   Matrix starts(batch * length, 1);
@@ -38,12 +39,12 @@ const Tensor& document_starts(Trial& trial, Variant variant, int64_t batch, int6
     std::fill_n(&starts[row], count, static_cast<double>(start));
     row += count;
   }
-  return trial.input(starts, DType::kI32);
+  return check.input(starts, DType::kI32);
 }
 
-Matrix random_ids(Trial& trial, int64_t rows, int64_t cols, int64_t limit) {
+Matrix random_ids(KernelCheck& check, int64_t rows, int64_t cols, int64_t limit) {
   const auto range = static_cast<double>(limit);
-  Matrix ids = trial.random(rows, cols, range);
+  Matrix ids = check.random(rows, cols, range);
   for (double& id : ids.values) id = std::floor(std::fmod(std::abs(id), range));
   return ids;
 }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trainer/selftest/trial.h"
+#include "trainer/selftest/kernel_check.h"
 
 namespace trainer::selftest {
 
@@ -29,7 +29,7 @@ struct Case {
   std::string name;
   KernelLimits limits;
   Tier tier = Tier::kSmall;
-  std::function<void(Trial&)> body;
+  std::function<void(KernelCheck&)> body;
   bool names_implementation = false;  // Whether the outcome quotes `Kernels::describe`.
 };
 
@@ -43,18 +43,18 @@ struct CaseGroup {
 
   // The first variant should be the one with the most tensors.
   void add(std::string_view operation, std::initializer_list<std::string_view> variants,
-           const std::function<void(Trial&, Variant)>& body) const;
+           const std::function<void(KernelCheck&, Variant)>& body) const;
 };
 
 template <typename Shape>
-auto at_shape(void (*body)(Trial&, const Shape&, Variant), const Shape& shape) {
-  return [body, shape](Trial& trial, Variant variant) { body(trial, shape, variant); };
+auto at_shape(void (*body)(KernelCheck&, const Shape&, Variant), const Shape& shape) {
+  return [body, shape](KernelCheck& check, Variant variant) { body(check, shape, variant); };
 }
 
 // The dropout argument of a case, which is on if the variant says "dropout".
 class DropoutCase {
  public:
-  DropoutCase(Trial& trial, Variant variant, int64_t batch, double probability = 0.3);
+  DropoutCase(KernelCheck& check, Variant variant, int64_t batch, double probability = 0.3);
   Dropout get() const { return {mask_, *samples_}; }
   // With "slice", the tensor's rows start inside one sample and end inside another.
   Dropout get(Variant variant, int64_t length) const {
@@ -68,10 +68,10 @@ class DropoutCase {
 };
 
 // Whole numbers in [0, limit).
-Matrix random_ids(Trial& trial, int64_t rows, int64_t cols, int64_t limit);
+Matrix random_ids(KernelCheck& check, int64_t rows, int64_t cols, int64_t limit);
 
 // int32 [B * T] if the variant says "documents": some of one token, and some longer than any tile.
-const Tensor& document_starts(Trial& trial, Variant variant, int64_t batch, int64_t length);
+const Tensor& document_starts(KernelCheck& check, Variant variant, int64_t batch, int64_t length);
 
 void add_row_cases(std::vector<Case>& table, DType precision);
 void add_linear_cases(std::vector<Case>& table, DType precision);

@@ -40,56 +40,56 @@ Matrix with_padding(Matrix logits, int64_t vocab_size) {
 
 float softcap(Variant variant) { return variant.has("softcap") ? 4 : 0; }
 
-const Tensor& row_weights(Trial& trial, const Shape& shape, Variant variant) {
-  return variant.has("weights") ? trial.input(trial.random(shape.rows), DType::kF32) : kAbsent;
+const Tensor& row_weights(KernelCheck& check, const Shape& shape, Variant variant) {
+  return variant.has("weights") ? check.input(check.random(shape.rows), DType::kF32) : kAbsent;
 }
 
-void cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
+void cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
   double deviation = 2;
   double mean = 0;
   if (variant.has("large")) mean = 90;       // exp overflows.
   if (variant.has("negative")) mean = -110;  // exp underflows.
   if (variant.has("extreme")) deviation = 1e4;
   const Matrix values =
-      with_padding(trial.random(shape.rows, shape.padded, deviation, mean), shape.vocab_size);
-  Matrix ids = random_ids(trial, shape.rows, 1, shape.vocab_size);
+      with_padding(check.random(shape.rows, shape.padded, deviation, mean), shape.vocab_size);
+  Matrix ids = random_ids(check, shape.rows, 1, shape.vocab_size);
   ids[0] = static_cast<double>(shape.vocab_size - 1);
   for (int64_t row = 1; row < shape.rows; row += 3) ids[row] = kUnscored;
 
   const bool gradient = variant.has("gradient");
-  const Tensor& logits = gradient ? trial.updated("logits", trial.precision(), values) : trial.input(values);
-  const Tensor& targets = trial.input(ids, DType::kI32);
-  const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
-  const Tensor& losses = trial.output("losses", DType::kF32, shape.rows, 1);
-  const Tensor& weights = row_weights(trial, shape, variant);
-  trial.check([&](Kernels& kernels) {
+  const Tensor& logits = gradient ? check.updated("logits", check.precision(), values) : check.input(values);
+  const Tensor& targets = check.input(ids, DType::kI32);
+  const Tensor& scale = gradient ? check.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
+  const Tensor& losses = check.output("losses", DType::kF32, shape.rows, 1);
+  const Tensor& weights = row_weights(check, shape, variant);
+  check.check([&](Kernels& kernels) {
     kernels.cross_entropy({logits, shape.vocab_size, targets, scale, losses, softcap(variant), 0, weights});
   });
 }
 
 // Three shards: a full one, one with the shape's padding, and one that is all padding.
-void sharded_cross_entropy(Trial& trial, const Shape& shape, Variant variant) {
+void sharded_cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
   const std::array<int64_t, 3> columns = {shape.padded, shape.vocab_size, 0};
   const bool gradient = variant.has("gradient");
-  Matrix ids = random_ids(trial, shape.rows, 1, shape.padded + shape.vocab_size);
+  Matrix ids = random_ids(check, shape.rows, 1, shape.padded + shape.vocab_size);
   ids[0] = static_cast<double>(shape.padded);
   for (int64_t row = 1; row < shape.rows; row += 3) ids[row] = kUnscored;
-  const Tensor& targets = trial.input(ids, DType::kI32);
-  const Tensor& scale = gradient ? trial.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
+  const Tensor& targets = check.input(ids, DType::kI32);
+  const Tensor& scale = gradient ? check.input(Matrix(1, 1, kGradientScale), DType::kF32) : kAbsent;
   std::array<const Tensor*, columns.size()> logits{};
   std::array<const Tensor*, columns.size()> losses{};
   for (size_t shard = 0; shard < columns.size(); ++shard) {
     const Matrix values = with_padding(
-        trial.random(shape.rows, shape.padded, 2, variant.has("large") ? 90 : 0), columns[shard]);
-    logits[shard] = gradient ? &trial.updated(fmt::format("logits {}", shard), trial.precision(), values)
-                             : &trial.input(values);
-    losses[shard] = &trial.output(fmt::format("losses {}", shard), DType::kF32, shape.rows, 1);
+        check.random(shape.rows, shape.padded, 2, variant.has("large") ? 90 : 0), columns[shard]);
+    logits[shard] = gradient ? &check.updated(fmt::format("logits {}", shard), check.precision(), values)
+                             : &check.input(values);
+    losses[shard] = &check.output(fmt::format("losses {}", shard), DType::kF32, shape.rows, 1);
   }
-  const Tensor& weights = row_weights(trial, shape, variant);
+  const Tensor& weights = row_weights(check, shape, variant);
   // The lowest floats among these loosen their bound, so it is the losses and gradients that test them.
   const Tensor& statistics =
-      trial.output("statistics", DType::kF32, std::ssize(columns) * shape.rows, kShardStatistics);
-  trial.check([&](Kernels& kernels) {
+      check.output("statistics", DType::kF32, std::ssize(columns) * shape.rows, kShardStatistics);
+  check.check([&](Kernels& kernels) {
     const auto args = [&](int64_t shard) {
       return CrossEntropy{*logits[shard],   columns[shard],       targets, scale, *losses[shard],
                           softcap(variant), shard * shape.padded, weights};

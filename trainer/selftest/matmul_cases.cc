@@ -56,50 +56,50 @@ constexpr auto kAttentionShapes = std::to_array<AttentionRow>({
 });
 
 // Keeps the outputs near 1, like the bias and residual that join them.
-const Tensor& linear_weight(Trial& trial, const LinearShape& shape) {
-  return trial.input(trial.random(shape.out, shape.in, 1 / std::sqrt(static_cast<double>(shape.in))));
+const Tensor& linear_weight(KernelCheck& check, const LinearShape& shape) {
+  return check.input(check.random(shape.out, shape.in, 1 / std::sqrt(static_cast<double>(shape.in))));
 }
 
-void linear_forward(Trial& trial, const LinearShape& shape, Variant variant) {
-  const Tensor& input = trial.input(trial.random(shape.rows, shape.in));
-  const Tensor& weight = linear_weight(trial, shape);
-  const Tensor& bias = variant.has("bias") ? trial.input(trial.random(shape.out)) : kAbsent;
+void linear_forward(KernelCheck& check, const LinearShape& shape, Variant variant) {
+  const Tensor& input = check.input(check.random(shape.rows, shape.in));
+  const Tensor& weight = linear_weight(check, shape);
+  const Tensor& bias = variant.has("bias") ? check.input(check.random(shape.out)) : kAbsent;
   const Tensor& residual =
-      variant.has("residual") ? trial.input(trial.random(shape.rows, shape.out)) : kAbsent;
-  const Tensor& output = trial.output("output", trial.precision(), shape.rows, shape.out);
-  trial.check([&](Kernels& kernels) { kernels.linear_forward({input, weight, bias, residual, output}); });
+      variant.has("residual") ? check.input(check.random(shape.rows, shape.out)) : kAbsent;
+  const Tensor& output = check.output("output", check.precision(), shape.rows, shape.out);
+  check.check([&](Kernels& kernels) { kernels.linear_forward({input, weight, bias, residual, output}); });
 }
 
-void linear_backward(Trial& trial, const LinearShape& shape, Variant variant) {
-  const Tensor& output_grad = trial.input(trial.random(shape.rows, shape.out));
-  const Tensor& input = trial.input(trial.random(shape.rows, shape.in));
-  const Tensor& weight = linear_weight(trial, shape);
+void linear_backward(KernelCheck& check, const LinearShape& shape, Variant variant) {
+  const Tensor& output_grad = check.input(check.random(shape.rows, shape.out));
+  const Tensor& input = check.input(check.random(shape.rows, shape.in));
+  const Tensor& weight = linear_weight(check, shape);
   const Tensor& input_grad = variant.has("weight-only")
                                  ? kAbsent
-                                 : trial.output("input_grad", trial.precision(), shape.rows, shape.in);
+                                 : check.output("input_grad", check.precision(), shape.rows, shape.in);
   const Tensor& weight_grad = variant.has("input-only") ? kAbsent
-                                                        : trial.updated("weight_grad", DType::kF32,
-                                                                        trial.random(shape.out, shape.in));
+                                                        : check.updated("weight_grad", DType::kF32,
+                                                                        check.random(shape.out, shape.in));
   const Tensor& bias_grad =
-      variant.has("bias") ? trial.updated("bias_grad", DType::kF32, trial.random(shape.out)) : kAbsent;
-  trial.check([&](Kernels& kernels) {
+      variant.has("bias") ? check.updated("bias_grad", DType::kF32, check.random(shape.out)) : kAbsent;
+  check.check([&](Kernels& kernels) {
     kernels.linear_backward({output_grad, input, weight, input_grad, weight_grad, bias_grad});
   });
 }
 
-void matmul(Trial& trial, const LinearShape& shape, Variant variant) {
+void matmul(KernelCheck& check, const LinearShape& shape, Variant variant) {
   const auto factor = [&](int64_t height, int64_t width, bool turned, double deviation) -> const Tensor& {
-    return trial.input(trial.random(turned ? width : height, turned ? height : width, deviation));
+    return check.input(check.random(turned ? width : height, turned ? height : width, deviation));
   };
   const bool left_turned = variant.has("left");
   const bool right_turned = variant.has("right");
   const Tensor& left = factor(shape.rows, shape.in, left_turned, 1);
   const Tensor& right =
       factor(shape.in, shape.out, right_turned, 1 / std::sqrt(static_cast<double>(shape.in)));
-  const Tensor& addend = variant.has("addend") ? trial.input(trial.random(shape.rows, shape.out)) : kAbsent;
-  const Tensor& output = trial.output("output", trial.precision(), shape.rows, shape.out);
+  const Tensor& addend = variant.has("addend") ? check.input(check.random(shape.rows, shape.out)) : kAbsent;
+  const Tensor& output = check.output("output", check.precision(), shape.rows, shape.out);
   const float addend_scale = variant.has("zero") ? 0 : -1.3F;
-  trial.check([&](Kernels& kernels) {
+  check.check([&](Kernels& kernels) {
     kernels.matmul({0.7F, left, left_turned, right, right_turned, addend_scale, addend, output});
   });
 }
@@ -114,25 +114,25 @@ Matrix valid_lengths(const AttentionShape& shape) {
 }
 
 // Backward reads what forward wrote, so one case runs both. Tensor cores round the probabilities to 16 bits.
-void attention(Trial& trial, const AttentionShape& shape, Variant variant) {
+void attention(KernelCheck& check, const AttentionShape& shape, Variant variant) {
   const int64_t rows = shape.batch * shape.length;
   const int64_t width = shape.heads * shape.head_size;
   // Peaked scores overflow an exponential that is taken without the running maximum.
   const bool peaked = variant.has("peaked");
-  const Tensor& qkv = trial.input(trial.random(rows, shape.qkv_width(), peaked ? 5 : 1));
-  const DropoutCase dropout(trial, variant, shape.batch);
-  const Tensor& output = trial.output("output", trial.precision(), rows, width, Accuracy::kRoundedInside);
+  const Tensor& qkv = check.input(check.random(rows, shape.qkv_width(), peaked ? 5 : 1));
+  const DropoutCase dropout(check, variant, shape.batch);
+  const Tensor& output = check.output("output", check.precision(), rows, width, Accuracy::kRoundedInside);
   const Tensor& normalisers =
-      trial.output("log_sum_exp", DType::kF32, shape.batch * shape.heads, shape.length);
+      check.output("log_sum_exp", DType::kF32, shape.batch * shape.heads, shape.length);
   // Under a peaked softmax the gradient is a small difference of large terms, and no bound is telling.
-  const Tensor& output_grad = peaked ? kAbsent : trial.input(trial.random(rows, width));
+  const Tensor& output_grad = peaked ? kAbsent : check.input(check.random(rows, width));
   const Tensor& qkv_grad =
       peaked ? kAbsent
-             : trial.output("qkv_grad", trial.precision(), rows, shape.qkv_width(), Accuracy::kRoundedInside);
-  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
-  const Tensor& lengths = variant.has("lengths") ? trial.input(valid_lengths(shape), DType::kI32) : kAbsent;
+             : check.output("qkv_grad", check.precision(), rows, shape.qkv_width(), Accuracy::kRoundedInside);
+  const Tensor& starts = document_starts(check, variant, shape.batch, shape.length);
+  const Tensor& lengths = variant.has("lengths") ? check.input(valid_lengths(shape), DType::kI32) : kAbsent;
   const int64_t first_head = variant.has("later-heads") ? 3 : 0;
-  trial.check([&](Kernels& kernels) {
+  check.check([&](Kernels& kernels) {
     const Attention args{shape, qkv, dropout.get(), output, normalisers, starts, lengths, first_head};
     kernels.attention_forward(args);
     if (!peaked) kernels.attention_backward(args, output_grad, qkv_grad);

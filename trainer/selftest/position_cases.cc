@@ -29,13 +29,13 @@ constexpr auto kShapes = std::to_array<Row>({
 // The arguments that both passes take.
 class RotaryCase {
  public:
-  RotaryCase(Trial& trial, const AttentionShape& shape, Variant variant)
+  RotaryCase(KernelCheck& check, const AttentionShape& shape, Variant variant)
       : shape_(shape),
         // The last position is 32,767, where an fp32 angle would be off by 1e-3.
         first_position_(variant.has("far") ? 32768 - shape.length : 0),
-        starts_(document_starts(trial, variant, shape.batch, shape.length)),
-        query_weight_(variant.has("norm") ? trial.input(trial.random(shape.head_size)) : kAbsent),
-        key_weight_(variant.has("norm") ? trial.input(trial.random(shape.head_size)) : kAbsent),
+        starts_(document_starts(check, variant, shape.batch, shape.length)),
+        query_weight_(variant.has("norm") ? check.input(check.random(shape.head_size)) : kAbsent),
+        key_weight_(variant.has("norm") ? check.input(check.random(shape.head_size)) : kAbsent),
         frequencies_(shape.head_size / 2) {
     for (size_t i = 0; i < frequencies_.size(); ++i) {
       frequencies_[i] = std::pow(1000, -static_cast<double>(i) / static_cast<double>(frequencies_.size()));
@@ -59,43 +59,43 @@ class RotaryCase {
   std::vector<double> frequencies_;
 };
 
-void rotary_forward(Trial& trial, const AttentionShape& shape, Variant variant) {
-  const RotaryCase args(trial, shape, variant);
-  const Tensor& qkv = trial.updated("qkv", trial.precision(), trial.random(args.rows(), shape.qkv_width()));
-  const Tensor& kept = variant.has("norm") ? trial.output("unnormalized", trial.precision(), args.rows(),
+void rotary_forward(KernelCheck& check, const AttentionShape& shape, Variant variant) {
+  const RotaryCase args(check, shape, variant);
+  const Tensor& qkv = check.updated("qkv", check.precision(), check.random(args.rows(), shape.qkv_width()));
+  const Tensor& kept = variant.has("norm") ? check.output("unnormalized", check.precision(), args.rows(),
                                                           args.turned_width(), Accuracy::kExact)
                                            : kAbsent;
-  trial.check([&](Kernels& kernels) { kernels.rotary_forward(args.get(qkv, kept)); });
+  check.check([&](Kernels& kernels) { kernels.rotary_forward(args.get(qkv, kept)); });
 }
 
-void rotary_backward(Trial& trial, const AttentionShape& shape, Variant variant) {
-  const RotaryCase args(trial, shape, variant);
+void rotary_backward(KernelCheck& check, const AttentionShape& shape, Variant variant) {
+  const RotaryCase args(check, shape, variant);
   const bool norm = variant.has("norm");
   const Tensor& grad =
-      trial.updated("qkv_grad", trial.precision(), trial.random(args.rows(), shape.qkv_width()));
-  const Tensor& kept = norm ? trial.input(trial.random(args.rows(), args.turned_width())) : kAbsent;
-  const Tensor& query_grad = norm && !variant.has("frozen") ? trial.updated("query_weight_grad", DType::kF32,
-                                                                            trial.random(shape.head_size))
+      check.updated("qkv_grad", check.precision(), check.random(args.rows(), shape.qkv_width()));
+  const Tensor& kept = norm ? check.input(check.random(args.rows(), args.turned_width())) : kAbsent;
+  const Tensor& query_grad = norm && !variant.has("frozen") ? check.updated("query_weight_grad", DType::kF32,
+                                                                            check.random(shape.head_size))
                                                             : kAbsent;
   const Tensor& key_grad =
-      norm ? trial.updated("key_weight_grad", DType::kF32, trial.random(shape.head_size)) : kAbsent;
-  trial.check(
+      norm ? check.updated("key_weight_grad", DType::kF32, check.random(shape.head_size)) : kAbsent;
+  check.check(
       [&](Kernels& kernels) { kernels.rotary_backward(args.get({}, kept), grad, query_grad, key_grad); });
 }
 
 // More than a GPU's block takes at once, at most head sizes.
 constexpr int64_t kPast = 41;
 
-void cached_attention(Trial& trial, const AttentionShape& shape, Variant variant) {
+void cached_attention(KernelCheck& check, const AttentionShape& shape, Variant variant) {
   const int64_t past = variant.has("past") ? kPast : 0;
   const double deviation = variant.has("peaked") ? 5 : 1;
-  const Tensor& qkv = trial.input(trial.random(shape.length, shape.qkv_width(), deviation));
+  const Tensor& qkv = check.input(check.random(shape.length, shape.qkv_width(), deviation));
   const Matrix earlier =
-      trial.random(past + shape.length + 1, 2 * shape.kv_heads * shape.head_size, deviation);
-  const Tensor& cache = trial.updated("cache", trial.precision(), earlier, Accuracy::kExact);
+      check.random(past + shape.length + 1, 2 * shape.kv_heads * shape.head_size, deviation);
+  const Tensor& cache = check.updated("cache", check.precision(), earlier, Accuracy::kExact);
   const Tensor& output =
-      trial.output("output", trial.precision(), shape.length, shape.heads * shape.head_size);
-  trial.check([&](Kernels& kernels) { kernels.cached_attention({shape, qkv, cache, past, output}); });
+      check.output("output", check.precision(), shape.length, shape.heads * shape.head_size);
+  check.check([&](Kernels& kernels) { kernels.cached_attention({shape, qkv, cache, past, output}); });
 }
 
 }  // namespace

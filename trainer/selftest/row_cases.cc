@@ -38,8 +38,8 @@ constexpr float kEpsilon = 0.01F;
 
 int64_t vocab_size(const Shape& shape) { return shape.tier == Tier::kLarge ? 1001 : 11; }
 
-Matrix random_tokens(Trial& trial, const Shape& shape, Variant variant) {
-  Matrix tokens = random_ids(trial, shape.batch, shape.length, vocab_size(shape));
+Matrix random_tokens(KernelCheck& check, const Shape& shape, Variant variant) {
+  Matrix tokens = random_ids(check, shape.batch, shape.length, vocab_size(shape));
   for (int64_t i = 0; i < tokens.size(); ++i) {
     if (variant.has("frequent-token") && i % 4 != 0) tokens[i] = 5;
   }
@@ -48,19 +48,19 @@ Matrix random_tokens(Trial& trial, const Shape& shape, Variant variant) {
 }
 
 // Gradients start non-zero, since they are added to.
-const Tensor& gradient(Trial& trial, const char* name, int64_t rows, int64_t cols = 1,
+const Tensor& gradient(KernelCheck& check, const char* name, int64_t rows, int64_t cols = 1,
                        Accuracy accuracy = Accuracy::kRoundedOnce) {
-  return trial.updated(name, DType::kF32, trial.random(rows, cols), accuracy);
+  return check.updated(name, DType::kF32, check.random(rows, cols), accuracy);
 }
 
-const Tensor& activation(Trial& trial, const char* name, const Shape& shape) {
-  return trial.output(name, trial.precision(), shape.rows(), shape.width);
+const Tensor& activation(KernelCheck& check, const char* name, const Shape& shape) {
+  return check.output(name, check.precision(), shape.rows(), shape.width);
 }
 
 // A random input, which is checked as a result if an output aliases it.
-const Tensor& operand(Trial& trial, const Shape& shape, bool overwritten = false) {
-  const Matrix values = trial.random(shape.rows(), shape.width);
-  return overwritten ? trial.updated("in place", trial.precision(), values) : trial.input(values);
+const Tensor& operand(KernelCheck& check, const Shape& shape, bool overwritten = false) {
+  const Matrix values = check.random(shape.rows(), shape.width);
+  return overwritten ? check.updated("in place", check.precision(), values) : check.input(values);
 }
 
 // With "shard", the table holds only the ids from 4 on, and not the last three.
@@ -71,117 +71,117 @@ int64_t table_rows(const Shape& shape, Variant variant) {
 
 NormKind norm_kind(Variant variant) { return variant.has("rms") ? NormKind::kRms : NormKind::kLayer; }
 
-void embedding_forward(Trial& trial, const Shape& shape, Variant variant) {
-  const Tensor& tokens = trial.input(random_tokens(trial, shape, variant), DType::kI32);
-  const Tensor& token_table = trial.input(trial.random(table_rows(shape, variant), shape.width));
+void embedding_forward(KernelCheck& check, const Shape& shape, Variant variant) {
+  const Tensor& tokens = check.input(random_tokens(check, shape, variant), DType::kI32);
+  const Tensor& token_table = check.input(check.random(table_rows(shape, variant), shape.width));
   const Tensor& position_table =
-      variant.has("tokens-only") ? kAbsent : trial.input(trial.random(shape.length + 2, shape.width));
-  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
-  const DropoutCase dropout(trial, variant, shape.batch);
-  const Tensor& output = activation(trial, "output", shape);
-  trial.check([&](Kernels& kernels) {
+      variant.has("tokens-only") ? kAbsent : check.input(check.random(shape.length + 2, shape.width));
+  const Tensor& starts = document_starts(check, variant, shape.batch, shape.length);
+  const DropoutCase dropout(check, variant, shape.batch);
+  const Tensor& output = activation(check, "output", shape);
+  check.check([&](Kernels& kernels) {
     kernels.embedding_forward(
         {tokens, token_table, position_table, dropout.get(), output, starts, first_token(variant)});
   });
 }
 
-void embedding_backward(Trial& trial, const Shape& shape, Variant variant) {
-  const Matrix ids = random_tokens(trial, shape, variant);
-  const Tensor& tokens = trial.input(ids, DType::kI32);
-  const Tensor& rows_by_token = trial.input(stable_order(ids), DType::kI32);
-  const Tensor& output_grad = operand(trial, shape);
-  const DropoutCase dropout(trial, variant, shape.batch);
+void embedding_backward(KernelCheck& check, const Shape& shape, Variant variant) {
+  const Matrix ids = random_tokens(check, shape, variant);
+  const Tensor& tokens = check.input(ids, DType::kI32);
+  const Tensor& rows_by_token = check.input(stable_order(ids), DType::kI32);
+  const Tensor& output_grad = operand(check, shape);
+  const DropoutCase dropout(check, variant, shape.batch);
   const Tensor& token_grad =
       variant.has("frozen") ? kAbsent
-                            : gradient(trial, "token_table_grad", table_rows(shape, variant), shape.width);
+                            : gradient(check, "token_table_grad", table_rows(shape, variant), shape.width);
   const Tensor& position_grad = variant.has("tokens-only")
                                     ? kAbsent
-                                    : gradient(trial, "position_table_grad", shape.length + 2, shape.width);
-  const Tensor& starts = document_starts(trial, variant, shape.batch, shape.length);
-  trial.check([&](Kernels& kernels) {
+                                    : gradient(check, "position_table_grad", shape.length + 2, shape.width);
+  const Tensor& starts = document_starts(check, variant, shape.batch, shape.length);
+  check.check([&](Kernels& kernels) {
     kernels.embedding_backward({tokens, rows_by_token, output_grad, dropout.get(), token_grad, position_grad,
                                 starts, first_token(variant)});
   });
 }
 
-void norm_forward(Trial& trial, const Shape& shape, Variant variant) {
+void norm_forward(KernelCheck& check, const Shape& shape, Variant variant) {
   // With a mean far above the deviation, a variance taken as E[x^2] - E[x]^2 loses its digits.
   const Tensor& input =
-      trial.input(trial.random(shape.rows(), shape.width, 1, variant.has("offset") ? 30 : 0.5));
-  const Tensor& branch = variant.has("branch") ? operand(trial, shape, variant.has("in-place")) : kAbsent;
+      check.input(check.random(shape.rows(), shape.width, 1, variant.has("offset") ? 30 : 0.5));
+  const Tensor& branch = variant.has("branch") ? operand(check, shape, variant.has("in-place")) : kAbsent;
   // Doubling is exact, so every back end rounds the sum alike and the statistics can be held to fp32.
-  const DropoutCase dropout(trial, variant, shape.batch, 0.5);
-  const Tensor& weight = trial.input(trial.random(shape.width));
-  const Tensor& bias = variant.has("bias") ? trial.input(trial.random(shape.width)) : kAbsent;
+  const DropoutCase dropout(check, variant, shape.batch, 0.5);
+  const Tensor& weight = check.input(check.random(shape.width));
+  const Tensor& bias = variant.has("bias") ? check.input(check.random(shape.width)) : kAbsent;
   const Tensor& sum =
-      variant.has("branch") && !variant.has("in-place") ? activation(trial, "sum", shape) : branch;
-  const Tensor& output = activation(trial, "output", shape);
-  const Tensor& stats = trial.output("stats", DType::kF32, shape.rows(), 2);
-  trial.check([&](Kernels& kernels) {
+      variant.has("branch") && !variant.has("in-place") ? activation(check, "sum", shape) : branch;
+  const Tensor& output = activation(check, "output", shape);
+  const Tensor& stats = check.output("stats", DType::kF32, shape.rows(), 2);
+  check.check([&](Kernels& kernels) {
     kernels.norm_forward({input, branch, dropout.get(variant, shape.length), weight, bias, kEpsilon, sum,
                           output, stats, norm_kind(variant)});
   });
 }
 
-void norm_backward(Trial& trial, const Shape& shape, Variant variant) {
+void norm_backward(KernelCheck& check, const Shape& shape, Variant variant) {
   const bool over_residual = variant.has("over-residual");
   const bool over_output = variant.has("over-output");
-  const Tensor& output_grad = operand(trial, shape, over_output);
-  const Tensor& input = operand(trial, shape);
-  const Tensor& weight = trial.input(trial.random(shape.width));
-  const Tensor& residual_grad = variant.has("residual") ? operand(trial, shape, over_residual) : kAbsent;
+  const Tensor& output_grad = operand(check, shape, over_output);
+  const Tensor& input = operand(check, shape);
+  const Tensor& weight = check.input(check.random(shape.width));
+  const Tensor& residual_grad = variant.has("residual") ? operand(check, shape, over_residual) : kAbsent;
   const Tensor& aliased = over_residual ? residual_grad : output_grad;
-  const Tensor& input_grad = over_residual || over_output ? aliased : activation(trial, "input_grad", shape);
-  const Tensor& weight_grad = variant.has("frozen") ? kAbsent : gradient(trial, "weight_grad", shape.width);
-  const Tensor& bias_grad = variant.has("bias") ? gradient(trial, "bias_grad", shape.width) : kAbsent;
+  const Tensor& input_grad = over_residual || over_output ? aliased : activation(check, "input_grad", shape);
+  const Tensor& weight_grad = variant.has("frozen") ? kAbsent : gradient(check, "weight_grad", shape.width);
+  const Tensor& bias_grad = variant.has("bias") ? gradient(check, "bias_grad", shape.width) : kAbsent;
   // Not the input's own statistics, which shows that the kernel reads these.
-  const Tensor& stats = trial.input(trial.random(shape.rows(), 2, 0.2, 0.7), DType::kF32);
-  trial.check([&](Kernels& kernels) {
+  const Tensor& stats = check.input(check.random(shape.rows(), 2, 0.2, 0.7), DType::kF32);
+  check.check([&](Kernels& kernels) {
     kernels.norm_backward({output_grad, input, stats, weight, residual_grad, input_grad, weight_grad,
                            bias_grad, norm_kind(variant)});
   });
 }
 
-void bias_backward(Trial& trial, const Shape& shape, Variant /*variant*/) {
-  const Tensor& output_grad = operand(trial, shape);
-  const Tensor& bias_grad = gradient(trial, "bias_grad", shape.width);
-  trial.check([&](Kernels& kernels) { kernels.bias_backward(output_grad, bias_grad); });
+void bias_backward(KernelCheck& check, const Shape& shape, Variant /*variant*/) {
+  const Tensor& output_grad = operand(check, shape);
+  const Tensor& bias_grad = gradient(check, "bias_grad", shape.width);
+  check.check([&](Kernels& kernels) { kernels.bias_backward(output_grad, bias_grad); });
 }
 
 // In the tails, the exponential inside a sigmoid overflows.
-const Tensor& activation_input(Trial& trial, Activation kind, const Shape& shape, Variant variant) {
+const Tensor& activation_input(KernelCheck& check, Activation kind, const Shape& shape, Variant variant) {
   const int64_t width = shape.width * (kind == Activation::kSwiGlu ? 2 : 1);
-  return trial.input(trial.random(shape.rows(), width, variant.has("tails") ? 40 : 2));
+  return check.input(check.random(shape.rows(), width, variant.has("tails") ? 40 : 2));
 }
 
 template <Activation kKind>
-void activation_forward(Trial& trial, const Shape& shape, Variant variant) {
-  const Tensor& input = activation_input(trial, kKind, shape, variant);
-  const Tensor& output = activation(trial, "output", shape);
-  trial.check([&](Kernels& kernels) { kernels.activation_forward(kKind, input, output); });
+void activation_forward(KernelCheck& check, const Shape& shape, Variant variant) {
+  const Tensor& input = activation_input(check, kKind, shape, variant);
+  const Tensor& output = activation(check, "output", shape);
+  check.check([&](Kernels& kernels) { kernels.activation_forward(kKind, input, output); });
 }
 
 template <Activation kKind>
-void activation_backward(Trial& trial, const Shape& shape, Variant variant) {
-  const Tensor& input = activation_input(trial, kKind, shape, variant);
+void activation_backward(KernelCheck& check, const Shape& shape, Variant variant) {
+  const Tensor& input = activation_input(check, kKind, shape, variant);
   const bool in_place = variant.has("in-place");
-  const Tensor& grad = operand(trial, shape, in_place);
+  const Tensor& grad = operand(check, shape, in_place);
   const Tensor& input_grad =
-      in_place ? grad : trial.output("input_grad", trial.precision(), input.rows, input.cols);
+      in_place ? grad : check.output("input_grad", check.precision(), input.rows, input.cols);
   // The sums may be of the result before or after its rounding.
   const Tensor& bias_grad =
-      variant.has("bias") ? gradient(trial, "bias_grad", input.cols, 1, Accuracy::kRoundedInside) : kAbsent;
-  trial.check(
+      variant.has("bias") ? gradient(check, "bias_grad", input.cols, 1, Accuracy::kRoundedInside) : kAbsent;
+  check.check(
       [&](Kernels& kernels) { kernels.activation_backward(kKind, input, grad, input_grad, bias_grad); });
 }
 
-void add_bias_and_residual(Trial& trial, const Shape& shape, Variant variant) {
-  const Tensor& input = operand(trial, shape, variant.has("in-place"));
-  const Tensor& bias = variant.has("bias") ? trial.input(trial.random(shape.width)) : kAbsent;
-  const DropoutCase mask(trial, variant, shape.batch);
-  const Tensor& residual = variant.has("residual") ? operand(trial, shape) : kAbsent;
-  const Tensor& output = variant.has("in-place") ? input : activation(trial, "output", shape);
-  trial.check([&](Kernels& kernels) {
+void add_bias_and_residual(KernelCheck& check, const Shape& shape, Variant variant) {
+  const Tensor& input = operand(check, shape, variant.has("in-place"));
+  const Tensor& bias = variant.has("bias") ? check.input(check.random(shape.width)) : kAbsent;
+  const DropoutCase mask(check, variant, shape.batch);
+  const Tensor& residual = variant.has("residual") ? operand(check, shape) : kAbsent;
+  const Tensor& output = variant.has("in-place") ? input : activation(check, "output", shape);
+  check.check([&](Kernels& kernels) {
     kernels.add_bias_and_residual(input, bias, mask.get(variant, shape.length), residual, output);
   });
 }

@@ -37,14 +37,14 @@ std::vector<FlatTile> awkward_tiles(int64_t count) {
 }
 
 template <typename Record>
-const Tensor& records(Trial& trial, const std::vector<Record>& values) {
-  return trial.input_records(host_tensor(values.data(), std::ssize(values)));
+const Tensor& records(KernelCheck& check, const std::vector<Record>& values) {
+  return check.input_records(host_tensor(values.data(), std::ssize(values)));
 }
 
 // Every setting is large enough to show in one step.
 class InputsCase {
  public:
-  InputsCase(Trial& trial, int64_t count, Variant variant)
+  InputsCase(KernelCheck& check, int64_t count, Variant variant)
       : rows(ceil_div(count, kColumns)),
         lines(2 * (rows + kAllColumns)),
         accuracy(variant.has("C2") ? Accuracy::kExact : Accuracy::kRoundedOnce),
@@ -56,13 +56,13 @@ class InputsCase {
                   .own_clip_epsilon = 0.1F,
                   .seed = 5,
                   .number = 3},
-        totals_(trial.input(totals_of(variant), DType::kF64)),
+        totals_(check.input(totals_of(variant), DType::kF64)),
         tensor_list_{{rows, kAllColumns, 5, kColumns, 0, 11, 1, 0.2F},
                      {rows, kAllColumns, 13, kColumns, lines / 2, 12, 0.5F, 0}},
-        tensors_(records(trial, tensor_list_)),
-        sums_(trial.input(trial.random(2 * kMostMeasures, kTermsPerMeasure, 10, 100), DType::kF64)),
-        scalars_(trial.updated("scalars", DType::kF32, trial.random(2, kTensorScalars, 0.2, 1), accuracy)),
-        factors_(trial.updated("factors", DType::kF32, trial.random(lines, 1, 0.2, 1), accuracy)) {}
+        tensors_(records(check, tensor_list_)),
+        sums_(check.input(check.random(2 * kMostMeasures, kTermsPerMeasure, 10, 100), DType::kF64)),
+        scalars_(check.updated("scalars", DType::kF32, check.random(2, kTensorScalars, 0.2, 1), accuracy)),
+        factors_(check.updated("factors", DType::kF32, check.random(lines, 1, 0.2, 1), accuracy)) {}
 
   UpdateInputs get() const {
     return {settings_, totals_, totals_.slice(1, 1), tensors_, sums_, scalars_, factors_};
@@ -89,36 +89,36 @@ class InputsCase {
   const Tensor& factors_;
 };
 
-DType gradient_type(const Trial& trial, Variant variant) {
-  return variant.has("narrow") ? trial.precision() : DType::kF32;
+DType gradient_type(const KernelCheck& check, Variant variant) {
+  return variant.has("narrow") ? check.precision() : DType::kF32;
 }
 
-void rule_passes(Trial& trial, int64_t count, const UpdateRule& rule, Variant variant) {
-  const InputsCase inputs(trial, count, variant);
+void rule_passes(KernelCheck& check, int64_t count, const UpdateRule& rule, Variant variant) {
+  const InputsCase inputs(check, count, variant);
   const std::vector<FlatTile> tile_list = awkward_tiles(count);
-  const Tensor& tiles = records(trial, tile_list);
-  const bool has_master = trial.precision() != DType::kF32 || variant.has("compact");
+  const Tensor& tiles = records(check, tile_list);
+  const bool has_master = check.precision() != DType::kF32 || variant.has("compact");
   const Tensor& gradients =
-      trial.updated("gradients", gradient_type(trial, variant),
-                    trial.random(count + kGradientShift, 1, kLossScale), inputs.accuracy);
+      check.updated("gradients", gradient_type(check, variant),
+                    check.random(count + kGradientShift, 1, kLossScale), inputs.accuracy);
   const Tensor& weights =
-      trial.updated("weights", trial.precision(), trial.random(count + kWeightShift), inputs.accuracy);
+      check.updated("weights", check.precision(), check.random(count + kWeightShift), inputs.accuracy);
   const Tensor& master =
-      has_master ? trial.updated("master_weights", DType::kF32, trial.random(count), inputs.accuracy)
+      has_master ? check.updated("master_weights", DType::kF32, check.random(count), inputs.accuracy)
                  : kAbsent;
   std::array<const Tensor*, kStateSlots> state{};
   for (int slot = 0; slot < kStateSlots; ++slot) {
     const bool kept = slot < std::visit([]<typename R>(const R&) { return R::kSlots; }, rule);
-    state[slot] = kept ? &trial.updated(fmt::format("state {}", slot),
+    state[slot] = kept ? &check.updated(fmt::format("state {}", slot),
                                         variant.has("narrow") ? DType::kBF16 : DType::kF32,
-                                        trial.random(count, 1, 0.5, 1), inputs.accuracy)
+                                        check.random(count, 1, 0.5, 1), inputs.accuracy)
                        : &kAbsent;
   }
   const int measures = std::visit([](const auto& any) { return any.measures(); }, rule);
   const Tensor& partials =
-      trial.updated("partials", DType::kF64,
+      check.updated("partials", DType::kF64,
                     Matrix(std::max(measures, 1) * std::ssize(tile_list), kTermsPerMeasure), inputs.accuracy);
-  trial.check_updates([&](UpdateKernels& kernels) {
+  check.check_updates([&](UpdateKernels& kernels) {
     UpdatePass pass{rule,
                     0,
                     inputs.get(),
@@ -138,30 +138,30 @@ void rule_passes(Trial& trial, int64_t count, const UpdateRule& rule, Variant va
   });
 }
 
-void norm(Trial& trial, int64_t count, Variant variant) {
+void norm(KernelCheck& check, int64_t count, Variant variant) {
   const std::vector<FlatTile> tile_list = awkward_tiles(count);
   const int64_t tile_count = std::ssize(tile_list);
-  Matrix values = trial.random(count + kGradientShift, 1, 1, 1);
+  Matrix values = check.random(count + kGradientShift, 1, 1, 1);
   values[values.size() - 1] = 300;  // A lost tail shows even in a long sum.
   if (variant.has("infinity")) values[kGradientShift] = -std::numeric_limits<double>::infinity();
   if (variant.has("nan")) values[kGradientShift] = kNan;
-  const Tensor& tiles = records(trial, tile_list);
+  const Tensor& tiles = records(check, tile_list);
   const std::vector<IndexRange> range_list = {{0, tile_count}, {0, 0}, {tile_count - 1, 1}};
-  const Tensor& ranges = records(trial, range_list);
-  const Tensor& gradients = trial.input(values, gradient_type(trial, variant));
-  const Tensor& pairs = trial.input(trial.random(tile_count, 2, 1, 3), DType::kF64);
-  const Tensor& partials = trial.output("partials", DType::kF64, tile_count, 1);
-  const Tensor& sums = trial.output("sums", DType::kF64, 3, 1);
-  const Tensor& pair_sums = trial.output("pair sums", DType::kF64, 3, 2);
-  trial.check_updates([&](UpdateKernels& kernels) {
+  const Tensor& ranges = records(check, range_list);
+  const Tensor& gradients = check.input(values, gradient_type(check, variant));
+  const Tensor& pairs = check.input(check.random(tile_count, 2, 1, 3), DType::kF64);
+  const Tensor& partials = check.output("partials", DType::kF64, tile_count, 1);
+  const Tensor& sums = check.output("sums", DType::kF64, 3, 1);
+  const Tensor& pair_sums = check.output("pair sums", DType::kF64, 3, 2);
+  check.check_updates([&](UpdateKernels& kernels) {
     kernels.sum_squares(tiles, gradients, partials);
     kernels.fold(ranges, partials, sums);
     kernels.fold(ranges, pairs, pair_sums);
   });
 }
 
-void factors(Trial& trial, int64_t count, Variant variant) {
-  const InputsCase inputs(trial, count, variant);
+void factors(KernelCheck& check, int64_t count, Variant variant) {
+  const InputsCase inputs(check, count, variant);
   std::vector<LinePiece> piece_list;
   for (const FlatTile& tile : awkward_tiles(count))
     piece_list.push_back({tile.gradient, tile.first, tile.count});
@@ -177,13 +177,13 @@ void factors(Trial& trial, int64_t count, Variant variant) {
   };
   add_jobs(inputs.rows, LineJob::kRows, 1);
   add_jobs(kColumns, LineJob::kColumns, 0);
-  const Tensor& pieces = records(trial, piece_list);
-  const Tensor& jobs = records(trial, job_list);
+  const Tensor& pieces = records(check, piece_list);
+  const Tensor& jobs = records(check, job_list);
   const Tensor& gradients =
-      trial.input(trial.random(count + kGradientShift, 1, kLossScale), gradient_type(trial, variant));
+      check.input(check.random(count + kGradientShift, 1, kLossScale), gradient_type(check, variant));
   const Tensor& sums =
-      trial.updated("line sums", DType::kF32, trial.random(inputs.lines, 1, 1, 9), inputs.accuracy);
-  trial.check_updates([&](UpdateKernels& kernels) {
+      check.updated("line sums", DType::kF32, check.random(inputs.lines, 1, 1, 9), inputs.accuracy);
+  check.check_updates([&](UpdateKernels& kernels) {
     kernels.sum_lines({inputs.get(), jobs, pieces, gradients, sums});
     kernels.update_factors(inputs.get(), sums, Average(0.6), 0.1F);
   });
@@ -223,14 +223,14 @@ void add_rule_cases(std::vector<Case>& table, DType precision) {
     // Flat buffers are not bound by the limits.
     const CaseGroup group{table, fmt::format("n={}", count), limits_without_attention(precision, 1, 1), tier};
     const auto sized = [count](auto body) {
-      return [=](Trial& trial, Variant variant) { body(trial, count, variant); };
+      return [=](KernelCheck& check, Variant variant) { body(check, count, variant); };
     };
     group.add("sum_squares fold", {"", "narrow", "infinity", "nan"}, sized(norm));
     if (tier != Tier::kLarge)
       group.add("sum_lines update_factors", {"clip", "narrow", "C2 nan-loss"}, sized(factors));
     for (const auto& [name, rule] : rules) {
-      const auto body = [count, rule](Trial& trial, Variant variant) {
-        rule_passes(trial, count, rule, variant);
+      const auto body = [count, rule](KernelCheck& check, Variant variant) {
+        rule_passes(check, count, rule, variant);
       };
       if (name == "adam") {
         group.add("update adam",

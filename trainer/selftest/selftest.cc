@@ -28,9 +28,9 @@ bool calls_library(const Case& entry) {
 }
 
 Comparison run_case(const Case& entry, KernelHarness& tested, KernelHarness& oracle) {
-  Trial trial(tested, oracle, entry.limits, entry.tier == Tier::kShifted);
-  entry.body(trial);
-  Comparison verdict = trial.verdict();
+  KernelCheck check(tested, oracle, entry.limits, entry.tier == Tier::kShifted);
+  entry.body(check);
+  Comparison verdict = check.verdict();
   if (entry.names_implementation) verdict.detail += fmt::format(" ({})", tested.kernels().describe());
   return verdict;
 }

@@ -50,7 +50,7 @@ int64_t share_of(int64_t most, int64_t sample) {
   return sample == 3 ? 0 : std::max<int64_t>(1, most - most * sample / 6);
 }
 
-void unfold(Trial& trial, const UnfoldShape& shape, Variant variant) {
+void unfold(KernelCheck& check, const UnfoldShape& shape, Variant variant) {
   Matrix starts(shape.batch + 1, 1);
   for (int64_t sample = 0; sample < shape.batch; ++sample) {
     starts[sample + 1] = starts[sample] + static_cast<double>(share_of(shape.length * shape.stride, sample));
@@ -58,24 +58,24 @@ void unfold(Trial& trial, const UnfoldShape& shape, Variant variant) {
   const bool masked = variant.has("masked");
   const SpecAugment augment{0x123456789abcdef, 5, 2, static_cast<int>(ceil_div(shape.bins, 3)), 3, 20, 0.3};
   const Tensor& features =
-      trial.input(trial.random(static_cast<int64_t>(starts[shape.batch]), shape.bins), DType::kF32);
-  const Tensor& frame_starts = trial.input(starts, DType::kI32);
+      check.input(check.random(static_cast<int64_t>(starts[shape.batch]), shape.bins), DType::kF32);
+  const Tensor& frame_starts = check.input(starts, DType::kI32);
   const Tensor& samples =
-      masked ? trial.input(random_ids(trial, shape.batch, 1, int64_t{1} << 40), DType::kI64) : kAbsent;
+      masked ? check.input(random_ids(check, shape.batch, 1, int64_t{1} << 40), DType::kI64) : kAbsent;
   const Tensor& update =
-      masked ? trial.input(Matrix(1, 1, variant.has("later") ? 4 : 5), DType::kI64) : kAbsent;
+      masked ? check.input(Matrix(1, 1, variant.has("later") ? 4 : 5), DType::kI64) : kAbsent;
   const Tensor& output =
-      trial.output("output", trial.precision(), shape.batch * shape.length, shape.kernel * shape.bins);
-  trial.check([&](Kernels& kernels) {
+      check.output("output", check.precision(), shape.batch * shape.length, shape.kernel * shape.bins);
+  check.check([&](Kernels& kernels) {
     kernels.speech().unfold(
         {features, frame_starts, shape.kernel, shape.stride, augment, samples, update, output});
   });
 }
 
-void ctc(Trial& trial, const CtcShape& shape, Variant variant) {
+void ctc(KernelCheck& check, const CtcShape& shape, Variant variant) {
   const int64_t rows = shape.batch * shape.length;
   Matrix values =
-      trial.random(rows, shape.padded, variant.has("sharp") ? 20 : 2, variant.has("large") ? 90 : 0);
+      check.random(rows, shape.padded, variant.has("sharp") ? 20 : 2, variant.has("large") ? 90 : 0);
   Matrix frame_counts(shape.batch, 1);
   Matrix label_counts(shape.batch, 1);
   for (int64_t sample = 0; sample < shape.batch; ++sample) {
@@ -90,19 +90,19 @@ void ctc(Trial& trial, const CtcShape& shape, Variant variant) {
     }
   }
   const bool gradient = variant.has("gradient");
-  const Tensor& logits = gradient ? trial.updated("logits", trial.precision(), values) : trial.input(values);
-  const Tensor& lengths = trial.input(frame_counts, DType::kI32);
+  const Tensor& logits = gradient ? check.updated("logits", check.precision(), values) : check.input(values);
+  const Tensor& lengths = check.input(frame_counts, DType::kI32);
   const Tensor& targets =
-      trial.input(random_ids(trial, shape.batch, shape.labels, shape.classes - 1), DType::kI32);
-  const Tensor& target_lengths = trial.input(label_counts, DType::kI32);
-  const Tensor& weights = trial.input(trial.random(shape.batch, 1, 0.2, 1), DType::kF32);
-  const Tensor& scale = gradient ? trial.input(Matrix(1, 1, 3.5), DType::kF32) : kAbsent;
-  const Tensor& losses = trial.output("losses", DType::kF32, shape.batch, 1);
-  const Tensor& path = trial.output("path", DType::kI32, rows, 1, Accuracy::kExact);
-  const Tensor& row_totals = trial.scratch(DType::kF64, rows, 1);
-  const Tensor& lattice = trial.scratch(DType::kF64, rows + 2 * shape.batch, 2 * shape.labels + 1);
-  const Tensor& links = trial.scratch(DType::kI32, shape.batch, shape.classes + shape.labels);
-  trial.check([&](Kernels& kernels) {
+      check.input(random_ids(check, shape.batch, shape.labels, shape.classes - 1), DType::kI32);
+  const Tensor& target_lengths = check.input(label_counts, DType::kI32);
+  const Tensor& weights = check.input(check.random(shape.batch, 1, 0.2, 1), DType::kF32);
+  const Tensor& scale = gradient ? check.input(Matrix(1, 1, 3.5), DType::kF32) : kAbsent;
+  const Tensor& losses = check.output("losses", DType::kF32, shape.batch, 1);
+  const Tensor& path = check.output("path", DType::kI32, rows, 1, Accuracy::kExact);
+  const Tensor& row_totals = check.scratch(DType::kF64, rows, 1);
+  const Tensor& lattice = check.scratch(DType::kF64, rows + 2 * shape.batch, 2 * shape.labels + 1);
+  const Tensor& links = check.scratch(DType::kI32, shape.batch, shape.classes + shape.labels);
+  check.check([&](Kernels& kernels) {
     kernels.speech().ctc({logits, shape.classes, lengths, targets, target_lengths, weights, scale, losses,
                           path, row_totals, lattice, links});
   });

@@ -27,15 +27,15 @@ struct Shape {
 constexpr auto kShapes =
     std::to_array<Shape>({{1}, {7}, {1027}, {20011}, {264, Tier::kShifted}, {3000017, Tier::kLarge}});
 
-void sums(Trial& trial, const Shape& shape, Variant variant) {
+void sums(KernelCheck& check, const Shape& shape, Variant variant) {
   const int64_t runs = variant.has("runs") ? 3 : 1;
-  Matrix values = trial.random(runs * shape.count, 1, 1, 1);
+  Matrix values = check.random(runs * shape.count, 1, 1, 1);
   values[shape.count - 1] = 300;  // A lost tail shows even in a long sum.
   if (variant.has("infinity")) values[shape.count / 2] = -kInfinity;
   if (variant.has("nan")) values[shape.count - 1] = kNan;
-  const Tensor& input = trial.input(values, DType::kF32);
-  const Tensor& sum = trial.updated("sum", DType::kF64, Matrix(runs, 1, 1000));
-  trial.check([&](Kernels& kernels) { kernels.add_sum(input, sum); });
+  const Tensor& input = check.input(values, DType::kF32);
+  const Tensor& sum = check.updated("sum", DType::kF64, Matrix(runs, 1, 1000));
+  check.check([&](Kernels& kernels) { kernels.add_sum(input, sum); });
 }
 
 // Columns 5 to 41 of 50, or else all of them.
@@ -43,11 +43,11 @@ Region region_of(const Shape& shape, Variant variant) {
   return variant.has("window") ? Region{3, shape.count, 5, 37} : Region{3, shape.count, 0, kAllColumns};
 }
 
-void fill_normal(Trial& trial, const Shape& shape, Variant variant) {
+void fill_normal(KernelCheck& check, const Shape& shape, Variant variant) {
   const bool constant = variant.has("constant");
-  const Tensor& output = trial.output("output", DType::kF32, shape.count, 1,
+  const Tensor& output = check.output("output", DType::kF32, shape.count, 1,
                                       constant ? Accuracy::kExact : Accuracy::kRoundedOnce);
-  trial.check_updates([&](UpdateKernels& kernels) {
+  check.check_updates([&](UpdateKernels& kernels) {
     kernels.fill_normal({output,
                          region_of(shape, variant),
                          kAllColumns,
@@ -58,27 +58,27 @@ void fill_normal(Trial& trial, const Shape& shape, Variant variant) {
   });
 }
 
-void cast(Trial& trial, const Shape& shape, Variant /*variant*/) {
+void cast(KernelCheck& check, const Shape& shape, Variant /*variant*/) {
   // Ties in bf16 and in fp16, the edge of fp16's range, its subnormals, and values that are not finite.
   constexpr std::array kEdges = {1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, 1 + 0x3p-11, 65519.0,    65520.0,
                                  0x1p-25,    0x3p-25,    3.4e38,      kInfinity,   -kInfinity, kNan};
-  Matrix values = trial.random(shape.count);
+  Matrix values = check.random(shape.count);
   std::copy_n(kEdges.begin(), std::min(std::ssize(kEdges), shape.count), values.values.begin());
-  const Tensor& input = trial.input(values, DType::kF32);
-  const Tensor& output = trial.output("output", trial.precision(), shape.count, 1, Accuracy::kExact);
-  trial.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output}); });
+  const Tensor& input = check.input(values, DType::kF32);
+  const Tensor& output = check.output("output", check.precision(), shape.count, 1, Accuracy::kExact);
+  check.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output}); });
 }
 
-void accumulate(Trial& trial, const Shape& shape, Variant variant) {
+void accumulate(KernelCheck& check, const Shape& shape, Variant variant) {
   const bool widens = variant.has("widen");
-  const Tensor& input = trial.input(trial.random(shape.count), widens ? trial.precision() : DType::kF32);
+  const Tensor& input = check.input(check.random(shape.count), widens ? check.precision() : DType::kF32);
   const Tensor& output =
-      trial.updated("output", widens ? DType::kF32 : trial.precision(), trial.random(shape.count));
-  trial.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output, /*add=*/true}); });
+      check.updated("output", widens ? DType::kF32 : check.precision(), check.random(shape.count));
+  check.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output, /*add=*/true}); });
 }
 
 // Two matrices. The first one's moves allow wide accesses, unless they are of a window.
-void copy_regions(Trial& trial, const Shape& shape, Variant variant) {
+void copy_regions(KernelCheck& check, const Shape& shape, Variant variant) {
   const Region region = region_of(shape, variant);
   const int64_t size = ceil_div(region.first + region.count, region.columns) * kAllColumns;
   std::vector<RegionMove> list;
@@ -89,12 +89,12 @@ void copy_regions(Trial& trial, const Shape& shape, Variant variant) {
           {{region.first + done, count, region.column, region.columns}, part + done, whole, kAllColumns});
     }
   }
-  const Tensor& moves = trial.input_records(host_tensor(list.data(), std::ssize(list)));
+  const Tensor& moves = check.input_records(host_tensor(list.data(), std::ssize(list)));
   const Tensor& parts =
-      trial.updated("parts", DType::kF32, trial.random(2 * shape.count + 2), Accuracy::kExact);
+      check.updated("parts", DType::kF32, check.random(2 * shape.count + 2), Accuracy::kExact);
   const Tensor& wholes =
-      trial.updated("wholes", trial.precision(), trial.random(2 * size + 2), Accuracy::kExact);
-  trial.check_updates(
+      check.updated("wholes", check.precision(), check.random(2 * size + 2), Accuracy::kExact);
+  check.check_updates(
       [&](UpdateKernels& kernels) { kernels.copy_regions({moves, parts, wholes, !variant.has("back")}); });
 }
 

@@ -41,13 +41,13 @@ std::string describe_ranks(const Launch& launch, const Config& config, const Eng
                      options.reduction.overlap ? "during" : "after");
 }
 
-void print_mesh(const Worker& worker) {
-  Mesh mesh = worker.layout.engine.mesh;
+void print_mesh(const RankContext& rank) {
+  Mesh mesh = rank.layout.engine.mesh;
   if (mesh.ranks() == 1) return;
   print_row("", fmt::format("rank  data stage tensor  {:<20} device", "host"));
   for (mesh.rank = 0; mesh.rank < mesh.ranks(); ++mesh.rank) {
     print_row("", fmt::format("{:>4} {:>5} {:>5} {:>6}  {}", mesh.rank, mesh.data_rank(), mesh.stage(),
-                              mesh.tensor_rank(), worker.rank_locations[mesh.rank]));
+                              mesh.tensor_rank(), rank.rank_locations[mesh.rank]));
   }
 }
 
@@ -100,19 +100,19 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
 
 }  // namespace
 
-void print_summary(const Job& job, const Experiment& experiment, const Worker& worker) {
-  const Layout& layout = worker.layout;
-  const Device& device = *worker.device;
+void print_summary(const Job& job, const Experiment& experiment, const RankContext& rank) {
+  const Layout& layout = rank.layout;
+  const Device& device = *rank.device;
   const Config& config = experiment.config;
   const ModelSpec& spec = experiment.task.model;
   const BatchGeometry& geometry = layout.engine.geometry;
 
   print_row("run", config.run.dir);
   print_row("device", fmt::format("{}: {}", device.info().kind, device.info().name));
-  print_row("kernels", worker.engine->kernels().describe());
+  print_row("kernels", rank.engine->kernels().describe());
   print_row("ranks", describe_ranks(job.launch(), config, layout.engine));
-  print_mesh(worker);
-  if (worker.host && config.parallel.offload != Offload::kNone) print_row("update", worker.host->info().name);
+  print_mesh(rank);
+  if (rank.host && config.parallel.offload != Offload::kNone) print_row("update", rank.host->info().name);
   print_row("precision", describe(config.amp, layout.precision()));
   print_row("model", describe(spec, layout.model.table.parameter_count()));
   print_row("memory", describe_memory(layout.plan.memory));

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "comm/job/job.h"
-#include "trainer/setup/worker.h"
+#include "trainer/setup/rank_context.h"
 
 namespace trainer {
 
-void print_summary(const Job& job, const Experiment& experiment, const Worker& worker);
+void print_summary(const Job& job, const Experiment& experiment, const RankContext& rank);
 
 }  // namespace trainer

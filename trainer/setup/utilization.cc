@@ -69,11 +69,10 @@ std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision) {
 Utilization::Utilization(const Experiment& experiment, const Device& device, DType precision, int ranks)
     : ranks_(ranks) {
   const Config& config = experiment.config;
-  const ModelSpec& spec = experiment.task.model;
   peak_tflops_ = config.profile.peak_tflops;
   if (const auto rates = peak_rates(device.info(), precision); rates && !peak_tflops_)
     peak_tflops_ = rates->tflops;
-  if (spec.is_speech()) peak_tflops_.reset();
+  if (!experiment.task.fixed_length) peak_tflops_.reset();
   if (!peak_tflops_) return;
   tokens_per_sample_ = static_cast<double>(config.data.seq_length);
   flops_per_token_ = flops_per_token(experiment, device);

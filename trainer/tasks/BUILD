@@ -16,6 +16,7 @@ cc_library(
         "//comm/launch",
         "//core",
         "//core:hash",
+        "//core/json",
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",

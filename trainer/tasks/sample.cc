@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "trainer/checkpoint/safetensors.h"
+#include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
 #include "trainer/tasks/decoder.h"
 

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "core/json/escape.h"
 #include "core/text.h"
 #include "trainer/config/changes.h"
-#include "trainer/metrics/json_line.h"
 #include "trainer/tokenizer/pipeline.h"
 
 namespace trainer {

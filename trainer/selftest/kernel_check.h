@@ -11,16 +11,16 @@
 
 namespace trainer::selftest {
 
-// For `condition ? trial.input(...) : kAbsent`, which must yield a reference.
+// For `condition ? check.input(...) : kAbsent`, which must yield a reference.
 inline constexpr Tensor kAbsent{};
 
 // The tensors that it hands out must be held by reference: before each run they are pointed at new memory.
-class Trial {
+class KernelCheck {
  public:
   using Call = std::function<void(Kernels&)>;
 
   // With `shift`, the call is also run with each tensor in turn aligned to no more than its element.
-  Trial(KernelHarness& tested, KernelHarness& oracle, const KernelLimits& limits, bool shift)
+  KernelCheck(KernelHarness& tested, KernelHarness& oracle, const KernelLimits& limits, bool shift)
       : tested_(tested), oracle_(oracle), limits_(limits), shift_(shift) {}
 
   DType precision() const { return limits_.precision; }

@@ -1,4 +1,4 @@
-#include "trainer/selftest/trial.h"
+#include "trainer/selftest/kernel_check.h"
 
 #include <fmt/format.h>
 
@@ -25,40 +25,44 @@ bool same_bytes(const Bytes& a, const Bytes& b) {
 
 }  // namespace
 
-const Tensor& Trial::declare(Argument argument) { return arguments_.emplace_back(std::move(argument)).view; }
+const Tensor& KernelCheck::declare(Argument argument) {
+  return arguments_.emplace_back(std::move(argument)).view;
+}
 
-const Tensor& Trial::input(const Matrix& values, DType dtype) {
+const Tensor& KernelCheck::input(const Matrix& values, DType dtype) {
   return updated("", dtype, values, Accuracy::kExact);
 }
 
-const Tensor& Trial::input_records(const Tensor& host_bytes) {
+const Tensor& KernelCheck::input_records(const Tensor& host_bytes) {
   const auto* first = static_cast<const std::byte*>(host_bytes.data);
   return declare({.view = host_bytes, .start = Bytes(first, first + host_bytes.bytes())});
 }
 
-const Tensor& Trial::output(std::string name, DType dtype, int64_t rows, int64_t cols, Accuracy accuracy) {
+const Tensor& KernelCheck::output(std::string name, DType dtype, int64_t rows, int64_t cols,
+                                  Accuracy accuracy) {
   const Tensor view{nullptr, nullptr, dtype, rows, cols};
   return declare({std::move(name), view, Bytes(view.bytes(), kPoison), accuracy});
 }
 
-const Tensor& Trial::scratch(DType dtype, int64_t rows, int64_t cols) {
+const Tensor& KernelCheck::scratch(DType dtype, int64_t rows, int64_t cols) {
   const Tensor& tensor = output("scratch", dtype, rows, cols);
   arguments_.back().judged = false;
   return tensor;
 }
 
-const Tensor& Trial::updated(std::string name, DType dtype, const Matrix& start, Accuracy accuracy) {
+const Tensor& KernelCheck::updated(std::string name, DType dtype, const Matrix& start, Accuracy accuracy) {
   return declare(
       {std::move(name), {nullptr, nullptr, dtype, start.rows, start.cols}, encode(start, dtype), accuracy});
 }
 
-std::string Trial::label(const Argument& argument) {
+std::string KernelCheck::label(const Argument& argument) {
   if (!argument.name.empty()) return argument.name;
   return fmt::format("the {} [{}, {}] input", name_of(argument.view.dtype), argument.view.rows,
                      argument.view.cols);
 }
 
-Trial::Run Trial::run(KernelHarness& harness, const HarnessCall& call, const Placement& placement) {
+KernelCheck::Run KernelCheck::run(KernelHarness& harness, const HarnessCall& call,
+                                  const Placement& placement) {
   struct Placed {
     Bytes image;  // The tensor between its guards.
     int64_t offset;
@@ -97,7 +101,7 @@ Trial::Run Trial::run(KernelHarness& harness, const HarnessCall& call, const Pla
   return run;
 }
 
-Comparison Trial::judge(const Run& actual, const Run& expected) const {
+Comparison KernelCheck::judge(const Run& actual, const Run& expected) const {
   if (!actual.damage.empty()) return {false, actual.damage};
   Comparison all{true, ""};
   for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -109,17 +113,17 @@ Comparison Trial::judge(const Run& actual, const Run& expected) const {
   return all;
 }
 
-void Trial::check_updates(const std::function<void(UpdateKernels&)>& call) {
+void KernelCheck::check_updates(const std::function<void(UpdateKernels&)>& call) {
   check_on_harnesses([&](KernelHarness& harness) { call(harness.update_kernels()); });
 }
 
-void Trial::check(const Call& call) {
+void KernelCheck::check(const Call& call) {
   oracle_.prepare(limits_);
   tested_.prepare(limits_);
   check_on_harnesses([&](KernelHarness& harness) { call(harness.kernels()); });
 }
 
-void Trial::check_on_harnesses(const HarnessCall& call) {
+void KernelCheck::check_on_harnesses(const HarnessCall& call) {
   const Run expected = run(oracle_, call, {});
   const Run first = run(tested_, call, {});
   verdict_ = judge(first, expected);

@@ -16,7 +16,7 @@
 namespace trainer {
 
 // It is opened in place, so that an error on the way unwinds nothing that other ranks may be waiting on.
-struct Worker {
+struct RankContext {
   // Every rank calls it. With no `precision`, the device chooses. A layout that is impossible or does not fit
   // is refused.
   void open(Job& job, const Experiment& experiment, std::optional<DType> precision);

@@ -1,4 +1,4 @@
-#include "trainer/setup/worker.h"
+#include "trainer/setup/rank_context.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -95,7 +95,7 @@ void warn_of_other_kernels(Job& job, const Kernels& kernels) {
 
 }  // namespace
 
-void Worker::open(Job& job, const Experiment& experiment, std::optional<DType> precision) {
+void RankContext::open(Job& job, const Experiment& experiment, std::optional<DType> precision) {
   const Config& config = experiment.config;
   device = std::make_unique<MeteredDevice>(open_device(job, config.trainer));
   const DeviceInfo& info = device->info();
