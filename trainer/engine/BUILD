@@ -20,8 +20,8 @@ cc_library(
         "//core/profile",
         "//core/update",
         "//optim",
-        "//trainer/data",
-        "//trainer/model",
+        "//trainer/data:batch",
+        "//trainer/nn",
         "@libs//:fmt",
     ],
 )

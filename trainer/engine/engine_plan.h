@@ -6,7 +6,7 @@
 #include "core/cost/counting_device.h"
 #include "trainer/engine/memory_planner.h"
 #include "trainer/engine/options.h"
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

@@ -10,7 +10,7 @@
 
 #include "trainer/engine/actions.h"
 #include "trainer/engine/device_context.h"
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

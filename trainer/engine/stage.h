@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "trainer/engine/options.h"
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

@@ -16,6 +16,7 @@ cc_library(
         "//core/json",
         "//trainer/checkpoint",
         "//trainer/model",
+        "//trainer/nn",
         "@libs//:fmt",
         "@libs//:json",
     ],

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "trainer/model/families/family.h"
-#include "trainer/model/parameter_table.h"
+#include "trainer/nn/parameter_table.h"
 
 namespace trainer {
 

@@ -1,3 +1,4 @@
+# Model families, their settings, and the language model that is built from them.
 cc_library(
     name = "model",
     srcs = glob(["**/*.cc"]),
@@ -7,7 +8,6 @@ cc_library(
         "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
         "//trainer/config:__pkg__",
-        "//trainer/engine:__pkg__",
         "//trainer/huggingface:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/setup:__pkg__",
@@ -15,9 +15,9 @@ cc_library(
         "//trainer/tasks:__pkg__",
     ],
     deps = [
-        "//comm/collectives",
         "//core",
-        "//trainer/data",
+        "//trainer/data:batch",
+        "//trainer/nn",
         "@libs//:fmt",
     ],
 )

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/kernels.h"
-#include "trainer/model/layer_spec.h"
 #include "trainer/model/spec.h"
+#include "trainer/nn/layer_spec.h"
 
 namespace trainer {
 

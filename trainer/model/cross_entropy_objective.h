@@ -1,7 +1,7 @@
 // Next-token prediction: the cross-entropy of each token in the loss.
 #pragma once
 
-#include "trainer/model/head.h"
+#include "trainer/nn/head.h"
 
 namespace trainer {
 

@@ -1,7 +1,7 @@
 // The first block of a language model: token embeddings, and learned positions if it has them.
 #pragma once
 
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

@@ -6,7 +6,7 @@
 #include "trainer/model/architecture.h"
 #include "trainer/model/cross_entropy_objective.h"
 #include "trainer/model/embedding.h"
-#include "trainer/model/layer.h"
+#include "trainer/nn/layer.h"
 
 namespace trainer {
 

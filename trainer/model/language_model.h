@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
-#include "trainer/model/head.h"
 #include "trainer/model/spec.h"
+#include "trainer/nn/head.h"
 
 namespace trainer {
 

@@ -28,6 +28,7 @@ cc_library(
         "//trainer/engine",
         "//trainer/metrics",
         "//trainer/model",
+        "//trainer/nn",
         "//trainer/tasks",
         "@libs//:fmt",
     ],

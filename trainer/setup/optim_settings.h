@@ -8,7 +8,7 @@
 
 #include "trainer/config/config.h"
 #include "trainer/engine/options.h"
-#include "trainer/model/parameter_table.h"
+#include "trainer/nn/parameter_table.h"
 
 namespace trainer {
 

@@ -14,6 +14,7 @@ cc_library(
         "//core:utf8",
         "//trainer/data",
         "//trainer/model",
+        "//trainer/nn",
         "@libs//:eigen",
         "@libs//:fmt",
         "@libs//:json",

@@ -1,7 +1,7 @@
 // Connectionist temporal classification: a speech model's loss, and its greedy path for the host to decode.
 #pragma once
 
-#include "trainer/model/head.h"
+#include "trainer/nn/head.h"
 #include "trainer/speech/speech_batch.h"
 
 namespace trainer {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/spec_augment.h"
-#include "trainer/model/block.h"
-#include "trainer/model/linear.h"
 #include "trainer/model/spec.h"
+#include "trainer/nn/block.h"
+#include "trainer/nn/linear.h"
 #include "trainer/speech/speech_batch.h"
 
 namespace trainer {

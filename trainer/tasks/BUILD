@@ -24,6 +24,7 @@ cc_library(
         "//trainer/huggingface",
         "//trainer/metrics",
         "//trainer/model",
+        "//trainer/nn",
         "//trainer/speech",
         "//trainer/tokenizer",
         "@libs//:fmt",

@@ -12,7 +12,7 @@
 #include "trainer/checkpoint/stored_model.h"
 #include "trainer/config/config.h"
 #include "trainer/data/dataset.h"
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
-#include "trainer/model/layer_spec.h"
 #include "trainer/model/spec.h"
+#include "trainer/nn/layer_spec.h"
 
 namespace trainer {
 

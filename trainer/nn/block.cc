@@ -1,4 +1,4 @@
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 #include <algorithm>
 #include <set>

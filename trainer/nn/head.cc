@@ -1,9 +1,9 @@
-#include "trainer/model/head.h"
+#include "trainer/nn/head.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "trainer/model/linear.h"
+#include "trainer/nn/linear.h"
 
 namespace trainer {
 

@@ -1,4 +1,4 @@
-#include "trainer/model/linear.h"
+#include "trainer/nn/linear.h"
 
 namespace trainer {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

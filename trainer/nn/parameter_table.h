@@ -8,7 +8,7 @@
 
 #include "core/region.h"
 #include "core/tensor.h"
-#include "trainer/model/options.h"
+#include "trainer/nn/options.h"
 
 namespace trainer {
 

@@ -1,12 +1,12 @@
-#include "trainer/model/layer.h"
+#include "trainer/nn/layer.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "trainer/model/attention.h"
-#include "trainer/model/feed_forward.h"
+#include "trainer/nn/attention.h"
+#include "trainer/nn/feed_forward.h"
 
 namespace trainer {
 namespace {

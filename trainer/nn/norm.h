@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/arena.h"
-#include "trainer/model/block.h"
-#include "trainer/model/layer_spec.h"
+#include "trainer/nn/block.h"
+#include "trainer/nn/layer_spec.h"
 
 namespace trainer {
 

@@ -1,4 +1,4 @@
-#include "trainer/model/feed_forward.h"
+#include "trainer/nn/feed_forward.h"
 
 #include <algorithm>
 #include <utility>

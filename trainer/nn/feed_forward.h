@@ -2,9 +2,9 @@
 // activation and a down projection. Tensor parallelism splits its hidden width.
 #pragma once
 
-#include "trainer/model/branch.h"
-#include "trainer/model/layer_spec.h"
-#include "trainer/model/linear.h"
+#include "trainer/nn/branch.h"
+#include "trainer/nn/layer_spec.h"
+#include "trainer/nn/linear.h"
 
 namespace trainer {
 

@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "trainer/model/branch.h"
-#include "trainer/model/layer_spec.h"
-#include "trainer/model/norm.h"
+#include "trainer/nn/branch.h"
+#include "trainer/nn/layer_spec.h"
+#include "trainer/nn/norm.h"
 
 namespace trainer {
 

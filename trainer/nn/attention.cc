@@ -1,4 +1,4 @@
-#include "trainer/model/attention.h"
+#include "trainer/nn/attention.h"
 
 #include <algorithm>
 

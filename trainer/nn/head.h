@@ -6,8 +6,8 @@
 #include <memory>
 #include <optional>
 
-#include "trainer/model/block.h"
-#include "trainer/model/norm.h"
+#include "trainer/nn/block.h"
+#include "trainer/nn/norm.h"
 
 namespace trainer {
 

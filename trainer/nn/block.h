@@ -10,8 +10,8 @@
 #include "core/immovable.h"
 #include "core/kernels.h"
 #include "trainer/data/batch.h"
-#include "trainer/model/parameter_table.h"
-#include "trainer/model/tensor_group.h"
+#include "trainer/nn/parameter_table.h"
+#include "trainer/nn/tensor_group.h"
 
 namespace trainer {
 

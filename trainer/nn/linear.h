@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/model/block.h"
+#include "trainer/nn/block.h"
 
 namespace trainer {
 

@@ -1,4 +1,4 @@
-#include "trainer/model/norm.h"
+#include "trainer/nn/norm.h"
 
 namespace trainer {
 

@@ -1,4 +1,4 @@
-#include "trainer/model/parameter_table.h"
+#include "trainer/nn/parameter_table.h"
 
 #include <algorithm>
 #include <utility>
