@@ -9,7 +9,9 @@ dependencies:
   - eigen=3.4
   - fmt=12.2
   - libboost-devel=1.91
+  - libcurl=8
   - libhwy=1.4
+  - libparquet=24
   - libsndfile=1.2
   - libutf8proc=2.11
   - nlohmann_json=3.12
