@@ -84,6 +84,13 @@ LAYOUTS = [
     row("qwen3", device="cuda", ranks=2, tensor=2, sequence=True, head=50),
     row("tied", device="cuda", ranks=2, pipeline=2, virtual=2, micro=2),
     row("tied", device="cuda", ranks=8, pipeline=2, tensor=2, zero=3, micro=2),
+    row("frozen-bottom", ranks=3, pipeline=3, virtual=2, micro=2),
+    row("frozen-bottom", ranks=8, pipeline=2, tensor=2, zero=3, sequence=True, micro=2, recompute="full"),
+    row("frozen-bottom", ranks=3, zero=2, offload="nvme", micro=1, precision="fp16"),
+    row("frozen-bottom", device="cuda", ranks=4, pipeline=2, zero=1, micro=2),
+    row("frozen-matrices", ranks=4, tensor=2, zero=3, sequence=True, recompute="selective"),
+    row("frozen-matrices", ranks=4, tensor=2, pipeline=2, micro=2, precision="bf16"),
+    row("frozen-matrices", device="cuda", ranks=2, zero=3, keep=0, micro=2),
     row("joined", ranks=3, zero=2, micro=1),
     row("joined", ranks=4, tensor=2, pipeline=2, micro=2),
     # The short last step of each epoch has fewer samples than there are ranks or stages.

@@ -1,7 +1,6 @@
 """`trainer plan` against real runs, impossible layouts, and memory or disk that runs out."""
 
 import contextlib
-import json
 import os
 from pathlib import Path
 
@@ -10,11 +9,8 @@ import pytest
 from support.faults import inject
 from support.harness import ROOT, last_of_each_key, needs_simulator, outcome, program_for
 from support.layouts import SIMULATED_GPUS, overrides_of, row, train_layout
+from support.planning import device_bytes, plan
 from support.processes import killed_on_exit, wait_for_files, wait_until
-
-
-def plan(workspace, *arguments, config="tiny.yaml", status=0, **options):
-    return json.loads(workspace.call("plan", config, "--json", *arguments, status=status, **options)[0])
 
 
 @pytest.mark.parametrize(
@@ -27,6 +23,7 @@ def plan(workspace, *arguments, config="tiny.yaml", status=0, **options):
         row(
             "deep", ranks=8, tensor=2, pipeline=2, virtual=2, zero=2, micro=1, sequence=True, recompute="full"
         ),
+        row("frozen-bottom", ranks=4, pipeline=2, zero=3, micro=2, precision="bf16"),
         row("qwen3", ranks=2, tensor=2, head=20, recompute="full", optimizer="lamb"),
         row("tied", device="cuda", ranks=2, zero=3, offload="cpu", precision="bf16"),
     ],
@@ -50,10 +47,6 @@ def test_the_plan_is_the_real_peak_and_the_real_traffic(workspace, model, settin
 GPT2 = (ROOT / "configs/gpt2-124m.yaml", "--gpu-memory", "80GB", "trainer.precision=bf16")
 
 
-def device_bytes(result, *purposes):
-    return sum(result["stages"][0]["memory"][purpose]["device"] for purpose in purposes)
-
-
 @pytest.mark.parametrize(("stage", "per_parameter"), [(0, 18), (1, 6 + 12 / 4), (2, 2 + 16 / 4), (3, 18 / 4)])
 def test_each_zero_stage_holds_the_textbooks_bytes(workspace, stage, per_parameter):
     result = plan(workspace, *GPT2[1:], "--ranks", 4, f"parallel.zero_stage={stage}", config=GPT2[0])
@@ -72,11 +65,9 @@ def test_stage_3_keeps_small_tensors_gathered_and_frozen_ones_tip_the_balance(wo
         planned("parallel.persistence_threshold=0"), "weights"
     )
     assert kept == pytest.approx(2 * vectors * 3 / 4, rel=0.1)
-    # Rank 0's shard of each layer is all attention weights, so with those frozen another rank is the fullest.
-    assert (
-        planned("optim.groups=[{match: ['*query*', '*key*', '*value*'], freeze: true}]")["stages"][0]["rank"]
-        > 0
-    )
+    # Rank 0's shard of each layer is all attention weights. Frozen queries and keys stay in the fused matrix
+    # with the values, but have no moments, so another rank is the fullest.
+    assert planned("optim.groups=[{match: ['*query*', '*key*'], freeze: true}]")["stages"][0]["rank"] > 0
 
 
 def test_gather_buffers_and_pipeline_activations_do_not_grow(workspace):

@@ -1,26 +1,13 @@
 """What a step asks of the hardware: the calls that the simulator counts, and the plan's roofline time."""
 
 import json
-from collections import Counter
 
 import pytest
 
 from support.harness import ROOT, SIMULATED, assert_close, needs_simulator, outcome
+from support.planning import MICRO_BATCHES, ON_GPU, calls_in_a_step
 
 LAYERS = 2
-MICRO_BATCHES = 3
-ON_GPU = ("trainer.device=cuda", "trainer.devices=1", "trainer.precision=bf16", "trainer.micro_batch_size=2")
-
-
-def calls_in_a_step(workspace, *overrides):
-    """Counts the calls of the third step, by which time everything has been set up."""
-    counts = []
-    for steps in (2, 3):
-        log = workspace.path / f"calls-{workspace.runs}"
-        settings = (*ON_GPU, f"trainer.max_steps={steps}", *overrides)
-        workspace.train(*settings, program=SIMULATED, env={"CUDA_SIM_LOG": str(log)})
-        counts.append(Counter(log.read_text().split()))
-    return counts[1] - counts[0]
 
 
 @needs_simulator

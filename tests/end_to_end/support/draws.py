@@ -80,7 +80,10 @@ def groups(settings):
     patterns += ["token_embedding.*"] * TEXT(settings)
     changes = [{"freeze": True}, {"lr_multiplier": 0.3}]
     changes += [{"weight_decay": 0.4}] * (settings["optim.name"] != "rprop")
-    return [[{"match": pattern, **change}] for pattern in patterns for change in changes]
+    single = [[{"match": pattern, **change}] for pattern in patterns for change in changes]
+    # These train only what the pattern matches, so that the backward pass may stop early.
+    only = [[{"match": pattern, "freeze": False}, {"match": "*", "freeze": True}] for pattern in patterns]
+    return single + only
 
 
 # These rows decide what is trained, and so may change the result.
