@@ -61,7 +61,7 @@ TRAINER_HOST_DEVICE inline __attribute__((always_inline)) Value silu_slope(Value
 // cap * tanh(x / cap), as cap * (2 * sigmoid(2x / cap) - 1).
 class SoftCap {
  public:
-  // 0 is off.
+  // A cap of 0 turns capping off.
   explicit SoftCap(float cap) : cap_(cap), inverse_(cap > 0 ? 1 / cap : 0) {}
 
   TRAINER_HOST_DEVICE bool active() const { return cap_ > 0; }
@@ -71,7 +71,7 @@ class SoftCap {
     return Math::constant(2 * cap_) * Math::sigmoid(x * Math::constant(2 * inverse_)) - Math::constant(cap_);
   }
 
-  // From the result of `apply`.
+  // Returns the cap's derivative, computed from the result of `apply`.
   template <typename Math, typename Value = typename Math::Value>
   TRAINER_HOST_DEVICE inline __attribute__((always_inline)) Value slope(Value capped) const {
     const Value share = capped * Math::constant(inverse_);

@@ -7,7 +7,7 @@ namespace trainer {
 
 class Arena {
  public:
-  // What cuBLASLt's heuristics assume of every operand.
+  // cuBLASLt's heuristics assume this alignment of every operand.
   static constexpr int64_t kAlignment = 256;
 
   // A counting arena: its tensors have shapes but no memory.

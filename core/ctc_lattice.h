@@ -85,7 +85,7 @@ class CtcLattice {
   TRAINER_HOST_DEVICE int states() const { return 2 * labels_ + 1; }
   TRAINER_HOST_DEVICE int links() const { return classes_ + labels_; }
 
-  // For rising frames: the cell becomes the log-probability of all paths up to it.
+  // Sets the cell to the log-probability of all paths up to it. Frames must come in rising order.
   TRAINER_HOST_DEVICE void forward(int frame, int state) const {
     double before = state < 2 ? 0 : kLogOfZero;
     if (frame > 0) {
@@ -96,15 +96,16 @@ class CtcLattice {
     row(frame)[state] = before + emission(frame, state);
   }
 
-  // Between the two passes: log P(target).
+  // Returns log P(target). Call it between the forward and the backward pass.
   TRAINER_HOST_DEVICE double total() const {
     if (frames_ == 0) return 0;
     const double* last = row(frames_ - 1);
     return log_add(last[states() - 1], labels_ > 0 ? last[states() - 2] : kLogOfZero, kLogOfZero);
   }
 
-  // For falling frames: the cell becomes the probability that the target's path goes through it. The two rows
-  // after the last frame take turns to hold the log-probabilities of all paths from a cell on.
+  // Sets the cell to the probability that the target's path goes through it. Frames must come in falling
+  // order. The two rows after the last frame take turns to hold the log-probabilities of all paths from a
+  // cell on.
   TRAINER_HOST_DEVICE void backward(int frame, int state, double log_total) const {
     double after = state + 2 >= states() ? 0 : kLogOfZero;
     if (frame + 1 < frames_) {

@@ -20,7 +20,7 @@ class Event : public Immovable {
  public:
   // Whether the latest record has been reached; never blocks.
   virtual bool complete() = 0;
-  // Blocks the host until it has.
+  // Blocks the host until the latest record has been reached.
   virtual void synchronize() = 0;
   // Both events must be complete, and come from `Device::create_timed_event`.
   virtual double milliseconds_since(const Event& earlier) const = 0;
@@ -89,7 +89,7 @@ struct DeviceInfo {
 class Device : public Immovable {
  public:
   virtual const DeviceInfo& info() const = 0;
-  // Of the memory that `info().total_memory` counts.
+  // Returns the free part of the memory that `info().total_memory` counts.
   virtual int64_t free_memory() const { return info().total_memory; }
   virtual Buffer allocate(int64_t bytes, MemoryKind kind) = 0;
   virtual std::unique_ptr<Stream> create_stream(StreamRole role) = 0;

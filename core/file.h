@@ -63,7 +63,7 @@ class OutputFile {
   FileDescriptor descriptor_;
 };
 
-// Reads to the end, so pipes work too. Failing to is an InputError.
+// Reads to the end of the file, so pipes work too. A failure is an InputError.
 std::string read_file(const std::filesystem::path& path);
 
 // Runs `action` up to four times, with a warning and a growing pause after each failure but the last, which

@@ -24,7 +24,7 @@ inline constexpr int32_t kUnscored = -1;
 struct Dropout {
   DropoutMask mask;  // Off by default; `samples` may then be left out.
   Tensor samples;    // int64 [B]: global sample numbers.
-  // For a tensor that is a slice of the N rows: T, and which of them is its first.
+  // If the tensor is a slice of the N rows, `length` is T and the slice starts at row `first_row`.
   int64_t length = 0;
   int64_t first_row = 0;
 
@@ -51,8 +51,9 @@ struct AttentionShape {
 struct KernelLimits {
   DType precision = DType::kF32;
   int64_t max_rows = 0;
-  int64_t max_width = 0;           // Of a tensor given to a norm or an activation, or of a bias gradient.
-  AttentionShape attention;        // What attention is called with, or shorter unless plainly causal.
+  int64_t max_width = 0;  // The widest input of a norm or an activation, or the widest bias gradient.
+  // The shape of attention calls. They may be shorter unless `plainly_causal` is set.
+  AttentionShape attention;
   bool attention_dropout = false;  // Whether any attention call may use dropout.
   bool deterministic = true;
   bool plainly_causal = true;       // Whether attention is over whole samples, without documents or lengths.
@@ -153,7 +154,7 @@ struct Rotary {
   Tensor qkv;                           // [N, qkv_width]; backward does not read it
   Tensor document_starts;               // int32 [N], optional
   int64_t first_position = 0;           // Added to each position.
-  Tensor query_weight;                  // [head_size], optional; it brings QK-norm's other fields
+  Tensor query_weight;                  // [head_size], optional; QK-norm's other fields are given with it
   Tensor key_weight;                    // [head_size]
   float epsilon = 0;
   Tensor unnormalized;  // [N, (heads + kv_heads) * head_size]: those heads as they came, kept for backward
@@ -178,13 +179,13 @@ struct CachedAttention {
   AttentionShape shape;
   Tensor qkv;        // [T, qkv_width]
   Tensor cache;      // [at least past + T, 2 * kv_heads * head_size]: key heads, then value heads
-  int64_t past = 0;  // The rows that it holds already.
+  int64_t past = 0;  // The number of rows that the cache holds already.
   Tensor output;     // [T, heads * head_size]
 };
 
 // losses = -log softmax(logits)[target], and 0 where the target is kUnscored. Padding columns take no part.
-// With `gradient_scale`, the logits are replaced by scale * the loss's gradient, and 0 in unscored rows and
-// padding.
+// With `gradient_scale`, the logits are replaced by scale * the loss's gradient, and by 0 in padding and in
+// rows that are not in the loss.
 struct CrossEntropy {
   Tensor logits;            // [rows, padded V]
   int64_t vocab_size = 0;   // The columns that are not padding; in a shard of the vocabulary, possibly none.
@@ -235,9 +236,9 @@ class Kernels : public Immovable {
                                   const Tensor& qkv_grad) = 0;
   virtual void cached_attention(const CachedAttention& args) = 0;
   virtual void cross_entropy(const CrossEntropy& args) = 0;
-  // Cross-entropy over a vocabulary in shards. The first writes only `statistics` (fp32 [rows, 3]). The
-  // second takes those of every shard (fp32 [shards * rows, 3]), and gives the whole losses and this shard's
-  // gradient.
+  // With a sharded vocabulary, `shard_statistics` writes only `statistics` (fp32 [rows, 3]).
+  // `sharded_cross_entropy` then takes those of every shard (fp32 [shards * rows, 3]), and gives the whole
+  // losses and this shard's gradient.
   virtual void shard_statistics(const CrossEntropy& args, const Tensor& statistics) = 0;
   virtual void sharded_cross_entropy(const CrossEntropy& args, const Tensor& all_statistics) = 0;
 

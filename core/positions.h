@@ -34,7 +34,7 @@ class KeyRanges {
 
   TRAINER_HOST_DEVICE bool plainly_causal() const { return starts_ == nullptr && lengths_ == nullptr; }
 
-  // Lets the compiler drop the other cases from a kernel that is built for this one.
+  // Lets the compiler drop the other cases from a kernel that is built for plain causal attention.
   TRAINER_HOST_DEVICE void assume_plainly_causal() { starts_ = lengths_ = nullptr; }
 
   // `query` may lie past the sample's end, as in a tile's last rows.
@@ -43,7 +43,7 @@ class KeyRanges {
     return {starts_ == nullptr ? 0 : start(sample, query < length_ ? query : length_ - 1), query + 1};
   }
 
-  // What any of `count` queries from `first` sees.
+  // Returns the keys that any of the `count` queries from `first` on sees.
   TRAINER_HOST_DEVICE Range keys(int sample, int first, int count) const {
     const int end = keys(sample, first + count - 1).end;
     return {keys(sample, first).begin, end < length_ ? end : length_};

@@ -8,7 +8,8 @@
 
 namespace trainer {
 
-// Stored runs depend on these numbers and on everything below: a change alters their masks and data order.
+// Stored runs depend on these numbers and on the rest of this file: a change alters their masks and data
+// order.
 enum class Purpose : uint8_t {
   kInitialWeights = 0,
   kDataOrder = 1,
@@ -102,7 +103,7 @@ class DropoutMask {
     return ((word >> (16 * (lane & 1))) & 0xffffU) < threshold_ ? 0.0F : scale_;
   }
 
-  // The same for a whole group: bit `lane` is set if that element is multiplied by `scale()`.
+  // Returns the mask of a whole group: bit `lane` is set if that element is multiplied by `scale()`.
   TRAINER_HOST_DEVICE uint32_t survivors(const RandomBits& bits) const {
     uint32_t result = 0;
     for (int lane = 0; lane < kGroupSize; ++lane) {

@@ -19,10 +19,10 @@ struct SpecAugment {
   uint64_t seed = 0;
   int64_t first_update = 0;
   int frequency_masks = 0;
-  int frequency_width = 0;  // The most bins in a mask; no more than there are.
+  int frequency_width = 0;  // The most bins in a mask, which must not exceed the number of bins.
   int time_masks = 0;
-  int time_width = 0;     // The most frames in a mask,
-  double time_share = 1;  // and the largest share of the sample's own.
+  int time_width = 0;     // The most frames in a mask.
+  double time_share = 1;  // The largest share of a sample's frames that one mask may cover.
 
   TRAINER_HOST_DEVICE Band frequency_mask(int64_t sample, int mask, int bins) const {
     return draw(Purpose::kFrequencyMask, sample, mask, frequency_width, bins);

@@ -18,8 +18,9 @@ struct Unfold {
   int64_t stride = 1;
   SpecAugment augment;
   Tensor samples;  // int64 [B]: global sample numbers. Without them nothing is masked.
-  Tensor update;   // int64 [1], given with `samples`: nor is anything before `augment.first_update`.
-  Tensor output;   // [N, kernel * F]
+  // int64 [1], given with `samples`. Nothing is masked before update `augment.first_update`.
+  Tensor update;
+  Tensor output;  // [N, kernel * F]
 };
 
 // losses = -weight * log P(target), summed over all alignments with the sample's first `length` rows, each of

@@ -15,7 +15,8 @@ namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
 // core/activation.h is compiled for no particular instruction set, so Highway's operators, which must be
-// inlined, cannot be called from it. These may wait until it has itself been inlined into the loops below.
+// inlined, cannot be called from it. Operand's operators need not be inlined until that code has itself been
+// inlined into this file's loops.
 struct Operand {
   Floats lanes;
 };
@@ -29,7 +30,7 @@ struct VectorMath {
 
   static Operand constant(float value) { return {broadcast(value)}; }
 
-  // Through e^-|x|, which cannot overflow.
+  // The sigmoid is computed from e^-|x|, which cannot overflow.
   static Operand sigmoid(const Operand& x) {
     const Floats one = broadcast(1);
     const Floats power = exp_nonpositive(hn::Neg(hn::Abs(x.lanes)));
@@ -113,7 +114,7 @@ HWY_EXPORT(differentiate_cap);
 
 namespace {
 
-// What a segment of gates multiplies.
+// Returns the block of the up projection that a segment of gates multiplies.
 Block ups_of(const Block& gates, int64_t width) { return {gates.row, gates.col + width, 1, gates.cols}; }
 
 void swiglu_forward(const Team& team, const Tensor& input, const Tensor& output) {

@@ -233,7 +233,7 @@ class BackwardPass {
 
 }  // namespace
 
-// Backward needs more than forward.
+// The size is that of the backward pass, which needs more than the forward pass.
 int64_t attention_scratch_bytes(const KernelLimits& limits) {
   const AttentionShape& shape = limits.attention;
   const int64_t tiles = buffer_bytes(limits.attention_dropout ? 3 : 2, kQueryTile * shape.length) +

@@ -12,7 +12,7 @@
 namespace trainer::cpu {
 namespace {
 
-// No more than a tile of attention.cc, whose scratch memory this shares.
+// This must not exceed a query tile of attention.cc, whose scratch memory cached attention shares.
 constexpr int64_t kHeadsAtOnce = 32;
 
 void append_to_cache(const CachedAttention& args) {

@@ -6,8 +6,8 @@
 
 namespace trainer::cpu {
 
-// As memcpy, but at the pace of main memory, for which memcpy is tuned only in blocks larger than most
-// tensors.
+// Copies like memcpy, but is tuned for main memory. memcpy is tuned for that only in blocks that are larger
+// than most tensors.
 void copy_bulk(const std::byte* source, std::byte* destination, int64_t bytes);
 
 }  // namespace trainer::cpu

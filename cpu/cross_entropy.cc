@@ -57,7 +57,7 @@ class Rows {
  private:
   bool scored(int64_t row) const { return args_.targets.as<const int32_t>()[row] != kUnscored; }
 
-  // Negative if the target lies elsewhere.
+  // Returns the target's column within the segment, or a negative number if it lies elsewhere.
   int64_t target_in(const Block& segment) const {
     const int64_t at = args_.targets.as<const int32_t>()[segment.row] - args_.first_token - segment.col;
     return at < segment.cols ? at : -1;

@@ -70,7 +70,8 @@ void write_gradient(const Team& team, const Ctc& args, const CtcProblem<T>& prob
 }  // namespace
 
 void Speech::ctc(const Ctc& args) {
-  constexpr int64_t kElementsPerCell = 16;  // What its exponentials and its logarithm cost.
+  // A cell's exponentials and logarithm cost about as much as this many elements.
+  constexpr int64_t kElementsPerCell = 16;
   dispatch_precision(args.logits.dtype, [&]<typename T>(T) {
     const CtcProblem<T> problem(args);
     total_rows(team_, args, problem);

@@ -14,9 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 
-// e^x for x up to about 0, within 3e-7 of its value. Highway's Exp is slower, and turns NaN into 0,
-// which would hide an overflow. Results under 1e-26 become 0: later products would make slow denormals of
-// them.
+// Returns e^x for x up to about 0, within 3e-7 of its value. Highway's Exp is slower, and turns NaN into 0,
+// which would hide an overflow. Results under 1e-26 become 0, since later multiplications would make slow
+// denormals of them.
 HWY_INLINE Floats exp_nonpositive(Floats x) {
   // x = n ln 2 + rest. Adding this rounds n, and leaves the exponent field of 2^n in the sum's low bits.
   const Floats shifter = broadcast(0x1.8p23F + 127);

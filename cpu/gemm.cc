@@ -14,7 +14,7 @@ void multiply(const Factor& left, const Factor& right, const Matrix& output, Wri
                  write == Write::kAdd ? 1.0F : 0.0F, output.data, output.stride);
   if (status != dnnl_success) {
     throw Error(
-        fmt::format("oneDNN failed with status {} on a product of {} x {} by {} x {}{}",
+        fmt::format("oneDNN failed with status {} on a matmul of {} x {} by {} x {}{}",
                     static_cast<int>(status), output.rows, depth, depth, output.cols,
                     status == dnnl_out_of_memory ? ": out of memory; use a smaller micro-batch" : ""));
   }

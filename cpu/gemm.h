@@ -18,10 +18,10 @@ inline Factor transpose(const Matrix& matrix) { return {matrix, true}; }
 
 enum class Write : uint8_t { kReplace, kAdd };
 
-// output = or += scale * left * right, on as many threads as the current `ThreadCountScope` says.
+// Writes or adds scale * left * right to output, on as many threads as the current `ThreadCountScope` says.
 void multiply(const Factor& left, const Factor& right, const Matrix& output, Write write, float scale = 1);
 
-// "oneDNN 3.13.0"
+// Returns a text such as "oneDNN 3.13.0".
 std::string gemm_library();
 
 }  // namespace trainer::cpu

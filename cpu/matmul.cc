@@ -27,11 +27,11 @@ memory::desc describe(const Tensor& tensor, bool transposed = false) {
   return {{tensor.rows, tensor.cols}, type, memory::dims{tensor.cols, 1}};
 }
 
-// An epilogue cannot scale what it adds, so the matmul is scaled by this before the sum, and the sum after
-// it.
+// An epilogue cannot scale the residual that it adds, so the matmul is scaled by this factor before the
+// addition, and the sum by `residual_scale` after it.
 float inner_scale(const Gemm& gemm) { return gemm.scale / gemm.residual_scale; }
 
-// Null if oneDNN has no kernel. It caches the code that it generates for each shape.
+// Returns null if oneDNN has no kernel. oneDNN caches the code that it generates for each shape.
 dnnl::matmul::primitive_desc choose_kernel(const dnnl::engine& engine, const Gemm& gemm) {
   dnnl::post_ops epilogue;
   const auto scale_by = [&](float factor) {
@@ -97,7 +97,7 @@ bool try_matmul(const Team& team, const Gemm& gemm) {
   try {
     return run(gemm, team.all_scratch());
   } catch (const dnnl::error& error) {
-    throw Error(fmt::format("oneDNN failed on a product of {} x {} by {} x {}: {}", gemm.output.rows,
+    throw Error(fmt::format("oneDNN failed on a matmul of {} x {} by {} x {}: {}", gemm.output.rows,
                             gemm.depth(), gemm.depth(), gemm.output.cols, error.what()));
   }
 }

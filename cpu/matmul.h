@@ -6,8 +6,8 @@
 
 namespace trainer::cpu {
 
-// output = or += scale * left * right + residual_scale * residual + bias, where a factor may be stored as its
-// transpose.
+// Writes or adds scale * left * right + residual_scale * residual + bias to output. A factor may be stored as
+// its transpose.
 struct Gemm {
   Tensor left;
   bool left_transposed = false;
@@ -17,7 +17,7 @@ struct Gemm {
   Tensor residual;
   Tensor output;
   Write write = Write::kReplace;  // kAdd takes no bias or residual.
-  float scale = 1;                // With a bias, both are 1.
+  float scale = 1;                // With a bias, `scale` and `residual_scale` must be 1.
   float residual_scale = 1;
 
   int64_t depth() const { return left_transposed ? left.rows : left.cols; }
@@ -27,7 +27,7 @@ struct Gemm {
 // Whether the processor multiplies this 16-bit precision without widening it.
 bool has_16_bit_matmul(DType precision);
 
-// For each thread; the same on every processor, so that a memory plan is too.
+// Returns one thread's scratch bytes. They are the same on every processor, so that a memory plan is too.
 int64_t matmul_scratch_bytes(DType precision);
 
 // Returns false, having written nothing, if `multiply` would be faster or the scratch memory is too small.

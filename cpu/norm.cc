@@ -21,7 +21,8 @@ void normalize_row(NormKind kind, const float* input, const float* weight, const
   if (kind == NormKind::kLayer) for_each_vector(width, [&](auto at) HWY_ATTR { sum += at.load(input); });
   const float mean = sum_of_lanes(sum) / static_cast<float>(width);
 
-  // A second pass, because the mean square less the squared mean cancels when the mean is large.
+  // The variance takes a second pass, because the mean square less the squared mean cancels when the mean is
+  // large.
   Floats squares = broadcast(0);
   for_each_vector(width, [&](auto at) HWY_ATTR {
     const Floats centered = at.pad(at.load(input) - broadcast(mean), 0);
@@ -92,7 +93,7 @@ void norm_forward(const Team& team, const NormForward& args) {
       if (!args.branch.empty()) {
         masks.apply(row, branches.read(row).data, input, sums.open(row).data);
         sums.commit();
-        input = sums.read(row).data;  // As rounded, which is what backward will see.
+        input = sums.read(row).data;  // The norm reads the rounded sum, as the backward pass will.
       }
       const auto normalize = HWY_DYNAMIC_POINTER(normalize_row);
       normalize(args.kind, input, weight, bias, args.epsilon, outputs.open(row).data, stats + 2 * index,

@@ -6,7 +6,8 @@
 
 namespace trainer::cpu {
 
-// What one thread needs for these two; every other operation fits in `row_scratch_bytes`.
+// One thread needs this scratch memory for linear layers and for attention. Every other operation fits in
+// `row_scratch_bytes`.
 int64_t linear_scratch_bytes(const KernelLimits& limits);
 int64_t attention_scratch_bytes(const KernelLimits& limits);
 

@@ -93,7 +93,7 @@ HWY_AFTER_NAMESPACE();
 namespace trainer::cpu {
 namespace {
 
-// An odd number of cache lines, so that a column is spread over all of a cache's sets.
+// The stride is an odd number of cache lines, so that a column is spread over all of a cache's sets.
 int64_t padded_stride(int64_t cols) { return (ceil_div(cols, kFloatsPerLine) | 1) * kFloatsPerLine; }
 
 }  // namespace

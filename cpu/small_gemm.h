@@ -6,7 +6,7 @@
 
 namespace trainer::cpu {
 
-// output = or += scale * left * right, on the calling thread.
+// Writes or adds scale * left * right to output, on the calling thread.
 void multiply_small(const Factor& left, const Matrix& right, const Matrix& output, Write write,
                     float scale = 1);
 

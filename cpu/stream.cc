@@ -44,7 +44,7 @@ class CpuEvent final : public Event {
     return std::chrono::duration<double, std::milli>(arrival.get() - start.get()).count();
   }
 
-  Arrival arrival;  // Of the latest record.
+  Arrival arrival;  // The arrival of the latest record.
 };
 
 class CpuStream : public Stream {
@@ -159,7 +159,7 @@ class WorkerStream final : public CpuStream {
   std::condition_variable_any has_tasks_;
   std::deque<std::function<void()>> tasks_;
   std::exception_ptr failure_;  // Only the worker touches it.
-  std::jthread worker_;         // Last, so that it ends before the members that it uses.
+  std::jthread worker_;         // It is declared last, so that it ends before the members that it uses.
 };
 
 }  // namespace

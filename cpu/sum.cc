@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
-// In fp64, where a billion terms lose nothing that matters.
+// The sum is taken in fp64, where a billion terms lose nothing that matters.
 double sum_array(const float* values, int64_t count) {
   using DoubleTag = hn::ScalableTag<double>;
   const DoubleTag tag;

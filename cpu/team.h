@@ -12,8 +12,8 @@ class Team {
  public:
   struct Size {
     int threads = 1;
-    int64_t scratch_bytes = 0;  // For each thread.
-    int64_t max_width = 0;      // Of a `ColumnSums`.
+    int64_t scratch_bytes = 0;  // The scratch memory of each thread.
+    int64_t max_width = 0;      // The widest gradient of a `ColumnSums`.
   };
 
   using Body = std::function<void(const Share& share, Arena& scratch)>;
@@ -47,9 +47,9 @@ class ColumnSums {
   // Sums that are alive together need different slots. The gradient (fp32 [C]) may be left out.
   ColumnSums(const Team& team, const Tensor& gradient, int slot = 0);
 
-  // Starts as zeros; null without a gradient.
+  // Returns the share's sums, which start as zeros, or null if there is no gradient.
   float* of(const Share& share) const { return gradient_.empty() ? nullptr : partial(share.index); }
-  // For a kernel that always forms the sums. Without a gradient, `finish` drops them.
+  // Serves a kernel that always forms the sums. Without a gradient, `finish` drops them.
   float* always_of(const Share& share) const { return partial(share.index); }
   void finish() const;
 

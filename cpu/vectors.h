@@ -8,7 +8,7 @@
 
 namespace trainer::cpu {
 
-// The one that the loops run on, chosen for this processor: "AVX2".
+// Returns the instruction set that the loops use on this processor, such as "AVX2".
 std::string instruction_set();
 
 // Conversions from and to a whole tensor of any training precision.

@@ -72,12 +72,12 @@ constexpr int64_t buffer_bytes(int64_t count, int64_t capacity) {
   return count * round_up(capacity * size_of(DType::kF32), Arena::kAlignment);
 }
 
-inline constexpr int64_t kFloatsPerLine = 16;  // Of a cache.
+inline constexpr int64_t kFloatsPerLine = 16;  // The floats in a cache line.
 
 // A row that no limit bounds is taken in segments of this many elements, which stay in the first-level cache.
 inline constexpr int64_t kSegment = 2048;
 
-// Enough for an operation that works on a row or a segment at a time.
+// Returns enough scratch bytes for an operation that works on a row or a segment at a time.
 inline int64_t row_scratch_bytes(const KernelLimits& limits) {
   constexpr int64_t kMostWindows = 6;
   return buffer_bytes(kMostWindows, std::max(limits.max_width, kSegment));

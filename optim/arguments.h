@@ -16,7 +16,7 @@ struct OptimizerArguments {
   std::map<std::string, ArgumentValue> values;
 
   bool has(const std::string& name) const { return values.contains(name) && values.at(name).index() != 0; }
-  // These two give false and 0 for a setting that is off or that the optimizer lacks.
+  // For a setting that is off or that the optimizer lacks, `flag` returns false and `number` returns 0.
   bool flag(const std::string& name) const { return has(name) && std::get<bool>(values.at(name)); }
   double number(const std::string& name) const { return has(name) ? std::get<double>(values.at(name)) : 0; }
   double number(const std::string& name, size_t index) const {
@@ -27,12 +27,12 @@ struct OptimizerArguments {
 
 enum class Range : uint8_t { kAny, kNonNegative, kPositive, kNonPositive, kBelowOne, kShare, kCount };
 
-// Its default gives its type. One whose default is off takes a number.
+// An argument has the type of its default. One whose default is off takes a number.
 struct Argument {
   std::string name;
   ArgumentValue fallback;
   Range range = Range::kNonNegative;
-  std::vector<std::string> choices;  // Of a word.
+  std::vector<std::string> choices;  // The values that a string argument may take.
 };
 
 }  // namespace trainer

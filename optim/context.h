@@ -24,10 +24,10 @@ struct UpdateContext {
   UpdateKernels& kernels;
   Kernels& matmuls;
 
-  // Sums over the ranks that hold the model between them. Later work on the stream waits for it, as for the
-  // next.
+  // Sums over the ranks that hold the model between them. Later work on the stream waits for the sum.
   std::function<void(const Tensor&)> sum_over_model = [](const Tensor&) {};
-  // Sums over the ranks that hold different shards of this stage's hidden matrices.
+  // Sums over the ranks that hold different shards of this stage's hidden matrices. Later work on the stream
+  // waits for the sum.
   std::function<void(const Tensor&)> sum_over_shards = [](const Tensor&) {};
   // Blocks the host until the stream's work so far is done.
   std::function<void()> wait;

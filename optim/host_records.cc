@@ -11,7 +11,7 @@
 namespace trainer {
 namespace {
 
-// One being read, one being updated, and one being written.
+// One buffer is being read, one updated and one written at the same time.
 constexpr int64_t kBuffers = 3;
 
 }  // namespace

@@ -29,7 +29,7 @@ class HostRecords {
 
   const UpdatePlan& plan_;
   std::optional<std::string> folder_;
-  std::vector<int64_t> offsets_;  // Of each record, and then their end.
+  std::vector<int64_t> offsets_;  // The offset of each record, followed by the end of the last.
   int64_t largest_ = 0;
   Tensor memory_;
   std::optional<SwapFile> file_;

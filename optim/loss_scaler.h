@@ -8,8 +8,8 @@ namespace trainer {
 
 enum class ScalePolicy : uint8_t {
   kFixed,
-  kDynamic,   // DeepSpeed 0.16's: doubles on a window's last clean step.
-  kAdditive,  // Flashlight's: adds 2 a step, and doubles at an interval.
+  kDynamic,   // As in DeepSpeed 0.16, the scale doubles on a window's last clean step.
+  kAdditive,  // As in Flashlight, the scale grows by 2 each step, and doubles at an interval.
 };
 
 // The default is no scaling.
@@ -26,7 +26,7 @@ struct LossScaleOptions {
 struct LossScaleState {
   double scale = 1;
   int64_t hysteresis_left = 0;  // An overflow halves the scale once this is down to 1.
-  int64_t clean_steps = 0;      // Since the last overflow.
+  int64_t clean_steps = 0;      // The steps since the last overflow.
 };
 
 class LossScaler {

@@ -1,5 +1,5 @@
-// State on the host. While the CPU updates one sub-group, the next one's gradients come in and the last one's
-// weights go out.
+// Keeps the optimizer's state on the host. While the CPU updates one sub-group, the next one's gradients come
+// in and the previous one's weights go out.
 #include <algorithm>
 #include <span>
 
@@ -77,7 +77,7 @@ class OffloadedStore final : public StateStore {
     fetch(rule_group.sub_groups.first);
     records_.walk(rule_group.sub_groups, writes.record, [&](int64_t index, const Record& record) {
       if (index + 1 < rule_group.sub_groups.first + rule_group.sub_groups.count) fetch(index + 1);
-      // What this dock last sent out was queued before that, so it has left too.
+      // The weights that this dock last sent were queued before these gradients, so that copy is done too.
       {
         const InPhase waiting(Phase::kSwapIn);
         dock(index).filled->synchronize();

@@ -16,7 +16,7 @@ OptimizerArguments with_momentum(OptimizerArguments arguments, const std::option
   return arguments;
 }
 
-// These two pass through a small buffer, so that no value is overwritten before it is read.
+// In-place conversions pass through a small buffer, so that no value is overwritten before it is read.
 constexpr int64_t kAtOnce = 1024;
 
 // Leaves the values at the start of `host`, which is fp32.

@@ -23,7 +23,8 @@ struct UpdateRequest {
   double learning_rate = 0;
   std::optional<double> momentum;
   double loss_scale = 1;
-  double max_loss = std::numeric_limits<double>::infinity();  // As in UpdateSettings, like the next.
+  // `max_loss` and `max_squares` have the same meaning as in UpdateSettings.
+  double max_loss = std::numeric_limits<double>::infinity();
   double max_squares = std::numeric_limits<double>::infinity();
 };
 
@@ -31,14 +32,15 @@ struct UpdateRequest {
 struct StateShard {
   std::string kind;
   size_t tensor = 0;
-  std::vector<int64_t> shape;  // Of all of this kind for the tensor.
+  std::vector<int64_t> shape;  // The shape of this kind of state for the whole tensor.
   Region region;
   bool counted = true;
-  bool per_element = true;  // If not, every rank holds it whole.
+  bool per_element = true;  // State that is not per element is whole on every rank.
 
   StateAddress address;
-  Tensor on_device;                      // If it is not in the store.
-  std::optional<int64_t> gradient = {};  // For weights that the optimizer changes: where their gradients lie.
+  Tensor on_device;  // The state's memory, if the state store does not hold it.
+  // The offset of the gradients, if the shard holds weights that the optimizer changes.
+  std::optional<int64_t> gradient = {};
 };
 
 class Optimizer : public Immovable {
@@ -54,15 +56,15 @@ class Optimizer : public Immovable {
   Optimizer(Arenas& arenas, const OptimizerOptions& options, std::vector<LogicalTensor> tensors,
             const std::vector<TensorShard>& shards, const Buffers& buffers);
 
-  // Of the matrices that each update puts together whole.
+  // Returns the number of elements in the matrices that each update assembles whole.
   int64_t orthogonalized_elements() const { return orthogonalizer_.elements(); }
 
-  // Clears the state. It comes before all calls below, and the context must outlive the optimizer.
+  // Clears the state. Call it before any update, read or write. The context must outlive the optimizer.
   void start(const UpdateContext& context);
 
   // total (fp64 [1]) = the sum of squares of the gradients that this rank counts
   void sum_squares(const Tensor& total) const;
-  // fp64 [tensors]: the terms of that sum. The caller may change them.
+  // Returns each tensor's term (fp64 [tensors]) of `sum_squares`. The caller may change them.
   const Tensor& tensor_squares() const { return squares_; }
 
   // Queues the update, which changes nothing unless the settings that it returns allow the totals.
@@ -74,7 +76,8 @@ class Optimizer : public Immovable {
   void publish_weights();
 
   std::vector<StateShard> state() const;
-  // These block. `host` is fp32, and holds the shard's elements from `first` on; `write` may change it.
+  // `read` and `write` block. `host` is fp32, and holds the shard's elements from `first` on; `write` may
+  // change it.
   void read(const StateShard& shard, int64_t first, const Tensor& host);
   void write(const StateShard& shard, int64_t first, const Tensor& host);
 

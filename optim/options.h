@@ -20,10 +20,11 @@ struct OptimizerOptions {
   DType state_precision = DType::kF32;
   uint64_t seed = 0;
 
-  int64_t sub_group_size = 0;  // In elements; 0 chooses.
+  int64_t sub_group_size = 0;  // The size in elements; 0 lets the optimizer choose.
   Offload offload = Offload::kNone;
   std::string offload_dir;
-  bool separate_masters = false;  // Even where the weights are fp32.
+  // Whether to keep separate master weights even if the weights are fp32.
+  bool separate_masters = false;
 };
 
 struct LogicalTensor {
@@ -33,7 +34,7 @@ struct LogicalTensor {
   double weight_decay = 0;
   // A frozen tensor has shards here only if it is stored fused with a trainable one.
   bool frozen = false;
-  uint64_t subject = 0;  // Keys its randomness.
+  uint64_t subject = 0;  // The key of the tensor's random numbers.
   bool on_stage = true;  // Whether this rank's pipeline stage holds it.
 
   int64_t rows() const { return shape[0]; }
@@ -45,7 +46,7 @@ struct TensorShard {
   size_t tensor = 0;
   Region region;
   int64_t weight = 0;    // Its offset in the rank's weights.
-  int64_t gradient = 0;  // And in its gradients; the two are equally aligned.
+  int64_t gradient = 0;  // Its offset in the rank's gradients, which is aligned like `weight`.
   bool counted = true;   // Of the ranks that hold an element, exactly one counts it in sums, and saves it.
 
   TensorShard slice(int64_t first, int64_t count) const {

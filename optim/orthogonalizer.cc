@@ -9,7 +9,7 @@
 namespace trainer {
 namespace {
 
-// In elements: enough to hide a collective's latency, and little beside a model of that size.
+// A bundle of this many elements hides a collective's latency, and is small beside a model that fills it.
 constexpr int64_t kBundleSize = 16 * kMebibyte;
 // Matrices start where the libraries' fastest kernels want them.
 constexpr int64_t kAlignedElements = 128;

@@ -15,9 +15,9 @@ class Orthogonalizer {
   Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType precision, int64_t sub_group_size);
 
   void start(const UpdateContext& context) const;
-  // That a step sums over the ranks.
+  // Returns the number of elements that a step sums over the ranks.
   int64_t elements() const;
-  // Replaces the directions, which stand in `gradients`.
+  // Orthogonalises the update directions, which lie in `gradients`, in place.
   void run(const UpdateContext& context, const NewtonSchulz& settings, const Tensor& gradients) const;
 
  private:
@@ -35,7 +35,7 @@ class Orthogonalizer {
   };
 
   void add(const UpdatePlan& plan, size_t tensor, int64_t capacity);
-  // Goes back and forth between the two, so an odd number of steps ends in `other`.
+  // The steps alternate between `matrix` and `other`, so an odd number of steps ends in `other`.
   void iterate(const UpdateContext& context, const NewtonSchulz& settings, Tensor matrix, Tensor other) const;
 
   std::vector<Bundle> bundles_;

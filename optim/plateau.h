@@ -14,8 +14,8 @@ struct PlateauState {
   int64_t bad_epochs = 0;
   int64_t cooldown_left = 0;
 
-  int64_t epochs = 0;   // That had finished at the last report.
-  double loss_sum = 0;  // Of the updates since then.
+  int64_t epochs = 0;   // The epochs that had finished at the last report.
+  double loss_sum = 0;  // The summed loss of the updates since the last report.
   int64_t updates = 0;
 
   void report(const Schedule& schedule, double metric);

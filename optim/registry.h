@@ -23,10 +23,13 @@ enum class TensorKind : uint8_t { kVector, kMatrix, kHiddenMatrix };
 // How an optimizer updates one kind of tensor at one step. Only the rules' settings depend on the step.
 struct Method {
   UpdateRule rule;
-  std::array<std::string, kStateSlots> slots;  // Their names in a checkpoint; "" for one that is not kept.
-  std::vector<std::string> scalars;            // Likewise, of the state that is one number for each tensor.
+  // The slots' names in a checkpoint, with "" for a slot that is not kept.
+  std::array<std::string, kStateSlots> slots;
+  // The checkpoint names of the state that is one number for each tensor.
+  std::vector<std::string> scalars;
   double rate_multiplier = 1;
-  // With it, the rule leaves a direction in place of the gradient, which is orthogonalised for a second rule.
+  // If this is set, the rule leaves a direction in place of the gradient, which is orthogonalised for a
+  // second rule.
   std::optional<NewtonSchulz> orthogonalization;
   UpdateRule second_rule;
 };

@@ -13,7 +13,7 @@ using Time = ScheduleTime;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-// How much of the steps from `begin` to `end` lies behind. An empty phase is over at once.
+// Returns the share of the steps from `begin` to `end` that is done. An empty phase is over at once.
 double share(int64_t updates, int64_t begin, int64_t end) {
   return updates >= end ? 1 : std::max(0.0, real(updates - begin) / real(end - begin));
 }
@@ -22,7 +22,7 @@ double decayed(const Schedule& c, int64_t s) { return share(s, c.warmup_steps + 
 double above_floor(const Schedule& c, double height) { return c.floor + (c.peak - c.floor) * height; }
 double half_cosine(double x) { return (1 + std::cos(std::numbers::pi * x)) / 2; }
 
-// NeMo's common rules: warm-up, hold, `formula`, and the floor after the end.
+// Applies NeMo's common rules: warm-up, hold, `formula`, and the minimum rate after the end.
 template <double (*formula)(const Schedule&, int64_t)>
 double phased(const Schedule& c, const Time& time) {
   const int64_t s = time.updates;
@@ -87,7 +87,7 @@ double exponential(const Schedule& c, const Time& time) {
   return c.peak * std::pow(c.gamma, real(time.epochs));
 }
 
-// From 0 at the start of a cycle to 1 at the top of the first.
+// The height runs from 0 at the start of a cycle to 1 at the top of the first cycle.
 double cycle_height(const Schedule& c, int64_t s) {
   const int64_t period = c.step_size_up + c.step_size_down;
   const int64_t at = s % period;
@@ -101,7 +101,8 @@ double cyclic(const Schedule& c, const Time& time) {
   return c.base_lr + (c.max_lr - c.base_lr) * cycle_height(c, time.updates);
 }
 
-// From the peak each time, so that a changed setting is never blended with a rate that it did not make.
+// The rate is derived from the peak each time, so that a changed setting is never blended with a rate that it
+// did not make.
 double after_plateaus(const Schedule& c, const Time& time) {
   double rate = c.peak;
   for (int64_t i = 0; i < time.plateaus; ++i) {

@@ -10,9 +10,9 @@
 namespace trainer {
 
 struct ScheduleTime {
-  int64_t updates = 0;   // Applied so far.
-  int64_t epochs = 0;    // Finished.
-  int64_t plateaus = 0;  // That ReduceLROnPlateau has met.
+  int64_t updates = 0;   // The updates applied so far.
+  int64_t epochs = 0;    // The epochs finished so far.
+  int64_t plateaus = 0;  // The plateaus that ReduceLROnPlateau has met.
 };
 
 struct Schedule;
@@ -21,7 +21,8 @@ struct Schedule;
 struct ScheduleKind {
   std::string_view name;
   double (*rate)(const Schedule&, const ScheduleTime&);
-  std::vector<std::string_view> arguments;  // One that ends in _steps, and min_lr, may be given as a ratio.
+  // `min_lr`, and any argument that ends in _steps, may be given as a ratio.
+  std::vector<std::string_view> arguments;
   std::vector<std::string_view> required;
   double default_floor = 0;
 
@@ -66,7 +67,7 @@ struct Schedule {
   double eps = 1e-8;
   std::string monitor = "loss";
 
-  // Of the next update.
+  // Returns the learning rate of the next update.
   double rate(const ScheduleTime& time) const { return kind != nullptr ? kind->rate(*this, time) : peak; }
   double rate(int64_t updates) const { return rate(ScheduleTime{updates}); }
   std::optional<double> momentum(int64_t updates) const;

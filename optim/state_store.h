@@ -32,7 +32,7 @@ class StateStore : public Immovable {
   // partials.
   virtual void run(const RuleGroup& rule_group, const UpdatePass& pass) = 0;
 
-  // These block. `host` has the array's type.
+  // `read` and `write` block. `host` has the array's type.
   virtual void read(const StateAddress& address, const Tensor& host) = 0;
   virtual void write(const StateAddress& address, const Tensor& host) = 0;
 };

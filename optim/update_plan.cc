@@ -7,9 +7,10 @@
 namespace trainer {
 namespace {
 
-// A shard lies as far past such a boundary in the state as in the weights, so both take wide accesses.
+// A shard has the same offset modulo this in the state as in the weights, so both take wide accesses.
 constexpr int64_t kAlignedElements = 8;
-// Large enough for disks and copy engines, and small enough for a few of them to be in flight.
+// An offloaded sub-group is large enough for disks and copy engines, and small enough for a few to be in
+// flight.
 constexpr int64_t kOffloadedSubGroup = 4 * kMebibyte;
 
 TensorKind kind_of(const LogicalTensor& tensor) {

@@ -15,7 +15,7 @@ namespace trainer {
 
 struct RuleGroup {
   std::optional<TensorKind> kind;  // None for frozen tensors.
-  Method method;                   // At the first step.
+  Method method;                   // The method as it is at the first step.
   IndexRange sub_groups;
 };
 
@@ -34,7 +34,7 @@ struct PlacedShard : TensorShard {
 
 // One sub-group's arrays, end to end.
 struct Record {
-  Tensor master_weights;  // Left out where the fp32 weights serve.
+  Tensor master_weights;  // They are left out if the fp32 weights serve as master weights.
   std::array<Tensor, kStateSlots> state;
 };
 

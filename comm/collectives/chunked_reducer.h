@@ -21,8 +21,8 @@ class ChunkedReducer {
   using Send = std::function<void(std::span<const Chunk> group)>;
 
   // `chunk_ends` rises to the buffer's size. `milestones` holds the counts that `ready_up_to` may be given,
-  // and the chunks that one of them completes go as one group. Without `overlap` the same groups go, so that
-  // the sums keep their order, but all in `finish`.
+  // and the chunks that one milestone completes are sent as one group. Without `overlap` the same groups are
+  // sent, so that the sums keep their order, but only in `finish`.
   ChunkedReducer(std::span<const int64_t> chunk_ends, std::vector<int64_t> milestones, bool overlap,
                  Send send);
 

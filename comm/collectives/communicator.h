@@ -27,9 +27,9 @@ class Communicator : public Immovable {
   virtual int size() const = 0;
   // Sums fp32, fp64, bf16 or fp16 elements. Every rank ends with the same bits.
   virtual void all_reduce(const Tensor& buffer, Stream& stream) = 0;
-  // Of size() equal slices, slice rank() gets its sum and the others become undefined.
+  // The buffer has size() equal slices. Slice rank() receives its sum, and the others become undefined.
   virtual void reduce_scatter(const Tensor& buffer, Stream& stream) = 0;
-  // Of size() equal slices of any type, each rank supplies slice rank() and gets the others.
+  // The buffer has size() equal slices of any type. Each rank supplies slice rank() and receives the others.
   virtual void all_gather(const Tensor& buffer, Stream& stream) = 0;
   // Starts the collectives that `calls` issues, all on one stream, as one operation. They reach the stream
   // only when `calls` has returned. The grouping may change the order in which a sum is taken.

@@ -12,7 +12,7 @@
 
 namespace trainer {
 
-// The bytes that one rank of a group sends, were collectives run around a ring.
+// Counts the bytes that one rank of a group would send if collectives ran around a ring.
 class Traffic {
  public:
   explicit Traffic(int ranks = 1) : ranks_(ranks) {}
@@ -53,7 +53,7 @@ class Lane {
 
   // Marks the operations queued so far.
   void record(Event& event) { stream_->record(event); }
-  // Compute work queued later waits for them.
+  // Makes compute work that is queued later wait for the operations queued so far.
   void join();
   // An all-reduce and a join, for the few numbers that `take_traffic` leaves out.
   void sum_statistics(const Tensor& buffer);

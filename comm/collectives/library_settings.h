@@ -8,7 +8,7 @@
 
 namespace trainer {
 
-// For what correct results depend on.
+// Overrides the user's value, for a setting that correct results depend on.
 inline void force_setting(const char* name, const std::string& value) {
   ensure(::setenv(name, value.c_str(), /*replace=*/1) == 0, "cannot set an environment variable");
 }

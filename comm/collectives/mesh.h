@@ -45,7 +45,7 @@ struct Mesh {
   int data_rank() const { return group({&Mesh::data}).rank; }
   int stage() const { return group({&Mesh::pipeline}).rank; }
 
-  // The same mesh as the rank sees it that has `index` along `dim`, and this rank's other coordinates.
+  // Returns the mesh as seen by the rank that has `index` along `dim` and this rank's other coordinates.
   Mesh at(Dim dim, int index) const {
     Mesh other = *this;
     other.rank = group({dim}).first + index * stride(dim);
@@ -84,7 +84,7 @@ inline ProcessGroup tied_group(const Mesh& mesh) {
 }
 
 struct AxisInfo {
-  const char* name;       // As plans print it.
+  const char* name;       // The name that plans print.
   const char* trace_row;  // The name of its stream in a trace.
   const char* metric;     // The field of metrics.jsonl for the bytes sent along it, if there is one.
   ProcessGroup (*group)(const Mesh& mesh);

@@ -10,7 +10,7 @@ namespace trainer {
 
 void ensure_summable(const Tensor& buffer);
 
-// Slice rank() of size().
+// Cuts the buffer into size() equal slices, and returns slice rank().
 Tensor own_slice(const Communicator& group, const Tensor& buffer);
 
 // Queues this rank's transfers to itself as copies, and returns those with other ranks that are not empty.

@@ -9,7 +9,7 @@ namespace {
 // NCCL chooses its algorithm by size, and the choice settles below this.
 constexpr int64_t kLargestBytes = 128 * kMebibyte;
 constexpr int64_t kSizeRatio = 16;
-constexpr int64_t kLeastElements = 4;  // For each rank; an exchange needs four.
+constexpr int64_t kLeastElements = 4;  // The fewest elements per rank; an exchange needs four.
 
 void exchange_with_neighbours(Communicator& communicator, bool wraps, const Tensor& buffer, Stream& stream) {
   std::vector<Transfer> transfers;

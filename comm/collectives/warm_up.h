@@ -12,9 +12,9 @@ namespace trainer {
 struct Workload {
   enum class Neighbours : uint8_t { kNone, kInLine, kInRing };
 
-  int64_t largest_bytes = 0;  // Of a collective; 0 if there is none.
+  int64_t largest_bytes = 0;  // The size of the largest collective, or 0 if there is none.
   bool scatters_and_gathers = false;
-  Neighbours neighbours = Neighbours::kNone;  // That it exchanges with.
+  Neighbours neighbours = Neighbours::kNone;  // The ranks that this rank exchanges with.
 };
 
 // Every rank of the communicator calls it, with the same workload.

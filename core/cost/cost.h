@@ -8,14 +8,14 @@
 namespace trainer {
 
 struct Rates {
-  double tflops = 0;     // Of matmuls.
-  double gigabytes = 0;  // Read or written in a second.
+  double tflops = 0;     // The rate of matmuls.
+  double gigabytes = 0;  // The gigabytes read or written per second.
 };
 
 struct Cost {
   std::string_view kernel;  // A literal.
   int64_t bytes = 0;        // Each operand read once and each result written once.
-  int64_t operations = 0;   // Only those of matmuls count.
+  int64_t operations = 0;   // Only the FLOPs of matmuls count.
   // The operations as model FLOPs utilisation counts them, after the PaLM paper: attention is taken to be
   // without a mask, and the scores that its backward pass forms again are left out.
   int64_t model_operations = operations;

@@ -16,7 +16,7 @@ namespace trainer {
 
 using CostSink = std::function<void(const Cost& cost)>;
 
-// Their tensors need no memory.
+// Returns kernels that only report their costs, so their tensors need no memory.
 std::unique_ptr<Kernels> make_counting_kernels(CostSink sink);
 // Returns one cost for each call that `work` makes.
 std::vector<Cost> count_costs(const std::function<void(Kernels&)>& work);

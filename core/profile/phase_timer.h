@@ -21,7 +21,7 @@ enum class Phase : uint8_t {
   kOther
 };
 
-// In milliseconds.
+// The time of each phase, in milliseconds.
 struct PhaseTimes : std::array<double, static_cast<size_t>(Phase::kOther) + 1> {
   double& operator[](Phase phase) { return at(static_cast<size_t>(phase)); }
   double operator[](Phase phase) const { return at(static_cast<size_t>(phase)); }
@@ -32,10 +32,10 @@ class PhaseTimer : public Immovable {
   PhaseTimer(Device& device, Stream& compute) : device_(device), compute_(compute) {}
   ~PhaseTimer() override;
 
-  // In between, this thread's InPhase scopes mark the stream. Neither waits.
+  // Between `start` and `stop`, this thread's InPhase scopes mark the stream. Neither call waits.
   void start();
   void stop();
-  // Once the stream has come as far as `stop`.
+  // Call this only once the stream has reached the point at which `stop` was called.
   PhaseTimes read() const;
 
  private:
@@ -43,7 +43,7 @@ class PhaseTimer : public Immovable {
 
   struct Mark {
     std::unique_ptr<Event> event;
-    Phase phase = Phase::kOther;  // That begins here.
+    Phase phase = Phase::kOther;  // The phase that begins at this mark.
   };
 
   void mark(Phase phase);
@@ -69,7 +69,7 @@ class InPhase {
   Phase outer_ = Phase::kOther;
 };
 
-// As `compute.wait(event)`, with the time for which the stream stands still counted as exposed communication.
+// Calls `compute.wait(event)`, and counts the time for which the stream stalls as exposed communication.
 void wait_for_communication(Stream& compute, Event& event);
 
 }  // namespace trainer

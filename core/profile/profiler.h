@@ -18,11 +18,11 @@ struct Label {
 
   const char* action = "";   // "backward"
   const char* subject = "";  // "layer"
-  int64_t index = kNone;     // Of the subject.
+  int64_t index = kNone;     // The subject's number, such as that of a layer.
   int64_t bytes = kNone;
   int64_t micro_batch = kNone;
 
-  // "backward layer 3"
+  // Returns a text such as "backward layer 3".
   std::string name() const;
 };
 
@@ -46,7 +46,7 @@ class Profiler : public Immovable {
 
   // The spans that have ended since the last call, in the order of their beginnings. It never blocks.
   std::vector<TimedSpan> take_ended();
-  // Waits for those that are still in flight.
+  // Waits for the spans that are still in flight.
   void wait();
 
  private:

@@ -96,7 +96,7 @@ struct RmspropRule : Rule {
   static constexpr int kSlots = 3;
 
   Average square;
-  Average center;  // Takes nothing unless centered.
+  Average center;  // The gradient's average, which is only updated in centered mode.
   float momentum = 0;
   float epsilon = 0;
 

@@ -32,7 +32,8 @@ struct UpdatePass {
   UpdateInputs inputs;
   Tensor tiles;          // bytes: FlatTile records
   bool compact = false;  // Whether gradients and weights, too, lie at the tiles' `state` offsets.
-  Tensor gradients;      // Of any training precision, like the next.
+  // Gradients and weights may each have any training precision.
+  Tensor gradients;
   Tensor weights;
   Tensor master_weights;                  // fp32; if left out, `weights` are fp32 and serve as these
   std::array<Tensor, kStateSlots> state;  // fp32 or bf16, each optional
@@ -118,7 +119,7 @@ struct UpdateView {
     return totals == nullptr ? 1 : settings.multiplier(*clip_squares);
   }
 
-  // With the sums of the measures before `measure`, and prepared by the rule.
+  // Returns a tensor's values, with the sums of the measures before `measure`, after the rule's `prepare`.
   template <typename Real, typename AnyRule>
   TRAINER_HOST_DEVICE TensorValues<Real> values(const AnyRule& rule, int64_t index, int measure) const {
     const UpdateTensor& tensor = tensors[index];

@@ -20,8 +20,8 @@ struct TensorValues {
   Real decay = 0;
   Real rows = 1;
   Real columns = 1;
-  Real sums[kMostMeasures * kTermsPerMeasure] =
-      {};                             // Of `Element::terms`, as far as they have been measured.
+  // The sums of `Element::terms`, as far as they have been measured.
+  Real sums[kMostMeasures * kTermsPerMeasure] = {};
   Real scalars[kTensorScalars] = {};  // State that lasts from step to step.
   Real factor = 1;                    // For `prepare` to pass on to `update`.
 };
@@ -31,7 +31,8 @@ struct Element {
   Real gradient = 0;
   Real weight = 0;
   Real state[kStateSlots] = {};  // A slot that the optimizer does not keep reads as 0.
-  Real row_factor = 0;           // Of a factored rule, like the next.
+  // Only a factored rule has a row factor and a column factor.
+  Real row_factor = 0;
   Real column_factor = 0;
   Real terms[kMostMeasures * kTermsPerMeasure] = {};
 };
@@ -47,7 +48,8 @@ struct Rule {
   static constexpr bool kUnscales = true;  // Whether the gradient arrives unscaled and clipped, or as stored.
   static constexpr bool kWritesGradient = false;
   static constexpr bool kWritesMaster = true;
-  static constexpr bool kWritesWeights = true;  // The copy that the model reads.
+  // Whether the rule writes the copy of the weights that the model reads.
+  static constexpr bool kWritesWeights = true;
 
   int measures() const { return 0; }
   TRAINER_HOST_DEVICE void prepare(auto& /*tensor*/) const {}

@@ -25,7 +25,7 @@ struct ScaleForAverage : Rule {
   TRAINER_HOST_DEVICE void update(const auto& /*tensor*/, auto& e) const { e.gradient = share * e.weight; }
 };
 
-// Takes what stands in place of the gradients as the weights, for good or only for the model to read.
+// Takes the weights from the gradient buffer, either for good or only for the model to read.
 template <bool kForGood>
 struct LoadAverage : Rule {
   static constexpr bool kUnscales = false;

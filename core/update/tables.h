@@ -14,20 +14,23 @@ namespace trainer {
 
 // What a step sums over all ranks.
 struct StepSums {
-  double loss = 0;              // Over scored targets; not scaled and not yet divided.
-  double gradient_squares = 0;  // Of the gradients as stored, which carry the loss scale.
+  double loss = 0;  // The sum over the tokens in the loss, not scaled and not yet divided.
+  // The sum of squares of the stored gradients, which carry the loss scale.
+  double gradient_squares = 0;
 };
 
 // What one update needs to know besides its rule. The totals stay on the device, so the host need not wait.
 struct UpdateSettings {
-  double max_loss = std::numeric_limits<double>::infinity();  // In the units of StepSums, like the next.
+  // `max_loss` and `max_squares` are in the units of StepSums.
+  double max_loss = std::numeric_limits<double>::infinity();
   double max_squares = std::numeric_limits<double>::infinity();
   float rate = 0;
   float inverse_loss_scale = 1;
   float clip_norm = 0;      // 0 is off.
-  float own_clip_norm = 0;  // The optimizer's, which comes second.
+  float own_clip_norm = 0;  // The optimizer's own clipping norm, which applies after `clip_norm`.
   float own_clip_epsilon = 0;
-  uint64_t seed = 0;  // These two key stochastic rounding.
+  // `seed` and `number` are the key of stochastic rounding.
+  uint64_t seed = 0;
   int64_t number = 0;
 
   // An infinity or NaN in any gradient shows in the sum. x - x is zero only for a finite x.
@@ -69,10 +72,11 @@ struct UpdateTensor {
 struct FlatTile {
   static constexpr int32_t kMaxCount = 8192;
 
-  int64_t gradient = 0;  // The three are offsets in elements.
+  // `gradient`, `weight` and `state` are offsets in elements.
+  int64_t gradient = 0;
   int64_t weight = 0;
   int64_t state = 0;
-  int64_t first = 0;  // Within the tensor's window.
+  int64_t first = 0;  // The tile's first element within the tensor's window.
   int32_t count = 0;
   int32_t tensor = 0;
   int32_t counted = 0;  // Of the ranks that hold an element, exactly one counts it in sums.
@@ -88,7 +92,8 @@ struct RegionMove {
   static constexpr int64_t kMaxCount = 8192;
 
   Region region;
-  int64_t part = 0;  // The two are offsets in elements.
+  // `part` and `whole` are offsets in elements.
+  int64_t part = 0;
   int64_t whole = 0;
   int64_t all_columns = 1;
 };
@@ -96,7 +101,7 @@ struct RegionMove {
 // A run of counted gradients of a factored tensor.
 struct LinePiece {
   int64_t gradient = 0;
-  int64_t first = 0;  // Within the tensor's window.
+  int64_t first = 0;  // The run's first element within the tensor's window.
   int64_t count = 0;
 };
 

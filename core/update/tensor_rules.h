@@ -61,7 +61,7 @@ struct LambRule : Rule {
   }
 };
 
-// For a matrix, the second moment is a row's factor times a column's, and scalar 0 is the mean of the former.
+// For a matrix, the second moment is a row's factor times a column's, and scalar 0 is the mean row factor.
 template <bool kMatrix>
 struct AdafactorRule : Rule {
   static constexpr int kSlots = kMatrix ? 1 : 2;
@@ -120,7 +120,7 @@ struct MuonDirectionRule : Rule {
   }
 };
 
-// Its second half finds that direction orthogonalised.
+// Muon's second half finds the orthogonalised direction in place of the gradient.
 struct MuonStepRule : Rule {
   static constexpr bool kUnscales = false;
 

@@ -116,7 +116,8 @@ HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
-// In fp64, where no square of a float overflows and a billion terms lose nothing that matters.
+// The sum is taken in fp64, where no square of a float overflows and a billion terms lose nothing that
+// matters.
 double sum_block(const float* values, int64_t count, bool squared) {
   using DoubleTag = hn::ScalableTag<double>;
   const DoubleTag tag;

@@ -11,20 +11,20 @@
 namespace trainer {
 namespace {
 
-// One is being filled while the other is sent.
+// One outbox is being filled while the other is sent.
 constexpr int kOutboxes = 2;
 
 struct Pass {
   bool backward = false;
-  int chunk = 0;  // In the whole model.
+  int chunk = 0;  // The chunk's number in the whole model.
   int64_t micro_batch = 0;
 
   auto operator<=>(const Pass&) const = default;
 };
 
-// Some forward passes to fill the pipeline, then one forward and one backward in turn, then the rest
-// backward. Micro-batches go through the chunks in groups of `stages`; those that a short last group lacks
-// are left out.
+// A stage runs some forward passes to fill the pipeline, then one forward and one backward pass in turn, then
+// the remaining backward passes. Micro-batches go through the chunks in groups of `stages`; those that a
+// short last group lacks are left out.
 std::vector<Pass> order_of(const PipelineShape& shape, int stage) {
   const int64_t stages = shape.stages;
   const int64_t total = round_up(shape.micro_batches, stages) * shape.virtual_stages;

@@ -27,24 +27,26 @@ struct Action {
   static constexpr int kNone = -1;
 
   Kind kind = Kind::kForward;
-  int chunk = 0;  // Among this stage's.
+  int chunk = 0;  // The chunk's number among this stage's chunks.
   int64_t micro_batch = 0;
   int slot = 0;  // Holds the activations from a forward pass to its backward pass.
   int inbox = kNone;
   int outbox = kNone;
-  bool completes_gradients = false;      // The step's last backward pass over this chunk.
-  std::vector<StageTransfer> transfers;  // Of an exchange; they progress together.
+  bool completes_gradients = false;      // Whether this is the step's last backward pass over the chunk.
+  std::vector<StageTransfer> transfers;  // The transfers of an exchange, which progress together.
 };
 
 struct ActionList {
   std::vector<Action> actions;
   int slots = 0;
   int p2p_buffers = 0;
-  double idle_share = 0;  // Were all chunks equally slow, and a backward pass twice a forward pass.
+  // The pipeline bubble, if all chunks were equally slow and a backward pass took twice as long as a forward
+  // pass.
+  double idle_share = 0;
 };
 
-// 1F1B, interleaved if there are virtual stages. The stages' lists cannot deadlock, even if every action
-// blocks.
+// The schedule is 1F1B, interleaved if there are virtual stages. The stages' lists cannot deadlock, even if
+// every action blocks.
 ActionList schedule_actions(const PipelineShape& shape, int stage);
 
 // The most slots and p2p buffers that a batch of up to `shape.micro_batches` takes, in training or

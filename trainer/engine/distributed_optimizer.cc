@@ -28,7 +28,7 @@ SharedEntries::SharedEntries(DeviceContext& context, const ParameterStore& store
                              const std::vector<TensorShard>& shards)
     : context_(context) {
   const Stage& stage = store.stage();
-  // A tied segment goes by bucket, since its two stages cut their shards in different places.
+  // A tied segment is handled bucket by bucket, since its two stages cut their shards in different places.
   for (const size_t segment : gradients.layout().segments()) {
     if (!stage.segments[segment].tied) continue;
     for (const Bucket& bucket : stage.segments[segment].buckets)

@@ -21,8 +21,9 @@ class SharedEntries {
   SharedEntries(DeviceContext& context, const ParameterStore& store, const Gradients& gradients,
                 const std::vector<TensorShard>& shards);
 
-  // Both leave the same bits on every holder. Partial gradients are summed, and otherwise the first holder's
-  // values win, since the holders have worked out the same up to the order of their sums.
+  // Reconciling leaves the same bits on every rank that holds an entry. Partial gradients are summed.
+  // Otherwise the first holder's values win, since the holders have computed the same values up to the order
+  // of their sums.
   void sum_gradients() const { reconcile(/*sums_partial=*/true); }
   void broadcast() const { reconcile(/*sums_partial=*/false); }
 
@@ -68,7 +69,7 @@ class DistributedOptimizer : public Immovable {
   DistributedOptimizer(MemoryPlanner& planner, DeviceContext& context, ParameterStore& store,
                        const StepTensors& step);
 
-  // Clears the state, and opens any files for it. Planning does without this.
+  // Clears the state, and opens any files for it. Planning does not call this.
   void start() { optimizer_.start(update_context_); }
 
   Gradients& gradients() { return *gradients_; }

@@ -16,11 +16,11 @@
 namespace trainer {
 
 struct StepRequest {
-  int64_t number = 1;  // Updates that were applied count from 1.
+  int64_t number = 1;  // The update's number. Only applied updates count, from 1.
   double learning_rate = 0;
   std::optional<double> momentum;  // It replaces the optimizer's `momentum`, or its first beta.
   double loss_scale = 1;
-  // An update whose loss or norm is above these is not applied.
+  // An update whose loss or gradient norm is above its maximum is not applied.
   double max_loss = std::numeric_limits<double>::infinity();
   double max_grad_norm = std::numeric_limits<double>::infinity();
   Votes votes{};
@@ -28,10 +28,12 @@ struct StepRequest {
 
 // Every rank gets the same result, except for the times and the counts of bytes and launches.
 struct StepResult {
-  bool applied = false;  // If not, the loss or the norm was not finite or too large, and nothing has changed.
-  double loss = 0;       // Mean per scored target, before the update.
-  double grad_norm = 0;  // Unscaled, before clipping.
-  double learning_rate = 0;  // The one used, which Adafactor may choose for itself.
+  // An update is not applied, and nothing changes, if the loss or the gradient norm is not finite or is too
+  // large.
+  bool applied = false;
+  double loss = 0;           // The mean over the tokens in the loss, before the update.
+  double grad_norm = 0;      // Unscaled, before clipping.
+  double learning_rate = 0;  // The rate that was used, which Adafactor may choose for itself.
   Votes votes{};
   PhaseTimes times{};
   ByAxis<int64_t> sent_bytes{};
@@ -76,8 +78,8 @@ class Engine : public Immovable {
   // Appends the batch's tokens to the key/value cache, after its first `batch.past`.
   void decode(const Batch& batch) { run_forward(batch, RunMode::kDecode); }
 
-  // These two describe the batch that was run last. Each micro-batch is given by only one rank, while the
-  // model's named sums are over all ranks.
+  // The results and the named sums describe the batch that was run last. Each micro-batch is given by only
+  // one rank, while the model's named sums are over all ranks.
   std::vector<MicroResult> results(const Batch& batch) const { return parts_.runner.results(batch); }
   std::map<std::string, double> named_sums() const;
 

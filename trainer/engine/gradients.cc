@@ -41,7 +41,8 @@ class GradientTransport {
         sums_(narrows_ ? setting.planner.take("gradients in transit", setting.precision(), source.size())
                        : source) {}
 
-  // The sums arrive here, at the chunks' own offsets. Under ZeRO only this rank's shard of each does.
+  // The sums arrive here, at the chunks' own offsets. Under ZeRO only this rank's shard of each chunk
+  // arrives.
   const Tensor& sums() const { return sums_; }
   Lane& lane() const { return lane_; }
   void begin_step() { chunks_sent_ = 0; }

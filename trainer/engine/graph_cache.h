@@ -16,8 +16,8 @@ namespace trainer {
 
 class GraphCache {
  public:
-  // Everything that the kernels' arguments depend on. The micro-batch is not, since it is copied into the
-  // slot.
+  // A key holds everything that the kernels' arguments depend on. The micro-batch is not part of it, since it
+  // is copied into the slot.
   struct Key {
     Action::Kind kind;
     int slot;

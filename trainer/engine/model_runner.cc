@@ -10,7 +10,7 @@ namespace {
 
 bool is_forward(const Action& action) { return action.kind == Action::Kind::kForward; }
 
-// `bytes` pass from one block to the next.
+// `bytes` is the size of the activations that pass from one block to the next.
 Label label_of(const Action& action, size_t block, size_t blocks, int64_t bytes) {
   const bool is_layer = block > 0 && block + 1 < blocks;
   return {.action = is_forward(action) ? "forward" : "backward",

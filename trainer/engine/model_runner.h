@@ -27,7 +27,7 @@ class ModelRunner : public Immovable {
 
   // Queues all of the batch's passes, and does not wait for them.
   void run(const Batch& batch, RunMode mode);
-  // Once the batch has run: its micro-batches with their results. Each is given by only one rank.
+  // Returns the micro-batches with their results, once the batch has run. Each is given by only one rank.
   std::vector<MicroResult> results(const Batch& batch) const;
 
   GraphCache& graph_cache() { return graph_cache_; }

@@ -38,8 +38,9 @@ struct EngineOptions {
 
   // There is an optimizer exactly if the model has a trainable tensor.
   std::optional<OptimizerOptions> optimizer;
-  std::vector<ParameterSettings> parameters;  // One for each of the table's, or none for the defaults.
-  // An engine whose state will be saved keeps here what rounding took from frozen weights.
+  // There is one entry for each parameter in the table, or none for the defaults.
+  std::vector<ParameterSettings> parameters;
+  // An engine whose state will be saved keeps the bits that rounding took from frozen weights in this folder.
   std::optional<std::string> run_folder;
   bool replay = true;  // Whether actions are replayed as graphs, where the device has them.
 
@@ -47,7 +48,8 @@ struct EngineOptions {
   ProcessGroup batch_group() const { return mesh.group({&Mesh::data}); }
   // The ranks that sum their gradients of the same weights.
   ProcessGroup gradient_group() const { return local ? mesh.group({}) : batch_group(); }
-  // The ranks that divide the optimizer's state among them and, from ZeRO stage 2, more.
+  // The ranks that shard the optimizer's state, and also the gradients from ZeRO stage 2 and the weights at
+  // stage 3.
   ProcessGroup shard_group() const { return zero_stage > 0 ? gradient_group() : mesh.group({}); }
 };
 

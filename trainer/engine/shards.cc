@@ -14,7 +14,7 @@ bool is_copied_along(Axis axis, const Parameter& parameter, const Stage& stage,
 
 std::vector<TensorShard> shards_of(const ParameterTable& table, const Stage& stage, const FlatLayout& weights,
                                    const FlatLayout& order, const EngineOptions& options) {
-  // Replicas that all own everything share out the counting.
+  // Replicas that each own every element divide among them which elements each counts in sums.
   const Mesh& mesh = options.mesh;
   const ProcessGroup copies = stage.shards > 1 ? mesh.group({}) : options.gradient_group();
   const int64_t share = round_up(ceil_div(order.size(), copies.size), Arena::kAlignment);

@@ -22,8 +22,8 @@ std::vector<double> work_before(const Model& model) {
   return work;
 }
 
-// Minimises the sum of the squares of the chunks' work. Of equal cuts it takes the one with light early
-// chunks, since those hold the most activations.
+// Minimises the sum of the squares of the chunks' work. Among equally good cuts it takes the one with light
+// early chunks, since those hold the most activations.
 std::vector<BlockRange> balanced_chunks(const Model& model, size_t chunks) {
   const std::vector<double> work = work_before(model);
   const size_t blocks = model.blocks.size();

@@ -36,10 +36,11 @@ struct Stage {
 
   std::vector<BlockRange> chunks;
   std::vector<Segment> segments;
-  std::vector<std::vector<size_t>> segments_of;  // For each block of the model; none for another stage's.
-  std::vector<size_t> use_order;                 // The stage's segments, by first use.
-  size_t first_trained_block;                    // The backward pass stops after this block of the model.
-  int first_trained_chunk = 0;                   // The chunk of the whole model that holds that block.
+  // The segments of each block of the model. The list is empty for a block of another stage.
+  std::vector<std::vector<size_t>> segments_of;
+  std::vector<size_t> use_order;  // The stage's segments, by first use.
+  size_t first_trained_block;     // The backward pass stops after this block of the model.
+  int first_trained_chunk = 0;    // The chunk of the whole model that holds that block.
   int shards;
   int shard;
 };

@@ -18,7 +18,7 @@ std::span<float> floats_of(const Tensor& host) {
 }
 
 // In local mode a checkpoint holds the average weights and the first replica's moments under the usual names,
-// for any layout to load, and what else each replica needs under these.
+// for any layout to load. Whatever else each replica needs goes under the names that this function makes.
 std::string replica_kind(int replica, const std::string& kind) {
   return replica == 0 && kind != kWeights ? kind : fmt::format("replica-{}/{}", replica, kind);
 }

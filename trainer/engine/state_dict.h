@@ -27,15 +27,15 @@ struct StateSource {
 // Part of one fp32 tensor that a checkpoint holds.
 struct StatePart {
   std::string kind;
-  std::string name;            // The parameter's.
-  std::vector<int64_t> shape;  // Of the whole tensor.
+  std::string name;            // The parameter's name.
+  std::vector<int64_t> shape;  // The shape of the whole tensor.
   Region region;
-  // These two tell the rank that listed the part where to read it, and mean nothing to other ranks.
+  // `shard` and `averaged` tell the rank that listed the part where to read it; other ranks cannot use them.
   size_t shard = 0;
   bool averaged = false;
 };
 
-// Every rank calls each of these but `read`.
+// Every rank must call each method, except for `read`.
 class StateDict {
  public:
   // A model that is wholly frozen has no `optimizer`. The references must outlive the state dict.
@@ -52,7 +52,7 @@ class StateDict {
 
   // Each element of the state is in exactly one rank's list.
   std::vector<StatePart> parts_to_save() const;
-  // Comes before `read`, whenever the state has changed.
+  // Call this before `read` whenever the state has changed.
   void prepare_to_save();
   // Fills `host` (fp32) with the part's elements from its `first` on.
   void read(const StatePart& part, int64_t first, const Tensor& host);
@@ -72,7 +72,8 @@ class StateDict {
   ParameterStore& store_;
   const EngineOptions& options_;
   DistributedOptimizer* optimizer_;
-  std::vector<StateShard> shards_;  // The optimizer's come first, and then the store's frozen ones.
+  // The optimizer's shards come first, and then the store's frozen ones.
+  std::vector<StateShard> shards_;
   size_t first_frozen_;
   Tensor device_staging_;  // fp32
   Tensor host_staging_;    // fp32

@@ -9,7 +9,8 @@ namespace trainer {
 struct Sampling {
   double temperature = 0.8;  // 0 takes the likeliest token.
   int64_t top_k = 50;        // 0 is off.
-  double top_p = 1;          // Of what top_k leaves, the fewest tokens that hold this much probability.
+  // Keeps the fewest tokens that hold this much of the probability that top_k leaves.
+  double top_p = 1;
   uint64_t seed = 1234;
 };
 

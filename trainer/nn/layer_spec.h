@@ -28,13 +28,13 @@ struct AttentionSpec {
 };
 
 struct FeedForwardSpec {
-  int64_t width = 0;  // After the activation.
+  int64_t width = 0;  // The hidden width after the activation.
   Activation activation = Activation::kGelu;
   bool bias = false;
 };
 
 struct LayerSpec {
-  int64_t width = 0;  // Of the residual stream.
+  int64_t width = 0;  // The width of the residual stream.
   NormSpec norm;
   AttentionSpec attention;
   FeedForwardSpec feed_forward;

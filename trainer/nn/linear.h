@@ -36,7 +36,8 @@ class Linear {
   void backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                 const Tensor& input_grad) const;
 
-  // These two serve a caller that folds the bias gradient into its own pass over the output's gradient.
+  // `bias_grad` and `backward_without_bias` serve a caller that folds the bias gradient into its own pass
+  // over the output's gradient.
   Tensor bias_grad(const BlockCall& call) const { return call.gradient(bias_); }
   void backward_without_bias(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                              const Tensor& input_grad) const;

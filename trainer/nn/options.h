@@ -40,7 +40,7 @@ struct TensorShare {
 
 struct ModelOptions {
   DType precision = DType::kF32;
-  // These two bound the shape of a micro-batch. Memory is planned for them, and a call may use less.
+  // `micro_batch_size` and `seq_length` are bounds. Memory is planned for them, and a call may use less.
   int64_t micro_batch_size = 1;
   int64_t seq_length = 1;
   int64_t head_chunk_tokens = 1;

@@ -22,7 +22,7 @@ std::string row(std::string_view label, const std::string& text) {
   return fmt::format("{:<11}{}\n", label, text);
 }
 
-// One column for each stage; nothing if they are all zero.
+// A row has one column for each stage, and is left out if all of them are zero.
 std::string table_row(const Plan& plan, const std::string& label,
                       const std::function<int64_t(StagePlan)>& bytes) {
   std::string line = fmt::format("  {:<30}", label);

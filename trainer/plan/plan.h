@@ -21,7 +21,7 @@ struct PlanRequest {
   std::optional<int64_t> host_bytes;
 };
 
-// Of the stage's rank that takes the most memory.
+// The plan of the rank that takes the most memory in a pipeline stage.
 struct StagePlan {
   int rank = 0;
   int64_t layers = 0;
@@ -46,7 +46,7 @@ struct Plan {
   Mesh mesh;
   BatchGeometry batch;
   std::vector<StagePlan> stages;
-  std::optional<StepFloor> floor;  // Not for speech, whose batches vary.
+  std::optional<StepFloor> floor;  // A speech run has no roofline time, since its batches vary.
 };
 
 Plan make_plan(const PlanRequest& request);

@@ -22,7 +22,7 @@ struct StepFloor {
 
   std::vector<Row> rows;  // One for each kernel, in the order of first use.
   Row total{"TOTAL"};
-  std::optional<Rates> rates;  // As the hardware's maker states them, if they are known.
+  std::optional<Rates> rates;  // The peak rates that the hardware's maker states, if they are known.
 };
 
 }  // namespace trainer

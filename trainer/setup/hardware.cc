@@ -12,7 +12,7 @@
 namespace trainer {
 namespace {
 
-// 0 means the CPU.
+// Returns 0 if the run is to use the CPU.
 int usable_gpus(const TrainerSection& settings) {
   if (settings.device == "cpu") return 0;
   const cuda::Availability gpus = cuda::probe();
@@ -20,7 +20,7 @@ int usable_gpus(const TrainerSection& settings) {
     throw Error(fmt::format("the device is cuda, but {}", gpus.problem));
   }
   if (gpus.device_count == 0 && gpus.unusable_gpu) {
-    throw Error(fmt::format("this machine has an NVIDIA card, but {}; to use the CPU, set trainer.device=cpu",
+    throw Error(fmt::format("this machine has an NVIDIA GPU, but {}; to use the CPU, set trainer.device=cpu",
                             gpus.problem));
   }
   return gpus.device_count;

@@ -10,16 +10,16 @@
 
 namespace trainer {
 
-// 13000 stands for CUDA 13.0. Nothing in a build for the CPU alone.
+// Returns 13000 for CUDA 13.0, and nothing in a build for the CPU alone.
 std::optional<int> cuda_version();
 
-// How many processes to start where no launcher has.
+// Returns how many processes to start if no launcher has started them.
 int processes_to_start(const TrainerSection& settings);
 
-// Every rank calls these two.
+// Every rank must call `open_device` and `connect`.
 std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings);
-// The ranks that give the same color, in the job's order, through the collective library of the device's
-// kind.
+// Connects the ranks that give the same color, in the job's order, through the collective library for the
+// device's kind.
 std::unique_ptr<Communicator> connect(Job& job, const Device& device, int color = 0);
 
 // The processors of this process, as a device.

@@ -37,7 +37,7 @@ std::optional<OptimizerOptions> optimizer_options(const Config& config) {
                           .offload_dir = config.parallel.offload_dir.value_or("")};
 }
 
-// Of the groups that match a tensor and set `freeze`, the first decides.
+// The first group that matches a tensor and sets `freeze` decides whether it is frozen.
 std::function<bool(const std::string& name)> frozen_tensors(const Config& config) {
   if (!config.trains) return freeze_everything;
   return [groups = config.optim.groups](const std::string& name) {

@@ -12,10 +12,10 @@
 
 namespace trainer {
 
-// There are none in a config that does not train.
+// Returns nothing for a config that does not train.
 std::optional<OptimizerOptions> optimizer_options(const Config& config);
 
-// For `ModelOptions::is_frozen`. A config that does not train freezes everything.
+// Returns the value for `ModelOptions::is_frozen`. A config that does not train freezes everything.
 std::function<bool(const std::string& name)> frozen_tensors(const Config& config);
 
 // A pattern that matches no tensor is refused, and so is freezing them all.

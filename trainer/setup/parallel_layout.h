@@ -16,8 +16,8 @@ struct Hardware {
   const Device& device;
   DType precision = DType::kF32;
   int ranks = 1;
-  // What one rank may use. Total rather than free, so that a choice, and with it the result, is the same on
-  // every start.
+  // The memory that one rank may use. It derives from total rather than free memory, so that a choice, and
+  // with it the result, is the same on every start.
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;
 
@@ -31,7 +31,7 @@ inline int64_t memory_for_one(const DeviceInfo& info, int sharers) {
 struct Layout {
   Model model;
   EngineOptions engine;
-  EnginePlan plan;  // With the host buffers of batches and checkpoints.
+  EnginePlan plan;  // The plan includes the host buffers of batches and checkpoints.
 
   DType precision() const { return model.limits.precision; }
 };
@@ -39,21 +39,22 @@ struct Layout {
 // Every reason why the model cannot be spread over so many ranks as the config says, each with a way out.
 std::vector<std::string> layout_problems(const Config& config, const ModelSpec& model, int ranks);
 
-// Why no layout at all could fit, or "". It spares working out the layout of an absurdly large model.
+// Returns why no layout at all could fit, or "". It spares working out the layout of an absurdly large model.
 std::string weights_problem(const Task& task, const Hardware& hardware);
 // An estimate of what the communicators take on the device, beyond the device's own reserve.
 int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh);
 
-// The rest need a config without such problems.
+// `layout_of`, and every function that works out a layout, needs a config that has no `layout_problems`.
 Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
                  int64_t micro_batch_size);
-// That of the rank of a pipeline stage which takes the most memory.
+// Returns the layout of the rank that takes the most memory in a pipeline stage.
 Layout heaviest_layout(const Config& config, const Task& task, const Hardware& hardware, int stage,
                        int64_t micro_batch_size);
-// Why some rank would run out of memory, with both numbers; or "".
+// Returns why some rank would run out of memory, with the bytes needed and available, or "".
 std::string memory_problem(const Config& config, const Task& task, const Hardware& hardware,
                            int64_t micro_batch_size);
-// The config's; or else the largest that is useful and fits, or 1 if none does.
+// Returns the config's micro-batch size if it sets one. Otherwise it returns the largest size that is useful
+// and fits, or 1 if none does.
 int64_t choose_micro_batch_size(const Config& config, const Task& task, const Hardware& hardware);
 
 }  // namespace trainer

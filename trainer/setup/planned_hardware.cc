@@ -13,7 +13,7 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kUsualGpuBytes = 80'000'000'000;
-// About the most that the kernels take, for a build that has none to ask.
+// A build without GPU kernels cannot ask for their workspace, so it assumes about the most that they take.
 constexpr int64_t kAssumedWorkspaceBytes = 2048 * kMebibyte;
 
 class AbsentGpu final : public Device {

@@ -15,13 +15,13 @@ class PlannedHardware {
  public:
   PlannedHardware(const TrainerSection& settings, std::optional<int64_t> gpu_bytes);
 
-  // Those of this machine that the plan is for.
+  // Returns how many of this machine's GPUs the plan is for.
   int gpus() const { return gpus_; }
   bool is_elsewhere() const { return absent_gpu_bytes_.has_value(); }
   bool has_gpu() const { return gpus_ > 0 || is_elsewhere(); }
   const std::vector<std::string>& notes() const { return notes_; }
 
-  // For one of `neighbours` ranks on a host. An absent GPU tells its sizes, and can do nothing else.
+  // Opens the device of one of `neighbours` ranks on a host. An absent GPU only reports its sizes.
   std::unique_ptr<Device> open(int neighbours) const;
   DeviceInfo host_info(int neighbours) const;
 

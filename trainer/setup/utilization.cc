@@ -14,8 +14,9 @@ namespace trainer {
 namespace {
 
 struct Peak {
-  std::string_view words;  // Of the name that the driver gives. The first entry that matches counts.
-  Rates rates;             // The bandwidth is that of the fastest GPU of the name.
+  // These words occur in the GPU's name as the driver gives it. The first entry that matches counts.
+  std::string_view words;
+  Rates rates;  // The bandwidth is that of the fastest GPU of the name.
 };
 
 constexpr auto kPeaks = std::to_array<Peak>({

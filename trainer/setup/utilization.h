@@ -10,23 +10,23 @@
 
 namespace trainer {
 
-// As the maker states them, for dense 16-bit matmuls with fp32 sums. Nothing in fp32, or for a device that
-// is not in the table.
+// Returns the rates that the maker states for dense 16-bit matmuls with fp32 accumulation. It returns nothing
+// in fp32, or for a device that is not in the table.
 std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision);
 
 class Utilization {
  public:
   Utilization(const Experiment& experiment, const Device& device, DType precision, int ranks);
 
-  // From 0 to 1. Nothing where the peak is not known, or the samples have no fixed length.
+  // Returns the MFU, from 0 to 1, or nothing if the peak is not known or the samples have no fixed length.
   std::optional<double> of_step(int64_t samples, double milliseconds) const;
-  // The formula, with this run's numbers; empty if there is no MFU.
+  // Returns the formula with this run's numbers, or "" if there is no MFU.
   std::string describe() const;
 
  private:
   double flops_per_token_ = 0;
   double tokens_per_sample_ = 0;
-  std::optional<double> peak_tflops_;  // Of one rank.
+  std::optional<double> peak_tflops_;  // The peak rate of one rank.
   int ranks_;
 };
 
