@@ -14,13 +14,14 @@
 namespace trainer::cuda {
 namespace {
 
-// Rounding to bf16 parts the two by about 0.3%; a wrong mask, stride or scale by tens of per cent.
+// Rounding to bf16 makes the two implementations differ by about 0.3%. A wrong mask, stride or scale makes
+// them differ by tens of per cent.
 constexpr double kTolerance = 0.02;
 
 constexpr int64_t kMostTensorBytes = 256 * kMebibyte;
 
-// cuDNN chooses its engine by the length and the head size, so those stay. A second sample and all heads
-// reach every stride, and are kept while they take little memory.
+// cuDNN chooses its engine by the length and the head size, so the trial keeps both. A second sample and all
+// heads exercise every stride, so the trial keeps those too if they take little memory.
 KernelLimits trial_limits(KernelLimits limits) {
   AttentionShape& shape = limits.attention;
   const int64_t heads_per_key = shape.heads / shape.kv_heads;

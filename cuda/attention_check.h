@@ -8,8 +8,8 @@ namespace trainer::cuda {
 
 int64_t attention_check_workspace_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass);
 
-// Runs both at the real length, with calls of cuDNN no larger than `part`, and throws if cuDNN refuses or
-// disagrees.
+// Runs cuDNN and the hand-written kernels at the real length, with calls of cuDNN no larger than `part`.
+// Throws if cuDNN refuses or disagrees.
 void check_fused_attention(Stream& stream, const Queue& queue, const KernelLimits& limits, Pass pass,
                            const AttentionShape& part);
 

@@ -11,26 +11,26 @@ namespace trainer::cuda {
 
 struct Availability {
   int device_count = 0;  // GPUs that this process can use.
-  // With none: whether the build, the driver or the device is missing, and what to do about it.
+  // If no GPU is usable, this says whether the build, the driver or the device is missing, and what to do.
   std::string problem;
-  // With none: whether the machine has an NVIDIA GPU all the same, that the user did not hide on purpose.
+  // True if no GPU is usable although the machine has an NVIDIA GPU that the user did not hide on purpose.
   bool unusable_gpu = false;
 };
 
 Availability probe();
 
-// 13000 stands for CUDA 13.0. Nothing in a build without a toolkit.
+// Returns the CUDA runtime's version (13000 is 13.0), or nullopt in a build without a toolkit.
 std::optional<int> runtime_version();
 
 // Opens the visible GPU with this index. The thread that opens it is the one that may use it.
 std::unique_ptr<Device> open_device(int index);
 
-// For plans. These touch no GPU.
+// The Hopper constants, `describe_gpu` and `hopper_workspace_bytes` let a run be planned without a GPU.
 inline constexpr int kHopperCapability = 90;
 inline constexpr int kHopperMultiprocessors = 132;
-// All but the name, the UUID and the total memory.
+// Fills in every field except the name, the UUID and the total memory.
 DeviceInfo describe_gpu(int capability, int multiprocessors);
-// Nothing in a build without a toolkit.
+// Returns nullopt in a build without a toolkit.
 std::optional<int64_t> hopper_workspace_bytes(const KernelLimits& limits);
 
 }  // namespace trainer::cuda

@@ -12,7 +12,7 @@
 
 namespace trainer::cuda {
 
-// Always in the order [B, heads, T, head_size]. Strides count elements.
+// The dimensions are always in the order [B, heads, T, head_size]. Strides count elements.
 struct StridedShape {
   std::array<int64_t, 4> dims{};
   std::array<int64_t, 4> strides{};
@@ -33,7 +33,7 @@ struct GraphSpec {
   bool deterministic = true;
 };
 
-// All aligned to 16 bytes. The forward pass leaves out the gradients.
+// Every operand is aligned to 16 bytes. The forward pass leaves out the gradients.
 struct GraphOperands {
   void* query = nullptr;
   void* key = nullptr;
@@ -55,12 +55,12 @@ class AttentionGraph : public Immovable {
 // Takes seconds, and throws if cuDNN cannot run `spec` on the current GPU.
 std::unique_ptr<AttentionGraph> build_graph(const GraphSpec& spec, cudaStream_t stream);
 
-// The checks of `build_graph` that need no GPU.
+// Runs those checks of `build_graph` that need no GPU.
 void validate_graph(const GraphSpec& spec, int capability);
 
-// 91900 stands for 9.19.0. It throws if the library cannot be loaded.
+// Returns cuDNN's version (91900 is 9.19.0). Throws if the library cannot be loaded.
 int64_t cudnn_version();
-// Such as "cuDNN 9.19.0".
+// Returns a name such as "cuDNN 9.19.0".
 std::string cudnn_name();
 
 }  // namespace trainer::cuda

@@ -19,8 +19,8 @@ constexpr SharedLibrary kNvrtc{"libnvrtc.so.13", "NVRTC for CUDA 13"};
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-// This is the first call. cuDNN would abort the process if its graph library were missing, and would find no
-// engine without NVRTC.
+// cudnnGetVersion is the first cuDNN function to be called. cuDNN would abort the process if its graph
+// library were missing, and would find no engine without NVRTC.
 size_t cudnnGetVersion() {
   [[maybe_unused]] static const bool kLoaded = kCudnn.load() && kCudnnGraph.load() && kNvrtc.load();
   return kCudnn.call<cudnnGetVersion>(__func__);

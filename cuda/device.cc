@@ -20,7 +20,7 @@ namespace {
 constexpr int kOldestCapability = 75;
 constexpr int64_t kHopperSharedBytes = int64_t{227} * 1024;
 
-// As nvidia-smi prints it.
+// Formats the UUID as nvidia-smi prints it.
 std::string format_uuid(const cudaUUID_t& uuid) {
   std::string text = "GPU";
   for (int i = 0; i < 16; ++i) {
@@ -30,7 +30,7 @@ std::string format_uuid(const cudaUUID_t& uuid) {
   return text;
 }
 
-// Returns the capability that the code which the driver chooses for the current GPU was built for.
+// The driver chooses which compiled code the current GPU runs. Returns that code's compute capability.
 int require_code_for(int index, const cudaDeviceProp& gpu) {
   cudaFuncAttributes attributes{};
   const cudaError_t status = load_a_kernel(attributes);

@@ -14,7 +14,7 @@ namespace {
 
 // This holds the deterministic backward pass of 64 samples of 12 heads and 1,024 tokens.
 constexpr int64_t kUsualWorkspaceBytes = 2048 * kMebibyte;
-// The smallest part may take more, so that one head of 32,768 tokens fits.
+// The smallest part may exceed the usual workspace, so that one head of 32,768 tokens fits.
 constexpr int64_t kMostWorkspaceBytes = 2560 * kMebibyte;
 constexpr int64_t kSlackBytes = kMebibyte;
 constexpr int64_t kTileRows = 128;
@@ -23,8 +23,8 @@ bool is_hopper(const Gpu& gpu) { return gpu.capability / 10 == 9; }
 
 int64_t heads_per_key(const AttentionShape& shape) { return shape.heads / shape.kv_heads; }
 
-// How many calls add to the gradient of one key/value head. If that is several, each writes a term of its
-// own.
+// Returns how many calls add to the gradient of one key/value head. If several do, each writes its own term
+// of the sum.
 int64_t term_count(const AttentionShape& shape, Pass pass, const AttentionShape& part) {
   return pass == Pass::kBackward ? heads_per_key(shape) / heads_per_key(part) : 1;
 }
@@ -36,7 +36,7 @@ int64_t term_bytes(const AttentionShape& shape, Pass pass, const AttentionShape&
   return round_up(2 * terms * shape.length * shape.head_size * size_of(DType::kBF16), Arena::kAlignment);
 }
 
-// From the largest to the smallest.
+// Lists the parts of the micro-batch that one call could cover, from the largest to the smallest.
 std::vector<AttentionShape> possible_parts(const AttentionShape& shape) {
   std::vector<AttentionShape> parts;
   const auto add = [&](int64_t samples, int64_t heads, int64_t kv_heads) {
@@ -58,7 +58,8 @@ std::vector<AttentionShape> possible_parts(const AttentionShape& shape) {
 int64_t estimated_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass, const AttentionShape& part) {
   if (pass == Pass::kForward) return kSlackBytes;
   const int64_t length = round_up(part.length, kTileRows);
-  // The queries' gradient and a few sums in fp32; with shared keys, also each query head's share of theirs.
+  // cuDNN keeps the queries' gradient and a few sums in fp32. With grouped-query attention it also keeps each
+  // query head's share of the key/value gradients.
   const int64_t floats = round_up(part.head_size, 64) * (part.heads == part.kv_heads ? 1 : 3) + 4;
   // Hopper avoids atomics by keeping the 16-bit gradient of every score.
   const int64_t scores = limits.deterministic && is_hopper(gpu) ? length : 0;
@@ -103,7 +104,7 @@ std::string FusedAttention::unsupported_reason(const Gpu& gpu, const KernelLimit
   if (limits.deterministic && !is_hopper(gpu) && gpu.capability / 10 != 10) {
     return "cuDNN is not deterministic on this GPU, and is used with trainer.deterministic=false";
   }
-  // Beyond this, the gradients of one head's scores take over 2^31 bytes, where cuDNN is reported to crash.
+  // Beyond 32,768 tokens, one head's score gradients take over 2^31 bytes, where cuDNN is reported to crash.
   if (limits.deterministic && is_hopper(gpu) && shape.length > 32768) {
     return "cuDNN is deterministic up to 32,768 tokens, and is used with trainer.deterministic=false";
   }
@@ -123,7 +124,8 @@ std::string FusedAttention::unsupported_version_reason(const Gpu& gpu, const Ker
   if (pass == Pass::kForward) return {};
   if (version < 91801 && generation == 10 && limits.deterministic)
     return "determinism on this GPU needs cuDNN 9.18.1 or later";
-  // Otherwise the backward pass copies from short-lived host memory, which a CUDA graph would do again.
+  // Before cuDNN 9.15.1, the backward pass for a length that is not whole tiles copies from short-lived host
+  // memory, and a CUDA graph would repeat that copy.
   if (version < 91501 && limits.attention.length % kTileRows != 0)
     return "cuDNN before 9.15.1 needs a length that is a multiple of 128";
   return {};
@@ -141,7 +143,8 @@ int64_t FusedAttention::workspace_bytes(const Gpu& gpu, const KernelLimits& limi
   return estimated_bytes(gpu, limits, pass, planned_part(gpu, limits, pass));
 }
 
-// A graph takes seconds to build, so one that is too large rules out the parts that would be, in proportion.
+// A graph takes seconds to build. So when one needs too much workspace, its bytes per head are used to skip
+// the other parts that would not fit either.
 FusedAttention::FusedAttention(const Queue& queue, const KernelLimits& limits, Pass pass,
                                const AttentionShape& at_most)
     : queue_(queue), shape_(limits.attention), precision_(limits.precision), pass_(pass) {
@@ -205,7 +208,8 @@ void FusedAttention::run(const Attention& args, const Tensor& output_grad, const
   const int64_t count = term_count(shape_, pass_, part_);
   void* workspace = static_cast<std::byte*>(queue_.workspace.data) + term_bytes(shape_, pass_, part_);
   for (int64_t next = 0; next < shape_.batch; next += part_.batch) {
-    // The last call steps back to stay whole. It repeats a few samples, and one graph serves all calls.
+    // The last call starts early enough to cover a full part. It repeats a few samples, but one graph then
+    // serves all calls.
     const int64_t sample = std::min(next, shape_.batch - part_.batch);
     for (int64_t head = 0; head < shape_.heads; head += part_.heads) {
       GraphOperands operands = operands_at(sample, head, args, output_grad, qkv_grad);

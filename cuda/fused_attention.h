@@ -18,12 +18,13 @@ GraphSpec graph_spec(const KernelLimits& limits, Pass pass, const AttentionShape
 
 class FusedAttention {
  public:
-  // Why cuDNN is not to be tried, whatever its version; empty if it is.
+  // Returns why no version of cuDNN should be tried, or an empty string if cuDNN may be tried.
   static std::string unsupported_reason(const Gpu& gpu, const KernelLimits& limits, Pass pass);
-  // The same for the version in use, some of which have known faults.
+  // Returns why the loaded version of cuDNN should not be tried, as some have known faults, or an empty
+  // string.
   static std::string unsupported_version_reason(const Gpu& gpu, const KernelLimits& limits, Pass pass);
-  // The part that a call is planned to cover, and its workspace. Both are estimates, since only a built graph
-  // knows what it needs, and both require that there is no obstacle.
+  // These return the part that a call is planned to cover, and its workspace. Both are estimates, since only
+  // a built graph knows what it needs, and both require that `unsupported_reason` is empty.
   static AttentionShape planned_part(const Gpu& gpu, const KernelLimits& limits, Pass pass);
   static int64_t workspace_bytes(const Gpu& gpu, const KernelLimits& limits, Pass pass);
 
@@ -32,7 +33,7 @@ class FusedAttention {
   FusedAttention(const Queue& queue, const KernelLimits& limits, Pass pass, const AttentionShape& at_most);
 
   const AttentionShape& part() const { return part_; }
-  // Such as ", 8 of 32 heads a call"; empty if one call covers everything.
+  // Returns text such as ", 8 of 32 heads a call", or an empty string if one call covers everything.
   std::string describe_split() const;
 
   // The forward pass leaves out the two gradients.
@@ -42,7 +43,7 @@ class FusedAttention {
  private:
   GraphOperands operands_at(int64_t sample, int64_t head, const Attention& args, const Tensor& output_grad,
                             const Tensor& qkv_grad) const;
-  // The terms of the keys' gradient, for 0, or of the values', for 1: [terms, T * head_size].
+  // Returns the terms, [terms, T * head_size], of the keys' gradient (`which` is 0) or the values' (1).
   Tensor terms(int64_t which) const;
 
   Queue queue_;

@@ -12,15 +12,16 @@ namespace trainer::cuda {
 struct Gpu {
   int capability = 0;  // 90 for Hopper.
   int multiprocessors = 0;
-  int64_t max_shared_bytes = 0;  // For one block that opts in.
-  int compiled_for = 0;          // The capability that the code which it runs was built for.
+  int64_t max_shared_bytes = 0;  // The shared memory limit of a block that opts in to more.
+  int compiled_for = 0;          // The compute capability of the code that this GPU runs.
 };
 
 // Where kernels are launched.
 struct Queue {
   Gpu gpu;
   cudaStream_t stream = nullptr;
-  Tensor workspace;  // Bytes, aligned to 256. Operations run in turn, so each may use all of it.
+  // The workspace is raw bytes, aligned to 256. Operations run in turn, so each may use all of it.
+  Tensor workspace;
 
   template <typename T>
   T* scratch(int64_t count) const {

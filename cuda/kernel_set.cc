@@ -27,7 +27,7 @@ struct AttentionChoice {
       fused.emplace(queue, limits, pass, FusedAttention::planned_part(queue.gpu, limits, pass));
       check_fused_attention(stream, queue, limits, pass, fused->part());
     } catch (const std::exception& error) {
-      stream.synchronize();  // Throws in turn if the failure has spoilt the context.
+      stream.synchronize();  // This throws too if the failure has corrupted the CUDA context.
       fused.reset();
       reason = error.what();
       std::ranges::replace(reason, '\n', ' ');
@@ -53,7 +53,7 @@ class CudaKernels final : public Kernels {
       return fmt::format("hand-written {} tensor cores ({})", suits_mma_ ? "on" : "without", choice.reason);
     };
     std::string attention = name_of_pass(forward_);
-    // A fault that rules out the forward pass is reason enough for the backward pass.
+    // If both passes are hand-written, only the forward pass's reason is given, since it explains both.
     if (name_of_pass(backward_) != attention && (forward_.fused || backward_.fused))
       attention += "; its backward pass: " + name_of_pass(backward_);
     return fmt::format("products: {}; attention: {}", cublaslt_.describe(), attention);

@@ -26,7 +26,7 @@ uint32_t alignment_of(const Tensor& tensor) {
   return uint32_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(tensor.data) | 256U);
 }
 
-// The addend may be read from either place.
+// The addend may be read from its own tensor or from a copy in the output, so both alignments count.
 uint32_t addend_alignment(const Tensor& addend, const Tensor& output) {
   return std::min(alignment_of(addend.empty() ? output : addend), alignment_of(output));
 }
@@ -54,7 +54,7 @@ void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribut
          std::type_identity_t<Value> value) {
   check_blas(
       cublasLtMatmulDescSetAttribute(operation, attribute, static_cast<const void*>(&value), sizeof(Value)),
-      "describe a product");
+      "describe a matmul");
 }
 
 template <typename Value>
@@ -72,7 +72,7 @@ CublasLt::CublasLt(const Queue& queue, const KernelLimits& limits)
   check_blas(cublasLtCreate(&handle), "start");
   handle_.reset(handle);
 
-  // A matmul like a layer's last, which adds the residual. Choosing its kernel touches no memory.
+  // This plans a matmul like a layer's last one, which adds the residual. Planning touches no memory.
   const auto matrix = [&](int64_t rows, int64_t cols) {
     return Tensor{nullptr, nullptr, limits.precision, std::max<int64_t>(rows, 1), std::max<int64_t>(cols, 1)};
   };
@@ -117,7 +117,7 @@ void CublasLt::linear_forward(const LinearForward& args) {
   }
 }
 
-// Some rows at a time pass through fp32, so that the result is still rounded once.
+// A few rows at a time go through an fp32 buffer, so that the result is still rounded only once.
 void CublasLt::forward_unfused(const LinearForward& args) {
   const int64_t width = args.output.cols;
   const int64_t most_rows = kStagingBytes / (width * size_of(DType::kF32));
@@ -158,7 +158,8 @@ void CublasLt::matmul(const Matmul& args) {
        .beta = args.addend_scale});
 }
 
-// The library stores the sums, so they are added to the gradient afterwards. False if it has no such kernel.
+// cuBLASLt overwrites its bias sums rather than accumulating, so they are added to the gradient afterwards.
+// Returns false if the library has no such kernel.
 bool CublasLt::run_with_bias_grad(Gemm gemm, const Tensor& bias_grad) {
   if (bias_grad.bytes() > kStagingBytes) return false;
   gemm.bias = bias_grad;
@@ -192,7 +193,7 @@ CublasLt::Plan CublasLt::make_plan(const Gemm& gemm) const {
             .b = Layout(create_layout(gemm.b)),
             .d = Layout(create_layout(gemm.d))};
   cublasLtMatmulDesc_t operation = nullptr;
-  check_blas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+  check_blas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a matmul");
   plan.operation.reset(operation);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, gemm.op_a);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, gemm.op_b);
@@ -209,7 +210,7 @@ CublasLt::Plan CublasLt::make_plan(const Gemm& gemm) const {
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm.b));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(gemm.c, gemm.d));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(gemm.d));
-  // The other ways to split a sum round its parts to the output's type.
+  // The other split-K reduction schemes round the partial sums to the output's type.
   if (gemm.d.dtype != DType::kF32) {
     set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                   CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
@@ -240,7 +241,7 @@ void CublasLt::run(const Gemm& gemm) {
   const Plan& plan = plan_for(gemm);
   if (!plan.algorithm) {
     throw Error(fmt::format(
-        "cuBLASLt has no kernel on this GPU for a {} product of [{}, {}] and [{}, {}]; try another precision",
+        "cuBLASLt has no kernel on this GPU for a {} matmul of [{}, {}] and [{}, {}]; try another precision",
         name_of(gemm.a.dtype), gemm.b.rows, gemm.b.cols, gemm.a.rows, gemm.a.cols));
   }
   if (!gemm.bias.empty()) {
@@ -249,7 +250,7 @@ void CublasLt::run(const Gemm& gemm) {
   const void* addend = gemm.c.empty() ? gemm.d.data : gemm.c.data;
   if (addend != gemm.d.data && !plan.adds_out_of_place) {
     check(cudaMemcpyAsync(gemm.d.data, addend, gemm.d.bytes(), cudaMemcpyDefault, queue_.stream),
-          "copy a product's addend");
+          "copy a matmul's addend");
     addend = gemm.d.data;
   }
   const float beta = gemm.c.empty() ? 0 : gemm.beta;

@@ -16,7 +16,7 @@ namespace trainer::cuda {
 
 class CublasLt {
  public:
-  // What NVIDIA recommends for Hopper; older GPUs use less of it.
+  // NVIDIA recommends this much workspace for Hopper; older GPUs use less of it.
   static constexpr int64_t kLibraryBytes = 32 * kMebibyte;
   static constexpr int64_t kStagingBytes = 4 * kMebibyte;
   static constexpr int64_t kWorkspaceBytes = kLibraryBytes + kStagingBytes;
@@ -24,7 +24,7 @@ class CublasLt {
   // Refuses a precision for which the library has no kernel on this GPU.
   CublasLt(const Queue& queue, const KernelLimits& limits);
 
-  // The library's version, and whether a residual costs a copy.
+  // Returns the library's version, and says whether adding a residual costs a copy.
   std::string describe() const;
 
   void linear_forward(const LinearForward& args);
@@ -41,8 +41,8 @@ class CublasLt {
     cublasOperation_t op_b = CUBLAS_OP_N;
     Tensor c;     // Optional.
     Tensor bias;  // Optional.
-    cublasLtEpilogue_t epilogue =
-        CUBLASLT_EPILOGUE_BIAS;  // With BGRADB, `bias` receives the sums of b instead.
+    // With the BGRADB epilogue, `bias` is an output that receives the sums of b.
+    cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_BIAS;
     Tensor d;
     float alpha = 1;
     float beta = 1;

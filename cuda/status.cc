@@ -9,7 +9,7 @@ namespace trainer::cuda {
 
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch would report this error as its own.
+  cudaGetLastError();  // Clears the error, which the next launch would otherwise report as its own.
   throw Error(fmt::format("CUDA failed to {}: {} (error {})", action, cudaGetErrorString(status),
                           static_cast<int>(status)));
 }

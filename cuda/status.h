@@ -12,7 +12,7 @@ namespace trainer::cuda {
 // `action` completes the sentence "CUDA failed to ...".
 void check(cudaError_t status, std::string_view action);
 
-// A destructor has nobody to tell of a failure, and a spoilt context fails the next checked call too.
+// The status is dropped: a destructor cannot report it, and a corrupted context fails the next checked call.
 template <auto kDestroy>
 struct Destroyer {
   void operator()(auto* handle) const { static_cast<void>(kDestroy(handle)); }

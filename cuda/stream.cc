@@ -92,7 +92,7 @@ class CudaStream final : public Stream {
   }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
-    // Thread-local, so that NCCL's threads may go on calling CUDA meanwhile.
+    // The capture is thread-local, so that NCCL's threads may go on calling CUDA meanwhile.
     check(cudaStreamBeginCapture(native(), cudaStreamCaptureModeThreadLocal), "start to record a graph");
     std::exception_ptr failure;
     try {
@@ -104,7 +104,8 @@ class CudaStream final : public Stream {
     const cudaError_t status = cudaStreamEndCapture(native(), &graph);
     const GraphDefinition definition(graph);
     if (failure) {
-      static_cast<void>(cudaGetLastError());  // Or a library would take it for its own.
+      // The error is cleared, because a library would otherwise take it for its own.
+      static_cast<void>(cudaGetLastError());
       std::rethrow_exception(failure);
     }
     check(status, "record a graph");

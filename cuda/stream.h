@@ -9,9 +9,9 @@
 
 namespace trainer::cuda {
 
-// Both belong to the calling thread's current GPU.
+// New streams and events belong to the calling thread's current GPU.
 std::unique_ptr<Stream> make_stream(StreamRole role);
-std::unique_ptr<Event> make_event(unsigned flags);  // Those of cudaEventCreateWithFlags.
+std::unique_ptr<Event> make_event(unsigned flags);  // `flags` are those of cudaEventCreateWithFlags.
 
 // The handle that libraries take. `stream` must come from a CUDA device.
 cudaStream_t native_stream(Stream& stream);

@@ -49,8 +49,9 @@ void require_version() {
 
 void configure(const Launch& launch) {
   force_setting("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
-  force_setting("NCCL_COMM_BLOCKING", "0");  // It would override the config, and make an abort unsafe.
-  // It would give all jobs one address.
+  // A blocking setting in the environment would override the config, and make an abort unsafe.
+  force_setting("NCCL_COMM_BLOCKING", "0");
+  // NCCL_COMM_ID would give all jobs the same address.
   ensure(::unsetenv("NCCL_COMM_ID") == 0, "cannot unset NCCL_COMM_ID");
   if (launch.on_one_host()) default_setting("NCCL_SOCKET_IFNAME", "lo");
   if (ranks_may_share_gpus()) {
@@ -161,7 +162,7 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  // The calls are only noted while `calls` runs, so that an exception cannot leave NCCL's group open.
+  // Collectives are only recorded while `calls` runs, so that an exception cannot leave NCCL's group open.
   void group(const std::function<void()>& calls) override {
     ensure(!grouped_, "groups of collectives were nested");
     grouped_.emplace();
@@ -184,12 +185,12 @@ class NcclCommunicator final : public Communicator {
     if (!calls.empty()) start(calls, "start an exchange");
   }
 
-  // Spins, as cudaEventSynchronize does: the GPU idles from the moment that the event completes.
+  // This spins, as cudaEventSynchronize does, because the GPU idles from the moment that the event completes.
   void await(Event& event) override {
     const HeartbeatTracker::Waiting waiting(job_.heartbeat(), Wait::kCollective);
     for (;; std::this_thread::yield()) {
-      const bool complete =
-          event.complete();  // Asked first, since a kernel that gave up completes its event too.
+      // The event is queried before the errors, since a kernel that gave up completes its event too.
+      const bool complete = event.complete();
       check(handles_.first_error(), "complete a collective");
       if (complete) return;
     }
@@ -238,7 +239,8 @@ class NcclCommunicator final : public Communicator {
     const bool may_be_remote =
         result == ncclRemoteError || result == ncclSystemError || result == ncclInternalError;
     if (may_be_remote) job_.wait_for_root_cause();
-    // Not thrown: freeing GPU memory would wait for a stuck kernel. The job aborts once its peers know.
+    // The job is failed without an exception, because unwinding frees GPU memory, which would wait for a
+    // stuck kernel. The job aborts once its peers know.
     job_.fail(ExitStatus::kFailed, message);
   }
 
@@ -247,7 +249,7 @@ class NcclCommunicator final : public Communicator {
   Handles& handles_ = Handles::instance();
   ncclComm_t comm_ = nullptr;
   std::optional<std::vector<Call>> grouped_;  // Within `group`, the collectives issued so far.
-  const char* noted_action_ = "";             // What the last of them does, for an error.
+  const char* noted_action_ = "";             // What the last recorded collective does, for error messages.
 };
 
 }  // namespace

@@ -8,8 +8,8 @@
 
 namespace trainer::nccl {
 
-// The group of the ranks that give the same color. Every rank calls it, after opening its GPU; `job` must
-// outlive the result.
+// Returns the process group of the ranks that give the same color. Every rank calls it, after opening its
+// GPU; `job` must outlive the result.
 std::unique_ptr<Communicator> connect(Job& job, int color = 0);
 
 }  // namespace trainer::nccl

@@ -42,8 +42,8 @@ ncclResult_t Handles::first_error() {
   return ncclSuccess;
 }
 
-// As one group, since the abort of one may wait for a kernel of another. The failure that led here is the one
-// to report, so the results are dropped.
+// The communicators are aborted in one NCCL group, since the abort of one may wait for a kernel of another.
+// The failure that led here is the one to report, so the results are dropped.
 void Handles::abort_all() {
   aborting_ = true;
   const std::scoped_lock lock(inside_);

@@ -15,7 +15,7 @@ class Handles {
  public:
   static Handles& instance();
 
-  // Once abort_all() has begun, these never return.
+  // Once `abort_all` has begun, `call`, `open`, `close` and `first_error` never return.
   template <typename Call>
   auto call(const Call& body) {
     const std::unique_lock lock = enter();
@@ -24,10 +24,10 @@ class Handles {
   // `create` fills in the handle, which is kept even if the result is an error.
   ncclResult_t open(ncclComm_t& comm, const std::function<ncclResult_t()>& create);
   ncclResult_t close(ncclComm_t comm, ncclResult_t (*destroy)(ncclComm_t));
-  // The first asynchronous error of any of them, or ncclSuccess.
+  // Returns the first asynchronous error of any communicator, or ncclSuccess.
   ncclResult_t first_error();
 
-  // For a process that is about to exit.
+  // Only a process that is about to exit may call this.
   void abort_all();
 
  private:
@@ -36,7 +36,7 @@ class Handles {
   std::mutex inside_;
   std::atomic<bool> aborting_ = false;
   std::vector<ncclComm_t> open_;
-  int device_ = 0;  // The GPU that all of them are on.
+  int device_ = 0;  // The GPU that all the communicators are on.
 };
 
 }  // namespace trainer::nccl

@@ -72,7 +72,7 @@ Context::Context(Job& job, Group group)
   tender_ = std::jthread([this](const std::stop_token& stop) { tend(stop); });
 }
 
-// Not thrown: the thread that waits may be waiting for another team.
+// A failure ends the job without an exception, because the waiting thread may be waiting for another team.
 void Context::check(ucc_status_t status, const char* action) const {
   const std::optional<std::string> logged = logged_error();
   if (status == UCC_OK && !logged) return;
@@ -152,7 +152,8 @@ void Context::run(std::span<ucc_coll_args_t> operations, const char* action) {
   if (stopped_) throw Error("the communicator was closed before a collective");
   const HeartbeatTracker::Waiting waiting(job_.heartbeat(), Wait::kCollective);
   std::vector<ucc_coll_req_h> requests(operations.size());
-  broken_ = true;  // Until the requests are freed; one that is in flight cannot be.
+  // The context counts as broken until the requests are freed, and one that is in flight cannot be freed.
+  broken_ = true;
   for (size_t index = 0; index < operations.size(); ++index) {
     check(ucc_.collective_init(&operations[index], &requests[index], team_), action);
     check(ucc_.collective_post(requests[index]), action);
@@ -172,7 +173,7 @@ void Context::stop() {
 void Context::close() {
   stop();
   ensure(!broken_, "a communicator was closed while a collective ran");
-  job_.barrier();  // A peer may still need what the tender moves.
+  job_.barrier();  // A peer may still need bytes that the progress thread, `tender_`, has yet to send.
   tender_ = {};
   ucc_status_t status = team_ != nullptr ? UCC_INPROGRESS : UCC_OK;
   while (status == UCC_INPROGRESS) status = ucc_.team_destroy(team_);

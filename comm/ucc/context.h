@@ -20,7 +20,7 @@ class Context : public Immovable {
 
   const Group& group() const { return group_; }
 
-  // Starts all of them, and blocks until they are complete. Any thread may call it. A failure ends the job.
+  // Starts all the operations and blocks until they complete. Any thread may call it. A failure ends the job.
   void run(std::span<ucc_coll_args_t> operations, const char* action);
 
   // Makes running and later operations throw.
@@ -46,7 +46,7 @@ class Context : public Immovable {
   std::mutex in_use_;
   std::atomic<bool> stopped_ = false;
   bool broken_ = false;
-  std::jthread tender_;  // Last, so that it ends first.
+  std::jthread tender_;  // The progress thread is declared last, so that it ends first.
 };
 
 }  // namespace trainer::ucc

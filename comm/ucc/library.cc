@@ -47,23 +47,23 @@ void configure_ucx(bool one_host) {
   default_setting("UCX_DEBUG_SIGNO", "0");
   default_setting("UCX_WARN_UNUSED_ENV_VARS", "n");
   default_setting("UCX_VFS_ENABLE", "n");
-  // The memory hooks serve only to cache registrations with a network GPU.
+  // The memory hooks serve only to cache registrations with a network adapter.
   if (one_host) default_setting("UCX_MEM_EVENTS", "n");
-  // Never cma, which reads a peer's memory directly, and so fails by itself when that peer dies.
-  // Never posix, which needs room in /dev/shm, and leaves its files there after a kill. System V segments
-  // are ordinary memory, which goes with the last process that uses it.
+  // The cma transport is excluded because it reads a peer's memory directly, and so fails by itself when that
+  // peer dies. The posix transport is excluded because it needs room in /dev/shm, and leaves its files there
+  // after a kill. System V segments are ordinary memory, which goes with the last process that uses it.
   default_setting("UCX_TLS", one_host ? "sysv,self" : "^cma,cuda,posix");
   default_setting("UCX_MODULES", one_host ? "^cma,cuda,ib,rdmacm" : "^cma,cuda");
 }
 
 void configure_ucc() {
   default_setting("UCC_LOG_FILE", "stderr");
-  // At this level, a failed collective would leave no error in the log.
+  // At the level "fatal", a failed collective would leave no error in the log.
   if (const char* level = std::getenv("UCC_LOG_LEVEL"); level != nullptr && ::strcasecmp(level, "fatal") == 0)
     force_setting("UCC_LOG_LEVEL", "error");
   default_setting("UCC_CLS", "basic");
-  force_setting("UCC_THROTTLE_PROGRESS",
-                "0");  // Or an idle context would ignore most calls to make progress.
+  // With throttling, an idle context would ignore most calls to make progress.
+  force_setting("UCC_THROTTLE_PROGRESS", "0");
   default_setting("UCC_CL_BASIC_TLS", "ucp,self");
   default_setting("UCC_MC_CPU_MPOOL_ELEM_SIZE", std::to_string(kPieceBytes));
   default_setting("UCC_MC_CPU_MPOOL_MAX_ELEMS", "2");

@@ -7,7 +7,7 @@
 namespace trainer::ucc {
 namespace {
 
-// Of fp32, fp64 or bytes.
+// The buffer must hold fp32, fp64 or bytes.
 ucc_coll_buffer_info_t describe(const Tensor& buffer) {
   const ucc_datatype_t floating = buffer.dtype == DType::kF32 ? UCC_DT_FLOAT32 : UCC_DT_FLOAT64;
   return {buffer.data, static_cast<ucc_count_t>(buffer.size()),
@@ -53,7 +53,7 @@ void Team::all_reduce(const Tensor& buffer) {
   }
 }
 
-// Each round takes the same range of every slice.
+// Each round reduces the same range of every rank's shard.
 void Team::reduce_scatter(const Tensor& buffer) {
   const Tensor staging = staging_for(buffer.dtype);
   const int ranks = group().size();
@@ -73,7 +73,7 @@ void Team::all_gather(const Tensor& buffer) {
   run_in_place(UCC_COLL_TYPE_ALLGATHER, buffer.as_bytes(), "complete an all-gather");
 }
 
-// UCC's transfer is a broadcast within a set of two.
+// UCC expresses a point-to-point transfer as a broadcast within a set of two ranks.
 void Team::exchange(std::span<const Transfer> transfers) {
   std::vector<ucc_coll_args_t> operations;
   operations.reserve(transfers.size());

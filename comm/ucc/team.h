@@ -20,7 +20,8 @@ class Team : public Context {
   void exchange(std::span<const Transfer> transfers);
 
  private:
-  // Half a piece, since a reduce-scatter's scratch memory is up to half as large again as its input.
+  // The staging buffer is half of `kPieceBytes`, since a reduce-scatter's scratch memory is up to 1.5 times
+  // the size of its input.
   static constexpr int64_t kStagingBytes = kPieceBytes / 2;
 
   // All of the staging memory, in the type that `dtype` is summed in.

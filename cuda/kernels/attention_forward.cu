@@ -1,4 +1,4 @@
-// Attention with a running softmax, so that no row of scores is ever whole.
+// Attention with an online softmax, so that a whole row of scores is never stored.
 #include "cuda/kernels/attention_tile.cuh"
 #include "cuda/kernels/mma_attention.h"
 #include "cuda/kernels/operations.h"

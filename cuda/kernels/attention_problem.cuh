@@ -50,7 +50,7 @@ struct AttentionProblem {
 
   __device__ int group_size() const { return heads / kv_heads; }
 
-  // The number that dropout knows a score by.
+  // Returns the index of a score in the dropout mask.
   __device__ int64_t element(int head, int query, int key) const {
     return attention_element(first_head + head, query, key, length);
   }
@@ -93,8 +93,8 @@ struct AttentionProblem {
   KeyRanges ranges;
 };
 
-// The rows that a block owns. `rank` counts a head's tiles. Heads are launched in bands, few enough for their
-// rows to stay in the L2 cache, and a band is launched rank by rank.
+// The rows that a block owns. `rank` is the index of a tile within its head. Heads are launched in bands
+// small enough for their rows to stay in the L2 cache, and a band is launched in order of `rank`.
 struct TileOwner {
   static constexpr int kBandHeads = 32;
 

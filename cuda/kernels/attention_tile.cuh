@@ -34,7 +34,7 @@ class Tiles {
             kFloatBytes * floats + (problem.mask.active() ? int64_t{sizeof(RandomBits)} * kDraws : 0)};
   }
 
-  // A row is an odd number of quads long, so that neighbouring rows start in different banks.
+  // A row is an odd number of four-float vectors long, so that neighbouring rows start in different banks.
   __device__ Tiles(const AttentionProblem& problem, int operands)
       : problem_(problem),
         stride_(problem.padded_size + kQuad),
@@ -78,7 +78,8 @@ class Tiles {
     __syncthreads();
   }
 
-  // Draws the dropout bits of a square of scores. A barrier must part it from `dropout_factor`, both ways.
+  // Draws the dropout bits of a square tile of scores. A barrier must separate this call from both earlier
+  // and later calls of `dropout_factor`.
   __device__ void draw(int sample, int head, int first_query, int first_key) const {
     if (!problem_.mask.active()) return;
     for (int i = thread_y() * kTileSide + thread_x(); i < kDraws; i += kTileThreads) {

@@ -5,7 +5,7 @@
 namespace trainer::cuda {
 namespace {
 
-// One 32-byte sector: narrow blocks spread even a short row over the whole GPU.
+// A block's columns fill one 32-byte sector, since narrow blocks spread even a short row over the whole GPU.
 constexpr int kPartialColumns = 8;
 constexpr int kPartialRows = kBlockThreads / kPartialColumns;
 
@@ -32,11 +32,11 @@ __global__ void __launch_bounds__(kBlockThreads, ColumnStrips<N>::kResidentBlock
 }
 
 template <typename T>
-__global__ void add_bias_kernel(const float* product, const T* bias, const T* residual, T* output,
+__global__ void add_bias_kernel(const float* matmul_output, const T* bias, const T* residual, T* output,
                                 int64_t count, int64_t width) {
   const int64_t at = item_index();
   if (at >= count) return;
-  Floats<1> sum = load_pack<1>(product + at);
+  Floats<1> sum = load_pack<1>(matmul_output + at);
   sum += load_pack<1>(bias + at % width);
   if (residual != nullptr) sum += load_pack<1>(residual + at);
   store_pack(output + at, narrow<T>(sum));
@@ -66,10 +66,10 @@ void bias_backward(const Queue& queue, const Tensor& output_grad, const Tensor& 
   });
 }
 
-void add_bias(const Queue& queue, const Tensor& product, const Tensor& bias, const Tensor& residual,
+void add_bias(const Queue& queue, const Tensor& matmul_output, const Tensor& bias, const Tensor& residual,
               const Tensor& output) {
   dispatch_precision(output.dtype, [&]<typename T>(T) {
-    launch(queue, "add a bias", thread_per_item(output.size()), add_bias_kernel<T>, product.as<float>(),
+    launch(queue, "add a bias", thread_per_item(output.size()), add_bias_kernel<T>, matmul_output.as<float>(),
            bias.as<T>(), residual.as<T>(), output.as<T>(), output.size(), output.cols);
   });
 }

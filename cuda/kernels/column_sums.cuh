@@ -19,7 +19,7 @@ __device__ void sum_over_y(const float* shared, int width, Use use) {
   }
 }
 
-// Deals a matrix out to one wave of blocks. A block owns a strip, one warp of packs wide, of every n-th row.
+// Divides a matrix among one wave of blocks. A block owns a strip, one warp of packs wide, of every n-th row.
 template <int N>
 struct ColumnStrips {
   static constexpr int kResidentBlocks = 4;

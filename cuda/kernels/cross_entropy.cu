@@ -61,15 +61,15 @@ __device__ float capped(const SoftCap& cap, float logit) {
   return kCapped ? cap.apply<FastMath>(logit) : logit;
 }
 
-// The first pass. `target` is a column, which may lie outside this shard.
+// This is the first pass over a row. `target` is a column, which may lie outside this shard.
 template <int N, bool kCapped, typename T>
 __device__ RowStatistics measure(const Operands<T>& args, const T* row, int target) {
-  // Read before the barriers below, after which another thread overwrites it.
+  // The target's logit is read before any barrier, because another thread overwrites it afterwards.
   const bool held = target >= 0 && target < args.vocab_size;
   const float target_logit = held ? capped<kCapped>(args.cap, to_float(load(row + target))) : 0.0F;
 
   float peak = kLowest;
-  float sum = 0;  // Of exp(logit - peak).
+  float sum = 0;  // The sum of exp(logit - peak).
   for_each_pack<N>(
       args.width, [&](int column) { return load_pack<N>(row + column); },
       [&](int column, const Pack<T, N>& pack) {

@@ -54,7 +54,9 @@ __global__ void __launch_bounds__(kMostLatticeThreads, 1) align_kernel(CtcProble
   if (problem.gradient_scale == nullptr) return;
   for (int index = thread_x(); index < lattice.links(); index += threads_x()) lattice.link(index);
   for (int frame = lattice.frames() - 1; frame >= 0; --frame) {
-    __syncthreads();  // The first keeps the last frame's cells until every thread has read the total.
+    // The first iteration's barrier keeps the last frame's cells intact until every thread has read the
+    // total.
+    __syncthreads();
     for (int state = thread_x(); state < lattice.states(); state += threads_x()) {
       lattice.backward(frame, state, total);
     }

@@ -7,13 +7,13 @@
 namespace trainer::cuda {
 namespace {
 
-// The rows of the ids from `first_token` on.
+// A shard of the embedding table, which holds the rows of the ids from `first_token` on.
 template <typename T>
 struct TokenTable {
   TokenTable(const Tensor& table, int64_t first)
       : data(table.as<T>()), first_token(first), rows(table.rows), width(table.cols) {}
 
-  // Null for a token that it does not hold.
+  // Returns null for a token that is not in this shard.
   __device__ T* row(int32_t token) const {
     const int64_t index = token - first_token;
     return index >= 0 && index < rows ? data + index * width : nullptr;
@@ -79,7 +79,8 @@ __global__ void position_grad_kernel(OutputGrad<T> grad, int samples, int64_t le
   add_pack(table_grad + at, sum);
 }
 
-// The same with documents: a thread visits each, from a sample's last to its first.
+// Sums the position embeddings' gradient when samples hold several documents. A thread visits each document
+// of a sample, from the last to the first.
 template <typename T, int N>
 __global__ void document_position_grad_kernel(OutputGrad<T> grad, const int32_t* document_starts,
                                               int64_t length, float* table_grad) {

@@ -1,5 +1,5 @@
-// Shares a short vector, such as a head, among a few neighbouring lanes, so that a warp takes several at
-// once.
+// Shares a short vector, such as a head, among a few neighbouring lanes, so that a warp works on several
+// vectors at once.
 #pragma once
 
 #include "cuda/kernels/reduce.cuh"
@@ -47,7 +47,7 @@ struct LaneGroup {
     });
   }
 
-  // The whole warp calls each of these: the sum within a group, and that over the groups of a warp.
+  // `sum` adds within a group, and `sum_over_groups` across a warp's groups. The whole warp must call each.
   __device__ float sum(float value) const {
     for (int distance = lanes / 2; distance > 0; distance /= 2)
       value += __shfl_xor_sync(0xffffffffU, value, distance);

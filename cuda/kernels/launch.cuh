@@ -18,7 +18,7 @@ inline constexpr int kBlockThreads = 256;
 inline constexpr int kBlockWarps = kBlockThreads / kWarpSize;
 inline constexpr int64_t kFloatBytes = sizeof(float);
 
-// Grids have one dimension, since only the first may pass 65535.
+// Grids are one-dimensional, since only the x dimension may exceed 65535.
 struct Grid {
   int64_t blocks = 0;
   int threads_x = kBlockThreads;
@@ -44,7 +44,7 @@ void launch(const Queue& queue, const char* action, const Grid& grid, void (*ker
         action);
 }
 
-// Signed, so that they mix with sizes.
+// Thread and block indices are returned signed, so that they mix with sizes.
 __device__ inline int thread_x() { return static_cast<int>(threadIdx.x); }
 __device__ inline int thread_y() { return static_cast<int>(threadIdx.y); }
 __device__ inline int threads_x() { return static_cast<int>(blockDim.x); }
@@ -60,7 +60,7 @@ inline Grid warp_per_row(int64_t rows) {
 }
 __device__ inline int64_t row_index() { return int64_t{block_index()} * threads_y() + thread_y(); }
 
-// Whole warps, enough for `items` if `most` allows.
+// Returns a thread count in whole warps, which is enough for `items` if the limit `most` allows.
 inline int threads_for(int64_t items, int most) {
   return static_cast<int>(std::min<int64_t>(round_up(items, kWarpSize), most));
 }

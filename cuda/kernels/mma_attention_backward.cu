@@ -1,5 +1,5 @@
-// Attention's gradients on tensor cores, by the two kernels and the formula of attention_backward.cu. Factors
-// that all terms of a sum share are applied as it is written.
+// Attention's gradients on tensor cores, by the two kernels and the formula of attention_backward.cu. A
+// factor that all terms of a sum share is applied once, when the sum is written.
 #include "cuda/kernels/mma_attention.h"
 #include "cuda/kernels/mma_attention_masks.cuh"
 #include "cuda/kernels/mma_attention_tiles.cuh"
@@ -7,7 +7,8 @@
 namespace trainer::cuda {
 namespace {
 
-// The rows streamed at once, and the blocks that a multiprocessor's registers must hold.
+// A step is the number of rows streamed at once. A block count is how many blocks must fit in the registers
+// of one multiprocessor.
 template <int D>
 constexpr int kKeyStep = D <= 64 ? 64 : 32;
 template <int D>
@@ -41,7 +42,7 @@ using QueryGradTiles = MmaTiles<T, D, 2, kKeyStep<D>>;
 template <typename T, int D>
 using KeyGradTiles = MmaTiles<T, D, 2, kQueryStep<D>, 2 * sizeof(QueryStats) * kQueryStep<D>>;
 
-// The lanes of a row call it together. A query beyond the end gets zeros, and so adds nothing to any key.
+// The lanes of a row call this together. A query beyond the end gets zeros, and so adds nothing to any key.
 template <typename T, int D>
 __device__ QueryStats query_stats(const AttentionProblem& problem, const Gradients& grads,
                                   const TileOwner& owner, int query) {

@@ -10,7 +10,7 @@ namespace trainer::cuda {
 namespace {
 
 constexpr int kStep = 64;
-// The blocks that a multiprocessor's registers must hold.
+// This many blocks must fit in the registers of one multiprocessor.
 template <int D, bool kCausal>
 constexpr int kResidentBlocks = D <= (kCausal ? 64 : 32) ? 3 : 2;
 
@@ -19,7 +19,7 @@ using ForwardTiles = MmaTiles<T, D, 1, kStep>;
 
 // The softmax of a thread's two rows, so far.
 struct RunningSoftmax {
-  // Turns scores into weights under a new peak, and shrinks what was summed under the old one.
+  // Turns scores into weights relative to the new running maximum, and rescales the earlier sums to match.
   template <int D>
   __device__ void advance(Strip<kStep>& scores, float exponent_scale, Strip<D>& output) {
     float highest[2] = {kLowest, kLowest};

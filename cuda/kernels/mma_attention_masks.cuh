@@ -45,7 +45,7 @@ struct ScoreWindow {
 
   __device__ void hide_later_keys(Strip<N>& scores) const {
     if (first_key + kKeys - 1 <= first_query) return;
-    // Measured from the thread's first score, so that the other side of each comparison is a constant.
+    // Positions count from the thread's first score, so that one side of each comparison is a constant.
     constexpr int kSign = kByQuery ? 1 : -1;
     const int lead = first_query - first_key - kSign * (lane_column() - lane_row());
     scores.for_each([&](float& score, int j, int i) {
@@ -102,7 +102,7 @@ class Survivors {
     }
   }
 
-  // Leaves the survivors unscaled.
+  // Zeroes the dropped scores, and leaves the others unscaled.
   __device__ void zero_the_rest(Strip<N>& strip) const {
     if (!active_) return;
     strip.for_each([&](float& value, int j, int i) {
@@ -111,7 +111,8 @@ class Survivors {
   }
 
  private:
-  static constexpr int kDraws = kStripRows * N / DropoutMask::kGroupSize / kWarpSize;  // For each lane.
+  // Each lane makes this many draws.
+  static constexpr int kDraws = kStripRows * N / DropoutMask::kGroupSize / kWarpSize;
   static_assert(DropoutMask::kGroupSize == kOctet && kDraws <= 4);
 
   bool active_;

@@ -61,7 +61,7 @@ __device__ void start_fill(const SharedTile<T, kRows, D>& tile, const AttentionP
   }
 }
 
-// Where the steps of a block that owns queries start.
+// Returns the first key that a block which owns queries streams.
 __device__ inline int first_step(const AttentionProblem& problem, const TileOwner& owner, int step) {
   return problem.ranges.keys(owner.sample, owner.query_tile() * kOwnedRows).begin / step * step;
 }
@@ -80,7 +80,7 @@ __device__ bool start_keys_and_values(const AttentionProblem& problem, const Til
   return true;
 }
 
-// Afterwards all tiles are whole, and no warp still reads the stage that was used last.
+// After this call all tiles are filled, and no warp still reads the stage that was used last.
 __device__ inline void finish_fills() {
   wait_for_copies();
   __syncthreads();

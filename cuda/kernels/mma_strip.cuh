@@ -34,7 +34,7 @@ struct Strip {
     for (int index = 0; index < N / 2; ++index) body(at[index / 4][index % 4], index / 4, index % 4);
   }
 
-  // The 16 columns from `first`, rounded. A matmul's result is laid out as its left factor is.
+  // Rounds the 16 columns from `first` into a fragment. A matmul's result has the layout of its left operand.
   template <typename T>
   __device__ Fragment fragment(int first) const {
     Fragment result;
@@ -59,13 +59,13 @@ struct Strip {
 // [kRows, D] in shared memory.
 template <typename T, int kRows, int D>
 struct SharedTile {
-  // An odd number of vectors, so that the eight rows of a matrix lie in different banks.
+  // The stride is an odd number of vectors, so that the eight rows of a matrix lie in different banks.
   static constexpr int kStride = D + kOctet;
   static constexpr int kSize = kRows * kStride;
 
   __device__ T* at(int row, int column) const { return data + (row * kStride + column); }
 
-  // Each of these takes the 16 x 16 elements from (row, column), as one factor of a matmul.
+  // Each fragment loader takes the 16 x 16 elements from (row, column), as one operand of a matmul.
   __device__ Fragment left(int row, int column) const {
     Fragment result;
     load_matrices(result.words, at(row + thread_x() % 16, column + thread_x() / 16 * kOctet));
@@ -103,14 +103,14 @@ class LeftFactor {
 
   template <int N>
   __device__ Strip<N> times_transposed(const SharedTile<T, N, D>& tile) const {
-    Strip<N> product;
+    Strip<N> result;
 #pragma unroll
     for (int d = 0; d < D; d += 16) {
       const Fragment left = kInRegisters ? fragments_[d / 16] : rows_.left(0, d);
 #pragma unroll
-      for (int n = 0; n < N; n += 16) product.template add_gemm<T>(n, left, tile.transposed_right(n, d));
+      for (int n = 0; n < N; n += 16) result.template add_gemm<T>(n, left, tile.transposed_right(n, d));
     }
-    return product;
+    return result;
   }
 
  private:

@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
   const int64_t stride = int64_t{block_count()} * threads_y();
   const float inverse_width = 1.0F / static_cast<float>(layout.width);
 
-  // All of a block's threads make equally many turns, so that they meet the barriers.
+  // All of a block's threads run the same number of iterations, so that they all reach the barriers.
   for (int64_t row = row_index(); row - thread_y() < args.rows; row += stride) {
     const int64_t offset = row * layout.width;
     const int width = row < args.rows ? layout.width : 0;

@@ -24,7 +24,8 @@ struct Operands {
   bool centered;
 };
 
-// Drawing a mask takes registers, and so rows in flight, that the usual case should not pay for.
+// `kMayDrop` is a template parameter because a dropout mask takes registers, which leaves fewer rows in
+// flight. The usual case, without dropout, should not pay for that.
 template <typename T, int N, bool kMayDrop>
 __global__ void __launch_bounds__(kBlockThreads, kMayDrop ? 2 : 4)
     norm_forward_kernel(Operands<T> args, NormRow<N> layout) {

@@ -8,7 +8,7 @@ namespace trainer::cuda {
 // Each thread holds three packs, so one warp holds 768 16-bit values and needs no barrier.
 inline constexpr int kRowPacks = 3;
 
-// The threads along x share a row. One too wide for them is taken in spans, and read again on each pass.
+// The threads along x share a row. A row too wide for them is taken in spans, and read again on each pass.
 template <int N>
 struct NormRow {
   NormRow(int64_t row_width, int most_threads)

@@ -11,7 +11,7 @@ void embedding_backward(const Queue& queue, const EmbeddingBackward& args);
 void norm_forward(const Queue& queue, const NormForward& args);
 void norm_backward(const Queue& queue, const NormBackward& args);
 // output = matmul (fp32) + bias + the optional residual, where cuBLASLt cannot fuse them.
-void add_bias(const Queue& queue, const Tensor& product, const Tensor& bias, const Tensor& residual,
+void add_bias(const Queue& queue, const Tensor& matmul_output, const Tensor& bias, const Tensor& residual,
               const Tensor& output);
 // totals (fp32 [width]) += the column sums of partials ([rows, width]). Does nothing if `totals` is left out.
 void add_partial_sums(const Queue& queue, const float* partials, int64_t rows, const Tensor& totals);
@@ -35,7 +35,7 @@ void add_sum(const Queue& queue, const Tensor& values, const Tensor& totals);
 // Sums the rows of `terms`, each a [output.rows, width] matrix, into `width` columns of `output`.
 void sum_into_columns(const Queue& queue, const Tensor& terms, const Tensor& output, int64_t first_column);
 
-// Whether attention runs on tensor cores, as it then does for all tensors that are aligned to 16 bytes.
+// Returns whether attention can use tensor cores. If so, it does whenever its tensors are 16-byte aligned.
 bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& shape);
 
 // The workspace of each operation that takes one.

@@ -96,8 +96,8 @@ __device__ void add_pack(float* address, Floats<N> values) {
   store_pack(address, values += load_pack<N>(address));
 }
 
-// Calls `body.operator()<T, N>()` with the longest pack that divides `width` and that all tensors are aligned
-// to.
+// Calls `body.operator()<T, N>()` with the longest pack that divides `width` and suits the alignment of every
+// tensor.
 template <typename T, typename Body>
 void with_pack_of(int64_t width, std::initializer_list<Tensor> tensors, Body body) {
   constexpr int kFull = kVectorBytes / sizeof(T);
@@ -108,7 +108,7 @@ void with_pack_of(int64_t width, std::initializer_list<Tensor> tensors, Body bod
   }
 }
 
-// The same, for the precision of the first tensor.
+// Calls `body.operator()<T, N>()` with the longest usable pack, where T is the type of the first tensor.
 template <typename Body>
 void with_pack(int64_t width, std::initializer_list<Tensor> tensors, Body body) {
   dispatch_precision(tensors.begin()->dtype, [&]<typename T>(T) { with_pack_of<T>(width, tensors, body); });

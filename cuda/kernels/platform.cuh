@@ -1,4 +1,4 @@
-// All that kernels need of nvcc beyond plain CUDA C++. The simulator compiles them with a twin of each.
+// All that kernels need of nvcc beyond plain CUDA C++. The simulator has a host version of each function.
 #pragma once
 
 #ifdef __CUDACC__
@@ -28,7 +28,7 @@ __device__ inline void store_vector(void* address, uint4 words) {
                : "memory");
 }
 
-// Both are one instruction, good to about two units in the last place.
+// `fast_exp2` and `fast_reciprocal` are one instruction each, good to about two units in the last place.
 __device__ inline float fast_exp2(float value) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
@@ -78,7 +78,7 @@ __device__ inline void load_matrices(uint32_t (&words)[4], const void* row) {
                    "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(shared_address(row)) : "memory");
 }
 
-// The same, but each matrix arrives transposed.
+// Loads four matrices as `load_matrices` does, but each arrives transposed.
 __device__ inline void load_transposed_matrices(uint32_t (&words)[4], const void* row) {
   TRAINER_SM80_ASM("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(words[0]),
                    "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(shared_address(row)) : "memory");

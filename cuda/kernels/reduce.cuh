@@ -7,7 +7,7 @@
 namespace trainer::cuda {
 
 inline constexpr float kLog2E = 1.4426950408889634F;
-// Where a running maximum starts: finite, so that subtracting it from itself gives no NaN.
+// A running maximum starts at this value. It is finite, so that subtracting it from itself gives no NaN.
 inline constexpr float kLowest = std::numeric_limits<float>::lowest();
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
@@ -24,7 +24,7 @@ struct Maximum {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Over each aligned group of `kLanes` lanes.
+// Reduces over each aligned group of `kLanes` lanes.
 template <int kLanes = kWarpSize, typename Value, typename Combine>
 __device__ Value reduce_lanes(Value value, Combine combine) {
 #pragma unroll
@@ -42,7 +42,7 @@ __device__ T* shared_after_reduce() {
   return reinterpret_cast<T*>(static_cast<char*>(shared_memory()) + kReduceBytes);
 }
 
-// Over the threads that share `thread_y()`, which are whole warps.
+// Reduces over the threads that share `thread_y()`, which must be whole warps.
 template <typename Value, typename Combine>
 __device__ Value reduce_x(Value value, Combine combine) {
   value = reduce_lanes(value, combine);

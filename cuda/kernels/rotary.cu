@@ -8,10 +8,10 @@
 namespace trainer::cuda {
 namespace {
 
-constexpr int kBackwardBlocks = 2;  // On a multiprocessor.
+constexpr int kBackwardBlocks = 2;  // This many blocks run on each multiprocessor.
 constexpr int kBackwardWarps = 6;
 
-// Over half a head: a lane holds both elements of its pairs.
+// A lane group spans half a head, because a lane holds both elements of each of its rotated pairs.
 template <int N>
 using Pairs = LaneGroup<N, RotaryAngles::kMaxPairs>;
 
@@ -43,7 +43,7 @@ struct Operands {
   int64_t rows;
   int64_t width;
   int query_heads;
-  int heads;  // Of queries and keys.
+  int heads;  // The number of query heads plus key heads.
   int size;
 };
 
@@ -52,7 +52,7 @@ template <int N>
 struct Head {
   static constexpr int kValues = Pairs<N>::kValues;
 
-  // Zeros unless `present`.
+  // The values are zeros unless `present` is true.
   template <typename T>
   __device__ static Head read(const Pairs<N>& pairs, const T* head, bool present = true) {
     Head result;
@@ -95,7 +95,7 @@ struct Head {
   float at[2][kValues] = {};
 };
 
-// A `direction` of -1 turns back.
+// A `direction` of -1 gives the inverse rotation.
 template <int N>
 __device__ Head<N> turns_at(const Pairs<N>& pairs, const RotaryAngles& angles, int64_t position,
                             float direction) {

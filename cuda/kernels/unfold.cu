@@ -1,4 +1,5 @@
-// A thread for each element, which draws the masks for itself: the features are small beside any layer.
+// Unfolds speech features with one thread for each element. Each thread draws the masks for itself, which is
+// affordable because the features are small compared with any layer.
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/pack.cuh"
 #include "cuda/kernels/speech.h"

@@ -48,7 +48,8 @@ struct Flat {
   DType dtype = DType::kF32;
 };
 
-// A block calls `body.operator()<N>(i)` over `count` elements: whole packs if it may, then single ones.
+// A block calls `body.operator()<N>(i)` over `count` elements: on whole packs where it can, and then on
+// single elements.
 template <typename Body>
 __device__ void for_each_pack(int count, bool may_pack, Body body) {
   const int packed = may_pack ? count / kFlatPack * kFlatPack : 0;

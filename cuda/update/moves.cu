@@ -18,7 +18,7 @@ __global__ void convert_kernel(Flat input, Flat output, int64_t count, bool add)
                 });
 }
 
-// A block for each move.
+// Each block performs one move.
 __global__ void regions_kernel(const RegionMove* moves, Flat parts, Flat wholes, bool into_wholes) {
   const RegionMove move = moves[block_index()];
   const bool may_pack = move.region.columns == move.all_columns && parts.packs_at(move.part) &&

@@ -8,7 +8,7 @@
 
 namespace trainer::cuda {
 
-// They take no workspace.
+// The update kernels need no workspace.
 std::unique_ptr<UpdateKernels> make_update_kernels(const Queue& queue);
 
 void sum_squares(const Queue& queue, const Tensor& tiles, const Tensor& gradients, const Tensor& partials);

@@ -46,7 +46,7 @@ __global__ void fold_kernel(const IndexRange* ranges, const double* partials, in
   if (thread_x() == 0) store(sums + block_index(), sum);
 }
 
-// A warp takes a row; or a lane takes a column, and the warps share its rows.
+// For row sums, a warp takes a row. For column sums, a lane takes a column and the warps share its rows.
 __global__ void lines_kernel(UpdateView view, const LineJob* jobs, const LinePiece* pieces, Flat gradients,
                              float* sums) {
   if (!view.allowed()) return;

@@ -57,11 +57,12 @@ TEST_CASE("kernels match the reference on each instruction set") {
   check_all_passed(run_cases(threads, {.quick = true}));
 }
 
-TEST_CASE("products that span several tiles each way match the reference") {
+TEST_CASE("matmuls that span several tiles each way match the reference") {
   check_all_passed(run_cases(3, {.filter = "bf16 N=333 in=1001"}));
 }
 
-// Loss scaling depends on it, and Highway's exponential, maximum and emulated fp16 all drop such values.
+// Loss scaling needs infinities and NaNs to propagate, and Highway's exponential, maximum and emulated fp16
+// all drop such values.
 TEST_CASE("an infinity or NaN survives the activation, attention and the loss") {
   const InstructionSetScope scope;
   const DType precision = GENERATE(DType::kF32, DType::kBF16, DType::kF16);

@@ -13,7 +13,7 @@ TEST_CASE("a build without CUDA says so") {
   CHECK_THROWS_AS(open_device(0), InputError);
 }
 
-TEST_CASE("a card that the user hid is not reported") {
+TEST_CASE("a GPU that the user hid is not reported") {
   for (const char* hidden : {"", "-1"}) {
     REQUIRE(setenv("CUDA_VISIBLE_DEVICES", hidden, 1) == 0);
     CHECK_FALSE(probe().unusable_gpu);

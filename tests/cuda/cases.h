@@ -11,7 +11,7 @@
 
 namespace trainer {
 
-// A line for each case that fails.
+// Returns a line for each case that fails.
 inline std::string failures(const selftest::Options& options, const cuda_sim::Settings& settings = {}) {
   cuda_sim::restart(settings);
   std::string lines;

@@ -1,4 +1,4 @@
-// That the stand-in for cuBLASLt refuses what the library refuses, and what the trainer makes of that.
+// Tests that the stand-in for cuBLASLt refuses what the library refuses, and how the trainer handles that.
 #include <cublasLt.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -28,7 +28,7 @@ struct Call {
   uint8_t b_byte = 0;
   int32_t op_b = CUBLAS_OP_N;
   int64_t depth = 16;
-  float a_scale = 0;  // 0 is none.
+  float a_scale = 0;  // 0 means that `a` has no scale.
 };
 
 struct Rig {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tests/cuda_sim/intrinsics.h"
-// These need the twins above.
+// The trainer's headers must follow intrinsics.h, whose host versions of CUDA's built-ins they need.
 #include "core/update/kernels.h"
 #include "cuda/backend.h"
 #include "cuda/kernels/launch.cuh"

@@ -23,7 +23,7 @@ TEST_CASE("kernels fit the 99 KiB of shared memory of a desktop GPU") {
   CHECK_THAT(failures({.filter = filter, .quick = true}, {.seed = 4, .capability = 86}), Equals(""));
 }
 
-// These are the kernels whose grids and workspaces depend on the count.
+// This covers the kernels whose grids and workspaces depend on the number of multiprocessors.
 TEST_CASE("kernels agree with the reference on an H100's 132 multiprocessors") {
   const std::string filter = GENERATE("_backward bf16", "sum");
   CHECK_THAT(failures({.filter = filter, .quick = true}, {.seed = 5, .multiprocessors = 132}), Equals(""));
@@ -34,7 +34,7 @@ TEST_CASE("every kernel agrees with the reference on other GPUs", "[.long]") {
   CHECK_THAT(failures({.quick = true}, {.seed = 7, .capability = 89, .multiprocessors = 142}), Equals(""));
 }
 
-// The kernels whose work is split differently once it is large.
+// This covers the kernels that split their work differently once it is large.
 TEST_CASE("hand-written kernels agree with the reference on the large shapes", "[.long]") {
   const std::string filter =
       GENERATE("embedding_backward bf16", "norm_forward bf16", "norm_backward bf16", "gelu_backward bf16",

@@ -1,4 +1,4 @@
-// The device and its streams on the simulator, and that the simulator exposes their misuse.
+// Tests the device and its streams on the simulator, and that the simulator exposes their misuse.
 #include <cuda_runtime_api.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -45,7 +45,7 @@ struct Rig {
   Buffer memory;
 };
 
-// Runs `body` in a child process. 0 stands for no signal.
+// Runs `body` in a child process, and returns the signal that ended it, or 0 if none did.
 int signal_that_ends(const std::function<float()>& body) {
   const pid_t child = ::fork();
   if (child == 0) {
@@ -61,7 +61,7 @@ int signal_that_ends(const std::function<float()>& body) {
 
 constexpr int kSeeds = 20;
 
-// With how many seeds one stream reads what another wrote before it waited.
+// Counts the seeds under which a stream that waits for an event reads what another stream wrote before it.
 int seeds_in_order(cuda_sim::Settings settings, bool wait_before_record = false) {
   int count = 0;
   for (settings.seed = 0; settings.seed < kSeeds; ++settings.seed) {

@@ -1,9 +1,9 @@
-// That the simulator runs kernels as a GPU would, and fails those that a GPU would not run.
+// Tests that the simulator runs kernels as a GPU would, and fails those that a GPU would not run.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "tests/cuda_sim/intrinsics.h"
-// These need the twins above.
+// The trainer's headers must follow intrinsics.h, whose host versions of CUDA's built-ins they need.
 #include "core/arena.h"
 #include "cuda/backend.h"
 #include "cuda/kernels/launch.cuh"

@@ -24,11 +24,11 @@ const AddressSpace* watched = nullptr;
 struct sigaction earlier_actions[NSIG];
 
 void* as_pointer(uintptr_t address) {
-  return reinterpret_cast<void*>(
-      address);  // NOLINT(performance-no-int-to-ptr): the addresses are chosen here.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the addresses are chosen here.
+  return reinterpret_cast<void*>(address);
 }
 
-// The access is repeated once this returns, and then meets the earlier handler.
+// The faulting access is retried once this handler returns, and then reaches the previous signal handler.
 void explain_fault(int signal, siginfo_t* info, void* /*context*/) {
   if (watched->contains(reinterpret_cast<uintptr_t>(info->si_addr))) {
     const std::string_view text = signal == SIGSEGV ? "simulator: the host touched device memory\n"
@@ -93,8 +93,8 @@ void AddressSpace::unmap(uintptr_t begin, uintptr_t end) {
   map_nothing(first, round_up(static_cast<int64_t>(end - first), kPageBytes));
 }
 
-// A change of protection visits every page table in its range, so the range and the mapped pages are kept
-// few.
+// A change of protection visits every page table in its range, so the range is kept small and the mapped
+// pages few.
 void AddressSpace::set_accessible(bool accessible) {
   if (std::exchange(accessible_, accessible) == accessible || mappings_.empty()) return;
   void* first = as_pointer(*mappings_.begin());
@@ -105,7 +105,8 @@ void AddressSpace::set_accessible(bool accessible) {
          "cannot protect the simulated memory");
 }
 
-// It goes through the file, which leaves fewer mapped pages for each change of protection to visit.
+// The poison is written through the file, which leaves fewer mapped pages for a change of protection to
+// visit.
 void AddressSpace::poison(Extent part) {
   static const std::vector<uint8_t> kChunk(kChunkBytes, kPoison);
   for (int64_t at = part.begin, end = 0; at < part.end; at = end) {

@@ -29,12 +29,12 @@ class AddressSpace {
   AddressSpace();
 
   bool contains(uintptr_t address) const;
-  // Returns the address at which this part of the file now shows.
+  // Maps this part of the file, and returns its address.
   uintptr_t map(Extent part);
   void unmap(uintptr_t begin, uintptr_t end);
   void set_accessible(bool accessible);
 
-  // It writes only the chunks that have been touched since they were last poisoned.
+  // Fills the part with poison, writing only the chunks that have been touched since they were last poisoned.
   void poison(Extent part);
   // Notes that the part may change. Returns the widest extent around it that needs no further notice.
   Extent touch(Extent part);
@@ -50,7 +50,7 @@ class AddressSpace {
   uintptr_t next_ = 0;
   bool accessible_ = false;
   bool has_many_pages_ = false;   // Whether a large part was touched since the last change of protection.
-  std::set<uintptr_t> mappings_;  // Where each begins.
+  std::set<uintptr_t> mappings_;  // The start address of each mapping.
   std::set<int64_t> poisoned_chunks_;
 };
 

@@ -5,9 +5,10 @@
 
 namespace trainer::cuda_sim {
 
-// One of kernel, matmul, attention, copy, zero, graph, wait and allocation. Where several ranks
-// share the file, these lines tell them apart: gpu1-first-kernel, gpu1-connection, and gpu1-communicator2 for
-// each launch of NCCL's; communicators count from 0 as they are opened.
+// `kind` is one of "kernel", "product" (a matmul), "attention", "copy", "zero", "graph", "wait" and
+// "allocation". Where several ranks share the file, these lines tell them apart: gpu1-first-kernel,
+// gpu1-connection, and gpu1-communicator2 for each launch of NCCL's; communicators count from 0 as they are
+// opened.
 void log_call(std::string_view kind);
 
 }  // namespace trainer::cuda_sim

@@ -28,7 +28,7 @@ struct Layout {
   int64_t leading;
 
   bool is_fp8() const { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
-  // Of the other types.
+  // The result is meaningful only if the type is not FP8.
   DType dtype() const {
     return type == CUDA_R_32F ? DType::kF32 : type == CUDA_R_16BF ? DType::kBF16 : DType::kF16;
   }
@@ -60,7 +60,7 @@ struct Preference {
 };
 
 struct Algorithm {
-  Preference promised;  // It may rely on all of that.
+  Preference promised;  // The kernel may rely on everything that the preference promised.
   int32_t out_of_place = 1;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
@@ -164,7 +164,7 @@ std::vector<float> read(const void* data, const Layout& layout) {
 
 float read_scale(const void* scale) { return scale != nullptr ? read(scale, {CUDA_R_32F, 1, 1, 1})[0] : 1; }
 
-// One sum for each column of d, typed like it and stored.
+// Stores one sum of b for each column of d, in d's type, overwriting what was there.
 void store_sums_of_b(const Gemm& gemm, const std::vector<float>& b) {
   std::vector<float> sums(gemm.d.cols);
   for (int64_t col = 0; col < gemm.d.cols; ++col) {
@@ -283,7 +283,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   const Gemm gemm{as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
                   as<Layout>(Ddesc)};
   const auto& wanted = as<Preference>(preference);
-  // Stricter than the library, which would round a split sum's parts to 16 bits without a word.
+  // This is stricter than the library, which would silently round split-K partial sums to 16 bits.
   if (gemm.d.type != CUDA_R_32F &&
       (wanted.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) != 0) {
     return CUBLAS_STATUS_INVALID_VALUE;
@@ -291,7 +291,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   // A legal matmul may have no kernel. Here that is a bias over 136 outputs, so that tests meet the case.
   const int64_t outputs = gemm.operation.sums_b() ? gemm.d.cols : gemm.d.rows;
   *returnAlgoCount = gemm.operation.bias != nullptr && outputs == 136 ? 0 : 1;
-  // Likewise, the kernel for 36 outputs needs C and D to be the same.
+  // So that tests meet such a kernel too, the one for 36 outputs needs C and D to be the same.
   const Algorithm algorithm{wanted, gemm.d.rows == 36 ? 0 : 1};
   if (*returnAlgoCount > 0) std::memcpy(&heuristicResultsArray[0].algo, &algorithm, sizeof(Algorithm));
   return gemm.validate();

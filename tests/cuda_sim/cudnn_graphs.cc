@@ -1,4 +1,4 @@
-// A plain twin of cuda/cudnn_graphs.cc, which honours the same dims, strides and statistics.
+// A plain host version of cuda/cudnn_graphs.cc, which honours the same dims, strides and statistics.
 #include "cuda/cudnn_graphs.h"
 
 #include <algorithm>
@@ -122,8 +122,9 @@ class PlainGraph final : public AttentionGraph {
  public:
   PlainGraph(const GraphSpec& spec, cudaStream_t stream) : spec_(spec), stream_(stream) {}
 
-  // The backward pass keeps the queries' gradient and a sum in fp32; with shared keys, each query head's
-  // terms of theirs; and for determinism on Hopper, the gradient of every score.
+  // The backward pass keeps the queries' gradient and a sum in fp32. With grouped-query attention it also
+  // keeps each query head's terms of the key/value gradients, and for determinism on Hopper every score's
+  // gradient.
   int64_t workspace_bytes() const override {
     if (spec_.pass == Pass::kForward) return 256;
     const auto& [batch, heads, length, head_size] = spec_.query.dims;

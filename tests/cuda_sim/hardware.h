@@ -9,13 +9,13 @@ namespace trainer::cuda_sim {
 
 inline constexpr int64_t kMaxSharedBytes = int64_t{227} * 1024;
 
-// For a block that opts in.
+// Returns the shared memory limit of a block that opts in to more.
 int64_t shared_bytes_limit();
 
-// As nvcc's __CUDA_ARCH_LIST__, in which 900 stands for capability 9.0.
+// Stands in for nvcc's __CUDA_ARCH_LIST__, in which 900 means capability 9.0.
 std::vector<int> architecture_list();
 
-// The capability that the code which the GPU runs was built for; nothing if no code suits it.
+// Returns the compute capability of the code that the GPU runs, or nullopt if no code suits it.
 std::optional<int> compiled_for();
 
 }  // namespace trainer::cuda_sim

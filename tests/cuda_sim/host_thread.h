@@ -21,10 +21,10 @@ HostThread& this_thread();
 // Returns `error`, having made it the thread's last error and spoilt the thread's capture.
 cudaError_t refuse(cudaError_t error, const std::string& reason);
 
-// Each of these returns cudaSuccess, or refuses. A thread without a GPU is also named on standard error,
-// since destructors and aborts drop the status.
+// `require_device` returns cudaSuccess, or refuses the call. A thread without a GPU is also named on standard
+// error, since destructors and aborts drop the status.
 cudaError_t require_device();
-// That the thread has chosen the GPU which `what` belongs to.
+// Checks that the thread has chosen the GPU `owner`, which `what` belongs to.
 cudaError_t require_device(int owner, const char* what);
 cudaError_t require_no_capture(const char* what);
 

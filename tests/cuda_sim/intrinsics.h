@@ -1,4 +1,4 @@
-// Included ahead of a kernel's source, to make it host C++: twins of CUDA's built-ins and of platform.cuh.
+// Host versions of CUDA's built-ins and of platform.cuh. Including this before a kernel makes it host C++.
 #pragma once
 
 #include <vector_types.h>

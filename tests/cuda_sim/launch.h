@@ -1,5 +1,5 @@
-// Twins of the runtime's templates that take a kernel. They refuse the launches that a GPU would refuse or
-// crash on.
+// Host versions of the runtime's templates that take a kernel. They refuse the launches that a GPU would
+// refuse or crash on.
 #pragma once
 
 #include <driver_types.h>

@@ -19,7 +19,7 @@ constexpr int64_t kAlignment = 256;
 constexpr int64_t kMostDenseBytes = 1024 * kMebibyte;
 
 struct Mapping : Allocation {
-  int64_t offset = 0;  // In the file of device memory.
+  int64_t offset = 0;  // The offset in the file that backs device memory.
 
   Extent extent(const void* data, int64_t bytes) const {
     const int64_t first = offset + static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) - begin);
@@ -44,7 +44,7 @@ struct Heap {
     return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): the simulator chose it.
   }
 
-  // The first gap that is large enough, since the poison of an earlier allocation can then be used again.
+  // Takes the first gap that is large enough, since the poison of an earlier allocation can then be reused.
   int64_t find_room(int64_t bytes) const {
     int64_t offset = 0;
     for (const auto& [begin, end] : taken) {

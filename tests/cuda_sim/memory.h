@@ -22,9 +22,9 @@ struct Allocation {
   }
 };
 
-// Null if the device is full. Above a gibibyte, device memory is sparse, and does not start as NaN.
+// Returns null if the device is full. Above a gibibyte, device memory is sparse, and does not start as NaN.
 void* allocate(int64_t bytes, MemoryKind kind, int device);
-// False if `data` is not the start of such an allocation.
+// Returns false if `data` is not the start of an allocation of this kind.
 bool release(void* data, MemoryKind kind);
 // Takes memory that a library keeps for itself, or gives it back if `bytes` is negative. False if it is full.
 bool reserve(int64_t bytes, int device);
@@ -40,9 +40,10 @@ bool is_host_address(uintptr_t address);
 void set_running_device(int device);
 void close_device_memory();
 
-// The rest are for queued work.
+// Only queued work may call `open_device_memory`, `reach` and `spoil`.
 void open_device_memory();
-// As `require_device_memory`. Returns a range around the bytes that the work may touch without asking again.
+// Checks the bytes as `require_device_memory` does. Returns a range around them that the work may touch
+// without asking again.
 Allocation reach(const void* data, int64_t bytes, const char* what);
 // Fills a library's workspace with NaN, to show that nothing may be kept there.
 void spoil(void* data, int64_t bytes, const char* what);

@@ -29,7 +29,7 @@ struct CUevent_st {
 
 namespace {
 
-// Only once `require_device` has passed.
+// Call this only after `require_device` has passed.
 int current_device() { return sim::this_thread().device.value_or(0); }
 
 sim::Scheduler& scheduler() { return sim::Scheduler::instance(); }
@@ -69,7 +69,7 @@ bool overruns(const void* data, size_t bytes) {
   return !is_pageable(data) && !sim::allocation_of(data).holds(data, static_cast<int64_t>(bytes));
 }
 
-// For queued work, which copies host memory too.
+// Queued work calls this before it uses a range, which for a copy may be host memory.
 void touch(const void* data, size_t bytes) {
   if (sim::is_host_address(reinterpret_cast<uintptr_t>(data))) return;
   sim::require_device_memory(data, static_cast<int64_t>(bytes), "a copy");

@@ -19,7 +19,7 @@ struct CUstream_st {
   int device = 0;
   std::deque<std::function<bool()>> work;
   std::optional<std::vector<std::function<void()>>> capture;  // Takes new work while a graph is recorded.
-  bool capture_is_spoilt = false;                             // By a call that was refused.
+  bool capture_is_spoilt = false;                             // A refused call spoils the capture.
 };
 
 namespace trainer::cuda_sim {
@@ -43,7 +43,8 @@ class Scheduler {
   std::string ignored_barrier_site() const;
   std::mt19937_64& random() { return random_; }
 
-  // These three take the lock themselves. The last may answer cudaErrorNotReady without doing any work.
+  // `run_until`, `run_all` and `query` take the lock themselves. `query` may answer cudaErrorNotReady without
+  // doing any work.
   cudaError_t run_until(const Condition& reached);
   cudaError_t run_all();
   cudaError_t query(const Condition& reached);

@@ -10,7 +10,7 @@
 
 namespace trainer::cuda_sim {
 
-// A whole program takes a setting from the environment variable beside it, if it has one.
+// A whole program reads each setting from the environment variable that the setting's comment names, if any.
 struct Settings {
   int device_count = 8;         // CUDA_SIM_DEVICES
   uint64_t seed = 1;            // CUDA_SIM_SEED: decides the order of streams, blocks and threads.
@@ -24,17 +24,17 @@ struct Settings {
   int cudnn_version = 91900;    // CUDA_SIM_CUDNN_VERSION
   int64_t last_blocks = 0;      // If not 0, only so many blocks at the end of a grid run.
 
-  // Faults, which show that a test would notice a missing wait or barrier. Both count from 1.
-  std::set<int64_t> ignored_waits;  // CUDA_SIM_IGNORE_WAITS=3,7: these calls of cudaStreamWaitEvent...
-  int64_t wait_period = 0;          // CUDA_SIM_WAIT_PERIOD: ...counted afresh after this many; 0 is never.
+  // Ignoring a wait or a barrier shows that a test would notice a missing one. Both are counted from 1.
+  std::set<int64_t> ignored_waits;  // CUDA_SIM_IGNORE_WAITS=3,7: the calls of cudaStreamWaitEvent to ignore.
+  int64_t wait_period = 0;          // CUDA_SIM_WAIT_PERIOD: the count restarts after so many; 0 is never.
   int64_t ignored_barrier = 0;      // CUDA_SIM_IGNORE_BARRIER: the n-th __syncthreads site that is reached.
   bool refuses_graphs = false;      // CUDA_SIM_REFUSE_GRAPHS: none can be instantiated.
 
   // Faults of the libraries.
   int64_t cudnn_extra_bytes = 0;  // Added to the backward pass's workspace for each head of each sample.
   bool cudnn_ignores_scale = false;
-  // As some versions do: a query's gradient is NaN if its log-sum-exp is under -88.7, and the length is 64
-  // past a multiple of 128.
+  // Imitates a fault of some cuDNN versions: a query's gradient is NaN if its log-sum-exp is under -88.7, and
+  // the length is 64 past a multiple of 128.
   bool cudnn_overflows = false;
 };
 
@@ -56,8 +56,8 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 // No two pieces of work ever run at once.
 void enqueue_polled(cudaStream_t stream, std::function<bool()> poll);
 
-// Whether the range lies within one live allocation of device memory, or one tensor that an arena cut from
-// it.
+// Returns whether the range lies within one live allocation of device memory, or within one tensor that an
+// arena cut from such an allocation.
 bool is_device_memory(const void* data, int64_t bytes);
 
 // Queued work calls it before it touches the range. It throws an Error that names `what` unless the range is

@@ -1,4 +1,4 @@
-// Twins of the instructions in platform.cuh that need compute capability 8.0.
+// Host versions of the instructions in platform.cuh that need compute capability 8.0.
 #pragma once
 
 #include <cstdint>

@@ -37,7 +37,7 @@ struct Thread {
 
 struct Warp {
   std::vector<Thread*> waiting;
-  // Two sets, since a lane may start its next exchange before another has read this one.
+  // There are two sets of values, since a lane may start its next exchange before another has read this one.
   std::array<WarpValues, 2> values{};
 };
 

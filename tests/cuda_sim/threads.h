@@ -37,13 +37,13 @@ inline Running running;
 // For queued work: runs `thread` once for each thread of the grid.
 void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread);
 
-// A thread gives way to others only here. All threads of the block, or of the warp, must call.
+// A thread yields only at a barrier or an exchange. Every thread of the block, or of the warp, must call.
 void synchronize_block(const std::source_location& site);
 // Returns what each lane gave, which lasts until this thread's next exchange.
 const WarpValues& exchange_in_warp(const LaneValue& value);
 size_t lane();
 
-// The same for a value of any type.
+// Exchanges a value of any type among the lanes of a warp.
 template <typename Value>
 class Exchange {
  public:

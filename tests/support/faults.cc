@@ -65,7 +65,7 @@ std::string count_point(const char* call, const std::string& path) {
   return point;
 }
 
-// Whether the call is to fail, with errno set. `tear` does half of it.
+// Returns whether the call is to fail, with errno set. `tear` performs half of the call.
 template <typename Tear>
 bool fails(const char* call, const std::string& path, const Tear& tear) {
   if (path.find("/checkpoints") == std::string::npos && !path.ends_with("/metrics.jsonl")) return false;

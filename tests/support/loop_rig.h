@@ -35,7 +35,7 @@ struct LoopResult {
   }
 };
 
-// From position `first` on. Each rank starts with a copy of the scaler.
+// Trains from position `first` on. Each rank starts with a copy of the loss scaler.
 LoopResult run_experiment(const RigOptions& options, const Experiment& experiment,
                           const LossScaler& initial_scaler, int64_t first = 0);
 

@@ -13,7 +13,7 @@ namespace trainer::test {
 
 inline constexpr int64_t kLength = 8;
 
-// A sample's tokens follow from its index; only its first `lengths[index]` targets are scored.
+// A sample's tokens follow from its index; only its first `lengths[index]` targets are in the loss.
 class RaggedDataset final : public Dataset {
  public:
   explicit RaggedDataset(std::vector<int64_t> lengths) : lengths_(std::move(lengths)) {}
@@ -36,7 +36,7 @@ struct RigOptions {
   int zero_stage = 0;
   int pipeline = 1;  // `ranks` is the product of this, `tensor` and the number of replicas.
   int tensor = 1;
-  Device* device = nullptr;  // For a single rank to train on, instead of the CPU.
+  Device* device = nullptr;  // If set, a single rank trains on this device instead of the CPU.
   double dropout = 0.1;
   std::function<bool(const std::string& name)> is_frozen;
   std::function<Model(const ModelSpec& spec, const ModelOptions& options)> build_model = build_language_model;
@@ -54,7 +54,7 @@ struct Rig {
   Device& device;
 
   StepResult step(const Dataset& dataset, int64_t number = 1, int64_t first = 0) const;
-  // One kind of state of all parameters, end to end. Every rank calls it.
+  // Returns one kind of state of all parameters, concatenated. Every rank must call it.
   std::vector<float> state(const std::string& kind) const;
   // The first moment after one unclipped step is a tenth of the gradient.
   std::vector<float> first_moment() const { return state("exp_avg"); }

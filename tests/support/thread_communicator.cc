@@ -24,7 +24,7 @@ struct Meeting {
 
 namespace {
 
-// As around a ring, the order of the terms depends on the element and on the group.
+// As in a ring all-reduce, the order of the terms depends on the element and on the group.
 template <typename T>
 void sum(const Meeting& meeting) {
   const std::vector<Tensor>& buffers = meeting.buffers;

@@ -16,7 +16,8 @@ struct Meeting;
 
 class Meetings {
  public:
-  // With no axis, a second group of all ranks. `before` runs on the stream, ahead of each collective.
+  // Without an axis, this joins a second group of all ranks. `before` runs on the stream, ahead of each
+  // collective.
   std::shared_ptr<Communicator> join(Mesh mesh, std::optional<Axis> axis, std::function<void()> before);
 
  private:

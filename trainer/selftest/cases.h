@@ -11,14 +11,14 @@
 
 namespace trainer::selftest {
 
-// What a shape is there for.
+// A shape's tier decides which of its variants are run, and how.
 enum class Tier : uint8_t {
   kSmall,    // Every variant is run.
   kShifted,  // The first variant is run, with each tensor in turn off its vector alignment.
-  kLarge,    // The first variant is run, and not by a quick test.
+  kLarge,    // The first variant is run, except in a quick test.
 };
 
-// Option names between spaces, such as "bias in-place".
+// A list of option names separated by spaces, such as "bias in-place".
 struct Variant {
   std::string_view words;
 
@@ -70,7 +70,8 @@ class DropoutCase {
 // Whole numbers in [0, limit).
 Matrix random_ids(KernelCheck& check, int64_t rows, int64_t cols, int64_t limit);
 
-// int32 [B * T] if the variant says "documents": some of one token, and some longer than any tile.
+// Returns int32 [B * T] document starts if the variant says "documents". Some documents have one token, and
+// some are longer than any tile.
 const Tensor& document_starts(KernelCheck& check, Variant variant, int64_t batch, int64_t length);
 
 void add_row_cases(std::vector<Case>& table, DType precision);

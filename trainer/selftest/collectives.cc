@@ -12,11 +12,11 @@
 namespace trainer::selftest {
 namespace {
 
-// Elements on either side of the buffer, which must stay as they are. Odd, to misalign it.
+// This many elements on either side of the buffer must stay unchanged. The count is odd, to misalign it.
 constexpr int64_t kMargin = 3;
 constexpr double kMarginValue = 7;
 
-// What this rank gives: values that every type in use holds exactly.
+// Returns this rank's input, whose values every type in use holds exactly.
 Matrix contribution(int rank, int64_t count, DType dtype) {
   Matrix values = random_matrix(rank, count, 1);
   for (double& value : values.values) {
@@ -44,7 +44,7 @@ class Checker {
         stream_(device.create_stream(StreamRole::kCommunication)),
         done_(device.create_event()) {}
 
-  // In three collectives that are queued together.
+  // The all-reduce is split into three collectives that are queued together.
   Comparison all_reduce(DType dtype, int64_t count) {
     const Matrix actual = run(contribution(group_.rank(), count, dtype), dtype, [&](const Tensor& buffer) {
       const int64_t piece = ceil_div(count, int64_t{3});
@@ -75,7 +75,7 @@ class Checker {
                  expected, {Accuracy::kExact, dtype, dtype});
   }
 
-  // Round the ring in both directions at once.
+  // Sends around the ring of ranks in both directions at once.
   Comparison exchange(DType dtype, int64_t count) {
     const int next = (group_.rank() + 1) % group_.size();
     const int previous = (group_.rank() + group_.size() - 1) % group_.size();
@@ -95,7 +95,7 @@ class Checker {
   }
 
  private:
-  // What becomes of `values` on the device.
+  // Runs `operation` on a copy of `values` on the device, and returns the result.
   Matrix run(const Matrix& values, DType dtype, const std::function<void(const Tensor&)>& operation) {
     Matrix padded(values.size() + 2 * kMargin, 1, kMarginValue);
     std::ranges::copy(values.values, &padded[kMargin]);

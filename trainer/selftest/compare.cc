@@ -12,10 +12,11 @@ namespace {
 constexpr double kFp32Arithmetic = 0x1p-16;
 // Among millions of elements, the worst error is this many times the bound on the typical one.
 constexpr double kOutlierFactor = 4;
-// Fewer values than this say nothing of the size of their terms, which in all cases is at least about 1.
+// Fewer values than this say nothing about the size of the terms summed into them. In every test case that
+// size is at least about 1.
 constexpr int64_t kFewValues = 16;
 
-// The gap between neighbouring values, at most, as a share of either.
+// Returns the largest relative gap between neighbouring values of the type.
 double spacing(DType dtype) {
   if (dtype == DType::kBF16) return 0x1p-7;
   return dtype == DType::kF16 ? 0x1p-10 : 0x1p-23;

@@ -1,4 +1,4 @@
-// Holds a result against the oracle's, as a whole and element by element.
+// Compares a result with the reference's, as a whole and element by element.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,8 @@ enum class Accuracy : uint8_t {
 };
 
 struct Tolerance {
-  double rounding = 0;    // A share of the element itself.
-  double arithmetic = 0;  // A share of the terms that made the element, which may have cancelled.
+  double rounding = 0;    // Relative to the element itself.
+  double arithmetic = 0;  // Relative to the terms that made the element, which may have cancelled.
   double underflow = 0;   // Absolute.
 
   Tolerance(Accuracy accuracy, DType result, DType precision);
@@ -27,7 +27,7 @@ struct Comparison {
   bool passed = false;
   std::string detail;
 
-  // Passes only if `part` does too.
+  // Merges in `part`, so that this comparison passes only if `part` does too.
   void include(const std::string& name, const Comparison& part);
 };
 

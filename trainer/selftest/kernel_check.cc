@@ -11,7 +11,7 @@ namespace trainer::selftest {
 namespace {
 
 constexpr int64_t kGuardBytes = Arena::kAlignment;
-// A small number in every type, so that adding to it shows; adding to a NaN might not.
+// Bytes of this value are a small number in every type, so a stray addition shows, as it might not on a NaN.
 constexpr std::byte kOutputGuard{0x3c};
 
 int64_t least_alignment(DType dtype) {

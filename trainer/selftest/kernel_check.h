@@ -24,7 +24,7 @@ class KernelCheck {
       : tested_(tested), oracle_(oracle), limits_(limits), shift_(shift) {}
 
   DType precision() const { return limits_.precision; }
-  // Other values at each call, and the same ones whenever the case is run.
+  // Returns different values at each call, but the same sequence whenever the case is run.
   Matrix random(int64_t rows, int64_t cols = 1, double deviation = 1, double mean = 0) {
     return random_matrix(++seed_, rows, cols, deviation, mean);
   }
@@ -33,12 +33,12 @@ class KernelCheck {
   const Tensor& input(const Matrix& values, DType dtype);
   const Tensor& input(const Matrix& values) { return input(values, precision()); }
   const Tensor& input_records(const Tensor& host_bytes);
-  // Starts as NaN.
+  // An output starts filled with NaN.
   const Tensor& output(std::string name, DType dtype, int64_t rows, int64_t cols,
                        Accuracy accuracy = Accuracy::kRoundedOnce);
   // An output that is not compared.
   const Tensor& scratch(DType dtype, int64_t rows, int64_t cols);
-  // Is read as well as written.
+  // Declares a tensor that the kernel both reads and writes.
   const Tensor& updated(std::string name, DType dtype, const Matrix& start,
                         Accuracy accuracy = Accuracy::kRoundedOnce);
 

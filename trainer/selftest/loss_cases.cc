@@ -32,7 +32,7 @@ constexpr double kGradientScale = 3.5;
 
 Matrix with_padding(Matrix logits, int64_t vocab_size) {
   for (int64_t row = 0; row < logits.rows; ++row) {
-    // Would swamp the softmax if it took part.
+    // This padding value would swamp the softmax if the kernel included it.
     for (int64_t col = vocab_size; col < logits.cols; ++col) logits(row, col) = 30000;
   }
   return logits;
@@ -67,7 +67,8 @@ void cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
   });
 }
 
-// Three shards: a full one, one with the shape's padding, and one that is all padding.
+// The vocabulary is split into three shards: a full one, one with the shape's padding, and one of all
+// padding.
 void sharded_cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
   const std::array<int64_t, 3> columns = {shape.padded, shape.vocab_size, 0};
   const bool gradient = variant.has("gradient");
@@ -86,7 +87,8 @@ void sharded_cross_entropy(KernelCheck& check, const Shape& shape, Variant varia
     losses[shard] = &check.output(fmt::format("losses {}", shard), DType::kF32, shape.rows, 1);
   }
   const Tensor& weights = row_weights(check, shape, variant);
-  // The lowest floats among these loosen their bound, so it is the losses and gradients that test them.
+  // The statistics include the lowest float, which loosens their error bound, so it is the losses and
+  // gradients that really test them.
   const Tensor& statistics =
       check.output("statistics", DType::kF32, std::ssize(columns) * shape.rows, kShardStatistics);
   check.check([&](Kernels& kernels) {

@@ -55,7 +55,7 @@ constexpr auto kAttentionShapes = std::to_array<AttentionRow>({
     {{1, 200, 2, 2, 256}, Tier::kLarge},
 });
 
-// Keeps the outputs near 1, like the bias and residual that join them.
+// The weights are scaled to keep the outputs near 1, like the bias and residual that are added to them.
 const Tensor& linear_weight(KernelCheck& check, const LinearShape& shape) {
   return check.input(check.random(shape.out, shape.in, 1 / std::sqrt(static_cast<double>(shape.in))));
 }
@@ -104,7 +104,7 @@ void matmul(KernelCheck& check, const LinearShape& shape, Variant variant) {
   });
 }
 
-// In turn most of a sample, under a third, all and none.
+// The samples' valid lengths cycle through 75%, 30%, all and none of the full length.
 Matrix valid_lengths(const AttentionShape& shape) {
   const std::array choices = {shape.length * 3 / 4, shape.length * 3 / 10, shape.length, int64_t{0}};
   Matrix lengths(shape.batch, 1);
@@ -124,7 +124,7 @@ void attention(KernelCheck& check, const AttentionShape& shape, Variant variant)
   const Tensor& output = check.output("output", check.precision(), rows, width, Accuracy::kRoundedInside);
   const Tensor& normalisers =
       check.output("log_sum_exp", DType::kF32, shape.batch * shape.heads, shape.length);
-  // Under a peaked softmax the gradient is a small difference of large terms, and no bound is telling.
+  // Under a peaked softmax the gradient is a small difference of large terms, so no error bound is useful.
   const Tensor& output_grad = peaked ? kAbsent : check.input(check.random(rows, width));
   const Tensor& qkv_grad =
       peaked ? kAbsent

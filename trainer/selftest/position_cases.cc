@@ -45,7 +45,7 @@ class RotaryCase {
   int64_t rows() const { return shape_.batch * shape_.length; }
   int64_t turned_width() const { return (shape_.heads + shape_.kv_heads) * shape_.head_size; }
   Rotary get(const Tensor& qkv, const Tensor& unnormalized) const {
-    constexpr float kEpsilon = 0.01F;  // Large enough that leaving it out shows.
+    constexpr float kEpsilon = 0.01F;  // The epsilon is large enough that a kernel which omits it fails.
     return {shape_,        frequencies_, qkv,      starts_,     first_position_,
             query_weight_, key_weight_,  kEpsilon, unnormalized};
   }
@@ -83,7 +83,7 @@ void rotary_backward(KernelCheck& check, const AttentionShape& shape, Variant va
       [&](Kernels& kernels) { kernels.rotary_backward(args.get({}, kept), grad, query_grad, key_grad); });
 }
 
-// More than a GPU's block takes at once, at most head sizes.
+// At most head sizes, this is more cached tokens than a GPU's thread block takes at once.
 constexpr int64_t kPast = 41;
 
 void cached_attention(KernelCheck& check, const AttentionShape& shape, Variant variant) {

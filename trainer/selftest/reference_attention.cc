@@ -111,7 +111,7 @@ void ReferenceKernels::attention_backward(const Attention& args, const Tensor& o
   store(result, qkv_grad);
 }
 
-// As the last rows of plain attention over all the tokens.
+// The result is computed as the last rows of plain attention over all the tokens.
 void ReferenceKernels::cached_attention(const CachedAttention& args) {
   AttentionShape shape = args.shape;
   shape.length += args.past;

@@ -46,7 +46,7 @@ Matrix transposed(const Matrix& matrix) {
   return result;
 }
 
-Matrix product(const Matrix& left, const Matrix& right) {
+Matrix matmul_of(const Matrix& left, const Matrix& right) {
   Matrix result(left.rows, right.cols);
   for (int64_t i = 0; i < left.rows; ++i) {
     for (int64_t k = 0; k < left.cols; ++k) {
@@ -157,22 +157,23 @@ void ReferenceKernels::norm_backward(const NormBackward& args) {
 }
 
 void ReferenceKernels::linear_forward(const LinearForward& args) {
-  const Matrix result = product(load(args.input), transposed(load(args.weight)));
+  const Matrix result = matmul_of(load(args.input), transposed(load(args.weight)));
   store(plus(plus(result, args.bias), args.residual), args.output);
 }
 
 void ReferenceKernels::linear_backward(const LinearBackward& args) {
   const Matrix grad = load(args.output_grad);
   if (!args.bias_grad.empty()) add_to(args.bias_grad, column_sums(grad));
-  if (!args.weight_grad.empty()) add_to(args.weight_grad, product(transposed(grad), load(args.input)));
-  if (!args.input_grad.empty()) store(product(grad, load(args.weight)), args.input_grad);
+  if (!args.weight_grad.empty()) add_to(args.weight_grad, matmul_of(transposed(grad), load(args.input)));
+  if (!args.input_grad.empty()) store(matmul_of(grad, load(args.weight)), args.input_grad);
 }
 
 void ReferenceKernels::matmul(const Matmul& args) {
   const auto factor = [](const Tensor& stored, bool turned) {
     return turned ? transposed(load(stored)) : load(stored);
   };
-  Matrix result = product(factor(args.left, args.left_transposed), factor(args.right, args.right_transposed));
+  Matrix result =
+      matmul_of(factor(args.left, args.left_transposed), factor(args.right, args.right_transposed));
   const Matrix addend = load(args.addend);
   for (int64_t i = 0; i < result.size(); ++i)
     result[i] = args.scale * result[i] + (addend.empty() ? 0 : args.addend_scale * addend[i]);

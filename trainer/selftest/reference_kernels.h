@@ -6,7 +6,7 @@
 
 namespace trainer::selftest {
 
-// Of a row, in samples of `length` rows, counted from the start of its document.
+// Returns a row's position, counted from the start of its document. Each sample has `length` rows.
 inline int64_t position_of(int64_t row, int64_t length, const Tensor& document_starts) {
   return row % length - (document_starts.empty() ? 0 : document_starts.as<const int32_t>()[row]);
 }

@@ -9,7 +9,7 @@
 namespace trainer::selftest {
 namespace {
 
-// The logits as they count.
+// Returns the logits after the soft cap, if there is one.
 Matrix capped_logits(const CrossEntropy& args) {
   Matrix logits = load(args.logits);
   if (args.softcap == 0) return logits;

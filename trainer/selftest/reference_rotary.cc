@@ -7,7 +7,7 @@
 namespace trainer::selftest {
 namespace {
 
-// A `direction` of -1 turns back.
+// A `direction` of -1 gives the inverse rotation.
 void turn(const Rotary& args, int64_t row, double direction, double* head) {
   const auto position =
       static_cast<double>(args.first_position + position_of(row, args.shape.length, args.document_starts));

@@ -15,7 +15,7 @@ std::span<const Record> records_in(const Tensor& bytes) {
   return {bytes.as<const Record>(), static_cast<size_t>(count_of<Record>(bytes))};
 }
 
-// Nothing if the update is not to be made.
+// Returns nullopt if the update is to be skipped.
 std::optional<double> gradient_multiplier(const UpdateInputs& inputs) {
   if (inputs.totals.empty()) return 1;
   const UpdateSettings& settings = inputs.settings;

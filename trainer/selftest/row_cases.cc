@@ -33,7 +33,7 @@ constexpr auto kShapes = std::to_array<Shape>({
     {65, 1024, 24, Tier::kLarge},  // More rows than a CUDA grid has in y.
 });
 
-// Large enough that leaving it out shows.
+// The epsilon is large enough that a kernel which omits it fails.
 constexpr float kEpsilon = 0.01F;
 
 int64_t vocab_size(const Shape& shape) { return shape.tier == Tier::kLarge ? 1001 : 11; }
@@ -134,7 +134,7 @@ void norm_backward(KernelCheck& check, const Shape& shape, Variant variant) {
   const Tensor& input_grad = over_residual || over_output ? aliased : activation(check, "input_grad", shape);
   const Tensor& weight_grad = variant.has("frozen") ? kAbsent : gradient(check, "weight_grad", shape.width);
   const Tensor& bias_grad = variant.has("bias") ? gradient(check, "bias_grad", shape.width) : kAbsent;
-  // Not the input's own statistics, which shows that the kernel reads these.
+  // These statistics are not the input's own, so a kernel that recomputes them instead of reading them fails.
   const Tensor& stats = check.input(check.random(shape.rows(), 2, 0.2, 0.7), DType::kF32);
   check.check([&](Kernels& kernels) {
     kernels.norm_backward({output_grad, input, stats, weight, residual_grad, input_grad, weight_grad,

@@ -17,7 +17,7 @@ constexpr double kLossScale = 64;
 // Each of the two tensors is seen through 37 of its 50 columns.
 constexpr int64_t kColumns = 37;
 constexpr int64_t kAllColumns = 50;
-// Gradients and weights lie this far from the state.
+// Gradients and weights are offset from the optimizer state by these many elements.
 constexpr int64_t kGradientShift = 8;
 constexpr int64_t kWeightShift = 16;
 
@@ -142,7 +142,8 @@ void norm(KernelCheck& check, int64_t count, Variant variant) {
   const std::vector<FlatTile> tile_list = awkward_tiles(count);
   const int64_t tile_count = std::ssize(tile_list);
   Matrix values = check.random(count + kGradientShift, 1, 1, 1);
-  values[values.size() - 1] = 300;  // A lost tail shows even in a long sum.
+  // A large last value exposes a kernel that drops the tail, even in a long sum.
+  values[values.size() - 1] = 300;
   if (variant.has("infinity")) values[kGradientShift] = -std::numeric_limits<double>::infinity();
   if (variant.has("nan")) values[kGradientShift] = kNan;
   const Tensor& tiles = records(check, tile_list);

@@ -45,7 +45,7 @@ constexpr auto kCtcShapes = std::to_array<CtcShape>({
     {4, 100, 30, 9998, 10000, Tier::kLarge},
 });
 
-// Sample 0 is full, 3 is a filler of nothing, and the others lie between.
+// Sample 0 gets all of `most`, sample 3 is an empty filler, and the others lie in between.
 int64_t share_of(int64_t most, int64_t sample) {
   return sample == 3 ? 0 : std::max<int64_t>(1, most - most * sample / 6);
 }
@@ -83,7 +83,7 @@ void ctc(KernelCheck& check, const CtcShape& shape, Variant variant) {
     frame_counts[sample] = static_cast<double>(frames);
     label_counts[sample] = static_cast<double>(sample == 2 ? 0 : std::min(shape.labels, frames / 2));
     for (int64_t i = 0; i < shape.length * shape.padded; ++i) {
-      // Would swamp the softmax if it took part.
+      // This padding value would swamp the softmax if the kernel included it.
       if (i / shape.padded >= frames || i % shape.padded >= shape.classes) {
         values[sample * shape.length * shape.padded + i] = 30000;
       }

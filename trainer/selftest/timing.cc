@@ -57,7 +57,7 @@ class Timer {
     return tensor;
   }
 
-  // Random, because a GPU draws less power on zeros, and so runs faster.
+  // The values are random because a GPU draws less power on zeros, and so runs faster.
   Tensor random(DType dtype, int64_t rows, int64_t cols = 1, double deviation = 1, double mean = 0) {
     constexpr int64_t kPeriod = 100003;
     const Matrix values = random_matrix(buffers_.size(), std::min(rows * cols, kPeriod), 1, deviation, mean);
@@ -89,7 +89,7 @@ class Timer {
     return times[kRuns / 2];
   }
 
-  // The two yardsticks, from which every other kernel's floor follows.
+  // Measures the peak copy and matmul rates, from which every other kernel's roofline time follows.
   void measure_rates() {
     const Tensor from = activation(kHidden);
     const Tensor to = activation(kHidden);
@@ -98,18 +98,18 @@ class Timer {
     observe_({fmt::format("peak copy {} N={} C={}", name_of(precision_), rows_, kHidden), copy, copy,
               fmt::format("{:.0f} GB/s", rates_.gigabytes)});
 
-    // Not a power of two, at which rows would compete for the same lines of a cache.
+    // The side is not a power of two, at which rows would compete for the same cache lines.
     const int64_t side = std::min(rows_, kMaxSide) / 16 * 15;
     const LinearForward args{.input = random(precision_, side, side),
                              .weight = random(precision_, side, side, 0.02),
                              .output = random(precision_, side, side)};
     const LinearBackward untransposed{
         .output_grad = args.input, .weight = args.weight, .input_grad = args.output};
-    const double product =
+    const double matmul =
         std::min(median_milliseconds([&] { harness_.kernels().linear_forward(args); }),
                  median_milliseconds([&] { harness_.kernels().linear_backward(untransposed); }));
-    rates_.tflops = 2 * std::pow(side, 3) / product / 1e9;
-    observe_({fmt::format("peak product {} N={}", name_of(precision_), side), product, product,
+    rates_.tflops = 2 * std::pow(side, 3) / matmul / 1e9;
+    observe_({fmt::format("peak product {} N={}", name_of(precision_), side), matmul, matmul,
               fmt::format("{:.4g} TFLOP/s", rates_.tflops)});
     buffers_.clear();
   }
@@ -318,7 +318,7 @@ class Timer {
     args.dropout = dropout();
     both_passes("dropout", true, true);
 
-    // Its floor is that of whole samples, which are four times the work.
+    // The roofline time of "four documents" is that of whole samples, which are four times the work.
     args.dropout = {};
     Matrix starts(kLength, 1);
     for (int64_t row = 0; row < kLength; ++row) starts[row] = static_cast<double>(row - row % (kLength / 4));

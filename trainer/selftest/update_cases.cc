@@ -30,7 +30,8 @@ constexpr auto kShapes =
 void sums(KernelCheck& check, const Shape& shape, Variant variant) {
   const int64_t runs = variant.has("runs") ? 3 : 1;
   Matrix values = check.random(runs * shape.count, 1, 1, 1);
-  values[shape.count - 1] = 300;  // A lost tail shows even in a long sum.
+  // A large last value exposes a kernel that drops the tail, even in a long sum.
+  values[shape.count - 1] = 300;
   if (variant.has("infinity")) values[shape.count / 2] = -kInfinity;
   if (variant.has("nan")) values[shape.count - 1] = kNan;
   const Tensor& input = check.input(values, DType::kF32);
@@ -38,7 +39,7 @@ void sums(KernelCheck& check, const Shape& shape, Variant variant) {
   check.check([&](Kernels& kernels) { kernels.add_sum(input, sum); });
 }
 
-// Columns 5 to 41 of 50, or else all of them.
+// The region is columns 5 to 41 of 50, or else all the columns, depending on the variant.
 Region region_of(const Shape& shape, Variant variant) {
   return variant.has("window") ? Region{3, shape.count, 5, 37} : Region{3, shape.count, 0, kAllColumns};
 }
@@ -77,7 +78,7 @@ void accumulate(KernelCheck& check, const Shape& shape, Variant variant) {
   check.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output, /*add=*/true}); });
 }
 
-// Two matrices. The first one's moves allow wide accesses, unless they are of a window.
+// Two matrices are copied. The first one's moves allow wide accesses, unless they cover a window of columns.
 void copy_regions(KernelCheck& check, const Shape& shape, Variant variant) {
   const Region region = region_of(shape, variant);
   const int64_t size = ceil_div(region.first + region.count, region.columns) * kAllColumns;

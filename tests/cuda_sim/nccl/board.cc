@@ -12,7 +12,7 @@
 namespace trainer::cuda_sim {
 namespace {
 
-// Only its own process writes to it. What it says of a turn stays true for ever, so a stale reading is safe.
+// Only a board's own process writes to it. What it says of a turn stays true, so a stale reading is safe.
 struct Board {
   std::atomic<int64_t> turn;
   std::atomic<int64_t> version;  // Odd while the rest is being written.
@@ -22,7 +22,7 @@ struct Board {
   std::atomic<int64_t> blocker_turn;
 };
 
-// Null if that process ended before we looked. The scheduler's lock guards the map.
+// Returns null if that process has already ended. The scheduler's lock guards the map.
 Board* board_of(int process, int board) {
   static auto& boards = *new std::map<int, Board*>;  // Never destroyed, like the streams that use it.
   Board*& known = boards[process];

@@ -36,7 +36,7 @@ T sum_staged(std::span<const Seat> seats, int64_t index, int64_t first_rank) {
   return sum;
 }
 
-// Goes piece by piece: each rank stages its part, and then reads everybody's.
+// A collective runs chunk by chunk: each rank stages its own data, and then reads every rank's.
 class Collective final : public Operation {
  public:
   Collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer,
@@ -144,7 +144,7 @@ class Collective final : public Operation {
   Tensor buffer_;
   int64_t slice_;
   Tensor input_;
-  int64_t number_ = 0;  // Within the group, from 1.
+  int64_t number_ = 0;  // The collective's sequence number within its group, from 1.
   int64_t done_ = 0;
 };
 

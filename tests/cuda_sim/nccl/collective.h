@@ -10,8 +10,8 @@
 
 namespace trainer::cuda_sim {
 
-// In place. `buffer` holds all slices. As in NCCL, the order in which ranks are summed depends on where an
-// element lies, and on the size of the whole launch, `launched_elements`.
+// The collective runs in place, and `buffer` holds every rank's shard. As in NCCL, the order in which ranks
+// are summed depends on where an element lies, and on the size of the whole launch, `launched_elements`.
 void enqueue_collective(const std::shared_ptr<Group>& group, CollectiveKind kind, const Tensor& buffer,
                         int64_t launched_elements, cudaStream_t stream);
 

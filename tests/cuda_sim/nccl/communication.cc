@@ -37,7 +37,7 @@ struct Calls {
 
 thread_local std::optional<Calls> open_group;
 
-// Nothing unless it is a known type, and lies in device memory.
+// Returns nullopt unless the type is known and the data lies in device memory.
 std::optional<Tensor> device_tensor(const void* data, size_t count, ncclDataType_t type) {
   for (const auto& [known, dtype] : {std::pair{ncclFloat32, DType::kF32},
                                      {ncclFloat64, DType::kF64},

@@ -15,12 +15,13 @@
 
 namespace trainer::cuda_sim {
 
-// Those of one communicator.
+// The connections of one communicator.
 class Connections {
  public:
   static constexpr int64_t kBytesEach = 128 * kMebibyte;
 
-  // Each begins to connect, unless that has been done. Small and large collectives use different algorithms.
+  // Each `need_` function begins to connect, unless that has been done. Small and large collectives use
+  // different algorithms.
   ncclResult_t need_collective(const Group& group, CollectiveKind kind, int64_t bytes);
   ncclResult_t need_transfer(const Group& group, const Transfer& transfer);
 

@@ -21,7 +21,7 @@ class Exchange final : public Operation {
 
  private:
   struct Part : Transfer {
-    int64_t number = 0;  // Among those of its way and peer, from 1.
+    int64_t number = 0;  // Transfers with the same direction and peer are numbered from 1.
     int64_t bytes_done = 0;
   };
 
@@ -93,7 +93,7 @@ class Exchange final : public Operation {
     return part.buffer.as_bytes().slice(part.bytes_done - bytes, bytes);
   }
 
-  std::vector<Part> parts_;  // A finished one has the number 0.
+  std::vector<Part> parts_;  // A finished part has the number 0.
 };
 
 }  // namespace

@@ -30,12 +30,12 @@ struct Link {
   std::atomic<int64_t> receives_begun;
   std::atomic<int64_t> pieces_sent;
   std::atomic<int64_t> pieces_received;
-  int64_t count;  // Of the send that the staged piece belongs to.
+  int64_t count;  // The element count of the send that the staged chunk belongs to.
   DType dtype;
   std::array<std::byte, kLinkBytes> staging;
 };
 
-// Only its own rank writes to a seat. It starts as zeroes.
+// A seat is one rank's state in shared memory. Only that rank writes to it, and it starts as zeroes.
 struct Seat {
   std::atomic<Presence> presence;
   int process;
@@ -47,14 +47,14 @@ struct Seat {
   std::atomic<int64_t> collectives_begun;
   std::atomic<int64_t> pieces_offered;
   std::atomic<int64_t> pieces_taken;
-  CollectiveKind kind;  // Of the collective that the staged piece belongs to.
+  CollectiveKind kind;  // The kind of the collective that the staged chunk belongs to.
   int64_t count;
   DType dtype;
   alignas(double) std::array<std::byte, kStagingBytes> staging;
   std::array<Link, kMostRanks> links;
 };
 
-// One rank's view.
+// One rank's view of a communicator's shared memory.
 class Group : public Immovable {
  public:
   // Returns the path under which other processes find a new group, for as long as this one lives.
@@ -67,8 +67,8 @@ class Group : public Immovable {
   std::span<Seat> seats() const { return {seats_.get(), static_cast<size_t>(size_)}; }
 
   std::atomic<int> unfinished_operations = 0;
-  std::atomic<bool> stalled = false;    // The running operation has been waiting for a while...
-  std::atomic<bool> lost_peer = false;  // ...or for a rank that has aborted.
+  std::atomic<bool> stalled = false;    // The running operation has been waiting for a while.
+  std::atomic<bool> lost_peer = false;  // The running operation waits for a rank that has aborted.
 
  private:
   struct Unmap {

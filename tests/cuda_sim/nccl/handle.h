@@ -13,13 +13,13 @@
 
 // What an ncclComm_t points to.
 struct ncclComm {
-  // Returns ncclInProgress. Only polling runs `rest`, until that returns something else.
+  // Returns ncclInProgress. Each later poll runs `rest`, until `rest` returns another result.
   ncclResult_t defer(std::function<ncclResult_t()> rest);
   ncclResult_t check_ready() const;
 
   std::shared_ptr<trainer::cuda_sim::Group> group;
   std::mt19937_64 random;
-  int number = 0;  // Among this process's communicators, for the log.
+  int number = 0;  // The index among this process's communicators, for the log.
   trainer::cuda_sim::Connections connections;
   std::function<ncclResult_t()> deferred;
   ncclResult_t state = ncclSuccess;

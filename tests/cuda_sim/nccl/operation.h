@@ -28,7 +28,7 @@ class Operation : public Immovable {
  protected:
   // Shows in our seat that the operation has begun.
   virtual void announce() = 0;
-  // Does what can be done now, and says whether that was all.
+  // Does what can be done now, and returns whether the operation is complete.
   virtual bool proceed() = 0;
   virtual std::string name() const = 0;
 
@@ -42,7 +42,7 @@ class Operation : public Immovable {
 
   std::shared_ptr<Group> group_;
   bool begun_ = false;
-  bool blocker_shown_ = false;  // In this round of polling.
+  bool blocker_shown_ = false;  // Whether the blocker was published in this round of polling.
   std::chrono::steady_clock::time_point last_progress_;
 };
 

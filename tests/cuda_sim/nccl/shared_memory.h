@@ -6,12 +6,12 @@
 
 namespace trainer::cuda_sim {
 
-// Returns a descriptor of zeroes, which stays open as long as the process lives.
+// Returns the descriptor of zero-filled memory, which stays open as long as the process lives.
 int create_shared_memory(size_t bytes);
 
 std::string path_of(int process, int descriptor);
 
-// Null if its creator is gone.
+// Returns null if the process that created the memory is gone.
 void* map_shared_memory(const std::string& path, size_t bytes);
 
 }  // namespace trainer::cuda_sim
