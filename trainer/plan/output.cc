@@ -56,31 +56,32 @@ std::string tables(const Plan& plan) {
   return text;
 }
 
-std::string floor_table(const StepFloor& floor, int64_t tokens) {
+std::string roofline_table(const Roofline& roofline, int64_t tokens) {
   std::string text = fmt::format("\n{:<32}{:>12}{:>12}{}\n", "least work of a step, per rank", "bytes",
-                                 "GFLOP", floor.rates ? "    floor ms" : "");
-  const auto add_row = [&](const StepFloor::Row& work) {
+                                 "GFLOP", roofline.rates ? "    floor ms" : "");
+  const auto add_row = [&](const Roofline::Row& work) {
     text +=
         fmt::format("  {:<30}{:>12}{:>12.1f}{}\n", work.kernel, byte_size(std::llround(work.bytes)),
-                    work.operations / 1e9, floor.rates ? fmt::format("{:>12.2f}", work.milliseconds) : "");
+                    work.operations / 1e9, roofline.rates ? fmt::format("{:>12.2f}", work.milliseconds) : "");
   };
-  std::ranges::for_each(floor.rows, add_row);
-  add_row(floor.total);
-  if (!floor.rates) return text;
+  std::ranges::for_each(roofline.rows, add_row);
+  add_row(roofline.total);
+  if (!roofline.rates) return text;
   return text +
-         fmt::format("  a bound, not a measurement: {} tokens/s at the maker's {} TFLOP/s and {} GB/s\n",
-                     with_commas(std::llround(1000 * static_cast<double>(tokens) / floor.total.milliseconds)),
-                     floor.rates->tflops, floor.rates->gigabytes);
+         fmt::format(
+             "  a bound, not a measurement: {} tokens/s at the maker's {} TFLOP/s and {} GB/s\n",
+             with_commas(std::llround(1000 * static_cast<double>(tokens) / roofline.total.milliseconds)),
+             roofline.rates->tflops, roofline.rates->gigabytes);
 }
 
-Json floor_json(const StepFloor& floor) {
-  const auto work_of = [&](const StepFloor::Row& work) {
+Json roofline_json(const Roofline& roofline) {
+  const auto work_of = [&](const Roofline::Row& work) {
     return Json{{"bytes", work.bytes},
                 {"operations", work.operations},
-                {"milliseconds", floor.rates ? Json(work.milliseconds) : Json()}};
+                {"milliseconds", roofline.rates ? Json(work.milliseconds) : Json()}};
   };
-  Json json = work_of(floor.total);
-  for (const StepFloor::Row& work : floor.rows) json["kernels"][std::string(work.kernel)] = work_of(work);
+  Json json = work_of(roofline.total);
+  for (const Roofline::Row& work : roofline.rows) json["kernels"][std::string(work.kernel)] = work_of(work);
   return json;
 }
 
@@ -109,7 +110,8 @@ std::string plan_text(const Plan& plan) {
                                       fmt::join(layers, " + "), 100 * plan.stages.front().step.idle_share));
     }
     text += tables(plan);
-    if (plan.floor) text += floor_table(*plan.floor, plan.batch.global_size * plan.config.data.seq_length);
+    if (plan.roofline)
+      text += roofline_table(*plan.roofline, plan.batch.global_size * plan.config.data.seq_length);
   }
   for (const std::string& note : plan.notes) text += fmt::format("note: {}\n", note);
   return text;
@@ -145,7 +147,7 @@ std::string plan_json(const Plan& plan) {
     }
     json["stages"].push_back(entry);
   }
-  if (plan.floor) json["floor"] = floor_json(*plan.floor);
+  if (plan.roofline) json["floor"] = roofline_json(*plan.roofline);
   json["config"] = to_yaml(plan.config);
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
 }

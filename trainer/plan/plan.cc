@@ -50,22 +50,23 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
   if (std::string problem = memory_problem(plan.config, task, hardware, size); !problem.empty()) {
     plan.problems.push_back("the run does not fit: " + problem);
   }
-  StepFloor floor{.rates = peak_rates(hardware.device.info(), hardware.precision)};
+  Roofline roofline{.rates = peak_rates(hardware.device.info(), hardware.precision)};
   for (int index = 0; index < plan.config.parallel.pipeline; ++index) {
     const Layout layout = heaviest_layout(plan.config, task, hardware, index, size);
     plan.mesh = layout.engine.mesh;
     plan.batch = layout.engine.geometry;
     StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = plan.mesh.rank, .engine = layout.plan});
     stage.step = count_step(hardware.device, layout.model, layout.engine,
-                            [&](const Cost& cost) { floor.add(cost, 1.0 / plan.mesh.pipeline); });
+                            [&](const Cost& cost) { roofline.add(cost, 1.0 / plan.mesh.pipeline); });
     for (const BlockRange chunk : Stage(layout.model, layout.engine).chunks) {
       stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) -
                                            std::max<size_t>(chunk.first, 1));
     }
   }
   // The update's first work is zeroing the gradients, but its row belongs at the end.
-  std::ranges::stable_partition(floor.rows, [](const StepFloor::Row& row) { return row.kernel != "update"; });
-  if (task.fixed_length) plan.floor = std::move(floor);
+  std::ranges::stable_partition(roofline.rows,
+                                [](const Roofline::Row& row) { return row.kernel != "update"; });
+  if (task.fixed_length) plan.roofline = std::move(roofline);
   plan.device.reserved_memory += reserve_for_groups(hardware, plan.mesh);
   plan.device_bytes -= reserve_for_groups(hardware, plan.mesh);
 }

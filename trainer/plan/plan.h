@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/plan/step_floor.h"
+#include "trainer/plan/roofline.h"
 #include "trainer/setup/parallel_layout.h"
 
 namespace trainer {
@@ -46,7 +46,7 @@ struct Plan {
   Mesh mesh;
   BatchGeometry batch;
   std::vector<StagePlan> stages;
-  std::optional<StepFloor> floor;  // A speech run has no roofline time, since its batches vary.
+  std::optional<Roofline> roofline;  // A speech run has no roofline time, since its batches vary.
 };
 
 Plan make_plan(const PlanRequest& request);

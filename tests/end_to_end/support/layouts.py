@@ -72,9 +72,9 @@ MODELS = {
     # The backward pass stops at the fourth of five layers, so the first stages of a pipeline have none.
     "frozen-bottom": (
         "model={num_layers: 5, num_attention_heads: 4, vocab_size: 131, tie_embeddings: false}",
-        "optim.groups=[{match: ['*embedding*', 'layers.[012].*', '*.3.query.*', '*.4.down.w*'], freeze: true}]",
+        "optim.groups=[{match: ['*embedding*', '*.[012].*', '*.3.query.*', '*.4.down.w*'], freeze: true}]",
     ),
-    # Only the norms and the QK-norms are trained, so gradients pass through frozen matrices and a frozen head.
+    # Only the norms are trained, so gradients pass through frozen matrices and a frozen head.
     "frozen-matrices": (
         "model={arch: qwen3, num_attention_heads: 4, num_key_value_heads: 2, ffn_hidden_size: 40}",
         "optim.groups=[{match: '*norm*', freeze: false}, {match: '*', freeze: true}]",

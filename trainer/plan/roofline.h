@@ -10,7 +10,7 @@
 namespace trainer {
 
 // A rank's work, as the mean over the pipeline's stages. Communication, offload and idle time are left out.
-struct StepFloor {
+struct Roofline {
   struct Row {
     std::string_view kernel;
     double bytes = 0;

@@ -1,10 +1,10 @@
-#include "trainer/plan/step_floor.h"
+#include "trainer/plan/roofline.h"
 
 #include <algorithm>
 
 namespace trainer {
 
-void StepFloor::add(const Cost& cost, double share) {
+void Roofline::add(const Cost& cost, double share) {
   auto row = std::ranges::find(rows, cost.kernel, &Row::kernel);
   if (row == rows.end()) row = rows.insert(row, {cost.kernel});
   for (Row* sum : {&*row, &total}) {
