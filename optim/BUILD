@@ -1,4 +1,6 @@
-cc_library(
+load("//tools/rules:unity.bzl", "unity_library")
+
+unity_library(
     name = "optim",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -12,7 +12,7 @@ namespace {
 // A bundle of this many elements hides a collective's latency, and is small beside a model that fills it.
 constexpr int64_t kBundleSize = 16 * kMebibyte;
 // Matrices start where the libraries' fastest kernels want them.
-constexpr int64_t kAlignedElements = 128;
+constexpr int64_t kMatrixAlignment = 128;
 
 }  // namespace
 
@@ -24,7 +24,7 @@ Orthogonalizer::Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType preci
     const LogicalTensor& tensor = plan.tensors()[index];
     if (!tensor.on_stage || !plan.rule_group_of(index).method.orthogonalization) continue;
     chosen.push_back(index);
-    lead_ = std::max(lead_, round_up(tensor.rows() * tensor.columns(), kAlignedElements));
+    lead_ = std::max(lead_, round_up(tensor.rows() * tensor.columns(), kMatrixAlignment));
     side = std::max(side, std::min(tensor.rows(), tensor.columns()));
   }
   const int64_t capacity =
@@ -42,7 +42,7 @@ Orthogonalizer::Orthogonalizer(Arena& arena, const UpdatePlan& plan, DType preci
 void Orthogonalizer::add(const UpdatePlan& plan, size_t tensor, int64_t capacity) {
   const int64_t rows = plan.tensors()[tensor].rows();
   const int64_t columns = plan.tensors()[tensor].columns();
-  const int64_t size = round_up(rows * columns, kAlignedElements);
+  const int64_t size = round_up(rows * columns, kMatrixAlignment);
   if (bundles_.empty() || bundles_.back().size + size > capacity)
     bundles_.push_back({.moves = {std::ssize(moves_)}});
   Bundle& bundle = bundles_.back();

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # The interface to collectives, and the streams that they run on.
-cc_library(
+unity_library(
     name = "collectives",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
@@ -8,7 +10,7 @@ cc_library(
         "//comm/ucc:__pkg__",
         "//tests:__subpackages__",
         "//trainer/engine:__pkg__",
-        "//trainer/model:__pkg__",
+        "//trainer/nn:__pkg__",
         "//trainer/selftest:__pkg__",
         "//trainer/setup:__pkg__",
     ],

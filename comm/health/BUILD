@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # Each rank's phase and progress, and the diagnosis of a stall.
-cc_library(
+unity_library(
     name = "health",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # The control channel, over which ranks agree and fail together.
-cc_library(
+unity_library(
     name = "job",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # How ranks are started, find each other, and are told to stop.
-cc_library(
+unity_library(
     name = "launch",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

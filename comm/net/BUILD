@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # Sockets, and the messages on them.
-cc_library(
+unity_library(
     name = "net",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

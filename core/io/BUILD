@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # File locks, folders that appear in one step, and other helpers over core/file.h.
-cc_library(
+unity_library(
     name = "io",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -5,22 +5,22 @@
 namespace trainer {
 namespace {
 
-thread_local PhaseTimer* running = nullptr;
+thread_local PhaseTimer* running_timer = nullptr;
 
 }  // namespace
 
 PhaseTimer::~PhaseTimer() {
-  if (running == this) running = nullptr;
+  if (running_timer == this) running_timer = nullptr;
 }
 
 void PhaseTimer::start() {
   used_ = 0;
   mark(Phase::kOther);
-  running = this;
+  running_timer = this;
 }
 
 void PhaseTimer::stop() {
-  running = nullptr;
+  running_timer = nullptr;
   mark(Phase::kOther);
 }
 
@@ -45,11 +45,11 @@ Phase PhaseTimer::enter(Phase phase) {
 }
 
 InPhase::InPhase(Phase phase) {
-  if (running != nullptr) outer_ = running->enter(phase);
+  if (running_timer != nullptr) outer_ = running_timer->enter(phase);
 }
 
 InPhase::~InPhase() noexcept(false) {
-  if (running != nullptr && std::uncaught_exceptions() == 0) running->enter(outer_);
+  if (running_timer != nullptr && std::uncaught_exceptions() == 0) running_timer->enter(outer_);
 }
 
 void wait_for_communication(Stream& compute, Event& event) {

@@ -45,7 +45,8 @@ def parse_command(command: list[str]) -> Unit:
 
 def compile_units(bazel_flag: str) -> list[Unit]:
     query = "mnemonic(CppCompile, deps(//...))"
-    graph = json.loads(bazel("aquery", bazel_flag, "--output=jsonproto", "--noinclude_artifacts", query))
+    options = (bazel_flag, "--//tools/rules:unity=false", "--output=jsonproto", "--noinclude_artifacts")
+    graph = json.loads(bazel("aquery", *options, query))
     units = (parse_command(action["arguments"]) for action in graph["actions"])
     return list({unit.source: unit for unit in units if unit.source.parts[0] != "external"}.values())
 

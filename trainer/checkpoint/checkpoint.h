@@ -13,6 +13,8 @@
 
 namespace trainer {
 
+class Job;
+
 class Checkpoint {
  public:
   enum class Contents : uint8_t { kAll, kModel };

@@ -13,7 +13,6 @@
 namespace trainer {
 namespace {
 
-constexpr int64_t kElementBytes = sizeof(float);
 // This many files fit in the buffer, and may be on their way to the disk at once.
 constexpr int64_t kFilesInBuffer = 4;
 

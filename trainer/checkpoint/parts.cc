@@ -12,7 +12,6 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
-constexpr int64_t kElementBytes = sizeof(float);
 
 int64_t columns_of(const std::vector<int64_t>& shape) { return shape.size() == 2 ? shape[1] : 1; }
 

@@ -13,6 +13,9 @@
 
 namespace trainer {
 
+// A checkpoint stores every tensor in fp32.
+inline constexpr int64_t kElementBytes = sizeof(float);
+
 // Weights go by their logical name, and optimizer state by that name after its own:
 // "exp_avg/final_norm.weight".
 std::string stored_name(const std::string& kind, const std::string& name);

@@ -14,7 +14,7 @@
 namespace trainer {
 namespace {
 
-constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr size_t kHeaderLengthBytes = sizeof(uint64_t);
 
 const char* stored_name(DType dtype) {
   if (dtype == DType::kF32) return "F32";
@@ -101,18 +101,18 @@ std::string_view header_of(std::string_view bytes, const std::filesystem::path& 
   };
   if (bytes.starts_with("version https://git-lfs"))
     throw fault("it is a Git LFS pointer, so run git lfs pull");
-  if (bytes.size() <= kLengthBytes)
+  if (bytes.size() <= kHeaderLengthBytes)
     throw fault(fmt::format("it has only {} bytes; is it truncated?", bytes.size()));
   uint64_t length = 0;
-  std::memcpy(&length, bytes.data(), kLengthBytes);
-  if (bytes[kLengthBytes] != '{') throw fault("no header starts at byte 8");
+  std::memcpy(&length, bytes.data(), kHeaderLengthBytes);
+  if (bytes[kHeaderLengthBytes] != '{') throw fault("no header starts at byte 8");
   if (length > uint64_t{kMaxJsonBytes}) {
     throw fault(
         fmt::format("its header claims {} bytes, and the limit is {}", length, byte_size(kMaxJsonBytes)));
   }
-  if (length > bytes.size() - kLengthBytes)
+  if (length > bytes.size() - kHeaderLengthBytes)
     throw fault(fmt::format("it ends inside its header of {} bytes; is it truncated?", length));
-  return bytes.substr(kLengthBytes, length);
+  return bytes.substr(kHeaderLengthBytes, length);
 }
 
 }  // namespace
@@ -127,7 +127,7 @@ void TensorFiles::add(const std::filesystem::path& file) {
   folder_ = file.parent_path();
   const std::string_view bytes = files_.emplace_back(file).bytes();
   const std::string_view text = header_of(bytes, file);
-  const std::string_view data = bytes.substr(kLengthBytes + text.size());
+  const std::string_view data = bytes.substr(kHeaderLengthBytes + text.size());
   read_json<UnorderedJson>(text, file, [&](const UnorderedJson& header) {
     std::vector<const StoredTensor*> added;
     for (const auto& [name, entry] : header.items()) {
@@ -182,9 +182,9 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const st
     offset = end;
   }
   std::string text = header.dump();
-  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
+  text.resize(round_up(std::ssize(text), kHeaderLengthBytes), ' ');
   const uint64_t length = text.size();
-  write({reinterpret_cast<const char*>(&length), kLengthBytes});
+  write({reinterpret_cast<const char*>(&length), kHeaderLengthBytes});
   write(text);
   expected_bytes_ = digest_.bytes + offset;
 }

@@ -1,3 +1,5 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # From what tools/workspace-status prints.
 genrule(
     name = "commit",
@@ -26,7 +28,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "cli",
     srcs = glob(
         ["*.cc"],

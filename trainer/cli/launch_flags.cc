@@ -60,7 +60,7 @@ LaunchOptions LaunchFlags::resolve(const std::optional<Launch>& outer) const {
   if (!master_address.empty()) {
     options.master_address = master_address;
   } else {
-    options.master_address = outer ? outer->meeting.host : process_environment("MASTER_ADDR").value_or("");
+    options.master_address = outer ? outer->rendezvous.host : process_environment("MASTER_ADDR").value_or("");
   }
   if (options.master_address.empty()) {
     throw InputError(fmt::format("--nnodes {} needs --master-addr: the name or address of host 0", nodes));
@@ -68,7 +68,7 @@ LaunchOptions LaunchFlags::resolve(const std::optional<Launch>& outer) const {
   if (const std::optional<int64_t> port = master_port ? master_port : port_from_environment()) {
     options.master_port = static_cast<int>(*port);
   } else if (outer) {
-    options.master_port = outer->meeting.port;
+    options.master_port = outer->rendezvous.port;
   }
   return options;
 }

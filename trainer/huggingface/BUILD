@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # Reads and writes the model folders of transformers, and finds them in the hub's cache.
-cc_library(
+unity_library(
     name = "huggingface",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # The training loop and its policies.
-cc_library(
+unity_library(
     name = "loop",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # What a run prints and records.
-cc_library(
+unity_library(
     name = "metrics",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

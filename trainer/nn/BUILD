@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # Blocks and their parts, which know no model family and no task.
-cc_library(
+unity_library(
     name = "nn",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

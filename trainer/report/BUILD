@@ -1,3 +1,5 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 genrule(
     name = "assets",
     srcs = [
@@ -13,10 +15,11 @@ genrule(
     } >$@""",
 )
 
-cc_library(
+unity_library(
     name = "report",
-    srcs = glob(["*.cc"]) + [":assets"],
+    srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    separate_srcs = [":assets"],
     visibility = ["//trainer/cli:__pkg__"],
     deps = [
         "//core",

@@ -8,7 +8,7 @@
 namespace trainer::report {
 namespace {
 
-Json whole(double value) { return std::isnan(value) ? Json() : Json(std::llround(value)); }
+Json whole_or_null(double value) { return std::isnan(value) ? Json() : Json(std::llround(value)); }
 
 // A setting that JSON can spell keeps its type.
 Json setting_of(const std::string& yaml) {
@@ -31,7 +31,7 @@ Json short_number(double value) {
 Json points_of(const Curve& curve) {
   Json points = Json::array();
   for (const Point& point : curve) {
-    Json values = {whole(point.step), whole(point.tokens), short_number(point.mean)};
+    Json values = {whole_or_null(point.step), whole_or_null(point.tokens), short_number(point.mean)};
     if (point.low < point.high)
       values.insert(values.end(), {short_number(point.low), short_number(point.high)});
     points.push_back(std::move(values));
@@ -47,8 +47,9 @@ std::string as_json(const Comparison& comparison) {
     const Digest& digest = run.digest;
     Json sets = Json::object();
     for (const auto& [name, set] : digest.sets) {
-      sets[name] = {
-          {"last_loss", set.last.loss}, {"best_loss", set.best.loss}, {"best_step", whole(set.best.step)}};
+      sets[name] = {{"last_loss", set.last.loss},
+                    {"best_loss", set.best.loss},
+                    {"best_step", whole_or_null(set.best.step)}};
       if (!set.wer.empty()) sets[name]["last_wer"] = set.last.wer;
     }
     Json settings = Json::object();

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # A run's folder and life: start, resume, branch and save.
-cc_library(
+unity_library(
     name = "run",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

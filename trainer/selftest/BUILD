@@ -1,3 +1,5 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 package(default_visibility = [
     "//tests:__subpackages__",
     "//trainer/cli:__pkg__",
@@ -14,20 +16,13 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "selftest",
     srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
+        ["*.cc"],
         exclude = [
-            "compare.h",
-            "matrix.*",
-            "kernel_harness.h",
+            "matrix.cc",
             "reference*",
-            "selftest.h",
-            "timing.h",
         ],
     ),
     hdrs = [
@@ -36,6 +31,10 @@ cc_library(
         "reference.h",
         "selftest.h",
         "timing.h",
+    ],
+    separate_srcs = [
+        "cases.h",
+        "kernel_check.h",
     ],
     deps = [
         ":reference",

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "trainer/selftest/kernel_check.h"
 
 namespace trainer::selftest {
+
+inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 // A shape's tier decides which of its variants are run, and how.
 enum class Tier : uint8_t {

@@ -8,14 +8,14 @@
 namespace trainer::selftest {
 namespace {
 
-struct Shape {
+struct LossShape {
   int64_t rows;
   int64_t vocab_size;
   int64_t padded;
   Tier tier = Tier::kSmall;
 };
 
-constexpr auto kShapes = std::to_array<Shape>({
+constexpr auto kLossShapes = std::to_array<LossShape>({
     {1, 1, 1},
     {7, 13, 13},
     {5, 3, 64},
@@ -40,11 +40,11 @@ Matrix with_padding(Matrix logits, int64_t vocab_size) {
 
 float softcap(Variant variant) { return variant.has("softcap") ? 4 : 0; }
 
-const Tensor& row_weights(KernelCheck& check, const Shape& shape, Variant variant) {
+const Tensor& row_weights(KernelCheck& check, const LossShape& shape, Variant variant) {
   return variant.has("weights") ? check.input(check.random(shape.rows), DType::kF32) : kAbsent;
 }
 
-void cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
+void cross_entropy(KernelCheck& check, const LossShape& shape, Variant variant) {
   double deviation = 2;
   double mean = 0;
   if (variant.has("large")) mean = 90;       // exp overflows.
@@ -69,7 +69,7 @@ void cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
 
 // The vocabulary is split into three shards: a full one, one with the shape's padding, and one of all
 // padding.
-void sharded_cross_entropy(KernelCheck& check, const Shape& shape, Variant variant) {
+void sharded_cross_entropy(KernelCheck& check, const LossShape& shape, Variant variant) {
   const std::array<int64_t, 3> columns = {shape.padded, shape.vocab_size, 0};
   const bool gradient = variant.has("gradient");
   Matrix ids = random_ids(check, shape.rows, 1, shape.padded + shape.vocab_size);
@@ -105,7 +105,7 @@ void sharded_cross_entropy(KernelCheck& check, const Shape& shape, Variant varia
 }
 
 // The huge case repeats these rows. Their count is odd, so an offset that wraps lands out of step.
-constexpr Shape kPeriod{7, 50257, 50304};
+constexpr LossShape kRepeatedRows{7, 50257, 50304};
 
 // The results for the first and the last period of rows.
 struct Ends {
@@ -114,7 +114,7 @@ struct Ends {
 };
 
 Ends run_periods(KernelHarness& harness, int64_t periods) {
-  const int64_t rows = periods * kPeriod.rows;
+  const int64_t rows = periods * kRepeatedRows.rows;
   harness.prepare(limits_without_attention(DType::kBF16, rows, 1));
   std::vector<Buffer> buffers;
   const auto repeated = [&](const Matrix& period, DType dtype, int64_t count) {
@@ -124,16 +124,18 @@ Ends run_periods(KernelHarness& harness, int64_t periods) {
     harness.fill(tensor, bytes);
     return tensor;
   };
-  Matrix targets(kPeriod.rows, 1);
+  Matrix targets(kRepeatedRows.rows, 1);
   targets.values = {50256, 0, kUnscored, 17, 31000, 4095, 50000};
-  const Matrix logits = with_padding(random_matrix(1, kPeriod.rows, kPeriod.padded, 2), kPeriod.vocab_size);
-  const CrossEntropy args{
-      repeated(logits, DType::kBF16, periods), kPeriod.vocab_size, repeated(targets, DType::kI32, periods),
-      repeated(Matrix(1, 1, kGradientScale), DType::kF32, 1), repeated(Matrix(1, 1, -1), DType::kF32, rows)};
+  const Matrix logits =
+      with_padding(random_matrix(1, kRepeatedRows.rows, kRepeatedRows.padded, 2), kRepeatedRows.vocab_size);
+  const CrossEntropy args{repeated(logits, DType::kBF16, periods), kRepeatedRows.vocab_size,
+                          repeated(targets, DType::kI32, periods),
+                          repeated(Matrix(1, 1, kGradientScale), DType::kF32, 1),
+                          repeated(Matrix(1, 1, -1), DType::kF32, rows)};
   harness.kernels().cross_entropy(args);
 
   const auto read = [&](const Tensor& tensor, int64_t period) {
-    const Tensor part = tensor.slice_rows(period * kPeriod.rows, kPeriod.rows);
+    const Tensor part = tensor.slice_rows(period * kRepeatedRows.rows, kRepeatedRows.rows);
     return decode(harness.download(part), part);
   };
   return {{read(args.logits, 0), read(args.logits, periods - 1)},
@@ -143,7 +145,7 @@ Ends run_periods(KernelHarness& harness, int64_t periods) {
 }  // namespace
 
 void add_loss_cases(std::vector<Case>& table, DType precision) {
-  for (const Shape& shape : kShapes) {
+  for (const LossShape& shape : kLossShapes) {
     const CaseGroup group{table, fmt::format("N={} V={}/{}", shape.rows, shape.vocab_size, shape.padded),
                           limits_without_attention(precision, shape.rows, 1), shape.tier};
     group.add("cross_entropy",
@@ -157,7 +159,8 @@ void add_loss_cases(std::vector<Case>& table, DType precision) {
 
 Comparison check_huge_cross_entropy(KernelHarness& tested, KernelHarness& oracle) {
   const Ends expected = run_periods(oracle, 1);
-  const Ends actual = run_periods(tested, ceil_div(int64_t{1} << 31, kPeriod.rows * kPeriod.padded) + 1);
+  const Ends actual =
+      run_periods(tested, ceil_div(int64_t{1} << 31, kRepeatedRows.rows * kRepeatedRows.padded) + 1);
   Comparison all{true, ""};
   for (const int end : {0, 1}) {
     const char* name = end == 0 ? "first" : "last";

@@ -14,7 +14,7 @@ struct Row {
   Tier tier = Tier::kSmall;
 };
 
-constexpr auto kShapes = std::to_array<Row>({
+constexpr auto kPositionShapes = std::to_array<Row>({
     {{1, 1, 1, 1, 2}},
     {{2, 7, 3, 3, 10}},
     {{2, 9, 9, 3, 64}},
@@ -101,7 +101,7 @@ void cached_attention(KernelCheck& check, const AttentionShape& shape, Variant v
 }  // namespace
 
 void add_position_cases(std::vector<Case>& table, DType precision) {
-  for (auto [shape, tier] : kShapes) {
+  for (auto [shape, tier] : kPositionShapes) {
     CaseGroup group{table,
                     fmt::format("B={} T={} H={}/{} D={}", shape.batch, shape.length, shape.heads,
                                 shape.kv_heads, shape.head_size),

@@ -8,7 +8,7 @@
 namespace trainer::selftest {
 namespace {
 
-struct Shape {
+struct RowShape {
   int64_t batch;
   int64_t length;
   int64_t width;
@@ -17,7 +17,7 @@ struct Shape {
   int64_t rows() const { return batch * length; }
 };
 
-constexpr auto kShapes = std::to_array<Shape>({
+constexpr auto kRowShapes = std::to_array<RowShape>({
     {1, 1, 1},
     {3, 7, 13},
     {2, 5, 20},
@@ -36,9 +36,9 @@ constexpr auto kShapes = std::to_array<Shape>({
 // The epsilon is large enough that a kernel which omits it fails.
 constexpr float kEpsilon = 0.01F;
 
-int64_t vocab_size(const Shape& shape) { return shape.tier == Tier::kLarge ? 1001 : 11; }
+int64_t vocab_size(const RowShape& shape) { return shape.tier == Tier::kLarge ? 1001 : 11; }
 
-Matrix random_tokens(KernelCheck& check, const Shape& shape, Variant variant) {
+Matrix random_tokens(KernelCheck& check, const RowShape& shape, Variant variant) {
   Matrix tokens = random_ids(check, shape.batch, shape.length, vocab_size(shape));
   for (int64_t i = 0; i < tokens.size(); ++i) {
     if (variant.has("frequent-token") && i % 4 != 0) tokens[i] = 5;
@@ -53,25 +53,25 @@ const Tensor& gradient(KernelCheck& check, const char* name, int64_t rows, int64
   return check.updated(name, DType::kF32, check.random(rows, cols), accuracy);
 }
 
-const Tensor& activation(KernelCheck& check, const char* name, const Shape& shape) {
+const Tensor& activation(KernelCheck& check, const char* name, const RowShape& shape) {
   return check.output(name, check.precision(), shape.rows(), shape.width);
 }
 
 // A random input, which is checked as a result if an output aliases it.
-const Tensor& operand(KernelCheck& check, const Shape& shape, bool overwritten = false) {
+const Tensor& operand(KernelCheck& check, const RowShape& shape, bool overwritten = false) {
   const Matrix values = check.random(shape.rows(), shape.width);
   return overwritten ? check.updated("in place", check.precision(), values) : check.input(values);
 }
 
 // With "shard", the table holds only the ids from 4 on, and not the last three.
 int64_t first_token(Variant variant) { return variant.has("shard") ? 4 : 0; }
-int64_t table_rows(const Shape& shape, Variant variant) {
+int64_t table_rows(const RowShape& shape, Variant variant) {
   return vocab_size(shape) - (variant.has("shard") ? 7 : 0);
 }
 
 NormKind norm_kind(Variant variant) { return variant.has("rms") ? NormKind::kRms : NormKind::kLayer; }
 
-void embedding_forward(KernelCheck& check, const Shape& shape, Variant variant) {
+void embedding_forward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& tokens = check.input(random_tokens(check, shape, variant), DType::kI32);
   const Tensor& token_table = check.input(check.random(table_rows(shape, variant), shape.width));
   const Tensor& position_table =
@@ -85,7 +85,7 @@ void embedding_forward(KernelCheck& check, const Shape& shape, Variant variant) 
   });
 }
 
-void embedding_backward(KernelCheck& check, const Shape& shape, Variant variant) {
+void embedding_backward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Matrix ids = random_tokens(check, shape, variant);
   const Tensor& tokens = check.input(ids, DType::kI32);
   const Tensor& rows_by_token = check.input(stable_order(ids), DType::kI32);
@@ -104,7 +104,7 @@ void embedding_backward(KernelCheck& check, const Shape& shape, Variant variant)
   });
 }
 
-void norm_forward(KernelCheck& check, const Shape& shape, Variant variant) {
+void norm_forward(KernelCheck& check, const RowShape& shape, Variant variant) {
   // With a mean far above the deviation, a variance taken as E[x^2] - E[x]^2 loses its digits.
   const Tensor& input =
       check.input(check.random(shape.rows(), shape.width, 1, variant.has("offset") ? 30 : 0.5));
@@ -123,7 +123,7 @@ void norm_forward(KernelCheck& check, const Shape& shape, Variant variant) {
   });
 }
 
-void norm_backward(KernelCheck& check, const Shape& shape, Variant variant) {
+void norm_backward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const bool over_residual = variant.has("over-residual");
   const bool over_output = variant.has("over-output");
   const Tensor& output_grad = operand(check, shape, over_output);
@@ -142,27 +142,27 @@ void norm_backward(KernelCheck& check, const Shape& shape, Variant variant) {
   });
 }
 
-void bias_backward(KernelCheck& check, const Shape& shape, Variant /*variant*/) {
+void bias_backward(KernelCheck& check, const RowShape& shape, Variant /*variant*/) {
   const Tensor& output_grad = operand(check, shape);
   const Tensor& bias_grad = gradient(check, "bias_grad", shape.width);
   check.check([&](Kernels& kernels) { kernels.bias_backward(output_grad, bias_grad); });
 }
 
 // In the tails, the exponential inside a sigmoid overflows.
-const Tensor& activation_input(KernelCheck& check, Activation kind, const Shape& shape, Variant variant) {
+const Tensor& activation_input(KernelCheck& check, Activation kind, const RowShape& shape, Variant variant) {
   const int64_t width = shape.width * (kind == Activation::kSwiGlu ? 2 : 1);
   return check.input(check.random(shape.rows(), width, variant.has("tails") ? 40 : 2));
 }
 
 template <Activation kKind>
-void activation_forward(KernelCheck& check, const Shape& shape, Variant variant) {
+void activation_forward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& input = activation_input(check, kKind, shape, variant);
   const Tensor& output = activation(check, "output", shape);
   check.check([&](Kernels& kernels) { kernels.activation_forward(kKind, input, output); });
 }
 
 template <Activation kKind>
-void activation_backward(KernelCheck& check, const Shape& shape, Variant variant) {
+void activation_backward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& input = activation_input(check, kKind, shape, variant);
   const bool in_place = variant.has("in-place");
   const Tensor& grad = operand(check, shape, in_place);
@@ -175,7 +175,7 @@ void activation_backward(KernelCheck& check, const Shape& shape, Variant variant
       [&](Kernels& kernels) { kernels.activation_backward(kKind, input, grad, input_grad, bias_grad); });
 }
 
-void add_bias_and_residual(KernelCheck& check, const Shape& shape, Variant variant) {
+void add_bias_and_residual(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& input = operand(check, shape, variant.has("in-place"));
   const Tensor& bias = variant.has("bias") ? check.input(check.random(shape.width)) : kAbsent;
   const DropoutCase mask(check, variant, shape.batch);
@@ -189,7 +189,7 @@ void add_bias_and_residual(KernelCheck& check, const Shape& shape, Variant varia
 }  // namespace
 
 void add_row_cases(std::vector<Case>& table, DType precision) {
-  for (const Shape& shape : kShapes) {
+  for (const RowShape& shape : kRowShapes) {
     CaseGroup group{table, fmt::format("B={} T={} C={}", shape.batch, shape.length, shape.width),
                     limits_without_attention(precision, shape.rows(), shape.width), shape.tier};
     group.add("embedding_forward", {"dropout", "", "documents shard", "tokens-only"},

@@ -12,7 +12,6 @@
 namespace trainer::selftest {
 namespace {
 
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kLossScale = 64;
 // Each of the two tensors is seen through 37 of its 50 columns.
 constexpr int64_t kColumns = 37;

@@ -15,19 +15,18 @@ namespace trainer::selftest {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-constexpr int64_t kAllColumns = 50;
+constexpr int64_t kMatrixColumns = 50;
 
-struct Shape {
+struct UpdateShape {
   int64_t count;
   Tier tier = Tier::kSmall;
 };
 
-constexpr auto kShapes =
-    std::to_array<Shape>({{1}, {7}, {1027}, {20011}, {264, Tier::kShifted}, {3000017, Tier::kLarge}});
+constexpr auto kUpdateShapes =
+    std::to_array<UpdateShape>({{1}, {7}, {1027}, {20011}, {264, Tier::kShifted}, {3000017, Tier::kLarge}});
 
-void sums(KernelCheck& check, const Shape& shape, Variant variant) {
+void sums(KernelCheck& check, const UpdateShape& shape, Variant variant) {
   const int64_t runs = variant.has("runs") ? 3 : 1;
   Matrix values = check.random(runs * shape.count, 1, 1, 1);
   // A large last value exposes a kernel that drops the tail, even in a long sum.
@@ -40,18 +39,18 @@ void sums(KernelCheck& check, const Shape& shape, Variant variant) {
 }
 
 // The region is columns 5 to 41 of 50, or else all the columns, depending on the variant.
-Region region_of(const Shape& shape, Variant variant) {
-  return variant.has("window") ? Region{3, shape.count, 5, 37} : Region{3, shape.count, 0, kAllColumns};
+Region region_of(const UpdateShape& shape, Variant variant) {
+  return variant.has("window") ? Region{3, shape.count, 5, 37} : Region{3, shape.count, 0, kMatrixColumns};
 }
 
-void fill_normal(KernelCheck& check, const Shape& shape, Variant variant) {
+void fill_normal(KernelCheck& check, const UpdateShape& shape, Variant variant) {
   const bool constant = variant.has("constant");
   const Tensor& output = check.output("output", DType::kF32, shape.count, 1,
                                       constant ? Accuracy::kExact : Accuracy::kRoundedOnce);
   check.check_updates([&](UpdateKernels& kernels) {
     kernels.fill_normal({output,
                          region_of(shape, variant),
-                         kAllColumns,
+                         kMatrixColumns,
                          0.25F,
                          constant ? 0.0F : 1.5F,
                          {.seed = 0xfedcba987654321},
@@ -59,7 +58,7 @@ void fill_normal(KernelCheck& check, const Shape& shape, Variant variant) {
   });
 }
 
-void cast(KernelCheck& check, const Shape& shape, Variant /*variant*/) {
+void cast(KernelCheck& check, const UpdateShape& shape, Variant /*variant*/) {
   // Ties in bf16 and in fp16, the edge of fp16's range, its subnormals, and values that are not finite.
   constexpr std::array kEdges = {1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, 1 + 0x3p-11, 65519.0,    65520.0,
                                  0x1p-25,    0x3p-25,    3.4e38,      kInfinity,   -kInfinity, kNan};
@@ -70,7 +69,7 @@ void cast(KernelCheck& check, const Shape& shape, Variant /*variant*/) {
   check.check_updates([&](UpdateKernels& kernels) { kernels.convert({input, output}); });
 }
 
-void accumulate(KernelCheck& check, const Shape& shape, Variant variant) {
+void accumulate(KernelCheck& check, const UpdateShape& shape, Variant variant) {
   const bool widens = variant.has("widen");
   const Tensor& input = check.input(check.random(shape.count), widens ? check.precision() : DType::kF32);
   const Tensor& output =
@@ -79,15 +78,15 @@ void accumulate(KernelCheck& check, const Shape& shape, Variant variant) {
 }
 
 // Two matrices are copied. The first one's moves allow wide accesses, unless they cover a window of columns.
-void copy_regions(KernelCheck& check, const Shape& shape, Variant variant) {
+void copy_regions(KernelCheck& check, const UpdateShape& shape, Variant variant) {
   const Region region = region_of(shape, variant);
-  const int64_t size = ceil_div(region.first + region.count, region.columns) * kAllColumns;
+  const int64_t size = ceil_div(region.first + region.count, region.columns) * kMatrixColumns;
   std::vector<RegionMove> list;
   for (const auto& [part, whole] : {std::pair<int64_t, int64_t>{0, 1}, {shape.count + 2, size + 2}}) {
     for (int64_t done = 0; done < region.count; done += RegionMove::kMaxCount) {
       const int64_t count = std::min(RegionMove::kMaxCount, region.count - done);
       list.push_back(
-          {{region.first + done, count, region.column, region.columns}, part + done, whole, kAllColumns});
+          {{region.first + done, count, region.column, region.columns}, part + done, whole, kMatrixColumns});
     }
   }
   const Tensor& moves = check.input_records(host_tensor(list.data(), std::ssize(list)));
@@ -102,7 +101,7 @@ void copy_regions(KernelCheck& check, const Shape& shape, Variant variant) {
 }  // namespace
 
 void add_update_cases(std::vector<Case>& table, DType precision) {
-  for (const Shape& shape : kShapes) {
+  for (const UpdateShape& shape : kUpdateShapes) {
     // Flat buffers are not bound by the limits.
     const CaseGroup group{table, fmt::format("n={}", shape.count), limits_without_attention(precision, 1, 1),
                           shape.tier};

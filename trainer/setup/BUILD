@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # From a config to an experiment, and to a rank that is ready to compute. Only it names a back end.
-cc_library(
+unity_library(
     name = "setup",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # Text and speech: each turns a config's data and model into datasets and blocks.
-cc_library(
+unity_library(
     name = "tasks",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

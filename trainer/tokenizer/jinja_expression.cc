@@ -15,7 +15,7 @@ namespace {
 
 // The limits on words and nesting bound the depth of the parser's recursion.
 constexpr size_t kMaxWords = 1000;
-constexpr int kMaxDepth = 32;
+constexpr int kMaxExpressionDepth = 32;
 
 constexpr size_t kMaxNameBytes = 256;
 constexpr int64_t kMaxRange = 100'000;
@@ -128,7 +128,7 @@ std::string Tag::name() {
 }
 
 Expression Tag::expression() {
-  if (++depth_ > kMaxDepth) unsupported("an expression nested over 32 deep");
+  if (++depth_ > kMaxExpressionDepth) unsupported("an expression nested over 32 deep");
   Expression value = alternatives();
   if (accept("if")) {
     const Expression condition = alternatives();
