@@ -78,7 +78,9 @@ def test_the_roofline_counts_the_textbooks_operations_and_bytes(workspace):
     assert roofline["milliseconds"] == pytest.approx(sum(each["milliseconds"] for each in kernels.values()))
 
     split = roofline_of(workspace, "--ranks", 8, "parallel.tensor=2", "parallel.pipeline=2")
-    assert split["operations"] == roofline["operations"] / 8
+    # Each tensor-parallel rank pads its half of the vocabulary to a multiple of 128.
+    padding = 2 * 25_216 - 50_304
+    assert split["operations"] == (roofline["operations"] + 6 * padding * width * tokens) / 8
     again = roofline_of(workspace, "--ranks", 1, "model.recompute=full")["kernels"]
     assert again["attention_forward"]["operations"] == 2 * kernels["attention_forward"]["operations"]
 
