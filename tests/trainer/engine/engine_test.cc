@@ -7,6 +7,7 @@
 #include <set>
 #include <thread>
 
+#include "comm/collectives/chunked_reducer.h"
 #include "tests/support/rig.h"
 
 namespace trainer::test {
