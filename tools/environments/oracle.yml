@@ -2,6 +2,7 @@
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
+  - datasets
   - matplotlib-base=3
   - numpy=2
   - openmpi=5

@@ -47,6 +47,7 @@ unity_library(
         "//core:hash",
         "//core/io",
         "//core/json",
+        "//trainer/chat",
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",

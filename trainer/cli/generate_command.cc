@@ -3,13 +3,13 @@
 #include <cstdio>
 #include <utility>
 
+#include "trainer/chat/chat.h"
 #include "trainer/cli/command.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/hardware.h"
 #include "trainer/tasks/sample.h"
 #include "trainer/tasks/tokenizer_match.h"
-#include "trainer/tokenizer/chat.h"
 
 namespace trainer {
 namespace {

@@ -35,6 +35,7 @@ unity_library(
         "//core:utf8",
         "//core/io",
         "//core/json",
+        "//trainer/chat",
         "//trainer/tokenizer",
         "@libs//:fmt",
         "@libs//:zlib",

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/error.h"
-#include "trainer/tokenizer/chat.h"
+#include "trainer/chat/chat.h"
 
 namespace trainer {
 

@@ -19,6 +19,7 @@ unity_library(
         "//core",
         "//core:hash",
         "//core/json",
+        "//trainer/chat",
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",

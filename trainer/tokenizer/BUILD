@@ -6,6 +6,7 @@ unity_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
+        "//trainer/chat:__pkg__",
         "//trainer/cli:__pkg__",
         "//trainer/data:__pkg__",
         "//trainer/tasks:__pkg__",

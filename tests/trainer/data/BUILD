@@ -2,6 +2,7 @@ cc_test(
     name = "parsers_test",
     srcs = ["parsers_test.cc"],
     deps = [
+        "//trainer/chat",
         "//trainer/data",
         "//trainer/tokenizer",
         "@libs//:catch2",

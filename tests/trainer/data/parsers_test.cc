@@ -12,13 +12,13 @@
 #include <random>
 
 #include "core/utf8.h"
+#include "trainer/chat/jinja.h"
 #include "trainer/data/byte_stream.h"
 #include "trainer/data/megatron_writer.h"
 #include "trainer/data/packed_array.h"
 #include "trainer/data/token_file.h"
 #include "trainer/data/tokenizing.h"
 #include "trainer/tokenizer/encoder.h"
-#include "trainer/tokenizer/jinja.h"
 #include "trainer/tokenizer/unicode.h"
 
 namespace trainer {

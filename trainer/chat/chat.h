@@ -14,6 +14,7 @@
 namespace trainer {
 
 class Encoder;
+struct Conversation;
 
 struct Message {
   std::string role;  // The role is "system", "user", "assistant" or "tool".
@@ -49,6 +50,7 @@ class ChatFormat {
   // Encodes the conversation. The loss mask covers what the assistant says, and the token that ends each of
   // its turns.
   ScoredIds encode(std::span<const Message> messages, Encoder& encoder) const;
+  ScoredIds encode(const Conversation& conversation, Encoder& encoder) const;
 
  private:
   struct Template;

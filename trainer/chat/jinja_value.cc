@@ -1,4 +1,4 @@
-#include "trainer/tokenizer/jinja_value.h"
+#include "trainer/chat/jinja_value.h"
 
 #include <fmt/format.h>
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trainer/tokenizer/jinja_value.h"
+#include "trainer/chat/jinja_value.h"
 
 namespace trainer::jinja {
 

@@ -1,4 +1,4 @@
-#include "trainer/tokenizer/chat.h"
+#include "trainer/chat/chat.h"
 
 #include <fmt/format.h>
 
@@ -8,9 +8,10 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/utf8.h"
+#include "trainer/chat/conversation.h"
+#include "trainer/chat/jinja.h"
 #include "trainer/tokenizer/companion_settings.h"
 #include "trainer/tokenizer/encoder.h"
-#include "trainer/tokenizer/jinja.h"
 #include "trainer/tokenizer/pipeline.h"
 
 namespace trainer {
@@ -179,6 +180,19 @@ Ids ChatFormat::prompt(std::span<const Message> messages) const {
 
 // A span's tokens are found by encoding the text up to each of its ends. Where a turn opens with a token of
 // its own, nothing before it matters, so each part is short.
+ScoredIds ChatFormat::encode(const Conversation& conversation, Encoder& encoder) const {
+  if (!conversation.tools.empty()) throw InputError("\"tools\" is not supported");
+  std::vector<Message> messages;
+  for (const Json& entry : conversation.messages) {
+    const bool in_loss = conversation.in_loss.at(messages.size());
+    if (entry.contains("tool_calls") || in_loss != (entry.at("role") == "assistant"))
+      throw InputError("tool calls and turns of weight 0 are not supported");
+    Message& message = messages.emplace_back(entry.at("role"), entry.at("content"));
+    if (entry.contains("reasoning_content")) message.reasoning = entry.at("reasoning_content");
+  }
+  return encode(messages, encoder);
+}
+
 ScoredIds ChatFormat::encode(std::span<const Message> messages, Encoder& encoder) const {
   std::vector<Span> answers;
   const std::string text = template_->render_or_refuse(messages, false, answers);

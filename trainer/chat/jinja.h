@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "trainer/tokenizer/jinja_value.h"
+#include "trainer/chat/jinja_value.h"
 
 namespace trainer::jinja {
 

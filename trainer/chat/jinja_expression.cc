@@ -1,4 +1,4 @@
-#include "trainer/tokenizer/jinja_expression.h"
+#include "trainer/chat/jinja_expression.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "trainer/tokenizer/jinja.h"
+#include "trainer/chat/jinja.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/utf8.h"
-#include "trainer/tokenizer/jinja_expression.h"
+#include "trainer/chat/jinja_expression.h"
 #include "trainer/tokenizer/unicode.h"
 
 namespace trainer::jinja {
