@@ -49,6 +49,10 @@ double square_root(const Schedule& c, int64_t s) {
   return std::max(c.floor, c.peak * std::sqrt(1 - decayed(c, s)));
 }
 
+double one_minus_square_root(const Schedule& c, int64_t s) {
+  return std::max(c.floor, c.peak * (1 - std::sqrt(decayed(c, s))));
+}
+
 double inverse_square_root(const Schedule& c, int64_t s) {
   return c.peak * std::sqrt(real(c.warmup_steps + 1) / real(s + 1));
 }
@@ -120,6 +124,10 @@ const std::vector<ScheduleKind>& schedule_kinds() {
       {"WarmupPolicy", phased<level>, {"warmup_steps", "min_lr"}},
       {"WarmupHoldPolicy", phased<level>, {"warmup_steps", "hold_steps", "min_lr"}},
       {"WarmupAnnealing", phased<polynomial>, {"warmup_steps", "min_lr"}},
+      {"WarmupHoldAnnealLinear", phased<polynomial>, {"warmup_steps", "hold_steps", "min_lr"}},
+      {"WarmupHoldAnnealOneMinusSquareRoot",
+       phased<one_minus_square_root>,
+       {"warmup_steps", "hold_steps", "min_lr"}},
       {"SquareAnnealing", phased<square>, {"warmup_steps", "min_lr"}, {}, 1e-5},
       {"SquareRootAnnealing", phased<square_root>, {"warmup_steps", "min_lr"}},
       {"InverseSquareRootAnnealing", phased<inverse_square_root>, {"warmup_steps", "min_lr"}},

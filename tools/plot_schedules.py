@@ -20,6 +20,8 @@ SCHEDULES: dict[str, dict[str, float | str]] = {
     "WarmupPolicy": {**WARMUP},
     "WarmupHoldPolicy": {**WARMUP, "hold_steps": 20},
     "WarmupAnnealing": {**WARMUP},
+    "WarmupHoldAnnealLinear": {**WARMUP, "hold_steps": 20},
+    "WarmupHoldAnnealOneMinusSquareRoot": {**WARMUP, "hold_steps": 20},
     "SquareAnnealing": {**WARMUP},
     "SquareRootAnnealing": {**WARMUP},
     "InverseSquareRootAnnealing": {**WARMUP},

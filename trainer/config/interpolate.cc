@@ -12,6 +12,15 @@
 namespace trainer {
 namespace {
 
+// Returns our key for one that a pasted block of NeMo's refers to, or else `name`.
+std::string own_name(const std::string& name) {
+  for (const char* width : {"model.encoder.d_model", "model.encoder.transformer.hidden_size",
+                            "model.model_defaults.enc_hidden", "model.model_defaults.enc_final"}) {
+    if (name == width) return "model.hidden_size";
+  }
+  return name.starts_with("model.optim.") ? name.substr(name.find('.') + 1) : name;
+}
+
 class Interpolator {
  public:
   Interpolator(const Node& tree, const Node& defaults, const Variables& variables)
@@ -35,7 +44,7 @@ class Interpolator {
       if (close == std::string::npos)
         throw InputError(fmt::format("{}: \"{}\" lacks a }}", node.origin, text));
       const std::string name = text.substr(open + 2, close - open - 2);
-      Node value = look_up(name, depth, node.origin);
+      Node value = look_up(own_name(name), depth, node.origin);
       if (open == 0 && close + 1 == text.size()) {
         value.key = node.key;
         value.origin = node.origin;
@@ -70,9 +79,10 @@ class Interpolator {
     const Node* target = tree_.find(name);
     if (target == nullptr || target->is_null()) target = defaults_.find(name);
     if (target == nullptr || target->is_null()) {
-      throw InputError(fmt::format(
-          "{}: ${{{}}} names no key that has a value; write a full path, as in ${{data.seq_length}}", origin,
-          name));
+      throw InputError(
+          fmt::format("{}: ${{{}}} names no key that has a value; write a full path, as in "
+                      "${{data.seq_length}}, or the value itself",
+                      origin, name));
     }
     if (in_progress_.size() == config_limits::kReferenceChain) {
       throw InputError(fmt::format("{}: ${{{}}} makes too long a chain of references; the limit is {}",

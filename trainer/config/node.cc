@@ -16,6 +16,14 @@ const Node* Node::find(std::string_view path) const {
   return dot == std::string_view::npos ? &*item : item->find(path.substr(dot + 1));
 }
 
+Node Node::take(std::string_view name) {
+  const auto found = std::ranges::find(items, name, &Node::key);
+  if (found == items.end()) return {};
+  Node item = std::move(*found);
+  items.erase(found);
+  return item;
+}
+
 void Node::merge(Node other) {
   if (!is_map() || !other.is_map()) {
     other.key = key;

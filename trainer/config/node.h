@@ -26,6 +26,8 @@ struct Node {
 
   // Returns the value at a dotted path, or null if there is none.
   const Node* find(std::string_view path) const;
+  // Removes an item of a map and returns it, or returns null if there is none.
+  Node take(std::string_view name);
   // Maps merge item by item; anything else replaces what was there.
   void merge(Node other);
   // Merges `value` in at a dotted path.

@@ -103,6 +103,7 @@ std::vector<std::string> describe_optimizer(const Config& config, const Paramete
     if (group.freeze) line += fmt::format(" freeze={}", *group.freeze);
     lines.push_back(std::move(line));
   }
+  lines.insert(lines.end(), optim.notes.begin(), optim.notes.end());
   return lines;
 }
 

@@ -57,7 +57,9 @@ void check_phases(const Schedule& c, const Config& config) {
                     fmt::format("is 0, and {} needs more", c.kind->name));
     }
   }
-  if (c.warmup_steps + c.hold_steps + c.constant_steps + c.decay_steps > c.max_steps) {
+  // WarmupHoldPolicy has no decay that a hold past the end could cut off.
+  const int64_t hold_steps = c.kind->name == "WarmupHoldPolicy" ? 0 : c.hold_steps;
+  if (c.warmup_steps + hold_steps + c.constant_steps + c.decay_steps > c.max_steps) {
     config.refuse(
         "optim.sched",
         fmt::format("has {}, but is only {} steps long; shorten them, as in optim.sched.warmup_steps={}",

@@ -7,6 +7,7 @@ import yaml
 from support.harness import distance, outcome
 
 FLAT = "{name: novograd, lr: 0.01, betas: [0.8, 0.5], weight_decay: 0.001}"
+MODULE = "_target_: nemo.lightning.MegatronOptimizerModule"
 
 
 def with_optim(workspace, block):
@@ -39,6 +40,74 @@ def test_nemos_forms_of_the_block_mean_the_same(workspace, block):
 
 
 @pytest.mark.parametrize(
+    ("pasted", "own", "overrides", "notes"),
+    [
+        (
+            "{name: distributed_fused_adam, lr: 0.01, weight_decay: 0.1, bucket_cap_mb: 125,"
+            " overlap_grad_sync: True, grad_sync_dtype: bf16}",
+            "{name: adamw, lr: 0.01, weight_decay: 0.1}",
+            [],
+            [
+                "parallel.zero_stage shards it",
+                "optim.bucket_cap_mb, optim.overlap_grad_sync",
+                "amp.fp32_grad_reduce",
+            ],
+        ),
+        ("{name: mcore_distributed_optim, lr: 0.01}", "{name: adamw, lr: 0.01, weight_decay: 0}", [], []),
+        (
+            f"{{{MODULE}, config: {{_target_: a.OptimizerConfig, optimizer: adam, lr: 0.01, adam_beta2: 0.9,"
+            " clip_grad: 0.1, bf16: true, timers: null}, lr_scheduler: {_target_: a.CosineAnnealingScheduler,"
+            " max_steps: '${trainer.max_steps}', warmup_steps: 1, constant_steps: 1}}",
+            "{name: adamw, lr: 0.01, betas: [0.9, 0.9],"
+            " sched: {name: CosineAnnealing, warmup_steps: 1, constant_steps: 1, min_lr: 6e-5}}",
+            ["trainer.gradient_clip_val=0.1"],
+            ["no effect: optim.bf16; trainer.precision"],
+        ),
+        (
+            f"{{{MODULE}, config: {{optimizer: sgd, lr: 0.01}}, lr_scheduler: {{hold_ratio: 0.5,"
+            " _target_: a.WarmupHoldAnnealScheduler}}",
+            "{name: sgd, lr: 0.01, momentum: 0.9, weight_decay: 0.01,"
+            " sched: {name: PolynomialHoldDecayAnnealing, hold_steps: 2}}",
+            [],
+            [],
+        ),
+        (
+            "{lr: 0.1, sched: {name: NoamAnnealing, d_model: '${model.encoder.d_model}', iters_per_batch: 1,"
+            " min_lr: '${model.optim.lr}', warmup_steps: 2}}",
+            "{lr: 0.1, sched: {name: NoamAnnealing, d_model: 32, min_lr: 0.1, warmup_steps: 2}}",
+            [],
+            [],
+        ),
+        (
+            "{lr: 0.01, sched: {name: WarmupHoldPolicy, warmup_steps: 1, hold_steps: 10000000000000}}",
+            "{lr: 0.01, sched: {name: WarmupPolicy, warmup_steps: 1}}",
+            [],
+            [],
+        ),
+    ],
+)
+def test_a_block_of_nemos_trains_as_our_own_spelling_does(workspace, pasted, own, overrides, notes):
+    expected = outcome(workspace.train(*overrides, **with_optim(workspace, own)))
+    run = workspace.train(name="pasted", **with_optim(workspace, pasted))
+    assert outcome(run) == expected
+    plan = workspace.call("plan", "other.yaml")[0]
+    assert [note for note in notes if note not in run.stdout or note not in plan] == []
+    assert "already finished" in workspace.train(name="pasted", config="other.yaml").stdout
+
+
+def test_overrides_reach_a_block_of_nemo_2(workspace):
+    scheduler = "{_target_: a.WarmupPolicyScheduler}"
+    config = with_optim(
+        workspace, f"{{{MODULE}, config: {{lr: 1, clip_grad: 2}}, lr_scheduler: {scheduler}}}"
+    )
+    run = workspace.train("optim.lr=0.04", "optim.sched.warmup_steps=3", **config)
+    assert run.column("lr") == pytest.approx([0.01, 0.02, 0.03, 0.04])
+    assert "contradicts trainer.gradient_clip_val" in workspace.refusal(
+        "trainer.gradient_clip_val=3", **config
+    )
+
+
+@pytest.mark.parametrize(
     ("block", "message"),
     [
         ("{name: sgd}", "optim.lr is required"),
@@ -57,7 +126,21 @@ def test_nemos_forms_of_the_block_mean_the_same(workspace, block):
         ("{name: sgd, lr: 1, args: {name: adam_params}}", "must be auto or sgd_params"),
         ("{name: sgd, lr: 1, args: [1]}", "optim.args must be a map"),
         ("{name: sgd, lr: 1, nesterov: true}", "nesterov needs a momentum"),
-        ("{name: distributed_fused_adam, lr: 1}", "that is fused_adam with parallel.zero_stage: 2"),
+        ("{name: RAdam, lr: 1}", "the nearest is adamw with optim.sched.warmup_steps"),
+        ("{name: muadamw, lr: 1}", "the nearest is adamw, with an lr_multiplier"),
+        ("{name: rmsporp, lr: 1}", "the nearest is rmsprop"),
+        ("{_target_: torch.optim.NAdam, lr: 1}", "the nearest is adam"),
+        ("{lr: 1, sched: {name: exp_decay, d_model: 1}}", 'not "exp_decay"; the nearest is ExponentialLR'),
+        ("{lr: 1, sched: {name: NoamAnealing}}", "the nearest is NoamAnnealing"),
+        ("{lr: '${model.lr}'}", "or the value itself"),
+        (f"{{{MODULE}, config: [1]}}", "optim.config must be a map"),
+        (f"{{{MODULE}, config: {{lr: 1, decoupled_lr: 2}}}}", 'unknown key "optim.decoupled_lr"'),
+        (f"{{{MODULE}, config: {{lr: 1}}, scale_lr_cond: a.b}}", "use optim.groups instead"),
+        (f"{{{MODULE}, config: {{lr: 1}}, lr_scheduler: {{min_lr: 0}}}}", "must have a _target_"),
+        (
+            f"{{{MODULE}, config: {{lr: 1}}, lr_scheduler: {{_target_: a.CosineAnnealingScheduler}}}}",
+            "has 750 warmup_steps and 80000 constant_steps",
+        ),
         ("{name: sgd, lr: 1, args: {cls: a.NovogradParams}}", "optim.args.cls must be auto or sgd_params"),
         ("{name: adan, lr: 1, betas: [0.9, 0.9]}", "must be three numbers from 0 to below 1"),
         ("{name: adafactor, lr: 1}", "contradicts relative_step"),

@@ -119,7 +119,7 @@ TEST_CASE("what NeMo refuses is refused, and so are phases that do not fit") {
     CHECK_THROWS_AS(schedule_of(invalid["lr"], invalid["sched"].dump()), InputError);
   }
   for (const char* sched :
-       {"{name: WarmupHoldPolicy, warmup_steps: 5, hold_steps: 6}",
+       {"{name: WarmupHoldAnnealLinear, warmup_steps: 5, hold_steps: 6}",
         "{name: WarmupStableDecay, warmup_ratio: 0.5, decay_ratio: 0.6}",
         "{name: NoamHoldAnnealing, warmup_ratio: 0.01}",
         "{name: T5InverseSquareRootAnnealing, constant_steps: 0}", "{name: CyclicLR, base_lr: 2, max_lr: 1}",
@@ -136,6 +136,10 @@ TEST_CASE("ten steps of each schedule, also with no warm-up and with no decay") 
       {"WarmupPolicy, warmup_steps: 3", {3, 6, 9, 12, 12, 12, 12, 12, 12, 12}},
       {"WarmupPolicy", {12, 12, 12, 12, 12, 12, 12, 12, 12, 12}},
       {"WarmupHoldPolicy, warmup_steps: 1, hold_steps: 9", {6, 12, 12, 12, 12, 12, 12, 12, 12, 12}},
+      {"WarmupHoldAnnealLinear, warmup_steps: 2, hold_steps: 4, min_lr: 4",
+       {4, 8, 12, 12, 12, 12, 12, 10, 8, 6}},
+      {"WarmupHoldAnnealOneMinusSquareRoot, warmup_steps: 2, hold_steps: 4, min_lr: 2",
+       {4, 8, 12, 12, 12, 12, 12, 6, 12 - 6 * root(2), 2}},
       {"WarmupAnnealing, min_lr: 2", {12, 11, 10, 9, 8, 7, 6, 5, 4, 3}},
       {"WarmupAnnealing, warmup_steps: 5", {2, 4, 6, 8, 10, 12, 9.6, 7.2, 4.8, 2.4}},
       {"SquareAnnealing, min_lr: 1", {12, 9.72, 7.68, 5.88, 4.32, 3, 1.92, 1.08, 1, 1}},
@@ -166,6 +170,7 @@ TEST_CASE("ten steps of each schedule, also with no warm-up and with no decay") 
       {"CyclicLR, base_lr: 1, max_lr: 5, step_size_up: 4, step_size_down: 0", {1, 2, 3, 4, 1, 2, 3, 4, 1, 2}},
       // With an epoch of four steps, and a plateau in the second.
       {"ExponentialLR, gamma: 0.5", {12, 12, 12, 12, 6, 6, 6, 6, 3, 3}},
+      {"ExponentialLR, lr_decay: 0.5", {12, 12, 12, 12, 6, 6, 6, 6, 3, 3}},
       {"ReduceLROnPlateau, factor: 0.25", {12, 12, 12, 12, 12, 12, 12, 12, 3, 3}}};
   std::set<const ScheduleKind*> kinds;
   for (const auto& [sched, rates] : tables) {

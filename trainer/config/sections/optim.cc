@@ -9,6 +9,7 @@
 #include "optim/registry.h"
 #include "trainer/config/config.h"
 #include "trainer/config/keys.h"
+#include "trainer/config/sections/megatron_forms.h"
 #include "trainer/config/yaml.h"
 
 namespace trainer {
@@ -114,18 +115,40 @@ const OptimizerEntry* entry_of_class(const std::string& name) {
   return nullptr;
 }
 
-// Returns advice on a name of NeMo's that stands for a way to run an optimizer.
-std::string_view equivalent_of(const std::string& name) {
-  if (name == "distributed_fused_adam") return "; that is fused_adam with parallel.zero_stage: 2";
-  return name == "megatron_fused_adam" ? "; that is fused_adam" : "";
+// Returns the optimizer to take in place of one that there is not, with advice on the difference.
+std::string nearest_optimizer(const std::string& name) {
+  const std::string plain = lowercase(name.substr(name.rfind('.') + 1));
+  for (const auto& [part, nearest] :
+       {std::pair{"radam", "adamw with optim.sched.warmup_steps, which does the job of the rectification"},
+        {"muadamw", "adamw, with an lr_multiplier in optim.groups for the scaling by width"},
+        {"8bit", "adamw with optim.state_precision: bf16"},
+        {"lars", "lamb"},
+        {"lion", "adamw, at three to ten times the rate"},
+        {"adamw", "adamw"},
+        {"adam", "adam"},
+        {"sgd", "sgd"},
+        {"novograd", "novograd"},
+        {"lamb", "lamb"}}) {
+    if (plain.find(part) != std::string::npos) return nearest;
+  }
+  constexpr int64_t kMostTypos = 2;
+  const auto distance = [&](const OptimizerEntry& entry) { return edit_distance(entry.name, plain); };
+  const OptimizerEntry& closest = *std::ranges::min_element(optimizer_entries(), {}, distance);
+  return distance(closest) <= kMostTypos ? closest.name : "adamw";
+}
+
+// Makes `name` fused_adam, if it is one of NeMo's names for that.
+void rename_distributed_adam(Node& name, OptimSection& c) {
+  const std::string given = name.text.substr(name.text.rfind('.') + 1);
+  if (!is_distributed_adam(given)) return;
+  c.notes.push_back(fmt::format("{} is fused_adam here; parallel.zero_stage shards it", given));
+  name.text = "fused_adam";
 }
 
 // Removes a map's item, and returns it unless it is null.
 std::optional<Node> take(Node& map, const std::string& key) {
-  const Node* item = map.find(key);
-  std::optional<Node> taken = item == nullptr || item->is_null() ? std::nullopt : std::optional(*item);
-  std::erase_if(map.items, [&](const Node& other) { return other.key == key; });
-  return taken;
+  Node item = map.take(key);
+  return item.is_null() ? std::nullopt : std::optional(std::move(item));
 }
 
 void flatten_args(Node& optim, Node args, const std::string& name) {
@@ -188,30 +211,36 @@ Node to_node(const ArgumentValue& value) {
 }
 
 void reshape(OptimSection& c, Node& tree) {
+  flatten_megatron_module(tree);
   const auto optim = std::ranges::find(tree.items, "optim", &Node::key);
   if (optim == tree.items.end() || !optim->is_map()) return;
   for (const char* key : {"cls", "_target_"}) {
     std::optional<Node> path = take(*optim, key);
     if (!path) continue;
+    rename_distributed_adam(*path, c);
     const OptimizerEntry* entry = entry_of_class(class_name(*path));
     if (entry == nullptr) {
-      throw InputError(fmt::format("{}: optim.{} must be the class of {}, not \"{}\"", path->origin, key,
-                                   one_of(optimizer_names()).description, path->text));
+      throw InputError(fmt::format("{}: optim.{} must be the class of {}, not \"{}\"; the nearest is {}",
+                                   path->origin, key, one_of(optimizer_names()).description, path->text,
+                                   nearest_optimizer(path->text)));
     }
     take(*optim, "name");
     path->key = "name";
     path->text = entry->name;
     optim->items.push_back(*path);
   }
+  if (const auto item = std::ranges::find(optim->items, "name", &Node::key); item != optim->items.end())
+    rename_distributed_adam(*item, c);
   const Node* name = optim->find("name");
   const auto known = name == nullptr || name->is_null() ? c.name : one_of(optimizer_names()).read(*name);
   if (!known) {  // An unknown name is refused here, before its arguments would be.
-    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"{}", name->origin,
+    throw InputError(fmt::format("{}: optim.name must be {}, not \"{}\"; the nearest is {}", name->origin,
                                  one_of(optimizer_names()).description, name->text,
-                                 equivalent_of(name->text)));
+                                 nearest_optimizer(name->text)));
   }
   c.name = *known;
   if (std::optional<Node> args = take(*optim, "args")) flatten_args(*optim, std::move(*args), c.name);
+  std::ranges::move(drop_layout_keys(*optim), std::back_inserter(c.notes));
 }
 
 void declare(KeyTable& t, OptimSection& c) {

@@ -27,9 +27,10 @@ struct OptimSection {
   OptimizerArguments arguments;       // These include the defaults.
   std::vector<ParameterGroup> groups;
   DType state_precision = DType::kF32;
+  std::vector<std::string> notes;  // These tell the user what was done with NeMo's other names and keys.
 };
 
-// Turns NeMo's other forms, `args` and a class path, into flat keys.
+// Turns NeMo's other forms, such as `args` and a class path, into flat keys.
 void reshape(OptimSection& c, Node& tree);
 void declare(KeyTable& t, OptimSection& c);
 void settle(OptimSection& c, const Config& config);

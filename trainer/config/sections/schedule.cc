@@ -14,6 +14,8 @@ using namespace types;  // NOLINT(google-build-using-namespace): the table reads
 namespace {
 
 const std::string kPrefix = "optim.sched.";
+// NeMo's configs write a hold without end as 10^13 steps.
+constexpr int64_t kLongestHold = int64_t{1} << 60;
 
 std::vector<std::string> schedule_names() {
   std::vector<std::string> names;
@@ -78,7 +80,7 @@ void declare(KeyTable& t, ScheduleSection& c) {
   t.key("optim.sched.warmup_steps", c.warmup_steps, maybe(integer(0)),
         "Steps of linear warm-up; by default 0.");
   t.key("optim.sched.warmup_ratio", c.warmup_ratio, maybe(share()), "warmup_steps as a share of the length.");
-  t.key("optim.sched.hold_steps", c.hold_steps, maybe(integer(0)),
+  t.key("optim.sched.hold_steps", c.hold_steps, maybe(integer(0, kLongestHold)),
         "Steps at the peak after the warm-up; by default 0.");
   t.key("optim.sched.hold_ratio", c.hold_ratio, maybe(share()), "hold_steps as a share of the length.");
   t.key("optim.sched.constant_steps", c.constant_steps, maybe(integer(0)),
