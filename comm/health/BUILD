@@ -11,6 +11,7 @@ unity_library(
         "//comm/launch:__pkg__",
         "//tests:__subpackages__",
         "//trainer/engine:__pkg__",
+        "//trainer/hub:__pkg__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [

@@ -10,6 +10,7 @@ unity_library(
         "//comm/job:__pkg__",
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
+        "//trainer/hub:__pkg__",
         "//trainer/loop:__pkg__",
         "//trainer/tasks:__pkg__",
     ],

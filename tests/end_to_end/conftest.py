@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("support")
 
 from support.draws import RandomCase  # noqa: E402
 from support.harness import Workspace, outcome  # noqa: E402
+from support.hub_mock import MockHub  # noqa: E402
 from support.layouts import OneProcess  # noqa: E402
 from support.speech_corpus import add_speech  # noqa: E402
 
@@ -42,6 +43,26 @@ def one_process(shared_workspace):
 def two_ranks(shared_workspace):
     """The outcome of tiny.yaml on two ranks that the program starts itself."""
     return outcome(shared_workspace.train("trainer.devices=2"))
+
+
+@pytest.fixture(scope="module")
+def model_files(shared_workspace):
+    """The files of a tiny model with a tokenizer, beside others that no command needs."""
+    run = shared_workspace.train(
+        "model={arch: llama, num_layers: 1, hidden_size: 8, ffn_hidden_size: 8}", "trainer.max_steps=1"
+    )
+    shared_workspace.call("export", run.folder, "model")
+    files = {path.name: path.read_bytes() for path in (shared_workspace.path / "model").iterdir()}
+    return files | {"README.md": b"A model.", "pytorch_model.bin": b"pickle", "onnx/config.json": b"{}"}
+
+
+@pytest.fixture
+def hub(workspace, model_files):
+    """A hub with the model acme/tiny-0.1, to which all of the workspace's commands turn."""
+    with MockHub(workspace.path / "home/hub") as mock:
+        mock.commit = mock.publish("acme/tiny-0.1", model_files)
+        workspace.environment |= mock.environment
+        yield mock
 
 
 @pytest.fixture

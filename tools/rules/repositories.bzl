@@ -5,6 +5,7 @@ _LIBRARIES = {
     "boost_context": (["boost"], ["boost_context"]),
     "catch2": (["catch2"], ["Catch2Main", "Catch2"]),
     "cli11": (["CLI"], []),
+    "curl": (["curl", "openssl"], []),  # Loaded at run time.
     "eigen": (["eigen3"], []),
     "fmt": (["fmt"], ["fmt"]),
     "highway": (["hwy"], ["hwy"]),

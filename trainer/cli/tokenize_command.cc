@@ -6,6 +6,7 @@
 #include "trainer/cli/command.h"
 #include "trainer/data/token_export.h"
 #include "trainer/metrics/console.h"
+#include "trainer/tasks/hub_inputs.h"
 #include "trainer/tasks/text_files.h"
 
 namespace trainer {
@@ -43,7 +44,7 @@ struct TokenizeCommand final : Command {
   std::vector<InputFile> inputs() const {
     std::vector<InputFile> files;
     for (const std::string& path : paths) {
-      FoundFiles found = find_files({path, format});
+      FoundFiles found = find_files({fetch_data_files(path), format});
       std::ranges::for_each(found.notes, tell_progress);
       std::ranges::move(found.files, std::back_inserter(files));
     }

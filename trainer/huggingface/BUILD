@@ -1,6 +1,6 @@
 load("//tools/rules:unity.bzl", "unity_library")
 
-# Reads and writes the model folders of transformers, and finds them in the hub's cache.
+# Reads and writes the model folders of transformers, and chooses their files on the hub.
 unity_library(
     name = "huggingface",
     srcs = glob(["*.cc"]),
@@ -8,8 +8,6 @@ unity_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
-        "//trainer/plan:__pkg__",
-        "//trainer/run:__pkg__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [
@@ -17,6 +15,7 @@ unity_library(
         "//core/io",
         "//core/json",
         "//trainer/checkpoint",
+        "//trainer/hub",
         "//trainer/model",
         "//trainer/nn",
         "@libs//:fmt",

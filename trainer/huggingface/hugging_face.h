@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "trainer/checkpoint/stored_model.h"
@@ -10,16 +11,16 @@ namespace trainer {
 
 class Job;
 
-// A `source` that is no folder is looked for in the Hugging Face cache. A run stands for its newest intact
+// A `source` that is no folder is downloaded from the Hugging Face hub. A run stands for its newest intact
 // checkpoint, or its best. With a `job`, every rank calls it, and they share the work of verifying.
 StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest, Job* job = nullptr);
 
-// The folder of a hub model, such as "openai-community/gpt2", in the local Hugging Face cache. If it is not
-// there, the InputError gives the command that downloads it.
-std::filesystem::path find_hub_model(const std::string& name);
-
 // Every tensor is checked against the config before this returns.
 StoredModel import_hugging_face(const std::filesystem::path& folder);
+// Reads the config and the companions. The result's `weights` is empty.
+StoredModel import_without_weights(const std::filesystem::path& folder);
+// Reads a model.safetensors.index.json. Returns the name of each tensor's file, by the tensor's name.
+std::map<std::string, std::string> read_weight_map(const std::filesystem::path& index);
 
 // Streams the weights, config and companions into `folder`, where nothing changes until all are complete.
 // A GPT-2 without biases gets zero ones.

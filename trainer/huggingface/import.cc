@@ -16,25 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Returns the file of each tensor, by the tensor's name.
-std::map<std::string, std::string> read_index(const fs::path& index) {
-  return read_json<UnorderedJson>(read_small_file(index), index, [&](const UnorderedJson& json) {
-    if (!json.contains("weight_map") || !json.at("weight_map").is_object() || json.at("weight_map").empty()) {
-      throw InputError(fmt::format("{}: has no weight_map from tensors to files", index.string()));
-    }
-    std::map<std::string, std::string> files;
-    for (const auto& [tensor, file] : json.at("weight_map").items()) {
-      const std::string name = file.is_string() ? file.get<std::string>() : "";
-      std::error_code ignored;
-      if (name.find('/') != std::string::npos || !fs::is_regular_file(index.parent_path() / name, ignored)) {
-        throw InputError(fmt::format(
-            "{}: puts tensor {} in {}, which is no file of this folder; is the download complete?",
-            index.string(), tensor, quote(file)));
-      }
-      files[tensor] = name;
-    }
-    return files;
-  });
+[[noreturn]] void refuse_shard(const fs::path& index, const std::string& tensor, const UnorderedJson& file) {
+  throw InputError(
+      fmt::format("{}: puts tensor {} in {}, which is no file of this folder; is the download complete?",
+                  index.string(), tensor, quote(file)));
 }
 
 void add_weight_files(const fs::path& folder, TensorFiles& files) {
@@ -44,7 +29,11 @@ void add_weight_files(const fs::path& folder, TensorFiles& files) {
     throw InputError(fmt::format(
         "{}: has no model.safetensors; save the model with save_pretrained to get one", folder.string()));
   }
-  const std::map<std::string, std::string> listed = read_index(index);
+  const std::map<std::string, std::string> listed = read_weight_map(index);
+  for (const auto& [tensor, file] : listed) {
+    if (std::error_code ignored; !fs::is_regular_file(folder / file, ignored))
+      refuse_shard(index, tensor, file);
+  }
   std::set<std::string> added;
   for (const auto& [tensor, file] : listed) {
     if (added.insert(file).second) files.add(folder / file);
@@ -119,7 +108,33 @@ void check_leftover(const HfFormat& format, const TensorFiles& files, const Stor
   }
 }
 
+StoredModel with_companions(const HfConfig& config, const fs::path& folder) {
+  StoredModel model{.spec = config.spec, .companions = read_companions(folder)};
+  if (model.companions.contains("tokenizer.json")) model.tokenizer = "tokenizer.json";
+  if (!config.token_ids.empty()) model.companions.emplace("generation_config.json", config.token_ids);
+  return model;
+}
+
 }  // namespace
+
+std::map<std::string, std::string> read_weight_map(const fs::path& index) {
+  return read_json<UnorderedJson>(read_small_file(index), index, [&](const UnorderedJson& json) {
+    if (!json.contains("weight_map") || !json.at("weight_map").is_object() || json.at("weight_map").empty()) {
+      throw InputError(fmt::format("{}: has no weight_map from tensors to files", index.string()));
+    }
+    std::map<std::string, std::string> files;
+    for (const auto& [tensor, file] : json.at("weight_map").items()) {
+      const std::string name = file.is_string() ? file.get<std::string>() : "";
+      if (name.empty() || name.find('/') != std::string::npos) refuse_shard(index, tensor, file);
+      files[tensor] = name;
+    }
+    return files;
+  });
+}
+
+StoredModel import_without_weights(const fs::path& folder) {
+  return with_companions(read_hf_config(folder / "config.json"), folder);
+}
 
 StoredModel import_hugging_face(const fs::path& folder) {
   const HfConfig config = read_hf_config(folder / "config.json");
@@ -156,9 +171,7 @@ StoredModel import_hugging_face(const fs::path& folder) {
     if (!used.contains(name)) check_leftover(format, *files, tensor, token_table);
   }
 
-  StoredModel model{.spec = config.spec, .companions = read_companions(folder)};
-  if (model.companions.contains("tokenizer.json")) model.tokenizer = "tokenizer.json";
-  if (!config.token_ids.empty()) model.companions.emplace("generation_config.json", config.token_ids);
+  StoredModel model = with_companions(config, folder);
   model.precision = token_table.dtype.value_or(DType::kF32);
   model.weights = [files, locations](const Parameter& parameter, int64_t first, std::span<float> values) {
     locations.at(parameter.name).read(parameter.inputs(), first, values);

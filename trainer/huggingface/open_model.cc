@@ -1,12 +1,14 @@
 #include <fmt/format.h>
 
 #include "trainer/checkpoint/checkpoint.h"
+#include "trainer/huggingface/hub_models.h"
 #include "trainer/huggingface/hugging_face.h"
 
 namespace trainer {
 
 StoredModel open_model(const std::filesystem::path& source, Pick pick, Job* job) {
-  if (!std::filesystem::is_directory(source)) return import_hugging_face(find_hub_model(source.string()));
+  if (!std::filesystem::is_directory(source))
+    return import_hugging_face(fetch_hub_model(source.string(), ModelFiles::kAll).folder);
   if (const auto found = find_checkpoint(source, job, {pick, Checkpoint::Contents::kModel})) {
     return found->model();
   }

@@ -14,7 +14,7 @@ unity_library(
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
-        "//trainer/huggingface",
+        "//trainer/hub",
         "//trainer/model",
         "//trainer/setup",
         "//trainer/tasks",

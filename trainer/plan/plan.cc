@@ -7,11 +7,12 @@
 
 #include "trainer/data/file_search.h"
 #include "trainer/engine/stage.h"
-#include "trainer/huggingface/hugging_face.h"
+#include "trainer/hub/names.h"
 #include "trainer/plan/fit.h"
 #include "trainer/setup/experiment.h"
 #include "trainer/setup/planned_hardware.h"
 #include "trainer/setup/utilization.h"
+#include "trainer/tasks/hub_inputs.h"
 #include "trainer/tasks/model_settings.h"
 
 namespace trainer {
@@ -19,25 +20,39 @@ namespace {
 
 constexpr int64_t kGpusPerHost = 8;
 
-bool is_here(const Source& source) {
-  const std::vector<std::string> paths = search_files(source.path).paths;
-  return !paths.empty() && std::filesystem::exists(paths.front());
+// Returns the first training source that is not on this machine, or else the first validation source that
+// only the hub has.
+std::optional<std::string> absent_source(const Config& config) {
+  for (const Source& source : config.data.train) {
+    const std::vector<std::string> paths = search_files(config.run.local_path(source.path)).paths;
+    if (paths.empty() || !std::filesystem::exists(paths.front())) return source.path;
+  }
+  for (const NamedSources& set : config.data.val.value_or(std::vector<NamedSources>{})) {
+    for (const Source& source : set.sources) {
+      if (hub::is_hub_url(config.run.local_path(source.path))) return source.path;
+    }
+  }
+  return std::nullopt;
 }
 
-// Sets the plan's config, its steps and its notes on the data.
-Task open_task(const Config& parsed, Plan& plan) {
+// Sets the plan's config, its steps and its notes on the data. It downloads no weights, and data only where
+// the model's shape depends on it.
+Task open_task(Config parsed, Plan& plan) {
+  HubInputs inputs(parsed);
   std::optional<StoredModel> origin;
-  if (parsed.model.from) origin = open_model(*parsed.model.from);
-  const auto missing = std::ranges::find_if_not(parsed.data.train, is_here);
+  if (parsed.model.from) origin = inputs.open_origin_without_weights();
+  inputs.find_cached_data();
+  const std::optional<std::string> missing = absent_source(parsed);
   std::optional<Task> task;
-  if (missing != parsed.data.train.end()) task = open_task_without_data(parsed, origin);
+  if (missing) task = open_task_without_data(parsed, origin);
   if (task) {
     plan.config = resolved_config(parsed, task->keys);
     plan.notes.push_back(
-        fmt::format("{} is not on this machine, so the data has not been checked", missing->path));
+        fmt::format("{} is not on this machine, so the data has not been checked", *missing));
     if (!parsed.trainer.max_epochs) plan.steps = parsed.trainer.max_steps;
     return std::move(*task);
   }
+  inputs.fetch_data();
   Experiment experiment = resolve_experiment(parsed, origin);
   plan.config = experiment.config;
   plan.steps = experiment.length.steps_left(0, 0);
@@ -77,6 +92,7 @@ Plan make_plan(const PlanRequest& request) {
   Plan plan;
   const Task task = open_task(request.config({}), plan);
   const Config& config = plan.config;
+  plan.notes.insert(plan.notes.end(), config.optim.notes.begin(), config.optim.notes.end());
   plan.parameters = task.build_model(task.model, {}).table.parameter_count();
   plan.model = describe(task.model, plan.parameters);
 

@@ -18,7 +18,6 @@ unity_library(
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",
-        "//trainer/huggingface",
         "//trainer/loop",
         "//trainer/metrics",
         "//trainer/setup",

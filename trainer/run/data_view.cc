@@ -8,8 +8,8 @@
 #include "core/file.h"
 #include "trainer/config/parse.h"
 #include "trainer/data/mixture.h"
-#include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
+#include "trainer/tasks/hub_inputs.h"
 
 namespace trainer {
 namespace {
@@ -49,12 +49,16 @@ DataView::DataView(Config config) : config_(std::move(config)) {
       warn(fmt::format("passing over a checkpoint: {}", error.what()));
     }
   }
+  std::optional<Config> saved_config;
+  if (!saved_.empty()) saved_config = parse_saved_config(saved_.front().config, config_.run.dir);
+  HubInputs inputs(config_, saved_config ? &*saved_config : nullptr);
   if (config_.model.from && !origin) {
-    origin = open_model(*config_.model.from);
+    origin = inputs.open_origin_without_weights();
     model_name_ = (origin->step ? fmt::format("step {} of ", *origin->step) : "") + *config_.model.from;
     if (!follows_run_)
       *model_name_ += fmt::format(", not the run in {}, which started elsewhere", config_.run.dir);
   }
+  inputs.fetch_data();
   task_ = open_task(config_, origin);
   length_ = RunLength(config_, task_.train->size());
   auto ranges = config_.spikes.skip_positions;

@@ -38,7 +38,7 @@ class DataView {
   int64_t next_skipped(int64_t position) const;
   Span batch_between(int64_t first, int64_t end) const;
 
-  const Config config_;
+  Config config_;
   bool follows_run_ = true;  // It is false if run.dir holds a run that started from another model.
   std::optional<std::string> model_name_;
   std::vector<Manifest> saved_;  // The manifests of the run's checkpoints, the newest first.

@@ -11,12 +11,12 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
-#include "trainer/huggingface/hugging_face.h"
 #include "trainer/loop/metric_reduction.h"
 #include "trainer/loop/validation.h"
 #include "trainer/metrics/console.h"
 #include "trainer/run/fail_job.h"
 #include "trainer/setup/rank_context.h"
+#include "trainer/tasks/hub_inputs.h"
 #include "trainer/tasks/text_files.h"
 
 namespace trainer {
@@ -67,7 +67,8 @@ struct ScoredModel {
   std::string description;
 };
 
-ScoredModel choose_model(Job& job, const Config& config, Pick pick) {
+// It also downloads what `config` names on the hub, and records that there.
+ScoredModel choose_model(Job& job, Config& config, Pick pick) {
   ScoredModel chosen;
   const auto open_checkpoint = [&](const std::string& source, Pick which) {
     chosen.checkpoint = find_checkpoint(source, &job, {which, Checkpoint::Contents::kModel});
@@ -94,7 +95,9 @@ ScoredModel choose_model(Job& job, const Config& config, Pick pick) {
     remark = fmt::format(", which started from {0}; to score {0} itself, name a run.dir that holds no run",
                          *config.model.from);
   }
-  chosen.model = chosen.checkpoint ? chosen.checkpoint->model() : open_model(source, pick, &job);
+  HubInputs inputs(config, chosen.is_the_run ? &*chosen.saved_config : nullptr, &job);
+  chosen.model = chosen.checkpoint ? chosen.checkpoint->model() : inputs.open_origin(pick);
+  inputs.fetch_data(Sets::kValidation);
   chosen.description =
       (chosen.model.step ? fmt::format("step {} of ", *chosen.model.step) : "") + source + remark;
   return chosen;
@@ -161,9 +164,10 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   if (!config.data.val && config.data.val_fraction == 0) {
     config.refuse("data.val", "or data.val_fraction is required, to name what is to be scored");
   }
-  const ScoredModel chosen = choose_model(job, config, pick);
+  Config local_config = config;
+  const ScoredModel chosen = choose_model(job, local_config, pick);
   const StoredModel& model = chosen.model;
-  const Experiment experiment = resolve_evaluation(config, model);
+  const Experiment experiment = resolve_evaluation(local_config, model);
   if (job.is_leader()) {
     tell_progress("scoring " + chosen.description);
     for (size_t i = 1; i < experiment.task.summary.size(); ++i) tell_progress(experiment.task.summary[i]);

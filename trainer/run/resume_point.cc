@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "trainer/config/parse.h"
-#include "trainer/huggingface/hugging_face.h"
 #include "trainer/run/resume_check.h"
+#include "trainer/tasks/hub_inputs.h"
 #include "trainer/tasks/text_files.h"
 
 namespace trainer {
@@ -56,7 +56,7 @@ Progress branch_progress(Progress source, const CheckpointSection& settings) {
 
 }  // namespace
 
-StoredState::StoredState(Job& job, const Config& config, bool fresh) {
+StoredState::StoredState(Job& job, const Config& config, bool fresh) : local_config(config) {
   job.set_phase("loading");
   if (job.is_leader()) folder.emplace(config.run.dir, fresh);
   if (!fresh) checkpoint = find_checkpoint(config.run.dir, &job);
@@ -69,15 +69,18 @@ StoredState::StoredState(Job& job, const Config& config, bool fresh) {
     progress = checkpoint->manifest().progress;
   }
   if (branches) progress = branch_progress(progress, config.checkpoint);
+  const std::optional<Config>& saved = folder_config ? folder_config : checkpoint_config;
+  HubInputs inputs(local_config, saved ? &*saved : nullptr, &job);
   if (config.model.from) {
     // Once there is a checkpoint, the folder that the run started from need no longer exist.
     const bool same = checkpoint_config && checkpoint_config->model.from == config.model.from;
-    origin = same ? checkpoint->model() : open_model(*config.model.from, Pick::kNewest, &job);
+    origin = same ? checkpoint->model() : inputs.open_origin();
   }
+  inputs.fetch_data();
 }
 
 ResumePoint::ResumePoint(Job& job, const Config& config, bool fresh)
-    : StoredState(job, config, fresh), experiment(resolve_experiment(config, origin, progress)) {
+    : StoredState(job, config, fresh), experiment(resolve_experiment(local_config, origin, progress)) {
   if (folder_config) check_same_run(experiment, *folder_config, nullptr);
   if (folder && checkpoint_config) {
     using enum Extension::Source;

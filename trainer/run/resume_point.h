@@ -1,5 +1,5 @@
 // Finds where a training session starts: from nothing, from the run's own checkpoint, or from that of
-// another run. Finding it changes nothing on disk.
+// another run. Finding it changes nothing in the run's folder.
 #pragma once
 
 #include <chrono>
@@ -27,6 +27,7 @@ struct StoredState {
   std::optional<Checkpoint> checkpoint;
   std::optional<Config> checkpoint_config;
   bool branches = false;  // Whether the checkpoint is that of checkpoint.from, rather than the run's own.
+  Config local_config;    // This is the given config, once what it names on the hub has been downloaded.
   std::optional<StoredModel> origin;  // The model that model.from names.
   Progress progress;
 };

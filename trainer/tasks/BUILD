@@ -24,6 +24,7 @@ unity_library(
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
+        "//trainer/hub",
         "//trainer/huggingface",
         "//trainer/metrics",
         "//trainer/model",

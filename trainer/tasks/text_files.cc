@@ -10,7 +10,7 @@
 #include "comm/job/processors.h"
 #include "comm/launch/stop_signals.h"
 #include "core/hash.h"
-#include "trainer/huggingface/hugging_face.h"
+#include "trainer/huggingface/hub_models.h"
 #include "trainer/tasks/tokenizer_match.h"
 
 namespace trainer {
@@ -43,7 +43,8 @@ class TextFileOpener {
                               .avoided = own_folders(config_)};
     std::vector<std::vector<InputFile>> files;
     files.reserve(sources.size());
-    for (const Source& source : sources) {
+    for (Source source : sources) {
+      source.path = config_.run.local_path(source.path);
       FoundFiles found = find_files(source, options);
       std::ranges::move(found.notes, std::back_inserter(result_.notes));
       files.push_back(std::move(found.files));
@@ -66,7 +67,7 @@ class TextFileOpener {
   void take_named_tokenizer(const std::string& name) {
     result_.tokenizer_name = name == "bytes" ? name : "tokenizer.json";
     if (name != "bytes") {
-      place_ = find_tokenizer(name);
+      place_ = find_tokenizer(config_.run.local_path(name));
       result_.companions = read_tokenizer_files(place_);
     }
     if (!origin_) return;
@@ -199,14 +200,7 @@ void tell_progress(const std::string& line) {
 
 std::filesystem::path find_tokenizer(const std::string& name) {
   if (std::filesystem::exists(name)) return name;
-  try {
-    return find_hub_model(name);
-  } catch (const InputError&) {
-    throw InputError(
-        fmt::format("{}: no such file; a tokenizer is bytes, a tokenizer.json, its folder, or the name of a "
-                    "model in the local Hugging Face cache",
-                    name));
-  }
+  return fetch_hub_model(name, ModelFiles::kTokenizer).folder;
 }
 
 }  // namespace trainer

@@ -37,7 +37,7 @@ TextFiles open_text_files(const Config& config, const std::optional<StoredModel>
 std::optional<std::string> check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint,
                                                  const Task& task);
 
-// Returns a path that exists as it is, or else the folder of a hub model in the local cache.
+// Returns a path that exists as it is, or else downloads the tokenizer of a model on the hub.
 std::filesystem::path find_tokenizer(const std::string& name);
 
 // Returns `wanted`, or else the number of processors that this process may use.

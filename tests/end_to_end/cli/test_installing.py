@@ -11,6 +11,7 @@ import pytest
 from safetensors import safe_open
 
 from support.harness import ROOT, Workspace
+from support.hub_mock import MockHub
 
 CACHE = Path(
     os.environ.get("TRAINER_CACHE", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "trainer"))
@@ -76,9 +77,18 @@ def test_the_cpu_archive_trains_on_two_ranks_and_exports_by_itself(tmp_path, wit
             tensor.size for tensor in run.state().values()
         )
 
+    with MockHub(tmp_path / "hub") as hub:
+        hub.publish("acme/tiny", {path.name: path.read_bytes() for path in (home / "exported").iterdir()})
+        settings = [f"{name}={value}" for name, value in hub.environment.items()]
+        launcher = [*without_build, "env", *settings]
+        workspace.call("export", "acme/tiny", "downloaded", program=alone["program"], launcher=launcher)
+        assert "model.safetensors" in hub.downloads()
+
     assert "_trainer" in (home / "share/bash-completion/completions/trainer").read_text()
     listed = re.findall(r"^\| ([a-z]\S+) \|", (home / "licenses/README.md").read_text(), re.M)
-    assert {"onednn", "ucc", "ucx", "libstdcxx", "cli11", "nlohmann_json"} <= set(listed)
+    assert {"libcurl", "openssl", "onednn", "ucc", "ucx", "libstdcxx", "cli11", "nlohmann_json"} <= set(
+        listed
+    )
     assert [name for name in listed if not any((home / "licenses" / name).glob("*"))] == []
 
 

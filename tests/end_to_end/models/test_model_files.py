@@ -231,13 +231,9 @@ def test_an_export_clears_what_a_killed_one_left_and_sets_another_template_aside
     assert names == {path.name for path in model.iterdir()} | {"chat_template.jinja.old-1"}
 
 
-def test_a_hub_name_is_found_in_the_cache_or_the_download_is_named(workspace, model):
+def test_a_hub_name_is_found_in_a_cache_that_was_filled_by_hand(workspace, model):
     cache = {"HF_HUB_CACHE": str(workspace.path / "hub")}
-    assert (
-        "hf download some/tiny-llama "
-        in workspace.call("export", "some/tiny-llama", "out", env=cache, status=2)[1]
-    )
-    assert "hf download" not in workspace.call("export", "./absent", "out", env=cache, status=2)[1]
+    assert "does not have it" in workspace.command_error("export", "some/tiny-llama", "out", env=cache)
     entry = workspace.path / "hub/models--some--tiny-llama"
     (entry / "snapshots/0a1b").mkdir(parents=True)
     for path in model.iterdir():

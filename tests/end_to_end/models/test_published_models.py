@@ -29,6 +29,18 @@ def continuation(model, ids, count):
     return model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0, len(ids) :].tolist()
 
 
+def test_a_published_model_downloads_into_a_cache_that_transformers_reads(workspace):
+    expected = oracle.load(download(SMOL)).state_dict()
+    cache = workspace.path / "hub"
+    online = {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "0"}
+    workspace.call("export", SMOL, "out", env=online, timeout=3000)
+    folder = snapshot_download(SMOL, cache_dir=cache, local_files_only=True)
+    assert all(
+        torch.equal(tensor, expected[name]) for name, tensor in oracle.load(folder).state_dict().items()
+    )
+    assert AutoTokenizer.from_pretrained(SMOL, cache_dir=cache, local_files_only=True).chat_template
+
+
 @pytest.mark.parametrize("name", [GPT2, SMOL])
 def test_a_published_model_scores_fine_tunes_and_goes_back(workspace, name):
     folder = download(name)

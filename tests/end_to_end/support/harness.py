@@ -128,6 +128,8 @@ class Workspace:
             # Each test session has a token cache of its own, but models stay where they were downloaded.
             "XDG_CACHE_HOME": str(path.parent / "cache"),
             "HF_HOME": os.environ.get("HF_HOME", str(cache / "huggingface")),
+            # A path that a test mistypes on purpose must not be looked for on the real hub.
+            "HF_HUB_OFFLINE": "1",
         }
         (path / "tiny.yaml").write_text(CONFIG)
         (path / "input.txt").write_text(sample_text(4000))

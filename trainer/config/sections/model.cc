@@ -42,8 +42,8 @@ void declare_setting(KeyTable& t, ModelSection& c, const ModelSetting& setting) 
 void declare(KeyTable& t, ModelSection& c) {
   for (const ModelSetting& setting : model_settings()) declare_setting(t, c, setting);
   t.key("model.from", c.from, maybe(text("a path")),
-        "A Hugging Face folder or cached hub name, a run or a checkpoint: gives the shape and the initial "
-        "weights.")
+        "A Hugging Face folder, OWNER/NAME[@REVISION] on the hub, a run or a checkpoint: gives the shape and "
+        "the initial weights.")
       .listed_after("model.arch");
   t.key("model.zero_init_outputs", c.zero_init_outputs, boolean(),
         "Start each layer's two projections into the residual stream as zeros.")
