@@ -14,6 +14,7 @@ unity_library(
         "//core",
         "//core:hash",
         "//core:utf8",
+        "//core/json",
         "//trainer/data",
         "//trainer/model",
         "//trainer/nn",

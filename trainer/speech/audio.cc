@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sndfile.h>
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <memory>
@@ -36,22 +37,28 @@ class AudioFile {
   int64_t length() const { return info_.frames; }
 
   // It reads a block at a time, so that a damaged header cannot ask for all memory.
-  std::vector<float> read() {
+  std::vector<float> read(const AudioPart& part) {
     constexpr int64_t kBlock = 8192;
+    // A file of unknown length cannot be searched, so it is read from its start.
+    int64_t position = states_length() ? part.first : 0;
+    if (position > 0 && sf_seek(file_.get(), position, SEEK_SET) != position)
+      fail_to_decode(fmt::format("sample {} cannot be reached", with_commas(position)));
+    const int64_t end = part.count ? part.first + *part.count : SF_COUNT_MAX;
     const int channels = info_.channels;
     std::vector<float> block(kBlock * channels);
     std::vector<float> samples;
-    for (sf_count_t count = kBlock; count == kBlock;) {
-      count = sf_readf_float(file_.get(), block.data(), kBlock);
+    for (sf_count_t count = kBlock; count == kBlock && position < end;) {
+      count = sf_readf_float(file_.get(), block.data(), std::min(kBlock, end - position));
       if (sf_error(file_.get()) != SF_ERR_NO_ERROR) fail_to_decode(sf_strerror(file_.get()));
       for (const float* frame = block.data(); frame < block.data() + count * channels; frame += channels) {
+        if (position++ < part.first) continue;
         samples.push_back(std::accumulate(frame, frame + channels, 0.0F) / static_cast<float>(channels));
         if (!std::isfinite(samples.back())) fail_to_decode("it holds a value that is not finite");
       }
     }
-    if (states_length() && std::ssize(samples) != length()) {
-      fail_to_decode(fmt::format("it ends after {} of {} samples", with_commas(std::ssize(samples)),
-                                 with_commas(length())));
+    if (states_length() && position != std::min(end, length())) {
+      fail_to_decode(
+          fmt::format("it ends after {} of {} samples", with_commas(position), with_commas(length())));
     }
     return samples;
   }
@@ -82,13 +89,13 @@ class AudioFile {
 
 }  // namespace
 
-std::vector<float> read_audio(const std::string& path, int64_t sample_rate) {
-  return AudioFile(path, sample_rate).read();
+std::vector<float> read_audio(const std::string& path, int64_t sample_rate, const AudioPart& part) {
+  return AudioFile(path, sample_rate).read(part);
 }
 
 int64_t count_audio_samples(const std::string& path, int64_t sample_rate) {
   AudioFile file(path, sample_rate);
-  return file.states_length() ? file.length() : std::ssize(file.read());
+  return file.states_length() ? file.length() : std::ssize(file.read({}));
 }
 
 }  // namespace trainer

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -21,14 +22,49 @@ int64_t rows_needed(std::span<const int32_t> target) {
   return rows;
 }
 
+// Rounds down as NeMo does, but lets no error of floating point cost a sample.
+int64_t samples_in(double seconds, const FeatureOptions& features) {
+  return static_cast<int64_t>(seconds * static_cast<double>(features.sample_rate) + 1e-4);
+}
+
+// Returns the part of a file of `length` samples that a manifest's offset and duration choose.
+AudioPart choose_part(const Utterance& utterance, int64_t length, const FeatureOptions& features) {
+  const int64_t first = samples_in(utterance.offset_seconds.value_or(0), features);
+  const int64_t end =
+      utterance.duration_seconds ? first + samples_in(*utterance.duration_seconds, features) : length;
+  const int64_t slack = samples_in(kDurationSlackSeconds, features);
+  // Without an offset, a duration usually describes the whole file, and is rounded.
+  if (!utterance.offset_seconds && end >= length - slack) return {0, length};
+  if (first >= length || end > length + slack) {
+    throw InputError(
+        fmt::format("{} is {:.6g} s long, but the offset and the duration reach {:.6g} s; correct them",
+                    utterance.audio, features.seconds_in(length), features.seconds_in(std::max(first, end))));
+  }
+  return {first, std::min(end, length) - first};
+}
+
+// Gives the utterance its part and its length.
+void measure(const CorpusCheck& check, Utterance& utterance) {
+  const FeatureOptions& features = check.format.features;
+  if (utterance.offset_seconds || utterance.duration_seconds)
+    utterance.part =
+        choose_part(utterance, count_audio_samples(utterance.audio, features.sample_rate), features);
+  if (check.decodes) {
+    utterance.audio_samples = std::ssize(read_audio(utterance.audio, features.sample_rate, utterance.part));
+  } else {
+    utterance.audio_samples = utterance.part.count
+                                  ? *utterance.part.count
+                                  : count_audio_samples(utterance.audio, features.sample_rate);
+  }
+}
+
 void check_one(const CorpusCheck& check, Utterance& utterance) {
   const FeatureOptions& features = check.format.features;
   utterance.target = check.format.alphabet.encode(check.lexicon.spell(utterance.transcript));
   // What is wrong with any other path is for the decoder to say.
   if (std::error_code error; std::filesystem::is_regular_file(utterance.audio, error))
     utterance.file = std::make_shared<const DataFile>(utterance.audio);
-  utterance.audio_samples = check.decodes ? std::ssize(read_audio(utterance.audio, features.sample_rate))
-                                          : count_audio_samples(utterance.audio, features.sample_rate);
+  measure(check, utterance);
   const double seconds = features.seconds_in(utterance.audio_samples);
   const int64_t rows = ceil_div(features.frames_in(utterance.audio_samples), check.conv_stride);
   if (rows == 0) {

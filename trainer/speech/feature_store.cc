@@ -14,7 +14,7 @@ std::vector<FeatureStore::Features> FeatureStore::get(std::span<const Utterance*
   std::vector<Features> features(utterances.size());
   std::vector<size_t> missing;
   for (size_t i = 0; i < utterances.size(); ++i) {
-    if (const auto found = kept_.find(utterances[i]->audio); found != kept_.end()) {
+    if (const auto found = kept_.find({utterances[i]->audio, utterances[i]->part}); found != kept_.end()) {
       features[i] = found->second;
     } else {
       missing.push_back(i);
@@ -24,7 +24,8 @@ std::vector<FeatureStore::Features> FeatureStore::get(std::span<const Utterance*
                [&](int64_t job) { features[missing[job]] = compute(*utterances[missing[job]]); });
   for (const size_t i : missing) {
     const auto bytes = static_cast<int64_t>(features[i]->size() * sizeof(float));
-    if (bytes <= room_ && kept_.emplace(utterances[i]->audio, features[i]).second) room_ -= bytes;
+    const Key key{utterances[i]->audio, utterances[i]->part};
+    if (bytes <= room_ && kept_.emplace(key, features[i]).second) room_ -= bytes;
   }
   return features;
 }
@@ -33,7 +34,7 @@ FeatureStore::Features FeatureStore::compute(const Utterance& utterance) const {
   try {
     // The first check names the cause, where decoding would fail; the second covers the time of the read.
     if (utterance.file) utterance.file->check();
-    const std::vector<float> audio = read_audio(utterance.audio, options_.sample_rate);
+    const std::vector<float> audio = read_audio(utterance.audio, options_.sample_rate, utterance.part);
     if (utterance.file) utterance.file->check();
     if (std::ssize(audio) != utterance.audio_samples) {
       throw InputError(fmt::format("{} has changed since the start; put it back", utterance.audio));

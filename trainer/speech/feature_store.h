@@ -1,11 +1,12 @@
 // Gives the features of utterances, and keeps as many as its budget allows. Any thread may call it.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "trainer/speech/log_mel.h"
@@ -24,6 +25,8 @@ class FeatureStore {
   std::vector<Features> get(std::span<const Utterance* const> utterances);
 
  private:
+  using Key = std::pair<std::string, AudioPart>;  // Many utterances may be parts of one file.
+
   Features compute(const Utterance& utterance) const;
 
   FeatureOptions options_;
@@ -31,7 +34,7 @@ class FeatureStore {
   int64_t threads_;
   std::mutex mutex_;  // The mutex guards `room_` and `kept_`.
   int64_t room_;
-  std::unordered_map<std::string, Features> kept_;
+  std::map<Key, Features> kept_;
 };
 
 }  // namespace trainer

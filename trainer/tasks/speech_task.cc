@@ -9,6 +9,7 @@
 #include "core/hash.h"
 #include "core/spec_augment.h"
 #include "core/text.h"
+#include "trainer/data/file_search.h"
 #include "trainer/data/input_file.h"
 #include "trainer/speech/corpus.h"
 #include "trainer/speech/speech_dataset.h"
@@ -186,6 +187,17 @@ struct Lists {
   std::vector<std::string> notes;  // These tell of the lists that were found below folders.
 };
 
+// Below a folder, manifests count only if there is no .lst file, since other JSON often lies beside those.
+std::string extension_of_lists(const Config& config, const std::string& pattern) {
+  const std::vector<std::string> paths = search_files(pattern, own_folders(config)).paths;
+  for (const char* extension : {".lst", ".jsonl", ".json"}) {
+    if (std::ranges::any_of(paths,
+                            [&](const std::string& path) { return lowercase(path).ends_with(extension); }))
+      return extension;
+  }
+  return ".lst";
+}
+
 // Adds the utterances of `sources` to `set`, except for the tail of each list, which goes to `held_out`.
 void read_lists(const Config& config, const std::vector<Source>& sources, double tail_share, Set& set,
                 Set& held_out, Lists& lists) {
@@ -193,8 +205,9 @@ void read_lists(const Config& config, const std::vector<Source>& sources, double
     if (source.format != TokenFormat::kDetect) {
       throw InputError(fmt::format("{}: speech reads only list files; leave its format out", source.path));
     }
-    FoundFiles found =
-        find_files({source.path, TokenFormat::kText}, {.extension = ".lst", .avoided = own_folders(config)});
+    const std::string path = config.run.local_path(source.path);
+    FoundFiles found = find_files({path, TokenFormat::kText}, {.extension = extension_of_lists(config, path),
+                                                               .avoided = own_folders(config)});
     std::ranges::move(found.notes, std::back_inserter(lists.notes));
     for (const InputFile& file : found.files) {
       // A list's digest is taken now, so that a later change to its times alone does no harm. A pipe cannot
@@ -243,13 +256,13 @@ std::pair<int64_t, std::vector<std::string>> list_faults(const std::vector<Set>&
 }
 
 std::string describe(const Set& set, int64_t skipped, const FeatureOptions& features) {
-  constexpr double kSlackMs = 100;
   double seconds = 0;
   int64_t mislabelled = 0;
   for (const Utterance& utterance : set.utterances) {
     const double own = features.seconds_in(utterance.audio_samples);
     seconds += own;
-    if (std::abs(1000 * own - utterance.listed_ms) > kSlackMs) ++mislabelled;
+    if (utterance.listed_ms && std::abs(1000 * own - *utterance.listed_ms) > 1000 * kDurationSlackSeconds)
+      ++mislabelled;
   }
   std::string line = fmt::format("set {}: {} utterances, {:.1f} minutes of audio, the longest {:.2f} s",
                                  set.name, with_commas(std::ssize(set.utterances)), seconds / 60,
