@@ -13,8 +13,17 @@ _PARTS = [
     "//cuda",
 ]
 
+# The program looks for this beside itself, and loads it for Parquet, Arrow and CSV files.
+cc_binary(
+    name = "libtrainer_arrow.so",
+    linkshared = True,
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//trainer/data/arrow"],
+)
+
 cc_binary(
     name = "trainer",
+    data = [":libtrainer_arrow.so"],
     visibility = ["//visibility:public"],
     deps = _PARTS,
 )
@@ -22,6 +31,7 @@ cc_binary(
 # The same under another name, which tools/package builds with other settings.
 cc_binary(
     name = "packaged",
+    data = [":libtrainer_arrow.so"],
     tags = ["manual"],
     deps = _PARTS,
 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archives.licences import write_licences
-from gpu_check.bundle import environment_libraries, place
+from gpu_check.bundle import environment_libraries, linked_libraries, place
 from gpu_check.layout import ROOT
 
 CHECKOUT_FILES = ("LICENSE", "*.md", "docs/**/*", "configs/**/*")
@@ -17,6 +17,8 @@ COMPLETIONS = {
     "fish": "share/fish/vendor_completions.d/trainer.fish",
     "zsh": "share/zsh/trainer.zsh",
 }
+# The trainer loads this library, and with it Arrow, for Parquet, Arrow and CSV files.
+ARROW_LIBRARY = "libtrainer_arrow.so"
 # The trainer, cuDNN and NVRTC load these libraries at run time, so ldd does not list them.
 CUDA_MODULES = (
     "libcublasLt.so.13",
@@ -70,8 +72,16 @@ def stage(program: Path, sources: Sources, staged: Path) -> None:
     # Unlike a RUNPATH, an RPATH wins over LD_LIBRARY_PATH, where an older libstdc++ may be waiting.
     output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", trainer)
     ours = environment_libraries(program)
-    for name, path in ours.items():
+    arrow = program.with_name(ARROW_LIBRARY)
+    environment = sources.environment.resolve()
+    ours |= {
+        name: path
+        for name, path in linked_libraries(arrow).items()
+        if path.resolve().is_relative_to(environment)
+    }
+    for name, path in {**ours, ARROW_LIBRARY: arrow}.items():
         place_stripped(path, staged / "lib" / name)
+    output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", staged / "lib" / ARROW_LIBRARY)
     nvidias = cuda_libraries(sources.toolkit) if sources.toolkit else {}
     for name, path in nvidias.items():
         shutil.copy(path, staged / "lib" / name)  # NVIDIA's licence forbids changes, even stripping.

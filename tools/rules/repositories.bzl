@@ -2,6 +2,8 @@
 
 # Target name: (entries of the environment's include folder, libraries to link).
 _LIBRARIES = {
+    "arrow": (["arrow", "parquet"], ["parquet", "arrow"]),
+    "arrow_abi": (["arrow/c/abi.h"], []),
     "boost_context": (["boost"], ["boost_context"]),
     "catch2": (["catch2"], ["Catch2Main", "Catch2"]),
     "cli11": (["CLI"], []),

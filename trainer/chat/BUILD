@@ -6,7 +6,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
-        "//trainer/data:__pkg__",
+        "//trainer/data:__subpackages__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [

@@ -17,25 +17,23 @@ struct TokenizeCommand final : Command {
   std::string prefix;
   std::vector<std::string> paths;
   TokenFormat format = TokenFormat::kDetect;
+  std::string text_key;
   RecordOptions records{
       .why_no_chat =
           "a token file cannot mark the answers of a conversation; give this file to data.train as it is"};
   std::optional<int64_t> threads;
 
   Usage usage() override {
-    Usage usage{"tokenize", "Turn text and JSONL files into Megatron token files.",
+    Usage usage{"tokenize", "Turn files of text or records into Megatron token files.",
                 "--tokenizer gpt2/ --out web corpus/*.jsonl.zst"};
     usage.text("--tokenizer", tokenizer, "bytes, a tokenizer.json or its folder").required = true;
     usage.text("--out", prefix, "Writes PREFIX.bin and PREFIX.idx").required = true;
-    usage.list("FILE", paths, "Text or JSONL, also gzip or zstd; a path, a folder or a glob").required = true;
-    usage.value("--format", format,
-                types::spelt<TokenFormat>("auto, text or jsonl", {{"auto", TokenFormat::kDetect},
-                                                                  {"text", TokenFormat::kText},
-                                                                  {"jsonl", TokenFormat::kJsonl}}),
-                "text or jsonl; by default it follows from each name");
-    usage.text("--text-key", records.text_key,
-               "The field of a JSONL record that holds its text; by default text");
-    usage.flag("--skip-bad-records", records.skip_bad, "Skip and count bad JSONL lines");
+    usage.list("FILE", paths, "Text or records, also gzip or zstd; a path, a folder or a glob").required =
+        true;
+    static const std::string kFormats = describe_formats(text_formats());
+    usage.value("--format", format, types::spelt<TokenFormat>(kFormats, text_formats()), kFormats.c_str());
+    usage.text("--text-key", text_key, "The field of a record that holds its text; by default text");
+    usage.flag("--skip-bad-records", records.skip_bad, "Skip and count bad records");
     usage.value("--threads", threads, types::maybe(types::integer(1, 1024)),
                 "By default one for each processor");
     return usage;
@@ -44,11 +42,13 @@ struct TokenizeCommand final : Command {
   std::vector<InputFile> inputs() const {
     std::vector<InputFile> files;
     for (const std::string& path : paths) {
-      FoundFiles found = find_files({fetch_data_files(path), format});
+      FoundFiles found =
+          find_files({fetch_data_files(path), format}, {.text_key = text_key.empty() ? "text" : text_key});
       std::ranges::for_each(found.notes, tell_progress);
       std::ranges::move(found.files, std::back_inserter(files));
     }
-    for (const InputFile& file : files) {
+    for (InputFile& file : files) {
+      if (!text_key.empty()) file.fields = {{"text", text_key}};
       if (!file.needs_tokenizer())
         throw InputError(fmt::format("{}: it holds tokens already; give it to data.train", file.path));
     }

@@ -17,6 +17,7 @@ unity_library(
         "//core",
         "//optim",
         "//trainer/data",
+        "//trainer/data/records",
         "//trainer/model",
         "@libs//:fmt",
         "@libs//:yaml_cpp",

@@ -4,12 +4,18 @@ unity_library(
     name = "data",
     srcs = glob(
         ["*.cc"],
-        exclude = ["text_batch.cc"],
+        exclude = [
+            "byte_stream.cc",
+            "source.cc",
+            "text_batch.cc",
+        ],
     ),
     hdrs = glob(
         ["*.h"],
         exclude = [
             "batch.h",
+            "byte_stream.h",
+            "source.h",
             "task_metrics.h",
             "text_batch.h",
         ],
@@ -29,6 +35,8 @@ unity_library(
     ],
     deps = [
         ":batch",
+        ":byte_stream",
+        ":source",
         ":task_metrics",
         "//core",
         "//core:hash",
@@ -36,7 +44,27 @@ unity_library(
         "//core/io",
         "//core/json",
         "//trainer/chat",
+        "//trainer/data/containers",
+        "//trainer/data/records",
         "//trainer/tokenizer",
+        "@libs//:fmt",
+    ],
+)
+
+cc_library(
+    name = "source",
+    srcs = ["source.cc"],
+    hdrs = ["source.h"],
+    visibility = [":__subpackages__"],
+)
+
+cc_library(
+    name = "byte_stream",
+    srcs = ["byte_stream.cc"],
+    hdrs = ["byte_stream.h"],
+    visibility = [":__subpackages__"],
+    deps = [
+        "//core",
         "@libs//:fmt",
         "@libs//:zlib",
         "@libs//:zstd",

@@ -12,8 +12,6 @@
 namespace trainer {
 namespace {
 
-constexpr size_t kChunkBytes = 256 * 1024;
-
 void encode_text(std::string_view text, Encoder& encoder, EncodedChunk& out) {
   if (!encoder.tokenizer().is_bytes()) {
     if (out.chunk.is_first) text = without_byte_order_mark(text);
@@ -31,74 +29,86 @@ void encode_text(std::string_view text, Encoder& encoder, EncodedChunk& out) {
   out.entries.push_back({.end = out.tokens.ids.size()});
 }
 
-void encode_lines(std::string_view text, const RecordOptions& options, Encoder& encoder, EncodedChunk& out) {
-  for (; !text.empty(); ++out.lines) {
-    std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    line = without_byte_order_mark(line);
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    EncodedChunk::Entry& entry = out.entries.emplace_back(EncodedChunk::Entry{.line = out.lines});
+void encode_rows(const Rows& rows, const RecordOptions& options, Encoder& encoder, EncodedChunk& out) {
+  const Recognizer& recognizer = *out.chunk.recognizer;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    EncodedChunk::Entry& entry = out.entries.emplace_back(EncodedChunk::Entry{.line = rows.place(row)});
     try {
-      entry.kind = encode_record(line, options, encoder, out.tokens);
+      DataRecord record(rows, row, recognizer.names());
+      const RecordShape& shape = recognizer.shape_of(record);
+      entry.kind = encode_record(record, shape, options, encoder, out.tokens);
+      entry.shape = shape.name;
+      entry.warnings = std::move(record.warnings);
     } catch (const InputError& error) {
       entry.problem = error.what();
       entry.may_skip = dynamic_cast<const SettingsError*>(&error) == nullptr;
     }
     entry.end = out.tokens.ids.size();
-    if (!entry.problem.empty() && !options.skip_bad) return;
+    if (!entry.problem.empty() && !(options.skip_bad && entry.may_skip)) return;
   }
 }
 
 }  // namespace
 
-void ChunkReader::drop_rest_of_line() {
-  bool more = true;
-  while (more && rest_.find('\n') == std::string::npos) more = stream_.append_to(rest_.erase(), kChunkBytes);
-  rest_.erase(0, std::min(rest_.find('\n'), rest_.size() - 1) + 1);
+ChunkReader::ChunkReader(const InputFile& file, const RecordOptions& options, Encoder& encoder)
+    : file_(file), encoder_(encoder) {
+  if (const Container* container = container_of(file.format)) {
+    recognizer_ = std::make_shared<const Recognizer>(file.fields, options.text_key);
+    rows_ = container->open(file.path, recognizer_->columns());
+  } else {
+    text_ = std::make_unique<ByteStream>(file.path);
+  }
+}
+
+void ChunkReader::take_text(Chunk& chunk) {
+  size_t cut = 0;
+  while (cut == 0 && !ended_) {
+    // Doubling keeps the searches linear.
+    const size_t wanted = std::min(std::max(kChunkBytes, rest_.size()), kMaxRecordBytes + 1 - rest_.size());
+    ended_ = !text_->append_to(rest_, wanted);
+    cut = ended_ ? rest_.size() : encoder_.find_cut(rest_);
+    if (cut == 0 && rest_.size() > kMaxRecordBytes) {
+      chunk.too_long = ended_ = true;
+      return;
+    }
+  }
+  chunk.text = std::exchange(rest_, rest_.substr(cut));
+  chunk.text.resize(cut);
+}
+
+void ChunkReader::take_rows(Chunk& chunk) {
+  chunk.rows = rows_->next();
+  chunk.recognizer = recognizer_;
+  chunk.too_long = chunk.rows && chunk.rows->is_too_long;
+  ended_ = !chunk.rows;
+  if (ended_) chunk.container = rows_->description();
 }
 
 std::optional<Chunk> ChunkReader::next() {
   if (ended_) return std::nullopt;
-  const bool is_jsonl = file_.format == TokenFormat::kJsonl;
-  if (std::exchange(in_long_line_, false)) drop_rest_of_line();
   Chunk chunk{.file = &file_, .is_first = !std::exchange(started_, true)};
-  size_t cut = 0;
-  while (cut == 0 && !ended_ && !chunk.too_long) {
-    // Doubling keeps the searches linear.
-    const size_t wanted = std::min(std::max(kChunkBytes, rest_.size()), kMaxLineBytes + 1 - rest_.size());
-    ended_ = !stream_.append_to(rest_, wanted);
-    if (ended_) {
-      cut = rest_.size();
-    } else {
-      cut = is_jsonl ? rest_.rfind('\n') + 1 : encoder_.find_cut(rest_);
-      chunk.too_long = cut == 0 && rest_.size() > kMaxLineBytes;
-    }
-  }
-  if (chunk.too_long) {
-    in_long_line_ = is_jsonl;
-    ended_ = !is_jsonl;
-    rest_ = {};
+  if (rows_) {
+    take_rows(chunk);
+  } else {
+    take_text(chunk);
   }
   chunk.is_last = ended_;
-  chunk.text = std::exchange(rest_, rest_.substr(cut));
-  chunk.text.resize(cut);
-  chunk.stored_bytes = stream_.position() - std::exchange(reported_bytes_, stream_.position());
+  const int64_t position = rows_ ? rows_->position() : text_->position();
+  chunk.stored_bytes = position - std::exchange(reported_bytes_, position);
   return chunk;
 }
 
 EncodedChunk encode_chunk(Chunk chunk, const RecordOptions& options, Encoder& encoder) {
   const std::string text = std::exchange(chunk.text, {});
+  const std::unique_ptr<Rows> rows = std::move(chunk.rows);
   EncodedChunk out{.chunk = std::move(chunk)};
-  const bool is_jsonl = out.chunk.file->format == TokenFormat::kJsonl;
-  if (out.chunk.too_long) {
-    const char* problem =
-        is_jsonl ? "the line is over {} long, which is the limit; split it into several records"
-                 : "the text has no break between words for {}, which is the limit; add line breaks";
+  if (out.chunk.recognizer) {
+    if (rows) encode_rows(*rows, options, encoder, out);
+  } else if (out.chunk.too_long) {
     out.entries.push_back(
-        {.problem = fmt::format(fmt::runtime(problem), byte_size(kMaxLineBytes)), .may_skip = is_jsonl});
-    out.lines = 1;
-  } else if (is_jsonl) {
-    encode_lines(text, options, encoder, out);
+        {.problem =
+             fmt::format("the text has no break between words for {}, which is the limit; add line breaks",
+                         byte_size(kMaxRecordBytes))});
   } else {
     encode_text(text, encoder, out);
   }

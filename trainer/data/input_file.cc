@@ -13,7 +13,11 @@
 #include "core/text.h"
 #include "core/utf8.h"
 #include "trainer/data/byte_stream.h"
+#include "trainer/data/containers/json_array.h"
+#include "trainer/data/containers/npy.h"
+#include "trainer/data/containers/saved_dataset.h"
 #include "trainer/data/file_search.h"
+#include "trainer/data/records/recognizer.h"
 #include "trainer/data/token_file.h"
 
 namespace trainer {
@@ -23,9 +27,10 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kLookedAt = 65536;
 
-// A file with such a name is meant as data. If it cannot be read it is refused, and never passed over.
-constexpr auto kDataExtensions = std::to_array<std::string_view>(
-    {".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".bin", ".parquet", ".arrow", ".xz", ".bz2"});
+// A file with such a name, or with a container's, is meant as data. If it cannot be read it is refused, and
+// never passed over.
+constexpr auto kDataExtensions =
+    std::to_array<std::string_view>({".txt", ".text", ".md", ".bin", ".xz", ".bz2"});
 
 // Returns the extension, or the one before it if the name ends in ".gz" or ".zst".
 std::string inner_extension(const std::string& path) {
@@ -41,14 +46,10 @@ void check_is_text(const InputFile& file, std::string_view start) {
     throw InputError(
         fmt::format("{}: this file is compressed, but not with gzip or zstd; unpack it first", file.path));
   }
-  if (start.starts_with("PAR1\x15") || start.starts_with(std::string_view("ARROW1\0", 7))) {
-    throw InputError(
-        fmt::format("{}: Parquet and Arrow are not supported; write its rows as JSONL", file.path));
-  }
   const bool named_binary = inner_extension(file.path) == ".bin";
   if (!named_binary) refuse_utf16(start, file.path);
   const size_t nul = start.find('\0');
-  if (file.format == TokenFormat::kJsonl || (!named_binary && nul == std::string_view::npos)) return;
+  if (file.holds_records() || (!named_binary && nul == std::string_view::npos)) return;
   const std::string cause =
       named_binary ? ""
                    : fmt::format("byte {}, in line {}, is a NUL, which text does not have",
@@ -70,49 +71,114 @@ void check_is_text(const InputFile& file, std::string_view start) {
       file.path, cause));
 }
 
-// A first line that is a whole array, with more lines after it, is only a bad record, which may be skipped.
-void check_is_not_array(const InputFile& file, std::string_view start) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  start = without_byte_order_mark(start);
-  start.remove_prefix(std::min(start.size(), start.find_first_not_of(kBlanks)));
-  const size_t item = start.find_first_not_of(kBlanks, 1);
-  if (!start.starts_with('[') || item == std::string_view::npos || start[item] != '{') return;
-  const std::string_view line = start.substr(0, start.find('\n'));
-  const bool more_lines = start.find_first_not_of(kBlanks, line.size()) != std::string_view::npos;
-  if (more_lines && line[line.find_last_not_of(kBlanks)] == ']') return;
-  throw InputError(
-      fmt::format("{0}: this is one JSON array, but JSONL has one object on each line; convert it, as with: "
-                  "jq -c '.[]' {0}",
-                  file.path));
+// A file's first bytes count for more than its name. Returns null if neither is a container's.
+const Container* find_container(std::string_view extension, std::string_view start) {
+  for (const Container& container : containers()) {
+    if (container.has_magic != nullptr && container.has_magic(start)) return &container;
+  }
+  for (const Container& container : containers()) {
+    if (std::ranges::count(container.extensions, extension) > 0) return &container;
+  }
+  return nullptr;
+}
+
+bool starts_with_a_record(const InputFile& file, const FindOptions& options) {
+  const Recognizer recognizer(file.fields, options.text_key);
+  try {
+    const std::unique_ptr<Rows> rows = json_array_container().open(file.path, {})->next();
+    if (!rows) return false;
+    DataRecord record(*rows, 0, recognizer.names());
+    recognizer.shape_of(record);
+  } catch (const InputError& error) {
+    return dynamic_cast<const SettingsError*>(&error) != nullptr;
+  }
+  return true;
+}
+
+bool is_table_without_header(const InputFile& file, const FindOptions& options) {
+  if (file.format != TokenFormat::kCsv && file.format != TokenFormat::kTsv) return false;
+  try {
+    const Recognizer recognizer(file.fields, options.text_key);
+    container_of(file.format)->open(file.path, recognizer.columns());
+    return false;
+  } catch (const NoHeaderError&) {
+    return true;
+  }
+}
+
+bool holds_npy_ids(std::string_view start) {
+  try {
+    return read_npy_header(start).width > 0;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 // With `may_skip`, it gives nothing for a file that is neither text nor tokens, such as a picture.
-std::optional<InputFile> identify(const std::string& path, TokenFormat format, bool json_is_text,
+std::optional<InputFile> identify(const std::string& path, const Source& source, const FindOptions& options,
                                   bool may_skip) {
-  InputFile file{path, format};
-  const bool detect = format == TokenFormat::kDetect;
+  InputFile file{.path = path, .format = source.format, .fields = source.fields};
+  const bool detect = source.format == TokenFormat::kDetect;
   if (!detect && !file.needs_tokenizer()) return file;
   std::string start;
-  if (!fs::is_fifo(path) && !fs::is_character_file(path)) {  // A pipe can be read only once.
+  const bool is_pipe = fs::is_fifo(path) || fs::is_character_file(path);  // A pipe can be read only once.
+  if (!is_pipe) {
     const DataFile stored(path);
     start = stored.read(0, std::min(stored.size(), kLookedAt));
     if (detect && (has_llmc_header(start) || index_beside(path))) return file;
+    if (detect && has_npy_magic(start) && (!may_skip || holds_npy_ids(start))) return file;
     file.compressed = is_compressed(start) && !(detect && path.ends_with(".bin"));
     if (file.compressed) ByteStream(path).append_to(start.erase(), kLookedAt);
   }
   const std::string extension = inner_extension(path);
-  if (may_skip && std::ranges::count(kDataExtensions, extension) == 0 &&
+  const Container* container = find_container(extension, start);
+  if (may_skip && container == nullptr && std::ranges::count(kDataExtensions, extension) == 0 &&
       (start.find('\0') != std::string::npos || start.starts_with("%PDF-"))) {
     return std::nullopt;
   }
   if (detect) {
-    const bool lines = extension == ".jsonl" || extension == ".ndjson" ||
-                       (extension == ".json" && (file.compressed || !json_is_text));
-    file.format = lines ? TokenFormat::kJsonl : TokenFormat::kText;
+    file.format = container != nullptr ? container->format : TokenFormat::kText;
+    if (file.format == TokenFormat::kJsonArray && options.json_is_text && !file.compressed &&
+        file.fields.empty() && !(starts_json_array(start) && starts_with_a_record(file, options))) {
+      file.format = TokenFormat::kText;
+    }
     check_is_text(file, start);
   }
-  if (file.format == TokenFormat::kJsonl) check_is_not_array(file, start);
+  if (file.holds_records() && start.starts_with("version https://git-lfs"))
+    throw InputError(fmt::format("{}: this is only Git LFS's pointer to the data; run git lfs pull", path));
+  // Either kind of JSON goes by the other's extension, too.
+  const bool is_json = file.format == TokenFormat::kJsonl || file.format == TokenFormat::kJsonArray;
+  if (is_json && (detect || !is_pipe))
+    file.format = starts_json_array(start) ? TokenFormat::kJsonArray : TokenFormat::kJsonl;
   return file;
+}
+
+// Among notes or code, a table that holds no records is one more text. If there is nothing else, it is meant
+// as records, and is refused when it is read.
+void take_other_tables_as_text(FoundFiles& found, const FindOptions& options) {
+  std::vector<InputFile*> tables;
+  for (InputFile& file : found.files) {
+    if (is_table_without_header(file, options)) tables.push_back(&file);
+  }
+  const bool has_text = std::ranges::count(found.files, TokenFormat::kText, &InputFile::format) > 0;
+  if (tables.empty() || !has_text) return;
+  for (InputFile* file : tables) file->format = TokenFormat::kText;
+  found.notes.push_back(
+      fmt::format("took {}{} as plain text, since no row names the columns of a record", tables[0]->path,
+                  tables.size() > 1 ? " and " + with_commas(std::ssize(tables) - 1) + " more" : ""));
+}
+
+// A README beside Parquet or Arrow files describes them, as on the Hugging Face hub.
+void leave_out_dataset_cards(std::vector<InputFile>& files, std::vector<LeftOut>& left_out) {
+  const auto is_columnar = [](const InputFile& file) {
+    return file.format == TokenFormat::kParquet || file.format == TokenFormat::kArrow;
+  };
+  if (std::ranges::none_of(files, is_columnar)) return;
+  std::erase_if(files, [&](const InputFile& file) {
+    if (fs::path(file.path).filename() != "README.md") return false;
+    left_out.push_back({file.path, "a dataset's card"});
+    return true;
+  });
 }
 
 // Returns a text such as "312 files: 300 .jsonl, 12 .md".
@@ -146,8 +212,34 @@ std::vector<std::string> describe_left_out(const std::vector<LeftOut>& left_out)
 
 }  // namespace
 
+bool InputFile::holds_records() const { return container_of(format) != nullptr; }
+
+std::string InputFile::after_path(int64_t place) const {
+  const Container* container = container_of(format);
+  const bool has_rows = container != nullptr && container->places == Container::Places::kRows;
+  return (has_rows ? ": row " : ":") + std::to_string(place);
+}
+
+std::vector<std::pair<std::string, TokenFormat>> text_formats() {
+  std::vector<std::pair<std::string, TokenFormat>> formats = {{"auto", TokenFormat::kDetect},
+                                                              {"text", TokenFormat::kText}};
+  for (const Container& container : containers()) formats.emplace_back(container.name, container.format);
+  return formats;
+}
+
+std::string describe_formats(const std::vector<std::pair<std::string, TokenFormat>>& formats) {
+  std::string text = formats.front().first;
+  for (size_t i = 1; i < formats.size(); ++i)
+    text += (i + 1 < formats.size() ? ", " : " or ") + formats[i].first;
+  return text;
+}
+
 FoundFiles find_files(const Source& source, const FindOptions& options) {
   auto [paths, left_out, of_any_name] = search_files(source.path, options.avoided);
+  FoundFiles found;
+  if (source.format == TokenFormat::kDetect || source.format == TokenFormat::kArrow)
+    found.notes =
+        keep_saved_split(paths, options.is_validation ? SavedSplit::kValidation : SavedSplit::kTrain);
   for (std::string& path : paths) {
     if (!path.ends_with(".idx") || source.format == TokenFormat::kText) continue;
     std::string ids = path.substr(0, path.size() - 3) + "bin";
@@ -158,17 +250,20 @@ FoundFiles find_files(const Source& source, const FindOptions& options) {
   // Bare ids cannot be told from other files by their contents.
   const bool bare_ids = source.format == TokenFormat::kUint16 || source.format == TokenFormat::kUint32;
   const std::string extension = bare_ids ? ".bin" : options.extension;
-  FoundFiles found;
   for (const std::string& path : paths) {
     if (of_any_name && !lowercase(path).ends_with(extension)) {
       left_out.push_back({path, bare_ids ? "not a .bin file" : "not a list"});
-    } else if (auto file = identify(path, source.format, options.json_is_text, of_any_name)) {
+    } else if (auto file = identify(path, source, options, of_any_name)) {
       found.files.push_back(std::move(*file));
     } else {
       left_out.push_back({path, "neither text nor tokens"});
     }
   }
-  found.notes = describe_left_out(left_out);
+  if (of_any_name && source.format == TokenFormat::kDetect) {
+    leave_out_dataset_cards(found.files, left_out);
+    if (source.fields.empty()) take_other_tables_as_text(found, options);
+  }
+  std::ranges::move(describe_left_out(left_out), std::back_inserter(found.notes));
   if (found.files.empty() && !left_out.empty())
     throw InputError(fmt::format("{}: it holds no data file; {}", source.path, fmt::join(found.notes, "; ")));
   if (found.files.empty()) {
@@ -176,6 +271,11 @@ FoundFiles find_files(const Source& source, const FindOptions& options) {
         fmt::format("{}: {}; relative paths start at {}", source.path,
                     fs::is_directory(source.path) ? "this folder holds no file" : "no file matches",
                     fs::current_path().string()));
+  }
+  if (!source.fields.empty() && std::ranges::none_of(found.files, &InputFile::holds_records)) {
+    throw InputError(
+        fmt::format("{}: it has fields, but is not read as records; give it a format, such as jsonl or csv",
+                    source.path));
   }
   if (of_any_name) found.notes.insert(found.notes.begin(), describe_kinds(found.files));
   for (std::string& note : found.notes) note.insert(0, source.path + ": ");

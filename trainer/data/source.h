@@ -5,17 +5,33 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace trainer {
 
-enum class TokenFormat : uint8_t { kDetect, kText, kJsonl, kUint16, kUint32 };
+enum class TokenFormat : uint8_t {
+  kDetect,
+  kText,
+  kJsonl,
+  kJsonArray,
+  kCsv,
+  kTsv,
+  kParquet,
+  kArrow,
+  kUint16,
+  kUint32
+};
+
+// Each pair is our name for a field of a record, and then the file's name for it.
+using Fields = std::vector<std::pair<std::string, std::string>>;
 
 struct Source {
   std::string path;  // The path names a file, a folder or a glob.
   TokenFormat format = TokenFormat::kDetect;
   // The source's share of the samples is its weight over the sum of all weights.
   std::optional<double> weight;
+  Fields fields;
 };
 
 // Tells whether a file still holds what a run was trained on.

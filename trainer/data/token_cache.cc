@@ -15,6 +15,7 @@
 #include "core/hash.h"
 #include "core/io/atomic_folder.h"
 #include "core/text.h"
+#include "trainer/data/containers/container.h"
 #include "trainer/data/megatron_writer.h"
 #include "trainer/data/packed_array.h"
 
@@ -25,6 +26,8 @@ namespace fs = std::filesystem;
 
 // Raise the version whenever the same input would give other files.
 constexpr int kLayoutVersion = 1;
+// Raise this one instead if only files of records would, so that the tokens of text stay.
+constexpr int kRecordsVersion = 2;
 
 // An entry costs several syncs, so where a source has many short texts, hundreds of them share one: a bundle.
 constexpr int64_t kShortFileBytes = 65536;
@@ -47,6 +50,23 @@ std::string seal_of(const Facts& facts, uint64_t lines_digest) {
   return hash_text(hash_of(bytes_of_value(facts), lines_digest));
 }
 
+// The file has a checksum, the description, and then the warnings, each on a line of its own.
+void write_reading(const fs::path& folder, const Reading& reading) {
+  std::string text = reading.description;
+  for (const std::string& warning : reading.warnings) text += '\n' + warning;
+  replace_file(folder / "reading", hash_text(hash_of(text)) + '\n' + text);
+}
+
+// An entry that the first release made has no such file, and is used only if it holds JSONL of plain text.
+Reading read_reading(const fs::path& folder) {
+  if (!fs::exists(folder / "reading")) return {"JSONL, with text records"};
+  const std::string text = read_file(folder / "reading");
+  const std::vector<std::string> lines = split_fields(text, '\n');
+  if (lines.size() < 2 || lines[0] != hash_text(hash_of(text.substr(lines[0].size() + 1))))
+    throw InputError("its checksum does not match");
+  return {lines[1], {lines.begin() + 2, lines.end()}};
+}
+
 // Returns the digest that a text would have in an entry of its own, so that a checkpoint recognises it
 // whether or not it is in a bundle.
 uint64_t digest_of_document(const MegatronWriter& writer, std::span<const int32_t> ids) {
@@ -62,6 +82,11 @@ struct TokenCache::Entry {
     files.push_back(file);
     sources.push_back(std::move(source));
     places.push_back(place);
+  }
+  std::string key_of_contents(const Tokenizer& tokenizer) const {
+    std::string contents;
+    for (const auto& source : sources) contents += hash_text(source->digest());
+    return fmt::format("{} {} {}", kLayoutVersion, contents, tokenizer.digest());
   }
   bool is_bundle() const { return files.size() > 1; }
   std::string name() const {
@@ -143,18 +168,37 @@ uint64_t TokenCache::noted_digest(const DataFile& file) const {
 }
 
 fs::path TokenCache::folder_of(const Entry& entry) const {
-  std::string contents;
-  for (const auto& source : entry.sources) contents += hash_text(source->digest());
-  std::string key = fmt::format("{} {} {}", kLayoutVersion, contents, tokenizing_.tokenizer().digest());
-  if (const RecordOptions& options = tokenizing_.options(); entry.files[0].format == TokenFormat::kJsonl) {
-    key += fmt::format(" {} {} {}", options.chat ? options.chat->digest() : 0, options.skip_bad,
-                       options.text_key);
+  std::string key = entry.key_of_contents(tokenizing_.tokenizer());
+  if (const InputFile& file = entry.files[0]; file.holds_records()) {
+    const RecordOptions& options = tokenizing_.options();
+    key += fmt::format(" records {} {} {} {} {:?}", kRecordsVersion, container_of(file.format)->name,
+                       options.chat ? options.chat->digest() : 0, options.skip_bad, options.text_key);
+    for (const auto& [ours, theirs] : file.fields) key += fmt::format(" {} {:?}", ours, theirs);
   }
   return folder_ / hash_text(hash_of(key));
 }
 
+// JSONL of plain text, which may have taken hours, still has the ids that the first release gave it. That
+// release read some fine-tuning records wrongly and skipped some sound lines, so its other entries are not
+// used.
+std::optional<fs::path> TokenCache::first_release_folder(const Entry& entry) const {
+  if (entry.files[0].format != TokenFormat::kJsonl || !entry.files[0].fields.empty()) return std::nullopt;
+  const RecordOptions& options = tokenizing_.options();
+  // That release may have been unable to use the chat template.
+  for (const uint64_t chat : {options.chat ? options.chat->digest() : 0, uint64_t{0}}) {
+    const fs::path folder =
+        folder_ / hash_text(hash_of(fmt::format("{} {} {} {}", entry.key_of_contents(tokenizing_.tokenizer()),
+                                                chat, options.skip_bad, options.text_key)));
+    std::error_code absent;
+    if (fs::file_size(folder / "facts", absent) != sizeof(Facts)) continue;
+    const auto facts = value_at<Facts>(read_file(folder / "facts"), 0);
+    if (facts.is_supervised == 0 && facts.bad_records == 0) return folder;
+  }
+  return std::nullopt;
+}
+
 void TokenCache::open_entry(const Entry& entry, std::vector<OpenFile>& opened) {
-  const fs::path folder = folder_of(entry);
+  const fs::path folder = first_release_folder(entry).value_or(folder_of(entry));
   bool began = false;
   const auto fill = [&](const fs::path& place) {
     began = true;
@@ -188,7 +232,7 @@ void TokenCache::write_entry(const Entry& entry, const fs::path& folder) {
   Ids document;
   std::vector<uint64_t> document_digests;
   Facts facts;
-  facts.bad_records = tokenizing_.run(entry.files, [&](const Passage& passage) {
+  const auto take = [&](const Passage& passage) {
     writer.append(passage.ids);
     if (passage.ends_document) writer.end_document();
     if (entry.is_bundle()) {
@@ -203,7 +247,9 @@ void TokenCache::write_entry(const Entry& entry, const fs::path& folder) {
     }
     scored->write(bytes_of_all(passage.scored));
     lines->write(bytes_of_value(passage.line));
-  });
+  };
+  Reading reading;
+  facts.bad_records = tokenizing_.run(entry.files, take, &reading);
   for (const auto& source : entry.sources) {
     if (source->is_untouched()) continue;
     throw InputError(fmt::format("{}: it changed while it was tokenized; start again once it is complete",
@@ -224,6 +270,7 @@ void TokenCache::write_entry(const Entry& entry, const fs::path& folder) {
     replace_file(folder / "digests", bytes_of_all(document_digests));
     digests += hash_text(digest_of("digests"));
   }
+  if (entry.files[0].holds_records()) write_reading(folder, reading);
   facts.digest = hash_of(digests);
   replace_file(folder / "facts", bytes_of_value(facts));
   if (scored || facts.bad_records > 0)
@@ -269,6 +316,7 @@ void TokenCache::read_entry(const Entry& entry, const fs::path& folder, std::vec
             .bad_records = facts.bad_records,
             .watched = std::exchange(parts, {})};
     file.watched.push_back(entry.sources[i]);
+    if (entry.files[i].holds_records()) file.reading = read_reading(folder);
     if (scored)
       file.records = std::make_shared<const OpenFile::Records>(OpenFile::Records{folder, scored, lines});
     if (listed) {

@@ -1,10 +1,11 @@
-// Keeps the tokens of text and JSONL files, by content, tokenizer and chat format.
+// Keeps the tokens of files of text or records, by content, tokenizer, chat format and way of reading.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,13 +20,14 @@ struct OpenFile {
   struct Records {
     std::filesystem::path folder;
     std::shared_ptr<const DataFile> scored;  // This loss mask has a byte for each token.
-    std::shared_ptr<const DataFile> lines;   // This has each record's line number, as an int64.
+    std::shared_ptr<const DataFile> lines;   // This has each record's line or row, as an int64.
   };
 
   std::shared_ptr<const TokenFile> tokens;
-  bool is_text = false;     // The file is text or JSONL, and not token ids.
+  bool is_text = false;     // The file is text or records, and not token ids.
   int64_t bad_records = 0;  // This many bad records were skipped.
   std::shared_ptr<const Records> records;
+  Reading reading;    // This is empty unless the file holds records.
   DataFiles watched;  // These files must not change while the tokens are in use.
 };
 
@@ -45,6 +47,7 @@ class TokenCache {
 
   uint64_t noted_digest(const DataFile& file) const;
   std::filesystem::path folder_of(const Entry& entry) const;
+  std::optional<std::filesystem::path> first_release_folder(const Entry& entry) const;
   void open_entry(const Entry& entry, std::vector<OpenFile>& opened);
   void write_entry(const Entry& entry, const std::filesystem::path& folder);
   void read_entry(const Entry& entry, const std::filesystem::path& folder, std::vector<OpenFile>& opened);

@@ -18,10 +18,10 @@ ExportedTokens export_tokens(std::span<const InputFile> files, Tokenizing& token
   MegatronWriter writer(staging.folder(), tokenizing.tokenizer().size());
   const int64_t bad_records = tokenizing.run(files, [&](const Passage& passage) {
     if (passage.kind == RecordKind::kSupervised) {
-      throw InputError(fmt::format(
-          "{}:{}: a token file cannot mark the answers of a fine-tuning record; give this file to "
-          "data.train as it is",
-          passage.file.path, passage.line));
+      throw InputError(
+          fmt::format("{}{}: a token file cannot mark the answers of a fine-tuning record; give this file to "
+                      "data.train as it is",
+                      passage.file.path, passage.file.after_path(passage.line)));
     }
     writer.append(passage.ids);
     if (passage.ends_document) writer.end_document();

@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "trainer/data/containers/npy.h"
 #include "trainer/data/packed_array.h"
 
 namespace trainer {
@@ -51,7 +52,7 @@ TokenFile::TokenFile(std::string path, TokenFormat format)
       file_(std::make_shared<const DataFile>(name_)),
       bytes_(file_->size()),
       type_{width_of(format)} {
-  if (format != TokenFormat::kText && !read_index(format) && !read_llmc_header(format)) {
+  if (format != TokenFormat::kText && !read_index(format) && !read_llmc_header(format) && !read_npy(format)) {
     if (format == TokenFormat::kDetect)
       throw InputError(fmt::format("{}: its header or its index is missing", name_));
     if (bytes_ % type_.width != 0) {
@@ -128,6 +129,33 @@ bool TokenFile::read_llmc_header(TokenFormat format) {
   start_ = kLlmcHeaderBytes;
   bytes_ -= start_;
   delimiter_ = Delimiter::kStarts;
+  return true;
+}
+
+bool TokenFile::read_npy(TokenFormat format) {
+  const std::string start = file_->read(0, std::min(bytes_, kMaxNpyHeaderBytes));
+  if (!has_npy_magic(start)) return false;
+  NpyHeader header;
+  try {
+    header = read_npy_header(start);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", name_, error.what()));
+  }
+  if (format != TokenFormat::kDetect && type_.width != header.width) {
+    throw InputError(
+        fmt::format("{}: its .npy header says {} bits, but the config says uint{}; leave format out", name_,
+                    8 * header.width, 8 * type_.width));
+  }
+  const int64_t expected = header.size + header.count * header.width;
+  if (bytes_ != expected) {
+    throw InputError(
+        fmt::format("{}: its .npy header promises {} tokens in {} bytes, but it has {} bytes; copy it again",
+                    name_, with_commas(header.count), with_commas(expected), with_commas(bytes_)));
+  }
+  type_ = {header.width, header.is_signed};
+  start_ = header.size;
+  bytes_ -= start_;
+  delimiter_ = Delimiter::kEnds;
   return true;
 }
 

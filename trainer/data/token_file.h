@@ -1,4 +1,5 @@
-// Reads one stream of ids: a Megatron pair, an llm.c shard, bare 16- or 32-bit ids, or text as bytes.
+// Reads one stream of ids: a Megatron pair, an llm.c shard, a .npy array, bare 16- or 32-bit ids, or text as
+// bytes.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +45,7 @@ class TokenFile {
  private:
   bool read_index(TokenFormat format);
   bool read_llmc_header(TokenFormat format);
+  bool read_npy(TokenFormat format);
   uint64_t hash_tokens() const;
 
   std::string name_;

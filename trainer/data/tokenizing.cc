@@ -1,7 +1,9 @@
 #include "trainer/data/tokenizing.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -17,12 +19,51 @@
 namespace trainer {
 namespace {
 
+// Gathers the shapes and the warnings of one file's records.
+class Findings {
+ public:
+  void add(const EncodedChunk::Entry& entry) {
+    if (std::ranges::count(shapes_, entry.shape) == 0) shapes_.push_back(entry.shape);
+    for (const std::string& text : entry.warnings) {
+      if (const auto known = std::ranges::find(warnings_, text, &Warning::text); known != warnings_.end()) {
+        ++known->records;
+      } else if (warnings_.size() < kMostWarnings) {
+        warnings_.push_back({text, entry.line});
+      }
+    }
+  }
+
+  Reading reading(const InputFile& file, const std::string& container) const {
+    Reading result{fmt::format("{}, with {}{} records", container, fmt::join(shapes_, " and "),
+                               shapes_.empty() ? "no" : "")};
+    for (const Warning& warning : warnings_) {
+      const std::string others =
+          warning.records > 1 ? fmt::format(" (and {} more)", with_commas(warning.records - 1)) : "";
+      result.warnings.push_back(
+          fmt::format("{}{}: {}", file.after_path(warning.first), others, warning.text));
+    }
+    return result;
+  }
+
+ private:
+  static constexpr size_t kMostWarnings = 16;
+
+  struct Warning {
+    std::string text;
+    int64_t first = 0;
+    int64_t records = 1;
+  };
+
+  std::vector<std::string_view> shapes_;
+  std::vector<Warning> warnings_;
+};
+
 // Takes the chunks in order: numbers their lines, deals with bad records, and reports progress.
 class Collector {
  public:
   Collector(std::span<const InputFile> files, const Tokenizing& tokenizing, int64_t skipped_before,
-            const std::function<void(const Passage&)>& take)
-      : tokenizing_(tokenizing), take_(take), skipped_before_(skipped_before) {
+            const std::function<void(const Passage&)>& take, Reading* reading)
+      : tokenizing_(tokenizing), take_(take), reading_(reading), skipped_before_(skipped_before) {
     for (const InputFile& file : files) {
       if (std::filesystem::is_regular_file(file.path))
         total_bytes_ += static_cast<int64_t>(std::filesystem::file_size(file.path));
@@ -32,7 +73,8 @@ class Collector {
   void collect(const EncodedChunk& encoded) {
     const InputFile& file = *encoded.chunk.file;
     if (encoded.chunk.is_first) {
-      first_line_ = 1;
+      first_line_ = file.holds_records() ? 0 : 1;
+      findings_ = {};
       kind_.reset();
     }
     size_t start = 0;
@@ -46,14 +88,16 @@ class Collector {
                true);
       } else {
         kind_ = entry.kind;
+        findings_.add(entry);
         Passage passage{file, line, entry.kind,
                         std::span(encoded.tokens.ids).subspan(first, entry.end - first)};
         if (entry.kind == RecordKind::kSupervised)
           passage.scored = std::span(encoded.tokens.scored).subspan(first, entry.end - first);
-        passage.ends_document = file.format == TokenFormat::kJsonl || encoded.chunk.is_last;
+        passage.ends_document = file.holds_records() || encoded.chunk.is_last;
         take_(passage);
       }
     }
+    if (encoded.chunk.is_last && file.holds_records()) finish(file, encoded.chunk.container);
     first_line_ += encoded.lines;
     done_bytes_ += encoded.chunk.stored_bytes;
     tokens_ += std::ssize(encoded.tokens.ids);
@@ -66,16 +110,28 @@ class Collector {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr auto kProgressInterval = std::chrono::seconds(5);
-  static constexpr int64_t kSkipsShown = 5;
+  static constexpr int64_t kMessagesShown = 5;
+
+  void finish(const InputFile& file, const std::string& container) {
+    const Reading reading = findings_.reading(file, container);
+    if (reading_ != nullptr) {
+      *reading_ = reading;
+      return;
+    }
+    for (const std::string& warning : reading.warnings) {
+      if (++warnings_shown_ <= kMessagesShown) tokenizing_.tell()("warning: " + file.path + warning);
+    }
+  }
 
   void reject(const InputFile& file, int64_t line, const std::string& problem, bool may_skip) {
-    const std::string message = fmt::format("{}:{}: {}", file.path, line, problem);
+    const std::string message = fmt::format("{}{}: {}", file.path, file.after_path(line), problem);
     if (!may_skip) throw InputError(message);
     if (!tokenizing_.options().skip_bad) {
       throw InputError(
-          message + ". Mend the line, or skip such lines with data.skip_bad_records or --skip-bad-records");
+          message +
+          ". Mend the record, or skip such records with data.skip_bad_records or --skip-bad-records");
     }
-    if (skipped_before_ + ++skipped_ <= kSkipsShown) tokenizing_.tell()("skipping " + message);
+    if (skipped_before_ + ++skipped_ <= kMessagesShown) tokenizing_.tell()("skipping " + message);
   }
 
   void tell_progress(const InputFile& file) {
@@ -91,7 +147,10 @@ class Collector {
 
   const Tokenizing& tokenizing_;
   const std::function<void(const Passage&)>& take_;
+  Reading* reading_;
   int64_t skipped_before_;
+  Findings findings_;
+  int64_t warnings_shown_ = 0;
   int64_t first_line_ = 1;
   std::optional<RecordKind> kind_;
   int64_t skipped_ = 0;
@@ -148,15 +207,16 @@ Tokenizing::Tokenizing(Tokenizer tokenizer, RecordOptions options, int threads, 
 
 Tokenizing::~Tokenizing() = default;
 
-int64_t Tokenizing::run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take) {
+int64_t Tokenizing::run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take,
+                        Reading* reading) {
   if (!cutter_) cutter_ = std::make_unique<Encoder>(tokenizer_);
-  Collector collector(files, *this, skipped_, take);
+  Collector collector(files, *this, skipped_, take, reading);
   std::deque<std::future<EncodedChunk>> pending;
   const auto collect_down_to = [&](size_t count) {
     for (; pending.size() > count; pending.pop_front()) collector.collect(pending.front().get());
   };
   for (const InputFile& file : files) {
-    ChunkReader reader(file, *cutter_);
+    ChunkReader reader(file, options_, *cutter_);
     while (std::optional<Chunk> chunk = reader.next()) {
       const bool may_be_refused = chunk->too_long;  // A refusal should not wait for the rest of the line.
       pending.push_back(std::async(std::launch::async, &EncoderPool::encode, encoders_.get(),

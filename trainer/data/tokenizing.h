@@ -1,4 +1,4 @@
-// Tokenizes text and JSONL files on many threads, in bounded memory, and hands the ids on in order.
+// Tokenizes files of text or records on many threads, in bounded memory, and hands the ids on in order.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,10 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "trainer/data/input_file.h"
-#include "trainer/data/records.h"
+#include "trainer/data/record_encoding.h"
 
 namespace trainer {
 
@@ -20,11 +21,18 @@ using Tell = std::function<void(const std::string&)>;
 // A passage is one record, or a part of a text file.
 struct Passage {
   const InputFile& file;
-  int64_t line = 0;  // Lines are counted from 1.
+  int64_t line = 0;  // This is the line or, in a file that has no lines, the row. Both count from 1.
   RecordKind kind = RecordKind::kText;
   std::span<const int32_t> ids;
   std::span<const uint8_t> scored;  // Only a supervised record has this loss mask.
   bool ends_document = true;
+};
+
+// Says how a file of records was read.
+struct Reading {
+  std::string description;  // An example is "Parquet, with Alpaca records".
+  // Each warning starts with its place in the file, so that it can follow the file's path.
+  std::vector<std::string> warnings;
 };
 
 class Tokenizing {
@@ -41,7 +49,9 @@ class Tokenizing {
   }
 
   // Returns how many bad records it skipped. A file's records must all be of the kind of its first.
-  int64_t run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take);
+  // With `reading`, the last file's is kept there. Without, each file's warnings are shown.
+  int64_t run(std::span<const InputFile> files, const std::function<void(const Passage&)>& take,
+              Reading* reading = nullptr);
 
  private:
   class EncoderPool;

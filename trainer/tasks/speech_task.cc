@@ -205,6 +205,8 @@ void read_lists(const Config& config, const std::vector<Source>& sources, double
     if (source.format != TokenFormat::kDetect) {
       throw InputError(fmt::format("{}: speech reads only list files; leave its format out", source.path));
     }
+    if (!source.fields.empty())
+      throw InputError(fmt::format("{}: speech reads no records of text; leave its fields out", source.path));
     const std::string path = config.run.local_path(source.path);
     FoundFiles found = find_files({path, TokenFormat::kText}, {.extension = extension_of_lists(config, path),
                                                                .avoided = own_folders(config)});

@@ -38,9 +38,11 @@ class TextFileOpener {
   }
 
   // Files are found before any is opened, so that a mistyped path is refused before hours of tokenizing.
-  std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources) {
+  std::vector<std::vector<InputFile>> find(const std::vector<Source>& sources, bool is_validation) {
     const FindOptions options{.json_is_text = result_.tokenizer_name.value_or("bytes") == "bytes",
-                              .avoided = own_folders(config_)};
+                              .avoided = own_folders(config_),
+                              .text_key = data_.text_key,
+                              .is_validation = is_validation};
     std::vector<std::vector<InputFile>> files;
     files.reserve(sources.size());
     for (Source source : sources) {
@@ -101,7 +103,7 @@ class TextFileOpener {
     }
     if (!result_.tokenizer_name) result_.tokenizer_name = result_.tokenizer_key = "bytes";
     read_tokenizer();
-    return !result_.tokenizer->is_bytes() || file.compressed || file.format == TokenFormat::kJsonl;
+    return !result_.tokenizer->is_bytes() || file.compressed || file.holds_records();
   }
 
   std::vector<OpenFile> open(const std::vector<InputFile>& files) {
@@ -162,7 +164,7 @@ TextFiles open_text_files(const Config& config, const std::optional<StoredModel>
   all.insert(all.begin(), {"train", with_train ? config.data.train : std::vector<Source>{}});
   std::vector<std::vector<std::vector<InputFile>>> files;
   files.reserve(all.size());
-  for (const NamedSources& set : all) files.push_back(opener.find(set.sources));
+  for (const NamedSources& set : all) files.push_back(opener.find(set.sources, !files.empty()));
 
   result.train = opener.open(all[0].sources, files[0]);
   for (size_t i = 1; i < all.size(); ++i)

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -124,6 +125,30 @@ void describe_left_out(const Config& config, const std::string& name, const Samp
                                       : ". Put short files together in one, or lower data.seq_length"));
 }
 
+// Says how each source's records were read, and passes on the first few warnings about them.
+void describe_readings(const std::vector<OpenSource>& sources, Task& task) {
+  constexpr int64_t kWarningsShown = 8;
+  for (const OpenSource& source : sources) {
+    std::map<std::string_view, int64_t> files_by_description;
+    int64_t warnings = 0;
+    for (const OpenFile& file : source.files) {
+      if (!file.reading.description.empty()) ++files_by_description[file.reading.description];
+      for (const std::string& warning : file.reading.warnings) {
+        if (++warnings <= kWarningsShown) task.warnings.push_back(file.tokens->name() + warning);
+      }
+    }
+    if (warnings > kWarningsShown) {
+      task.warnings.push_back(fmt::format("{}: {} more warnings about its records are not shown",
+                                          source.source.path, with_commas(warnings - kWarningsShown)));
+    }
+    for (const auto& [description, count] : files_by_description) {
+      const std::string files = fmt::format("{} file{} ", with_commas(count), count == 1 ? "" : "s");
+      task.summary.push_back(fmt::format("{}: {}read as {}", source.source.path,
+                                         source.files.size() > 1 ? files : "", description));
+    }
+  }
+}
+
 // Adds a line on each source, with how often the whole run would pass over it.
 void describe_sources(const Config& config, const TextDataset& train, Task& task) {
   const auto drawn = static_cast<double>(RunLength(config, train.size()).samples_trained());
@@ -179,6 +204,7 @@ Task open_text(const Config& config, const std::optional<StoredModel>& origin, S
       data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt);
   task.summary = {fmt::format("{} samples of {} tokens", with_commas(train->size()), data.seq_length)};
   task.summary.insert(task.summary.end(), files.notes.begin(), files.notes.end());
+  describe_readings(files.train, task);
   if (sets == Sets::kAll) {
     check_has_samples(config, "data.train", "set train", total_of(*train));
     for (size_t i = 0; i < data.train.size(); ++i) {
@@ -207,6 +233,7 @@ Task open_text(const Config& config, const std::optional<StoredModel>& origin, S
   if (data.val_fraction > 0)
     add_validation("data.val_fraction", "val", files.train, {data.val_fraction, true});
   for (const TextFiles::Set& set : files.validation) {
+    describe_readings(set.sources, task);
     add_validation("data.val", set.name, set.sources, {});
     if (sets == Sets::kAll) warn_of_shared_file(config, files.train, task.validation.back(), task);
   }

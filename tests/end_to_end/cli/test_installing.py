@@ -77,6 +77,10 @@ def test_the_cpu_archive_trains_on_two_ranks_and_exports_by_itself(tmp_path, wit
             tensor.size for tensor in run.state().values()
         )
 
+    (home / "faq.csv").write_text("prompt,completion\nSky?,Blue.\n")
+    shown, _ = workspace.call("data", "tiny.yaml", "data={train: faq.csv, cache_dir: cache}", **alone)
+    assert 'scored   "Blue."' in shown
+
     with MockHub(tmp_path / "hub") as hub:
         hub.publish("acme/tiny", {path.name: path.read_bytes() for path in (home / "exported").iterdir()})
         settings = [f"{name}={value}" for name, value in hub.environment.items()]
@@ -89,6 +93,7 @@ def test_the_cpu_archive_trains_on_two_ranks_and_exports_by_itself(tmp_path, wit
     assert {"libcurl", "openssl", "onednn", "ucc", "ucx", "libstdcxx", "cli11", "nlohmann_json"} <= set(
         listed
     )
+    assert {"libarrow", "libparquet"} <= set(listed)
     assert [name for name in listed if not any((home / "licenses" / name).glob("*"))] == []
 
 

@@ -171,7 +171,7 @@ def test_the_same_contents_are_no_change(workspace):
     ("overrides", "name"),
     [
         (CACHED, "tokens.bin"),
-        *((RECORDS, name) for name in ("tokens.idx", "scored", "lines", "facts", "single-*/rows")),
+        *((RECORDS, name) for name in ("tokens.idx", "scored", "lines", "facts", "reading", "single-*/rows")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -41,7 +41,7 @@ def test_a_glob_is_its_files_in_bytewise_order(workspace):
         ("ids.gz", gzip.compress(b"a\0" * 100), "compressed, and not text"),
         ("text.xz", lzma.compress(b"text" * 100), "not with gzip or zstd"),
         ("text.bz2", bz2.compress(b"text" * 100), "not with gzip or zstd"),
-        ("rows.parquet", b"PAR1\x15\x04" * 9, "Parquet and Arrow are not supported"),
+        ("rows.parquet", b"PAR1\x15\x04" * 9, "rows.parquet: it cannot be read as Parquet"),
         ("wide.txt", "text".encode("utf-16") * 100, "UTF-16"),
         ("empty.txt", b"", "no sample"),
         ("short.txt", b"a" * 16, "needs 17"),

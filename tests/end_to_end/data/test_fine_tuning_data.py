@@ -187,7 +187,6 @@ def test_a_checkpoint_keeps_the_plain_template_that_it_was_trained_with(workspac
             {"messages": [*conversation("a"), {"role": "assistant"}]},
             'in message 2, "content" must be a string',
         ),
-        ({"messages": conversation("a", "b"), "tools": [{}]}, '"tools" is not supported'),
         ({"messages": "a"}, '"messages" must be a list'),
         ({"messages": conversation("a") * 2}, "roles must alternate"),
         ({"prompt": "a", "completion": ["b"]}, '"completion" must be a string'),

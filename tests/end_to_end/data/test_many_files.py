@@ -155,14 +155,6 @@ def test_many_files_get_a_few_lines(workspace):
     assert "tokenized 12 files: 204 tokens" in stderr
 
 
-@pytest.mark.parametrize("skip", ["false", "true"])
-@pytest.mark.parametrize("indent", [None, 0, 2])
-def test_a_json_array_is_refused_as_such(workspace, indent, skip):
-    write(workspace, {"a.jsonl": "\ufeff" + json.dumps([{"text": "a" * 40}] * 3, indent=indent) + "\n"})
-    error = workspace.refusal("data.train=a.jsonl", f"data.skip_bad_records={skip}")
-    assert "a.jsonl: this is one JSON array, but JSONL has one object on each line" in error
-
-
 def test_an_array_among_records_is_only_a_bad_line(workspace):
     write_jsonl(workspace.path / "a.jsonl", [[{"text": "a"}], {"text": "b" * 40}])
     assert (

@@ -288,4 +288,5 @@ def test_the_benchmark_runs_both_and_compares_their_ids(workspace):
     workspace.call(*options, program=ROOT / "tools/bench")
     figures = json.loads((workspace.path / "speed.json").read_text())
     assert figures["same_ids"]
+    assert set(figures["containers"]) == {"jsonl", "parquet"}
     assert figures["mebibytes"] == 4000 / 2**20

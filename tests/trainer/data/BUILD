@@ -1,6 +1,9 @@
 cc_test(
     name = "parsers_test",
-    srcs = ["parsers_test.cc"],
+    srcs = [
+        "dice.h",
+        "parsers_test.cc",
+    ],
     deps = [
         "//trainer/chat",
         "//trainer/data",
@@ -9,6 +12,24 @@ cc_test(
         "@libs//:fmt",
         "@libs//:utf8proc",
         "@libs//:zstd",
+    ],
+)
+
+cc_test(
+    name = "containers_test",
+    srcs = [
+        "containers_test.cc",
+        "dice.h",
+    ],
+    data = ["//trainer:libtrainer_arrow.so"],
+    env = {"LD_LIBRARY_PATH": "trainer"},
+    deps = [
+        "//core/json",
+        "//trainer/data",
+        "//trainer/data/containers",
+        "//trainer/data/records",
+        "@libs//:catch2",
+        "@libs//:fmt",
     ],
 )
 

@@ -3,6 +3,8 @@
 #include "core/error.h"
 #include "trainer/config/config.h"
 #include "trainer/config/keys.h"
+#include "trainer/data/input_file.h"
+#include "trainer/data/records/recognizer.h"
 
 namespace trainer {
 
@@ -11,11 +13,9 @@ using namespace types;  // NOLINT(google-build-using-namespace): the table reads
 namespace {
 
 ValueType<TokenFormat> token_format() {
-  return spelt<TokenFormat>("auto, text, jsonl, uint16 or uint32", {{"auto", TokenFormat::kDetect},
-                                                                    {"text", TokenFormat::kText},
-                                                                    {"jsonl", TokenFormat::kJsonl},
-                                                                    {"uint16", TokenFormat::kUint16},
-                                                                    {"uint32", TokenFormat::kUint32}});
+  auto formats = text_formats();
+  formats.insert(formats.end(), {{"uint16", TokenFormat::kUint16}, {"uint32", TokenFormat::kUint32}});
+  return spelt<TokenFormat>(describe_formats(formats), formats);
 }
 
 // A length of 0 is written as null.
@@ -23,6 +23,28 @@ ValueType<int64_t> length() {
   ValueType<int64_t> type = integer(1, kLargestSize);
   type.write = [](int64_t value) { return value > 0 ? write_scalar(value) : Node{}; };
   return type;
+}
+
+Fields read_fields(const Node& node) {
+  if (node.is_null()) return {};
+  const auto is_a_name = [](const Node& item) {
+    return item.is_null() || (item.is_scalar() && !item.text.empty());
+  };
+  if (!node.is_map() || !std::ranges::all_of(node.items, is_a_name)) {
+    throw InputError(
+        fmt::format("{}: fields must map our names to the file's, as in {{prompt: Question}}", node.origin));
+  }
+  Fields fields;
+  for (const Node& item : node.items) {
+    if (!item.is_null()) fields.emplace_back(lowercase(item.key), item.text);
+  }
+  std::ranges::sort(fields);
+  try {
+    const Recognizer checked(fields);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", node.origin, error.what()));
+  }
+  return fields;
 }
 
 std::optional<Source> read_source(const Node& node) {
@@ -37,9 +59,11 @@ std::optional<Source> read_source(const Node& node) {
         throw InputError(fmt::format("{}: weight must be {}, not \"{}\"", item.origin,
                                      non_negative().description, item.text));
       }
+    } else if (item.key == "fields") {
+      source.fields = read_fields(item);
     } else if (item.key != "format") {
       throw InputError(
-          fmt::format(R"({}: unknown key "{}" in a source; it takes "path", "weight" and "format")",
+          fmt::format(R"({}: unknown key "{}" in a source; it takes "path", "weight", "format" and "fields")",
                       item.origin, item.key));
     } else if (const auto format = token_format().read(item)) {
       source.format = *format;
@@ -52,16 +76,18 @@ std::optional<Source> read_source(const Node& node) {
 }
 
 Node write_source(const Source& source) {
-  if (source.format == TokenFormat::kDetect && !source.weight) return Node::scalar(source.path);
+  if (source.format == TokenFormat::kDetect && !source.weight && source.fields.empty())
+    return Node::scalar(source.path);
   Node map;
   map.set("path", Node::scalar(source.path));
   if (source.weight) map.set("weight", write_scalar(*source.weight));
   if (source.format != TokenFormat::kDetect) map.set("format", token_format().write(source.format));
+  for (const auto& [ours, theirs] : source.fields) map.set("fields." + ours, Node::scalar(theirs));
   return map;
 }
 
 ValueType<std::vector<Source>> sources() {
-  return {"a path, a folder, a glob or {path, weight, format}, or a list of those",
+  return {"a path, a folder, a glob or {path, weight, format, fields}, or a list of those",
           [](const Node& node) {
             auto values = read_list(node, ValueType<Source>{.read = read_source});
             return values && !values->empty() ? values : std::nullopt;
@@ -100,7 +126,7 @@ ValueType<std::vector<NamedSources>> named_sources() {
 
 void declare(KeyTable& t, DataSection& c) {
   t.key("data.train", c.train, sources(),
-        "Text, JSONL or token files, or speech lists; format is text, jsonl, uint16 or uint32.")
+        "Files of text, records or tokens, or speech lists; fields maps our names of fields to the file's.")
       .required();
   t.key("data.val", c.val, maybe(named_sources()), "Validation sets.").may_change();
   t.key("data.val_fraction", c.val_fraction, below_one(),
@@ -115,12 +141,11 @@ void declare(KeyTable& t, DataSection& c) {
         "true drops an epoch's incomplete batch, and false trains on it; null fills it from the next epoch.");
   t.key("data.epoch_batch_size", c.epoch_batch_size, size(),
         "Samples in the batches that drop_last and limit_train_batches count; by default a global batch.");
-  t.key("data.text_key", c.text_key, text("a field's name"),
-        "The field of a JSONL record that holds its text.");
+  t.key("data.text_key", c.text_key, text("a field's name"), "The field of a record that holds its text.");
   t.key("data.chat_format", c.chat_format, maybe(one_of({"chatml", "llama3"})),
         "The form of conversations, for a tokenizer whose own chat template is missing or unknown.");
   t.key("data.skip_bad_records", c.skip_bad_records, boolean(),
-        "Skips and counts bad JSONL lines or utterances, instead of refusing the file.");
+        "Skips and counts bad records or utterances, instead of refusing the file.");
   t.key("data.pack", c.pack, boolean(), "Puts as many fine-tuning records in a sample as fit.");
   t.key("data.isolate_documents", c.isolate_documents, boolean(),
         "Keeps the documents in a sample from seeing each other.");

@@ -1,15 +1,16 @@
-// Turns one line of JSONL into ids: a document's text, a prompt with its completion, or a conversation.
+// Turns one record into ids: a document's text, a prompt with its completion, or a conversation.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 
-#include "core/error.h"
 #include "trainer/chat/chat.h"
 
 namespace trainer {
+
+class DataRecord;
+struct RecordShape;
 
 struct RecordOptions {
   std::string text_key = "text";
@@ -18,17 +19,11 @@ struct RecordOptions {
   std::string why_no_chat;  // If `chat` is not set, a conversation is refused with this error.
 };
 
-// The record is sound, but the run is not set up for it; so it is never skipped.
-class SettingsError : public InputError {
- public:
-  using InputError::InputError;
-};
-
 enum class RecordKind : uint8_t { kText, kSupervised };
 
 // Appends to `out.ids`, and for a supervised record sets the same part of `out.scored`. A bad record appends
 // nothing and is an InputError, which names no place.
-RecordKind encode_record(std::string_view line, const RecordOptions& options, Encoder& encoder,
-                         ScoredIds& out);
+RecordKind encode_record(DataRecord& record, const RecordShape& shape, const RecordOptions& options,
+                         Encoder& encoder, ScoredIds& out);
 
 }  // namespace trainer

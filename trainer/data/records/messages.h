@@ -1,0 +1,21 @@
+// Reads messages, tool calls and tools, in the many ways in which datasets write them. Errors are InputErrors
+// that name no place.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "trainer/data/records/record.h"
+
+namespace trainer {
+
+// Returns the items of a list, or of a list as JSON text. Null and "" count as empty lists.
+std::vector<Json> list_in(Json value, std::string_view name);
+
+// Writes `message` as transformers takes it, and returns whether it is in the loss.
+bool read_message(Json entry, Json& message);
+
+// Returns null if the record has no tools.
+Json read_tools(const DataRecord& record);
+
+}  // namespace trainer
