@@ -75,10 +75,15 @@ struct Transfer {
 [[noreturn]] void throw_transfer_error(CURL* handle, CURLcode code) {
   using enum TransferError::Kind;
   const std::string cause = curl().easy_strerror(code);
+  long proxy_status = 0;
+  if (curl().easy_getinfo(handle, CURLINFO_HTTP_CONNECTCODE, &proxy_status) == CURLE_OK &&
+      proxy_status >= 400)
+    throw TransferError(fmt::format("the proxy answers with HTTP status {}", proxy_status), kNoConnection);
   switch (code) {
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
       throw TransferError(cause, kNoConnection);
     case CURLE_OPERATION_TIMEDOUT: {
       long sent_bytes = 0;

@@ -37,7 +37,7 @@ struct Request {
 class TransferError : public Error {
  public:
   enum class Kind : uint8_t {
-    kNoConnection,  // The host is unknown, or does not accept a connection.
+    kNoConnection,  // The host is unknown, or it or a proxy does not accept a connection.
     kInterrupted,
     kPermanent,  // Another try would fail in the same way, as with a certificate that is not trusted.
   };

@@ -20,6 +20,8 @@ hub::Fetched fetch_named_dataset(const std::string& url, const hub::FetchOptions
   }
 }
 
+bool leaders_flag(Job& job, bool own) { return !job.broadcast(own ? "yes" : "").empty(); }
+
 std::vector<Source> sources_of(const DataSection& data, Sets sets) {
   std::vector<Source> sources;
   if (sets == Sets::kAll || data.val_fraction > 0) sources = data.train;
@@ -89,7 +91,7 @@ std::optional<hub::Repository> HubInputs::on_the_hub(const std::string& name) co
   if (!repository) return std::nullopt;
   std::error_code absent;
   const bool is_here = fs::exists(fs::symlink_status(name, absent));
-  if (job_ != nullptr && job_->broadcast(is_here) != is_here) {
+  if (job_ != nullptr && leaders_flag(*job_, is_here) != is_here) {
     throw InputError(
         fmt::format("{}: no such file or folder on rank {}, but rank {} has one; every rank must "
                     "see the same",
@@ -110,7 +112,7 @@ fs::path HubInputs::fetch_once(const hub::Repository& repository, hub::Source so
   hub::Fetched fetched = leads ? fetch(options) : hub::Fetched{};
   if (job_ != nullptr) {
     options.commit = job_->broadcast(fetched.commit);
-    options.source = job_->broadcast(fetched.hub_failed) ? hub::Source::kCacheFirst : hub::Source::kHub;
+    options.source = leaders_flag(*job_, fetched.hub_failed) ? hub::Source::kCacheFirst : hub::Source::kHub;
     options.warns = false;
     if (!leads) fetched = fetch(options);
     job_->set_phase("loading");

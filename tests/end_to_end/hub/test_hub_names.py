@@ -241,10 +241,14 @@ def test_a_missing_private_or_gated_model_says_which_and_what_to_do(workspace, h
     def error(name, **env):
         return workspace.command_error("export", name, "out", writes_no="out", env=env)
 
+    # The mock is no proxy, and so refuses a tunnel as a firewall's proxy would.
+    secure = unreachable["HF_ENDPOINT"].replace("http:", "https:")
+    firewall = {"HF_ENDPOINT": secure, "https_proxy": hub.hub.url, "no_proxy": "", "NO_PROXY": ""}
     for stderr, cause in [
         (error("runs/tpyo"), "does not exist, or is private; check the name, or set HF_TOKEN"),
         (error("runs/tpyo", HF_TOKEN="hf_a"), "the token in HF_TOKEN is valid"),
         (error("runs/tpyo", **unreachable), "check the network"),
+        (error("runs/tpyo", **firewall), "the proxy answers with HTTP status 501"),
         (error("runs/tpyo", **OFFLINE), "HF_HUB_OFFLINE forbids a download"),
     ]:
         assert "runs/tpyo: no such folder" in stderr and "As a name on the Hugging Face hub" in stderr
