@@ -19,6 +19,8 @@ COMPLETIONS = {
 }
 # The trainer loads this library, and with it Arrow, for Parquet, Arrow and CSV files.
 ARROW_LIBRARY = "libtrainer_arrow.so"
+# The trainer loads these for a download from the hub.
+DOWNLOAD_LIBRARIES = ("libcurl.so.4", "libcrypto.so.3")
 # The trainer, cuDNN and NVRTC load these libraries at run time, so ldd does not list them.
 CUDA_MODULES = (
     "libcublasLt.so.13",
@@ -74,11 +76,13 @@ def stage(program: Path, sources: Sources, staged: Path) -> None:
     ours = environment_libraries(program)
     arrow = program.with_name(ARROW_LIBRARY)
     environment = sources.environment.resolve()
-    ours |= {
-        name: path
-        for name, path in linked_libraries(arrow).items()
-        if path.resolve().is_relative_to(environment)
-    }
+    ours |= {name: environment / "lib" / name for name in DOWNLOAD_LIBRARIES}
+    for library in [arrow, *(ours[name] for name in DOWNLOAD_LIBRARIES)]:
+        ours |= {
+            name: path
+            for name, path in linked_libraries(library).items()
+            if path.resolve().is_relative_to(environment)
+        }
     for name, path in {**ours, ARROW_LIBRARY: arrow}.items():
         place_stripped(path, staged / "lib" / name)
     output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", staged / "lib" / ARROW_LIBRARY)

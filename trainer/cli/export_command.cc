@@ -57,7 +57,8 @@ struct ExportCommand final : Command {
   Usage usage() override {
     Usage usage{"export", "Write a run or a checkpoint as a Hugging Face folder.",
                 "runs/chat my-model --dtype bf16"};
-    usage.text("SOURCE", source, "A checkpoint, or a run for its newest").required = true;
+    usage.text("SOURCE", source, "A checkpoint, a run for its newest, or a Hugging Face folder or name")
+        .required = true;
     usage.text("OUT_DIR", folder, "The folder to write").required = true;
     usage.value("--dtype", dtype, types::maybe(types::precision()),
                 "fp32, bf16 or fp16; by default the training precision");

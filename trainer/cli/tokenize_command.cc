@@ -26,7 +26,8 @@ struct TokenizeCommand final : Command {
   Usage usage() override {
     Usage usage{"tokenize", "Turn files of text or records into Megatron token files.",
                 "--tokenizer gpt2/ --out web corpus/*.jsonl.zst"};
-    usage.text("--tokenizer", tokenizer, "bytes, a tokenizer.json or its folder").required = true;
+    usage.text("--tokenizer", tokenizer, "bytes, a tokenizer.json, its folder, or OWNER/NAME on the hub")
+        .required = true;
     usage.text("--out", prefix, "Writes PREFIX.bin and PREFIX.idx").required = true;
     usage.list("FILE", paths, "Text or records, also gzip or zstd; a path, a folder or a glob").required =
         true;

@@ -3,6 +3,7 @@
 import json
 import socket
 
+import pyarrow.parquet
 import pytest
 import yaml
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download, try_to_load_from_cache
@@ -226,6 +227,18 @@ def test_a_dataset_reads_as_its_files_on_disk_do(workspace, hub, pattern):
     local = workspace.train(f"data.train=local/{pattern}")
     assert outcome(workspace.train(f"data.train={DATA}@refs/convert/parquet/{pattern}")) == outcome(local)
     assert hub.downloads() == [file["path"].removeprefix("local/") for file in local.manifest()["data"]]
+
+
+def test_parquet_comes_from_the_storage_and_reads_as_jsonl_does(workspace, hub):
+    write_files(workspace.path, {"local.jsonl": records(0)})
+    rows = pyarrow.Table.from_pylist([json.loads(line) for line in records(0).splitlines()])
+    pyarrow.parquet.write_table(rows, workspace.path / "rows.parquet")
+    hub.publish(
+        "datasets/acme/notes", {"data/train-0.parquet": (workspace.path / "rows.parquet").read_bytes()}
+    )
+    run = workspace.train(f"data.train={DATA}/data/train-*.parquet")
+    assert outcome(run) == outcome(workspace.train("data.train=local.jsonl"))
+    assert len(hub.seen("storage GET")) == 1
 
 
 def test_a_speech_corpus_comes_as_a_folder(workspace, hub):

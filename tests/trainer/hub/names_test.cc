@@ -44,7 +44,7 @@ TEST_CASE("a dataset's URL gives its repository, revision and pattern") {
 }
 
 TEST_CASE("no name that is accepted leads out of the cache") {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   const std::vector<std::string> pieces = {"a",   "b",  "/",    "/",  ".", "..", "@",
                                            "%2F", "--", "refs", "pr", "*", "\n", std::string(1, '\0')};
   int models = 0;
@@ -78,7 +78,7 @@ TEST_CASE("a pattern chooses the files that a search of the whole dataset on dis
     fs::create_directories((folder / path).parent_path());
     replace_file(folder / path, "");
   }
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   int matched = 0;
   for (int i = 0; i < 3000; ++i) {
     const std::string pattern =

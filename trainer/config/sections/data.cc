@@ -132,7 +132,7 @@ void declare(KeyTable& t, DataSection& c) {
   t.key("data.val_fraction", c.val_fraction, below_one(),
         "Holds out the tail of each training file as set val.");
   t.key("data.tokenizer", c.tokenizer, maybe(text("bytes, a tokenizer.json or its folder")),
-        "For text; by default that of model.from, or bytes from scratch.");
+        "For text; also OWNER/NAME on the hub. By default that of model.from, or bytes from scratch.");
   t.key("data.seq_length", c.seq_length, length(), "Tokens per sample; required for text.");
   t.key("data.join_files", c.join_files, boolean(),
         "Makes one stream of each source's text files, so that those shorter than a sample count too.");
