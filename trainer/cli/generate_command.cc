@@ -9,6 +9,7 @@
 #include "trainer/metrics/console.h"
 #include "trainer/setup/hardware.h"
 #include "trainer/tasks/sample.h"
+#include "trainer/tasks/text_files.h"
 #include "trainer/tasks/tokenizer_match.h"
 
 namespace trainer {
@@ -48,7 +49,7 @@ struct GenerateCommand final : Command {
     usage.value("--chat-format", chat_format, types::maybe(types::one_of({"chatml", "llama3"})),
                 "chatml or llama3, for a model without such a template");
     usage.text("--tokenizer", tokenizer_name,
-               "bytes, a tokenizer.json or its folder; by default the model's");
+               "bytes, a tokenizer.json, its folder, or OWNER/NAME on the hub; by default the model's");
     usage.value("--device", device, types::one_of({"auto", "cuda", "cpu"}), "auto, cuda or cpu");
     usage.value("--precision", request.precision, types::maybe(types::precision()),
                 "fp32, bf16 or fp16; by default the device's");
@@ -61,7 +62,7 @@ struct GenerateCommand final : Command {
       model.tokenizer = tokenizer_name;
     } else if (!tokenizer_name.empty()) {
       model.tokenizer = "tokenizer.json";
-      model.companions = read_tokenizer_files(tokenizer_name);
+      model.companions = read_tokenizer_files(find_tokenizer(tokenizer_name));
     } else if (!model.tokenizer) {
       throw InputError(fmt::format("{}: the model has no tokenizer; name one with --tokenizer", source));
     }

@@ -214,6 +214,8 @@ def test_a_tokenizer_comes_without_its_model(workspace, hub):
     hub.publish("datasets/acme/notes", DATASET)
     stdout, _ = workspace.call("tokenize", f"--tokenizer={MODEL}", "--out=ids", f"{DATA}/other/**")
     assert "4 documents" in stdout
+    generate = ["generate", "run-1", "--prompt=the", "--max-tokens=3", "--temperature=0", "--device=cpu"]
+    assert workspace.call(*generate, f"--tokenizer={MODEL}")[0] == workspace.call(*generate)[0]
     assert "model.safetensors" not in hub.downloads()
 
 
