@@ -10,8 +10,8 @@ namespace trainer {
 // Contents by file name.
 using Companions = std::map<std::string, std::string>;
 
-inline constexpr std::array kCompanionNames = {"tokenizer.json", "tokenizer_config.json",
-                                               "special_tokens_map.json", "chat_template.jinja",
-                                               "generation_config.json"};
+inline constexpr std::array kCompanionNames = {"tokenizer.json",          "tokenizer_config.json",
+                                               "special_tokens_map.json", "added_tokens.json",
+                                               "chat_template.jinja",     "generation_config.json"};
 
 }  // namespace trainer

@@ -7,6 +7,7 @@ cc_library(
         "//tests:__subpackages__",
         "//trainer/cli:__pkg__",
         "//trainer/data:__subpackages__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/io/atomic_folder.h"
@@ -29,22 +29,6 @@ void check_exported_tokenizer(const StoredModel& model, const std::string& sourc
       warn("the exported tokenizer " + mismatch->reason);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): transformers may still read it.
   }
-}
-
-// A model trained from scratch has no generation config, without which transformers would never stop.
-void add_stop_tokens(StoredModel& model, const std::string& source) {
-  constexpr const char* kName = "generation_config.json";
-  if (!model.step || !model.tokenizer || model.companions.contains(kName)) return;
-  Ids stops;
-  try {
-    stops = Tokenizer::open(*model.tokenizer, model.companions, source).stop_tokens();
-  } catch (const InputError& error) {
-    warn(fmt::format("the export names no stop token: {}", error.what()));  // transformers may still read it.
-  }
-  if (stops.empty()) return;
-  const std::string list = fmt::format("{}", fmt::join(stops, ", "));
-  model.companions[kName] =
-      fmt::format("{{\"eos_token_id\": {}}}\n", stops.size() == 1 ? list : "[" + list + "]");
 }
 
 struct ExportCommand final : Command {
@@ -84,7 +68,9 @@ struct ExportCommand final : Command {
                       "weights are safetensors",
                       source, model.spec.arch));
     check_exported_tokenizer(model, source, folder);
-    add_stop_tokens(model, source);
+    std::vector<std::string> warnings;
+    model.companions = companions_for_export(model, source, warnings);
+    std::ranges::for_each(warnings, warn);
     const DType stored = dtype.value_or(model.precision);
     export_hugging_face(model, folder, stored);
     say(fmt::format("exported {}{} to {} in {}", model.step ? fmt::format("step {} of ", *model.step) : "",

@@ -187,7 +187,9 @@ void TokenFile::read(int64_t offset, std::span<int32_t> tokens, int64_t vocab_si
       const int64_t id{value_at<Stored>(bytes, i)};
       if (id < 0 || id >= vocab_size) {
         throw InputError(fmt::format(
-            "{}: token {} at offset {} is outside the model's {} ids; was it made with another tokenizer?",
+            "{}: token {} at offset {} is outside the model's {} ids; was it made with another tokenizer? "
+            "If the token is new, name it in model.add_tokens, or set model.vocab_size to the tokenizer's "
+            "size",
             name_, id, with_commas(offset + i), with_commas(vocab_size)));
       }
       tokens[i] = static_cast<int32_t>(id);

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "core/io/atomic_folder.h"
-#include "core/json/json.h"
 #include "trainer/checkpoint/safetensors.h"
 #include "trainer/huggingface/config.h"
 #include "trainer/huggingface/hugging_face.h"
@@ -79,48 +78,10 @@ class TensorStream {
   std::vector<float> buffer_;
 };
 
-// Returns a byte-level BPE with no merges, whose ids are the bytes. Such a file spells a byte that is not
-// printable as the next free character from U+0100.
-std::string byte_tokenizer_text() {
-  Json vocabulary = Json::object();
-  int substitute = 0x100;
-  for (int byte = 0; byte < 256; ++byte) {
-    const bool printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
-    const int code = printable ? byte : substitute++;
-    vocabulary[code < 0x80 ? std::string{static_cast<char>(code)}
-                           : std::string{static_cast<char>(0xc0 | code >> 6),
-                                         static_cast<char>(0x80 | (code & 0x3f))}] = byte;
-  }
-  const Json bytes = {
-      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-  return to_text({{"version", "1.0"},
-                  {"added_tokens", Json::array()},
-                  {"pre_tokenizer", bytes},
-                  {"decoder", bytes},
-                  {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}});
-}
-
-Companions companions_to_write(const StoredModel& model) {
-  Companions files = model.companions;
-  if (model.tokenizer == "bytes") files = {{"tokenizer.json", byte_tokenizer_text()}};
-  // Without a tokenizer_config.json, transformers would rebuild the tokenizer as the family's usual one, with
-  // that one's special tokens.
-  if (files.contains("tokenizer.json")) {
-    Json settings = {{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
-    for (const char* key : {"unk_token", "bos_token", "eos_token", "pad_token"}) settings[key] = nullptr;
-    files.emplace("tokenizer_config.json", to_text(settings));
-  }
-  const std::optional<int64_t>& end = hf_format_of(model.spec).usual_end_token;
-  if (!model.tokenizer && end && model.spec.vocab_size > *end) {
-    files.emplace("generation_config.json", to_text({{"bos_token_id", *end}, {"eos_token_id", *end}}));
-  }
-  return files;
-}
-
 }  // namespace
 
 void export_hugging_face(const StoredModel& model, const std::filesystem::path& folder, DType dtype) {
-  const Companions companions = companions_to_write(model);
+  const Companions& companions = model.companions;
   const auto generation = companions.find("generation_config.json");
   const std::string config =
       hf_config_text({model.spec, generation == companions.end() ? "" : generation->second}, dtype);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "trainer/checkpoint/stored_model.h"
 
@@ -21,6 +22,12 @@ StoredModel import_hugging_face(const std::filesystem::path& folder);
 StoredModel import_without_weights(const std::filesystem::path& folder);
 // Reads a model.safetensors.index.json. Returns the name of each tensor's file, by the tensor's name.
 std::map<std::string, std::string> read_weight_map(const std::filesystem::path& index);
+
+// Returns the model's companions, with the changes under which transformers tokenizes as training did and
+// stops where training ended a document or a turn. A file that needs none keeps its bytes. `source` names the
+// model, and `warnings` gains a line for whatever cannot be arranged.
+Companions companions_for_export(const StoredModel& model, const std::string& source,
+                                 std::vector<std::string>& warnings);
 
 // Streams the weights, config and companions into `folder`, where nothing changes until all are complete.
 // A GPT-2 without biases gets zero ones.

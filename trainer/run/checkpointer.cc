@@ -57,7 +57,7 @@ std::string Checkpointer::load() {
     return fmt::format("resuming at step {} from {}", resume_.progress.step, checkpoint->folder().string());
   }
   if (origin) {
-    rank_.engine->state().load(kWeights, origin->weights);
+    rank_.engine->state().load(kWeights, grown_weights(*origin, resume_.experiment.task.growth));
     return fmt::format("starting from the weights of {}{}", config_.model.from.value_or(""),
                        origin->step ? fmt::format(", step {}", *origin->step) : "");
   }

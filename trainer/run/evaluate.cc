@@ -182,7 +182,7 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   RankContext rank;
   or_fail_job(job, [&] {
     rank.open(job, experiment, precision);
-    rank.engine->state().load(kWeights, model.weights);
+    rank.engine->state().load(kWeights, grown_weights(model, experiment.task.growth));
     for (const ValidationSet& set : experiment.task.validation) {
       Score result = score(job, *rank.engine, *rank.loader, *set.samples, config.trainer);
       sum_over_ranks(job, result.tally);

@@ -15,6 +15,8 @@ TaskKind choose_task(const Config& config, const std::optional<StoredModel>& ori
       origin ? origin->spec.arch : all_families().front().name);
   const auto* kind = std::ranges::find(registry, family_named(arch).task, &TaskKind::name);
   ensure(kind != registry.end(), "a family names a task that is not in the registry");
+  if (kind->name != "text" && !config.model.add_tokens.empty())
+    config.refuse("model.add_tokens", "has no meaning for " + std::string(kind->name) + "; remove it");
   return *kind;
 }
 

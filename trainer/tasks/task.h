@@ -13,6 +13,7 @@
 #include "trainer/config/config.h"
 #include "trainer/data/dataset.h"
 #include "trainer/nn/block.h"
+#include "trainer/tasks/vocabulary_growth.h"
 
 namespace trainer {
 
@@ -43,6 +44,7 @@ struct Task {
   bool isolate_documents = false;
   std::optional<std::string> tokenizer;  // It has the meaning of StoredModel::tokenizer.
   Companions companions;
+  std::optional<VocabularyGrowth> growth;  // It is set if the model may have rows that its origin lacks.
   ResolvedKeys keys;
   std::vector<std::string> summary;  // The console's lines on the data.
   std::vector<std::string> warnings;

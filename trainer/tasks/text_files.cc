@@ -25,12 +25,14 @@ class TextFileOpener {
       result.tokenizer_name = origin->tokenizer;
       result.companions = origin->companions;
       place_ = origin_name();
-      if (origin->tokenizer == "bytes") result.tokenizer_key = "bytes";
+      if (origin->tokenizer == "bytes" && config.model.add_tokens.empty()) result.tokenizer_key = "bytes";
     } else if (data_.tokenizer) {
       take_named_tokenizer(*data_.tokenizer);
     }
     const bool needs_end_token = data_.isolate_documents && !data_.delimiter_id;
-    if (result.tokenizer_name && (result.tokenizer_key || needs_end_token)) read_tokenizer();
+    if (result.tokenizer_name &&
+        (result.tokenizer_key || needs_end_token || may_grow_vocabulary(config, origin)))
+      read_tokenizer();
     if (data_.tokenizer && data_.tokenizer != "bytes") {
       result.tokenizer_fingerprint = {*data_.tokenizer, result.tokenizer->size(),
                                       hash_text(result.tokenizer->digest())};
@@ -82,11 +84,19 @@ class TextFileOpener {
 
   void read_tokenizer() {
     if (result_.tokenizer) return;
-    result_.tokenizer = Tokenizer::open(*result_.tokenizer_name, result_.companions, place_);
+    std::optional<int64_t> former_size;
+    if (!config_.model.add_tokens.empty())
+      former_size = add_configured_tokens(config_, *result_.tokenizer_name, result_.companions, place_);
+    const Tokenizer& tokenizer =
+        result_.tokenizer.emplace(Tokenizer::open(*result_.tokenizer_name, result_.companions, place_));
+    if (former_size) result_.notes.push_back(describe_added_tokens(config_, tokenizer));
     if (!origin_) return;
-    if (auto warning =
-            check_tokenizer(config_, result_.tokenizer_key, *result_.tokenizer, *origin_, origin_name()))
-      result_.warnings.push_back(std::move(*warning));
+    if (may_grow_vocabulary(config_, origin_))
+      result_.growth = plan_growth(config_, tokenizer, former_size.value_or(tokenizer.size()), *origin_);
+    if (auto mismatch = check_tokenizer(config_, result_.tokenizer_key, tokenizer, *origin_, origin_name())) {
+      result_.warnings.push_back(std::move(mismatch->reason));
+      if (mismatch->other_ids) forget_token_ids(result_.companions);
+    }
   }
 
   std::string origin_name() const { return config_.model.from.value_or(config_.run.dir); }
@@ -172,6 +182,13 @@ TextFiles open_text_files(const Config& config, const std::optional<StoredModel>
   return result;
 }
 
+TextFiles open_tokenizer_alone(Config config, const std::optional<StoredModel>& origin) {
+  if (!origin && !config.data.tokenizer) config.data.tokenizer = "bytes";
+  TextFiles result;
+  const TextFileOpener opener(config, origin, result);
+  return result;
+}
+
 std::optional<std::string> check_saved_tokenizer(const Config& config, const Checkpoint& checkpoint,
                                                  const Task& task) {
   // With model.from, the tokenizer has been compared with that model's, or with the checkpoint's, already.
@@ -180,7 +197,9 @@ std::optional<std::string> check_saved_tokenizer(const Config& config, const Che
   if (saved.tokenizer == task.tokenizer && saved.companions == task.companions) return std::nullopt;
   const Tokenizer tokenizer =
       Tokenizer::open(*task.tokenizer, task.companions, config.data.tokenizer.value_or(""));
-  return check_tokenizer(config, config.data.tokenizer, tokenizer, saved, checkpoint.folder().string());
+  const auto mismatch =
+      check_tokenizer(config, config.data.tokenizer, tokenizer, saved, checkpoint.folder().string());
+  return mismatch ? std::optional(mismatch->reason) : std::nullopt;
 }
 
 int tokenizing_threads(std::optional<int64_t> wanted) {

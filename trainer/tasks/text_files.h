@@ -25,12 +25,15 @@ struct TextFiles {
   std::optional<std::string> tokenizer_name;  // It has the meaning of StoredModel::tokenizer.
   Companions companions;
   std::optional<Tokenizer> tokenizer;  // A model's own is not read if only token files are used.
+  std::optional<VocabularyGrowth> growth;
   std::optional<Fingerprint> tokenizer_fingerprint;  // It is set if the config names a tokenizer file.
   std::vector<std::string> notes;                    // These tell of the files that were found below folders.
   std::vector<std::string> warnings;
 };
 
 TextFiles open_text_files(const Config& config, const std::optional<StoredModel>& origin, Sets sets);
+// Opens the tokenizer that text would get, and no data file.
+TextFiles open_tokenizer_alone(Config config, const std::optional<StoredModel>& origin);
 
 // Checks data.tokenizer against the tokenizer of the checkpoint that a run goes on from. Returns a warning
 // about a mismatch that it lets pass.

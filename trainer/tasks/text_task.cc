@@ -51,13 +51,18 @@ void check_keys(const Config& config) {
 }
 
 // Returns a task that has its model, but no data yet.
-Task task_for_model(const Config& config, const std::optional<StoredModel>& origin,
+Task task_for_model(const Config& config, const std::optional<StoredModel>& origin, const TextFiles& files,
                     std::optional<int64_t> tokenizer_size) {
-  const ModelSpec spec = resolve_model(config, origin ? &origin->spec : nullptr, tokenizer_size);
+  std::optional<ModelSpec> imported = origin ? std::optional(origin->spec) : std::nullopt;
+  if (imported && files.growth) imported->vocab_size = files.growth->vocab_size;
+  if (files.tokenizer) tokenizer_size = files.tokenizer->size();
+  const ModelSpec spec = resolve_model(config, imported ? &*imported : nullptr, tokenizer_size);
+  check_added_tokens(config, files.tokenizer ? &*files.tokenizer : nullptr, spec.vocab_size);
   return {.model = spec,
           .build_model = build_language_model,
           .sample_length = config.data.seq_length,
           .isolate_documents = config.data.isolate_documents,
+          .growth = files.growth,
           .keys = {.model = settings_of(spec), .tokenizer = config.data.tokenizer}};
 }
 
@@ -189,7 +194,7 @@ Task open_text(const Config& config, const std::optional<StoredModel>& origin, S
   TextFiles files = open_text_files(config, origin, sets);
   const DataSection& data = config.data;
   const std::optional<Tokenizer>& tokenizer = files.tokenizer;
-  Task task = task_for_model(config, origin, tokenizer ? std::optional(tokenizer->size()) : std::nullopt);
+  Task task = task_for_model(config, origin, files, std::nullopt);
   task.tokenizer = files.tokenizer_name;
   task.companions = std::move(files.companions);
   task.keys.tokenizer = files.tokenizer_key;
@@ -245,7 +250,9 @@ std::optional<Task> open_without_data(const Config& config, const std::optional<
                                    config.data.tokenizer.value_or("bytes") == "bytes";
   if (!vocabulary_is_known) return std::nullopt;
   check_keys(config);
-  Task task = task_for_model(config, origin, kByteTokens);
+  const TextFiles files =
+      may_grow_vocabulary(config, origin) ? open_tokenizer_alone(config, origin) : TextFiles{};
+  Task task = task_for_model(config, origin, files, kByteTokens);
   task.train = std::make_unique<AbsentText>(config.data.seq_length);
   return task;
 }

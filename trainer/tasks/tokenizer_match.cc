@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include "core/json/escape.h"
+#include "core/json/json.h"
 #include "core/text.h"
 #include "trainer/config/changes.h"
+#include "trainer/tasks/vocabulary_growth.h"
 #include "trainer/tokenizer/pipeline.h"
+#include "trainer/tokenizer/tokenizer_files.h"
 
 namespace trainer {
 namespace {
@@ -46,14 +49,17 @@ std::optional<TokenizerMismatch> compare(const Tokenizer& used, const Tokenizer&
   return std::nullopt;
 }
 
-}  // namespace
-
-std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, const StoredModel& model,
-                                                   const std::string& source) {
+// Compares with the model as it is once it has the `added` tokens and `vocab_size` rows.
+std::optional<TokenizerMismatch> compare_with_grown(const Tokenizer& tokenizer, const StoredModel& model,
+                                                    const std::string& source,
+                                                    std::span<const std::string> added, int64_t vocab_size) {
   const std::string doubt = fmt::format("may not be the tokenizer that {} was trained with: ", source);
   if (model.tokenizer) {
     try {
-      const Tokenizer own = Tokenizer::open(*model.tokenizer, model.companions, source);
+      std::string name = *model.tokenizer;
+      Companions files = model.companions;
+      if (!added.empty()) add_special_tokens(added, name, files, source);
+      const Tokenizer own = Tokenizer::open(name, files, source);
       if (auto mismatch = own.digest() == tokenizer.digest() ? std::nullopt : compare(tokenizer, own)) {
         mismatch->reason.insert(0, fmt::format("is not the tokenizer that {} was trained with: ", source));
         return mismatch;
@@ -62,24 +68,44 @@ std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, c
       return TokenizerMismatch{fmt::format("{}the two cannot be compared ({})", doubt, error.what())};
     }
   }
-  const int64_t spare = model.spec.vocab_size - tokenizer.size();
+  const int64_t spare = vocab_size - tokenizer.size();
   if (spare >= 0 && (model.tokenizer || spare <= kMostPadding)) return std::nullopt;
   return TokenizerMismatch{fmt::format("{}it has {} ids, and the model {}", doubt,
-                                       with_commas(tokenizer.size()), with_commas(model.spec.vocab_size))};
+                                       with_commas(tokenizer.size()), with_commas(vocab_size))};
 }
 
-std::optional<std::string> check_tokenizer(const Config& config, const std::optional<std::string>& named,
-                                           const Tokenizer& tokenizer, const StoredModel& model,
-                                           const std::string& source) {
-  const std::optional<TokenizerMismatch> mismatch = compare_tokenizer(tokenizer, model, source);
+}  // namespace
+
+std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, const StoredModel& model,
+                                                   const std::string& source) {
+  return compare_with_grown(tokenizer, model, source, {}, model.spec.vocab_size);
+}
+
+std::optional<TokenizerMismatch> check_tokenizer(const Config& config,
+                                                 const std::optional<std::string>& named,
+                                                 const Tokenizer& tokenizer, const StoredModel& model,
+                                                 const std::string& source) {
+  std::optional<TokenizerMismatch> mismatch =
+      compare_with_grown(tokenizer, model, source, config.model.add_tokens,
+                         grown_vocab_size(config, tokenizer, model.spec.vocab_size));
   if (!mismatch) return std::nullopt;
-  if (!named) return "the tokenizer that lies with the model " + mismatch->reason;
-  const std::string problem = fmt::format("{} {}", *named, mismatch->reason);
-  if (mismatch->other_ids && !change_is_allowed(config, "data.tokenizer")) {
+  const std::string problem =
+      fmt::format("{} {}", named.value_or("the tokenizer that lies with the model"), mismatch->reason);
+  if (named && mismatch->other_ids && !change_is_allowed(config, "data.tokenizer")) {
     config.refuse("data.tokenizer",
                   problem + ". Use the model's own, or name data.tokenizer in checkpoint.allow_changes");
   }
-  return "data.tokenizer " + problem;
+  mismatch->reason = (named ? "data.tokenizer " : "") + problem;
+  return mismatch;
+}
+
+void forget_token_ids(Companions& files) {
+  const auto file = files.find("generation_config.json");
+  if (file == files.end()) return;
+  UnorderedJson settings = parse_json(file->second);
+  if (!settings.is_object()) return;
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) settings.erase(key);
+  file->second = settings.dump(2) + "\n";
 }
 
 }  // namespace trainer

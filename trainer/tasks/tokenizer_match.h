@@ -19,10 +19,15 @@ struct TokenizerMismatch {
 std::optional<TokenizerMismatch> compare_tokenizer(const Tokenizer& tokenizer, const StoredModel& model,
                                                    const std::string& source);
 
-// Refuses other ids, unless checkpoint.allow_changes names data.tokenizer. Returns a warning about any
-// mismatch that it lets pass. `named` is the resolved value of data.tokenizer.
-std::optional<std::string> check_tokenizer(const Config& config, const std::optional<std::string>& named,
-                                           const Tokenizer& tokenizer, const StoredModel& model,
-                                           const std::string& source);
+// Refuses other ids, unless checkpoint.allow_changes names data.tokenizer. Returns any mismatch that it lets
+// pass, with a whole warning as its reason. The tokens of model.add_tokens are no mismatch. `named` is the
+// resolved value of data.tokenizer.
+std::optional<TokenizerMismatch> check_tokenizer(const Config& config,
+                                                 const std::optional<std::string>& named,
+                                                 const Tokenizer& tokenizer, const StoredModel& model,
+                                                 const std::string& source);
+
+// Removes the ids from a generation config, for a tokenizer in which they stand for other text.
+void forget_token_ids(Companions& files);
 
 }  // namespace trainer

@@ -4,11 +4,13 @@ unity_library(
     name = "tokenizer",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    linkopts = ["-pthread"],
     visibility = [
         "//tests:__subpackages__",
         "//trainer/chat:__pkg__",
         "//trainer/cli:__pkg__",
         "//trainer/data:__pkg__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [

@@ -11,7 +11,7 @@ namespace trainer {
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.text.empty(); });
-  std::ranges::sort(tokens_, {}, &AddedToken::text);
+  std::ranges::stable_sort(tokens_, {}, &AddedToken::text);
   for (const AddedToken& token : tokens_) starts_[static_cast<uint8_t>(token.text[0])] = true;
 }
 

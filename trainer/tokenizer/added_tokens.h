@@ -17,6 +17,13 @@ struct AddedToken {
   bool single_word = false;
   bool strips_left = false;  // A token that strips a side swallows the white space there.
   bool strips_right = false;
+  bool special = false;  // Decoding can leave a special token out.
+};
+
+// A token that a file beside tokenizer.json lists. If the tokenizer lacks it, it gets the next free id.
+struct ListedToken {
+  AddedToken token;
+  bool overrides = false;  // If this is set, its options replace those that tokenizer.json gives it.
 };
 
 class AddedTokenFinder {

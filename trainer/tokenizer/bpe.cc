@@ -15,7 +15,11 @@ uint64_t mix(uint64_t value) {
   return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
 }
 
-// Words are a few bytes long, so a call into a library would cost more than the hashing.
+// A table is at most half full, so that searches end soon.
+size_t slots_for(size_t capacity) { return std::bit_ceil(2 * capacity + 1); }
+
+}  // namespace
+
 uint64_t hash_word(std::string_view word) {
   uint64_t hash = word.size();
   for (uint64_t eight = 0; word.size() >= sizeof eight; word.remove_prefix(sizeof eight)) {
@@ -25,11 +29,6 @@ uint64_t hash_word(std::string_view word) {
   for (const char byte : word) hash = std::rotl(hash, 8) ^ static_cast<uint8_t>(byte);
   return mix(hash);
 }
-
-// A table is at most half full, so that searches end soon.
-size_t slots_for(size_t capacity) { return std::bit_ceil(2 * capacity + 1); }
-
-}  // namespace
 
 TokenTable::TokenTable(size_t capacity) : slots_(slots_for(capacity)) {}
 
@@ -59,13 +58,35 @@ size_t MergeTable::slot_of(int32_t left, int32_t right) const {
   }
 }
 
+size_t Seams::character_pair(std::string_view left, std::string_view right) {
+  size_t start = left.size() - 1;
+  while (start > 0 && is_continuation(left[start])) --start;
+  uint64_t pair = 0;
+  for (const char byte : left.substr(start)) pair = pair << 8 | static_cast<uint8_t>(byte);
+  for (const char byte : right.substr(0, character_size(right[0])))
+    pair = pair << 8 | static_cast<uint8_t>(byte);
+  return mix(pair) % kCharacterBits;
+}
+
+void Seams::add_characters(std::string_view left, std::string_view right) {
+  characters_.resize(kCharacterBits);
+  characters_[character_pair(left, right)] = true;
+}
+
+bool Seams::contains(std::string_view word, size_t at) const {
+  const size_t pair = byte_pair(word[at - 1], word[at]);
+  if (!bytes_[pair]) return false;
+  const bool is_ascii = (pair & 0x8080) == 0;
+  return is_ascii || all_characters_ || characters_[character_pair(word.substr(0, at), word.substr(at))];
+}
+
 void WordEncoder::append(std::string_view word, std::vector<int32_t>& ids) {
   size_t start = 0;
-  // Llama 2 has no pre-tokenizer, so the whole text is one word. Cutting it where no merge can join two bytes
-  // gives short words that can be cached.
+  // Llama 2 and Gemma do not split a text, so it is one word. Cutting it where there is no seam gives short
+  // words that can be cached.
   if (!bpe_.byte_level && !bpe_.ignore_merges) {
     for (size_t at = 1; at < word.size(); ++at) {
-      if (is_continuation(word[at]) || bpe_.seams[Bpe::seam(word[at - 1], word[at])]) continue;
+      if (is_continuation(word[at]) || bpe_.seams.contains(word, at)) continue;
       append_cached(word.substr(start, at - start), ids);
       start = at;
     }

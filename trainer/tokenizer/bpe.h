@@ -12,6 +12,9 @@ namespace trainer {
 
 inline constexpr int32_t kNoToken = -1;
 
+// Words are a few bytes long, so a call into a library would cost more than the hashing.
+uint64_t hash_word(std::string_view word);
+
 // Maps a token's bytes to its id, in one flat hash table.
 class TokenTable {
  public:
@@ -54,18 +57,41 @@ class MergeTable {
   std::vector<Merge> slots_;
 };
 
-struct Bpe {
-  static size_t seam(char before, char after) {
+// A seam is a place between two characters that some merge joins. A word can be cut at any other place
+// without changing its ids.
+class Seams {
+ public:
+  void add_bytes(char before, char after) { bytes_.set(byte_pair(before, after)); }
+  // Adds the last character of `left` with the first of `right`.
+  void add_characters(std::string_view left, std::string_view right);
+  // After this call only the bytes decide, which is needed if a merge joins a part of a character.
+  void add_all_characters() { all_characters_ = true; }
+
+  // A character starts at `at`, and another precedes it. The answer may wrongly be true, but never false.
+  bool contains(std::string_view word, size_t at) const;
+
+ private:
+  static constexpr size_t kCharacterBits = 1 << 22;
+
+  static size_t byte_pair(char before, char after) {
     return size_t{static_cast<uint8_t>(before)} << 8 | static_cast<uint8_t>(after);
   }
+  static size_t character_pair(std::string_view left, std::string_view right);
 
+  std::bitset<65536> bytes_;
+  // A vocabulary as large as Gemma's joins most pairs of bytes outside ASCII, so characters are hashed too.
+  std::vector<bool> characters_;
+  bool all_characters_ = false;
+};
+
+struct Bpe {
   TokenTable tokens;
   MergeTable merges;
   // At byte level a word starts as its bytes. Otherwise it starts as its characters, with bytes for those
   // that have no token.
   bool byte_level = true;
   std::array<int32_t, 256> byte_ids{};
-  std::bitset<65536> seams;  // A seam is a pair of bytes that some merge joins.
+  Seams seams;  // They are not collected at byte level.
   int32_t unknown = kNoToken;
   bool fuse_unknown = false;
   bool ignore_merges = false;  // A word that is a token is taken whole.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "core/utf8.h"
@@ -23,6 +24,38 @@ void split_at_added(const AddedTokenFinder& finder, std::string_view text, Ids& 
     ids.push_back(match->id);
     done = match->end;
   }
+}
+
+// Returns whether two neighbouring parts of a text stay together, given which of them are matches.
+bool stay_together(PreTokenizer::Matches matches, bool first, bool second) {
+  using enum PreTokenizer::Matches;
+  if (matches == kMergedWithPrevious) return !first && second;
+  if (matches == kMergedWithNext) return first && !second;
+  return matches == kContiguous && first == second;
+}
+
+// Calls `take(start, end)` for each piece that the rule's pattern cuts the text into.
+template <typename Take>
+void split(std::string_view text, const PreTokenizer& rule, Pattern::Scratch& scratch, const Take& take) {
+  size_t start = 0;  // The piece from `start` to `done` has not been passed on yet.
+  size_t done = 0;
+  bool after_match = false;
+  const auto add_part = [&](size_t end, bool is_match) {
+    if (done > start && !stay_together(rule.matches, after_match, is_match))
+      take(std::exchange(start, done), done);
+    if (is_match && rule.matches == PreTokenizer::Matches::kRemoved) start = end;
+    after_match = is_match;
+    done = end;
+  };
+  for (size_t from = 0; from < text.size();) {
+    const auto match = rule.pattern->find(text, from, scratch);
+    if (!match || match->first == text.size()) break;
+    if (match->first > done) add_part(match->first, rule.inverted);
+    add_part(match->second, !rule.inverted);
+    from = match->second > match->first ? done : done + character_size(text[done]);
+  }
+  if (text.size() > done) add_part(text.size(), rule.inverted);
+  if (done > start) take(start, done);
 }
 
 bool is_blank(char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
@@ -92,20 +125,10 @@ void Encoder::pre_tokenize(std::string_view piece, size_t step, Place place, Ids
     piece = out;
   }
 
-  size_t done = 0;
-  const auto pass_on = [&](size_t end, bool keep) {
-    if (end > done && keep)
-      pre_tokenize(piece.substr(done, end - done), step + 1, done == 0 ? place : Place::kLater, ids);
-    done = end;
-  };
-  for (size_t from = 0; rule.pattern && from < piece.size();) {
-    const auto match = rule.pattern->find(piece, from, matches_);
-    if (!match || match->first == piece.size()) break;
-    pass_on(match->first, rule.keeps_gaps);
-    pass_on(match->second, true);
-    from = match->second > match->first ? done : done + character_size(piece[done]);
-  }
-  pass_on(piece.size(), rule.keeps_gaps);
+  if (!rule.pattern) return pre_tokenize(piece, step + 1, place, ids);
+  split(piece, rule, matches_, [&](size_t start, size_t end) {
+    pre_tokenize(piece.substr(start, end - start), step + 1, start == 0 ? place : Place::kLater, ids);
+  });
 }
 
 // Tries the edges of short runs of white space, past which no pattern in use looks.

@@ -42,7 +42,7 @@ Pattern::Scratch::Scratch() : data_(pcre2_match_data_create(1, nullptr), pcre2_m
   if (!data_) throw std::bad_alloc();
 }
 
-Pattern::Pattern(std::string_view source, bool literal) {
+Pattern::Pattern(std::string_view source, bool literal) : source_(source) {
   const std::string text = literal ? std::string(source) : translate(source);
   const uint32_t options =
       PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);

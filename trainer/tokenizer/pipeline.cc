@@ -19,10 +19,10 @@ constexpr size_t kMaxGrowth = 64;
 constexpr size_t kMaxFramingTokens = 256;
 
 [[noreturn]] void unsupported(const std::string& what) {
-  throw InputError(
-      fmt::format("{} is not supported; the kinds that are: byte-level BPE (GPT-2, SmolLM2, Llama 3, "
-                  "Qwen) and byte-fallback BPE (Llama 2). Token files made elsewhere need no tokenizer",
-                  what));
+  throw InputError(fmt::format(
+      "{} is not supported; the kinds that are: byte-level BPE (GPT-2, SmolLM2, Llama 3, "
+      "Qwen) and byte-fallback BPE (Llama 2, Mistral, Gemma). Token files made elsewhere need no tokenizer",
+      what));
 }
 
 // Calls `read(type, step)` for a stage's one step, or for each of a Sequence.
@@ -71,14 +71,20 @@ void check_growth(const std::vector<Normalizer>& normalizers) {
 }
 
 PreTokenizer read_split(const UnorderedJson& step) {
+  using enum PreTokenizer::Matches;
+  const std::map<std::string, PreTokenizer::Matches> behaviors = {{"Isolated", kIsolated},
+                                                                  {"Removed", kRemoved},
+                                                                  {"MergedWithPrevious", kMergedWithPrevious},
+                                                                  {"MergedWithNext", kMergedWithNext},
+                                                                  {"Contiguous", kContiguous}};
   const std::string& behavior = string_field(step, "behavior");
-  if (behavior != "Isolated" && !(behavior == "Removed" && bool_field(step, "invert", false))) {
+  if (!behaviors.contains(behavior))
     unsupported(fmt::format("pre_tokenizer \"Split\" with behavior {}", excerpt(behavior)));
-  }
   const UnorderedJson& pattern = json_field(step, "pattern");
   const bool literal = pattern.contains("String");
   return {.pattern = Pattern(string_field(pattern, literal ? "String" : "Regex"), literal),
-          .keeps_gaps = behavior == "Isolated"};
+          .matches = behaviors.at(behavior),
+          .inverted = bool_field(step, "invert", false)};
 }
 
 PreTokenizer read_metaspace(const UnorderedJson& step) {
@@ -183,7 +189,7 @@ void Normalizer::apply(std::string_view text, bool continues, std::string& out,
   out += text;
 }
 
-Pipeline read_pipeline(std::string_view json) {
+Pipeline read_pipeline(std::string_view json, std::span<const ListedToken> listed) {
   BpeLists lists;
   const UnorderedJson root = parse_tokenizer_json(json, lists);
   const UnorderedJson& model = json_field(root, "model");
@@ -207,7 +213,7 @@ Pipeline read_pipeline(std::string_view json) {
   if (!pipeline.bpe.byte_level && !bool_field(model, "byte_fallback", false)) {
     unsupported("BPE with neither a \"ByteLevel\" pre_tokenizer nor model.byte_fallback");
   }
-  read_vocabulary(root, lists, pipeline);
+  read_vocabulary(root, lists, listed, pipeline);
   read_stage("post_processor", "processors", read_post_processor);
   read_stage("decoder", "decoders", read_decoder);
   return pipeline;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,17 +31,22 @@ struct Normalizer {
 // Rewrites each piece of the text, and then cuts it into smaller ones.
 struct PreTokenizer {
   enum class Prefix : uint8_t { kNever, kFirst, kAlways };
+  // These are the behaviours of the tokenizers library's Split.
+  enum class Matches : uint8_t { kIsolated, kRemoved, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
   std::string space = " ";  // Each space is replaced by this.
   // This says which pieces get a `space` before them, unless they start with one.
   Prefix prefix = Prefix::kNever;
   std::optional<Pattern> pattern;
-  bool keeps_gaps = true;  // If this is false, the text between matches is dropped.
+  Matches matches = Matches::kIsolated;
+  bool inverted = false;  // If this is set, what lies between the pattern's matches counts as the matches.
 };
 
 struct Pipeline {
   bool is_bytes = false;
   std::map<std::string, AddedToken, std::less<>> added;
+  // This is set if the files beside tokenizer.json add tokens, or change how one is matched.
+  std::optional<uint64_t> listed_digest;
   AddedTokenFinder raw_added;
   AddedTokenFinder normalized_added;
   std::vector<Normalizer> normalizers;
@@ -59,6 +65,6 @@ struct Pipeline {
 };
 
 // Leaves `end_token`, `stop_tokens` and `digest` for the caller to fill. Its InputErrors name no file.
-Pipeline read_pipeline(std::string_view json);
+Pipeline read_pipeline(std::string_view json, std::span<const ListedToken> listed = {});
 
 }  // namespace trainer

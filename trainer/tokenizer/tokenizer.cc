@@ -25,15 +25,8 @@ void check_size(const std::filesystem::path& path, int64_t bytes) {
                                byte_size(bytes), byte_size(kMaxFileBytes)));
 }
 
-std::optional<int32_t> find_end_token(const Pipeline& pipeline, const CompanionSettings& settings,
-                                      const std::filesystem::path& file) {
-  if (const auto& name = settings.end_token) {
-    if (const auto added = pipeline.added.find(*name); added != pipeline.added.end()) return added->second.id;
-    if (const int32_t id = pipeline.bpe.tokens.find(*name); id != kNoToken) return id;
-    throw InputError(
-        fmt::format("{}: it lacks {}, which the files beside it name as eos_token; are they of one model?",
-                    file.string(), excerpt(*name)));
-  }
+std::optional<int32_t> find_end_token(const Pipeline& pipeline, const CompanionSettings& settings) {
+  if (settings.end_token) return pipeline.added.at(*settings.end_token).id;
   // tokenizer.json itself does not say which it is.
   for (const char* name : {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"}) {
     if (const auto added = pipeline.added.find(name); added != pipeline.added.end()) return added->second.id;
@@ -62,15 +55,15 @@ Tokenizer Tokenizer::open(const std::string& name, const Companions& files,
   if (file == files.end())
     throw InputError(fmt::format("{}: the model's tokenizer is missing", path.string()));
   check_size(path, std::ssize(file->second));
+  const CompanionSettings settings(files, path.parent_path());
   auto pipeline = std::make_shared<Pipeline>();
   try {
-    *pipeline = read_pipeline(file->second);
+    *pipeline = read_pipeline(file->second, settings.listed_tokens);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));
   }
 
-  const CompanionSettings settings(files, path.parent_path());
-  pipeline->end_token = find_end_token(*pipeline, settings, path);
+  pipeline->end_token = find_end_token(*pipeline, settings);
   Ids& stops = pipeline->stop_tokens;
   if (pipeline->end_token) stops.push_back(*pipeline->end_token);
   for (const int64_t id : settings.stop_ids) {
@@ -79,6 +72,7 @@ Tokenizer Tokenizer::open(const std::string& name, const Companions& files,
     }
   }
   pipeline->digest = hash_of(file->second, static_cast<uint64_t>(pipeline->end_token.value_or(kNoToken)));
+  pipeline->digest ^= pipeline->listed_digest.value_or(0);
   return Tokenizer(std::move(pipeline));
 }
 
@@ -97,9 +91,12 @@ std::optional<int32_t> Tokenizer::added_token(std::string_view text) const {
 Ids Tokenizer::encode(std::string_view text, bool framed) const {
   Encoder encoder(*this);
   Ids ids;
-  if (framed) encoder.begin_text(ids);
   encoder.append(text, ids);
-  if (framed) encoder.end_text(ids);
+  if (!framed) return ids;
+  const Ids& start = pipeline_->before;
+  if (std::ranges::mismatch(start, ids).in1 != start.end())
+    ids.insert(ids.begin(), start.begin(), start.end());
+  encoder.end_text(ids);
   return ids;
 }
 

@@ -34,7 +34,7 @@ class Tokenizer {
   // The digest differs between tokenizers that may give different ids.
   uint64_t digest() const;
 
-  // Returns the id of a token that tokenizer.json lists as added, such as "<|im_end|>".
+  // Returns the id of an added token, such as "<|im_end|>".
   std::optional<int32_t> added_token(std::string_view text) const;
   bool is_special(int32_t id) const;
   // Returns the token that ends a document.
@@ -43,7 +43,8 @@ class Tokenizer {
   const Ids& stop_tokens() const;
 
   // With `framed`, the result includes the tokens that the tokenizer puts around a text, such as Llama's
-  // start token. Text that is not UTF-8 is an InputError. For many texts, an Encoder is faster.
+  // start token, which is not added to a text that spells it out.
+  // Text that is not UTF-8 is an InputError. For many texts, an Encoder is faster.
   Ids encode(std::string_view text, bool framed = true) const;
   // The result is always UTF-8, since invalid bytes become U+FFFD.
   std::string decode(std::span<const int32_t> ids, bool with_special = true) const;

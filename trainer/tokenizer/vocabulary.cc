@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "core/hash.h"
 #include "core/json/builder.h"
 #include "core/json/json.h"
 #include "core/utf8.h"
@@ -16,16 +17,23 @@ namespace {
 constexpr uint64_t kMaxIds = 1 << 22;
 constexpr size_t kMaxAddedTokenBytes = 1024;  // The search for one may start at every byte of a text.
 
-// A byte-level vocabulary spells each byte as a printable character. This table maps a character back to its
-// byte, or to -1.
+// A byte-level vocabulary spells a printable byte as itself, and each other as the next character from
+// U+0100.
+constexpr auto kCharacterOfByte = [] {
+  std::array<int16_t, 256> characters{};
+  int16_t next = 256;
+  for (int16_t byte = 0; byte < 256; ++byte) {
+    const bool printable = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
+    characters.at(byte) = printable ? byte : next++;
+  }
+  return characters;
+}();
+
+// A character that spells no byte has -1.
 constexpr auto kByteOfCharacter = [] {
   std::array<int16_t, 324> bytes{};
   bytes.fill(-1);
-  int next = 256;
-  for (int16_t byte = 0; byte < 256; ++byte) {
-    const bool printable = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
-    bytes.at(printable ? byte : next++) = byte;
-  }
+  for (int16_t byte = 0; byte < 256; ++byte) bytes.at(kCharacterOfByte.at(byte)) = byte;
   return bytes;
 }();
 
@@ -158,7 +166,11 @@ class BpeJsonBuilder : private JsonBuilder<UnorderedJson> {
 class VocabularyReader {
  public:
   VocabularyReader(const BpeLists& lists, Pipeline& pipeline)
-      : lists_(lists), pipeline_(pipeline), bpe_(pipeline.bpe), by_name_(lists.ids.size()) {}
+      : lists_(lists),
+        pipeline_(pipeline),
+        bpe_(pipeline.bpe),
+        by_name_(lists.ids.size()),
+        next_id_(lists.ids.size()) {}
 
   void read_tokens() {
     if (lists_.ids.empty()) throw InputError("model.vocab must map tokens to ids, and has none");
@@ -200,14 +212,7 @@ class VocabularyReader {
             fmt::format("model.merges[{}] needs {}, which is not in model.vocab", rank, excerpt(token)));
       };
       bpe_.merges.insert({id_of(left), id_of(right), static_cast<int32_t>(rank), id_of(joined)});
-      if (bpe_.byte_level) continue;
-      // Either side may end in a token that stands for a byte, or in the same six characters as text.
-      const std::string_view tail = left.substr(left.size() - std::min<size_t>(left.size(), 6));
-      for (const char before : {left.back(), fallback_byte(tail).value_or(left.back())}) {
-        for (const char after : {right[0], fallback_byte(right.substr(0, 6)).value_or(right[0])}) {
-          bpe_.seams.set(Bpe::seam(before, after));
-        }
-      }
+      if (!bpe_.byte_level) add_seam(left, right);
     }
   }
 
@@ -220,40 +225,69 @@ class VocabularyReader {
   }
 
   void read_added(const UnorderedJson::array_t& entries) {
-    std::array<std::vector<AddedToken>, 2> groups;
-    uint64_t next_id = lists_.ids.size();
     for (const UnorderedJson& entry : entries) {
-      const bool special = bool_field(entry, "special", false);
-      AddedToken token{.text = string_field(entry, "content"),
-                       .id = by_name_.find(string_field(entry, "content")),
-                       .normalized = bool_field(entry, "normalized", !special),
-                       .single_word = bool_field(entry, "single_word", false),
-                       .strips_left = bool_field(entry, "lstrip", false),
-                       .strips_right = bool_field(entry, "rstrip", false)};
+      const AddedToken token = read_added_token(entry);
       if (token.text.empty() || pipeline_.added.contains(token.text)) continue;
-      if (token.text.size() > kMaxAddedTokenBytes) {
-        throw InputError(fmt::format("added token {} has {} bytes, and the limit is {}", excerpt(token.text),
-                                     token.text.size(), kMaxAddedTokenBytes));
-      }
-      if (token.id == kNoToken) {
-        token.id = claim(next_id++, token.text);
-        pipeline_.texts[token.id] = bpe_.byte_level ? token.text : decoded(token.text, false);
-      }
-      if (json_field(entry, "id") != token.id) {
+      if (const int32_t id = add(token); json_field(entry, "id") != id) {
         throw InputError(
             fmt::format("added token {} must have id {}, to agree with model.vocab and the tokens before it",
-                        excerpt(token.text), token.id));
+                        excerpt(token.text), id));
       }
-      pipeline_.special[token.id] = special;
-      pipeline_.added.emplace(token.text, token);
-      if (token.normalized) token.text = normalized(token.text);
-      groups.at(token.normalized ? 1 : 0).push_back(std::move(token));
+    }
+  }
+
+  void add_listed(const ListedToken& listed) {
+    const AddedToken& token = listed.token;
+    const auto known = pipeline_.added.find(token.text);
+    if (token.text.empty() || (known != pipeline_.added.end() && !listed.overrides)) return;
+    const auto options = [](const AddedToken& of) {
+      return fmt::format("{:d}{:d}{:d}{:d}", of.normalized, of.single_word, of.strips_left, of.strips_right);
+    };
+    if (known == pipeline_.added.end() || options(known->second) != options(token))
+      pipeline_.listed_digest = hash_of(options(token) + token.text, pipeline_.listed_digest.value_or(0));
+    add(token);
+  }
+
+  void make_finders() {
+    std::array<std::vector<AddedToken>, 2> groups;
+    for (const auto& [text, token] : pipeline_.added) {
+      AddedToken& sought = groups.at(token.normalized ? 1 : 0).emplace_back(token);
+      if (token.normalized) sought.text = normalized(text);
     }
     pipeline_.raw_added = AddedTokenFinder(std::move(groups[0]));
     pipeline_.normalized_added = AddedTokenFinder(std::move(groups[1]));
   }
 
  private:
+  // Either side of a merge may end in a token that stands for a byte, or in the same six characters as text.
+  void add_seam(std::string_view left, std::string_view right) {
+    const std::optional<char> byte_before =
+        fallback_byte(left.substr(left.size() - std::min<size_t>(left.size(), 6)));
+    const std::optional<char> byte_after = fallback_byte(right.substr(0, 6));
+    for (const char before : {left.back(), byte_before.value_or(left.back())}) {
+      for (const char after : {right[0], byte_after.value_or(right[0])}) bpe_.seams.add_bytes(before, after);
+    }
+    if (byte_before || byte_after) bpe_.seams.add_all_characters();
+    bpe_.seams.add_characters(left, right);
+  }
+
+  // Returns the token's id: the one that it has already, or else the next free one.
+  int32_t add(AddedToken token) {
+    if (token.text.size() > kMaxAddedTokenBytes) {
+      throw InputError(fmt::format("added token {} has {} bytes, and the limit is {}", excerpt(token.text),
+                                   token.text.size(), kMaxAddedTokenBytes));
+    }
+    const auto known = pipeline_.added.find(token.text);
+    token.id = known != pipeline_.added.end() ? known->second.id : by_name_.find(token.text);
+    if (token.id == kNoToken) {
+      token.id = claim(next_id_++, token.text);
+      pipeline_.texts[token.id] = bpe_.byte_level ? token.text : decoded(token.text, false);
+    }
+    pipeline_.special[token.id] = token.special;
+    pipeline_.added[token.text] = token;
+    return token.id;
+  }
+
   int32_t claim(uint64_t id, std::string_view token) {
     if (id >= kMaxIds) {
       throw InputError(
@@ -282,6 +316,7 @@ class VocabularyReader {
   Pipeline& pipeline_;
   Bpe& bpe_;
   TokenTable by_name_;  // The keys are the tokens as the file spells them.
+  uint64_t next_id_;
   std::vector<bool> taken_;
 };
 
@@ -292,13 +327,36 @@ UnorderedJson parse_tokenizer_json(std::string_view text, BpeLists& lists) {
   return parse_json(text, builder);
 }
 
-void read_vocabulary(const UnorderedJson& root, const BpeLists& lists, Pipeline& pipeline) {
+AddedToken read_added_token(const UnorderedJson& entry, bool special_by_default) {
+  const bool special = bool_field(entry, "special", special_by_default);
+  return {.text = string_field(entry, "content"),
+          .normalized = bool_field(entry, "normalized", !special),
+          .single_word = bool_field(entry, "single_word", false),
+          .strips_left = bool_field(entry, "lstrip", false),
+          .strips_right = bool_field(entry, "rstrip", false),
+          .special = special};
+}
+
+void read_vocabulary(const UnorderedJson& root, const BpeLists& lists, std::span<const ListedToken> listed,
+                     Pipeline& pipeline) {
   VocabularyReader reader(lists, pipeline);
   reader.read_tokens();
   reader.read_bytes();
   reader.read_merges();
   reader.read_unknown(json_field(root, "model"));
   reader.read_added(list_field(root, "added_tokens"));
+  for (const ListedToken& token : listed) reader.add_listed(token);
+  reader.make_finders();
+}
+
+std::string byte_level_name(std::string_view bytes) {
+  std::string name;
+  for (const char byte : bytes) {
+    const int character = kCharacterOfByte.at(static_cast<uint8_t>(byte));
+    if (character >= 0x80) name += static_cast<char>(0xc0 | character >> 6);
+    name += static_cast<char>(character < 0x80 ? character : 0x80 | (character & 0x3f));
+  }
+  return name;
 }
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,7 +40,14 @@ struct BpeLists {
 // result. Its InputErrors name no file.
 UnorderedJson parse_tokenizer_json(std::string_view text, BpeLists& lists);
 
+// Reads the "content" and the options of an added token, but not its id.
+AddedToken read_added_token(const UnorderedJson& entry, bool special_by_default = false);
+
 // The pipeline's normalisers and `bpe.byte_level` must be set before the call.
-void read_vocabulary(const UnorderedJson& root, const BpeLists& lists, Pipeline& pipeline);
+void read_vocabulary(const UnorderedJson& root, const BpeLists& lists, std::span<const ListedToken> listed,
+                     Pipeline& pipeline);
+
+// Returns the name that a byte-level vocabulary gives the token of these bytes.
+std::string byte_level_name(std::string_view bytes);
 
 }  // namespace trainer

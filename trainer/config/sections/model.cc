@@ -45,6 +45,9 @@ void declare(KeyTable& t, ModelSection& c) {
         "A Hugging Face folder, OWNER/NAME[@REVISION] on the hub, a run or a checkpoint: gives the shape and "
         "the initial weights.")
       .listed_after("model.arch");
+  t.key("model.add_tokens", c.add_tokens, text_list("a list of tokens"),
+        "Special tokens to add to the tokenizer. The embedding and the head grow to hold them.")
+      .listed_after("model.from");
   t.key("model.zero_init_outputs", c.zero_init_outputs, boolean(),
         "Start each layer's two projections into the residual stream as zeros.")
       .listed_after("model.logit_softcap");

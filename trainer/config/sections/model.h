@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "trainer/config/section.h"
 #include "trainer/model/settings.h"
@@ -17,6 +18,7 @@ using ModelSettingValues = std::map<std::string, SettingValue>;
 struct ModelSection {
   ModelSettingValues settings;
   std::optional<std::string> from;
+  std::vector<std::string> add_tokens;
   bool zero_init_outputs = false;
   double dropout = 0;
   double attention_dropout = 0;
