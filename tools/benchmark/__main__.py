@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from benchmark import tokenizer_training
 from benchmark.contenders import (
     COMPILED,
     EAGER,
@@ -57,6 +58,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--also", action="append", default=[], metavar="KEY=VALUE", help="also time it with this override")
     add("--trainer", type=Path, metavar="PATH", help="time this binary, and skip the build")
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add("--train-tokenizer", type=Path, metavar="TEXT", help="instead, time training a tokenizer on this")
+    add("--vocab-size", type=positive, default=32000, help="for --train-tokenizer")
     add("--tokenize", type=Path, metavar="TEXT", help="instead, time tokenizing this text beside tokenizers")
     add(
         "--tokenizer",
@@ -67,6 +70,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.tokenize and not arguments.tokenize.is_file():
         parser.error(f"--tokenize: there is no file {arguments.tokenize}")
+    if arguments.train_tokenizer and not arguments.train_tokenizer.is_file():
+        parser.error(f"--train-tokenizer: there is no file {arguments.train_tokenizer}")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"--json: there is no folder {arguments.json.parent}")
     if not arguments.trainer and not (ROOT / "tools/build").exists():
@@ -129,6 +134,15 @@ def main() -> int:
             arguments.tokenize,
             arguments.copies,
             arguments.threads,
+            arguments.json,
+        )
+    if arguments.train_tokenizer:
+        return tokenizer_training.compare(
+            program,
+            arguments.train_tokenizer,
+            arguments.vocab_size,
+            arguments.threads,
+            arguments.rounds,
             arguments.json,
         )
     report = Report(arguments.set, arguments.json)

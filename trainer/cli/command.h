@@ -76,6 +76,7 @@ std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> transcribe_command();
 std::unique_ptr<Command> tokenize_command();
+std::unique_ptr<Command> train_tokenizer_command();
 std::unique_ptr<Command> data_command();
 std::unique_ptr<Command> selftest_command();
 std::unique_ptr<Command> keys_command();

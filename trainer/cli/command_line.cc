@@ -85,6 +85,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(generate_command());
   commands.push_back(transcribe_command());
   commands.push_back(tokenize_command());
+  commands.push_back(train_tokenizer_command());
   commands.push_back(data_command());
   commands.push_back(report_command());
   commands.push_back(selftest_command());
