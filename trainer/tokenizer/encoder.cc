@@ -50,8 +50,11 @@ void split(std::string_view text, const PreTokenizer& rule, Pattern::Scratch& sc
   for (size_t from = 0; from < text.size();) {
     const auto match = rule.pattern->find(text, from, scratch);
     if (!match || match->first == text.size()) break;
-    if (match->first > done) add_part(match->first, rule.inverted);
-    add_part(match->second, !rule.inverted);
+    // As in the tokenizers library, an empty match directly after another match does not count.
+    if (done == 0 || match->second > done) {
+      if (match->first > done) add_part(match->first, rule.inverted);
+      add_part(match->second, !rule.inverted);
+    }
     from = match->second > match->first ? done : done + character_size(text[done]);
   }
   if (text.size() > done) add_part(text.size(), rule.inverted);

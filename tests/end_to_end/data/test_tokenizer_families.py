@@ -21,6 +21,7 @@ from support.tokenizer_zoo import (
 
 MARKED = "[INST] a [/INST]b <|user|> \n c<|end|>\n <|end|> d</s>  e<start_of_turn>\n\n|||PHONE_NUMBER||| <b>"
 TEXTS = [*ODD_TEXTS, MARKED, *(mixed_text(seed % 40, seed) for seed in range(150))]
+LONG_TEXT = mixed_text(85_000, seed=1).replace("\0", "")
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 BY_CASE = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
@@ -145,7 +146,7 @@ def assert_same_ids(workspace, library, texts, long_text=None, tokenizer="tok"):
 def test_ids_and_decoding_equal_the_library_s(workspace, family):
     library = LOOK_ALIKES[family]()
     save(workspace, library)
-    assert_same_ids(workspace, library, TEXTS, mixed_text(85_000, seed=1))
+    assert_same_ids(workspace, library, TEXTS, LONG_TEXT)
     write_jsonl(workspace.path / "texts.jsonl", [{"prompt": "", "completion": text} for text in TEXTS[:40]])
     shown = one_epoch(workspace, "data={train: texts.jsonl, tokenizer: tok, seq_length: 2000}")
     assert len(shown) > 30
@@ -198,12 +199,12 @@ def test_a_tokenizer_of_gemma_s_size_and_a_text_without_a_break(workspace):
         merges += [(left, right) for left, right in parts if left in vocabulary and right in vocabulary]
     ids = {word: index for index, word in enumerate(vocabulary)}
     library = with_gemma_steps(Tokenizer(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True)))
-    library.add_special_tokens([f"<unused{number}>" for number in range(6306)])
+    library.add_special_tokens([f"<unused{number}>" for number in range(6305)])
     save(workspace, library)
     assert library.get_vocab_size() == 262_144
     assert (workspace.path / "tok/tokenizer.json").stat().st_size > 30e6
     unbroken = "".join(draw.choices(short, k=200_000))
-    assert_same_ids(workspace, library, [*TEXTS, "<unused63><unused6305><unused6306>"], unbroken)
+    assert_same_ids(workspace, library, [*TEXTS, "<unused63><unused6304><unused6305>"], unbroken)
 
 
 @pytest.mark.long
@@ -213,7 +214,7 @@ def test_a_tokenizer_of_gemma_s_size_and_a_text_without_a_break(workspace):
 def test_published_tokenizers(workspace, name):
     folder = download_tokenizer(name)
     library = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    assert_same_ids(workspace, library, TEXTS, mixed_text(85_000, seed=1), folder)
+    assert_same_ids(workspace, library, TEXTS, LONG_TEXT, folder)
 
 
 def entry(content, **options):

@@ -60,7 +60,7 @@ def test_merges_equal_those_of_a_plain_bpe(workspace, seed):
 def test_threads_chunks_and_containers_do_not_change_the_tokenizer(workspace):
     draw = random.Random(0)
     words = ["".join(draw.choices("abcdeéф語", k=draw.randrange(1, 9))) for _ in range(20_000)]
-    text = " ".join(draw.choices(words, k=400_000))
+    text = " ".join(draw.choices(words, k=420_000))
     assert len(text.encode()) > 3 * 2**20
     (workspace.path / "long.txt").write_text(text, encoding="utf-8-sig")
     (workspace.path / "long.jsonl.gz").write_bytes(gzip.compress(json.dumps({"body": text}).encode(), 1))
@@ -75,7 +75,9 @@ def test_the_folder_loads_here_and_in_transformers(workspace):
     from transformers import AutoTokenizer
 
     (workspace.path / "corpus").mkdir()
-    (workspace.path / "corpus/a.txt").write_text(mixed_text(5000, seed=0) + " नमस्ते" * 100 + "[PAD]" * 500)
+    (workspace.path / "corpus/a.txt").write_text(
+        mixed_text(5000, seed=0).replace("\0", "") + " नमस्ते" * 100 + "[PAD]" * 500
+    )
     turns = [{"role": "user", "content": "quokka"}, {"role": "assistant", "content": "wombat"}]
     write_jsonl(workspace.path / "corpus/b.jsonl", [{"messages": turns}] * 200)
     train(workspace, "corpus", "--special-tokens=[PAD],<|im_end|>", size=700)

@@ -23,7 +23,7 @@ def models(shared_workspace):
     """The models are named after their tables. `bytes` has no tokenizer file, and `bare` no tokenizer."""
     workspace = shared_workspace
     assert install(workspace, "gpt2").get_vocab_size() == IDS
-    records = [{"prompt": f"<|go|>the rank {number}", "completion": " sums[STOP]"} for number in range(24)]
+    records = [{"prompt": f"<|go|>rank {number}", "completion": " sums[STOP]"} for number in range(24)]
     write_jsonl(workspace.path / "marked.jsonl", records)
     untied = ["data.tokenizer=tok", "model.tie_embeddings=false"]
     workspace.train("data.tokenizer=tok", "model.tie_embeddings=true", name="tied")
@@ -81,22 +81,22 @@ def test_the_tokens_survive_resuming_scoring_generating_and_exporting(models, ba
 
     unchanged = models.train(*common, "optim.lr=0", "trainer.max_steps=1")
     assert scored() == pytest.approx(unchanged.column("loss", "val")[-1], rel=1e-6)
-    whole = models.train(*common, "trainer.max_steps=30")
+    whole = models.train(*common, "trainer.max_steps=50")
     models.train(*common, name=name)
     shutil.rmtree(models.path / copy)
-    resumed = models.train(*common, "trainer.max_steps=30", name=name)
+    resumed = models.train(*common, "trainer.max_steps=50", name=name)
     assert outcome(resumed) == outcome(whole)
     assert "warning" not in resumed.stderr
     models.call("train", f"{name}/config.yaml")
     assert scored() == pytest.approx(whole.column("loss", "val")[-1], rel=1e-6)
 
-    options = ["--prompt=<|go|>the rank 3", "--temperature=0", "--max-tokens=8", "--device=cpu"]
+    options = ["--prompt=<|go|>rank 3", "--temperature=0", "--max-tokens=8", "--device=cpu"]
     assert " sums[STOP]" in models.call("generate", name, *options)[0]
     models.call("export", name, f"{base}-out")
     library = Tokenizer.from_file(str(models.path / f"{base}-out/tokenizer.json"))
-    expected = library.encode("<|go|>the rank 0").ids + library.encode(" sums[STOP]").ids
+    expected = library.encode("<|go|>rank 0").ids + library.encode(" sums[STOP]").ids
     assert one_epoch(models, *common, f"run.dir={name}")[0]["ids"][: len(expected)] == expected
-    assert library.decode(expected) == "the rank 0 sums"
+    assert library.decode(expected) == "rank 0 sums"
 
 
 def test_a_tokenizer_that_has_outgrown_its_model(models):

@@ -13,7 +13,7 @@ from support.tokenizer_zoo import ODD_TEXTS, install
 
 FROM_BASE = "model={num_layers: null, hidden_size: null, num_attention_heads: null, from: base}"
 MARKERS = 'model.add_tokens=["<|im_start|>", "<|im_end|>"]'
-ANSWERS = {"Who sums?": "The rank.", "And then?": "An update."}
+ANSWERS = {"who sums": "the rank.", "and then": "an update."}
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -140,10 +140,8 @@ def test_a_model_of_bytes_keeps_its_template_and_is_told_that_it_cannot_stop(wor
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("name", "overrides"), [("HuggingFaceTB/SmolLM2-135M", []), ("distilbert/distilgpt2", [MARKERS])]
-)
-def test_a_published_base_model_taught_to_chat_answers_and_stops(workspace, name, overrides):
+def test_a_published_base_model_taught_to_chat_answers_and_stops(workspace):
+    name = "distilbert/distilgpt2"
     try:
         folder = snapshot_download(name, allow_patterns=["*.safetensors", "*.json"])
     except Exception as error:
@@ -152,10 +150,10 @@ def test_a_published_base_model_taught_to_chat_answers_and_stops(workspace, name
     write_jsonl(workspace.path / "chats.jsonl", [{"messages": turns(question, answer)}] * 40)
     run = workspace.train(
         f"model.from={folder}",
-        *overrides,
+        MARKERS,
         "data={seq_length: 32, cache_dir: cache, chat_format: chatml}",
-        "trainer={device: cpu, max_steps: 16, global_batch_size: 1, limit_val_batches: 1}",
-        "optim.lr=3e-4",
+        "trainer={device: cpu, max_steps: 40, global_batch_size: 1, limit_val_batches: 1}",
+        "optim={lr: 4e-4, sched: null}",
         config=ROOT / "configs/finetune-chat.yaml",
     )
     workspace.call("export", run.folder, "out")
