@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmark.report import processor_name
@@ -65,15 +66,14 @@ def compare(
 
     theirs = tokenizers.Tokenizer(tokenizers.models.BPE())
     theirs.pre_tokenizer = ours.pre_tokenizer
-    options = {
-        "vocab_size": vocab_size,
-        "special_tokens": ["<|endoftext|>"],
-        "initial_alphabet": tokenizers.pre_tokenizers.ByteLevel.alphabet(),
-        "show_progress": False,
-    }
-    their_times = best_times(
-        lambda: theirs.train_from_iterator(documents, tokenizers.trainers.BpeTrainer(**options)), rounds
+    their_trainer = partial(
+        tokenizers.trainers.BpeTrainer,
+        vocab_size=vocab_size,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
     )
+    their_times = best_times(lambda: theirs.train_from_iterator(documents, their_trainer()), rounds)
 
     results = {"trainer": our_times, "tokenizers": their_times}
     for result, tokenizer in zip(results.values(), (ours, theirs), strict=True):

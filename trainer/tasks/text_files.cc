@@ -143,6 +143,7 @@ class TextFileOpener {
   }
 
   Tokenizing& start_tokenizing() {
+    name_end_token(*result_.tokenizer, result_.companions);
     RecordOptions options{data_.text_key, data_.skip_bad_records};
     try {
       options.chat.emplace(*result_.tokenizer, result_.companions, place_, data_.chat_format);

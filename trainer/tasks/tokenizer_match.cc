@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "trainer/config/changes.h"
 #include "trainer/tasks/vocabulary_growth.h"
+#include "trainer/tokenizer/companion_settings.h"
 #include "trainer/tokenizer/pipeline.h"
 #include "trainer/tokenizer/tokenizer_files.h"
 
@@ -97,6 +98,18 @@ std::optional<TokenizerMismatch> check_tokenizer(const Config& config,
   }
   mismatch->reason = (named ? "data.tokenizer " : "") + problem;
   return mismatch;
+}
+
+void name_end_token(const Tokenizer& tokenizer, Companions& files) {
+  const std::optional<int32_t> end = tokenizer.end_token();
+  if (!end) return;
+  const CompanionSettings named(files, "");
+  if (named.end_token || named.chat_template.value_or("").find("eos_token") == std::string::npos) return;
+  std::string& text = files.try_emplace("tokenizer_config.json", plain_tokenizer_config()).first->second;
+  UnorderedJson settings = parse_json(text);
+  if (!settings.is_object()) return;
+  settings["eos_token"] = tokenizer.pipeline().texts[*end];
+  text = settings.dump(2) + "\n";
 }
 
 void forget_token_ids(Companions& files) {

@@ -27,6 +27,10 @@ std::optional<TokenizerMismatch> check_tokenizer(const Config& config,
                                                  const Tokenizer& tokenizer, const StoredModel& model,
                                                  const std::string& source);
 
+// GPT-2's files name no end token, and transformers takes it from the tokenizer's class. If the chat template
+// asks for one that is not named, this names the tokenizer's, so that training and the export write the same.
+void name_end_token(const Tokenizer& tokenizer, Companions& files);
+
 // Removes the ids from a generation config, for a tokenizer in which they stand for other text.
 void forget_token_ids(Companions& files);
 

@@ -106,7 +106,9 @@ class MergeLearner {
 
   void lower(TokenPair pair, int64_t count) {
     const auto found = pairs_.find(key_of(pair));
-    if (found != pairs_.end() && (found->second.count -= count) == 0) pairs_.erase(found);
+    if (found == pairs_.end()) return;
+    found->second.count -= count;
+    if (found->second.count == 0) pairs_.erase(found);
   }
 
   void merge(TokenPair pair, const std::vector<uint32_t>& places) {

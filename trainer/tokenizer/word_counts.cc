@@ -114,7 +114,8 @@ void WordCounter::merge(const WordCounts& counts) {
     WordCounts& shard = shards_[index];
     const size_t bytes_before = shard.bytes();
     for (const auto& [word, count] : by_shard.at(index)) shard.add(word, count);
-    if ((total_bytes_ += shard.bytes() - bytes_before) > kMaxTotalBytes) {
+    total_bytes_ += shard.bytes() - bytes_before;
+    if (total_bytes_ > kMaxTotalBytes) {
       throw InputError(
           fmt::format("the different words of the files take over {}, which is the limit; train "
                       "the tokenizer on a part of them",

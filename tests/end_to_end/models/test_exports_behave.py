@@ -129,6 +129,21 @@ def test_generate_does_not_double_a_start_token_that_the_prompt_spells(workspace
     assert spelt.equal(plain)
 
 
+def test_a_template_gets_an_end_token_that_no_file_names(workspace):
+    library = install(
+        workspace, "qwen", chat_template=CHATML + "{{ '' if add_generation_prompt else eos_token }}"
+    )
+    chat = turns("Who?", "Me.")
+    write_jsonl(workspace.path / "chats.jsonl", [{"messages": chat}])
+    data = "data={train: chats.jsonl, seq_length: 80, tokenizer: tok, cache_dir: cache}"
+    workspace.call("export", workspace.train(data).folder, "out")
+    expected = AutoTokenizer.from_pretrained(workspace.path / "out").apply_chat_template(
+        chat, return_dict=False
+    )
+    assert expected[-1] == library.token_to_id("<|endoftext|>")
+    assert one_epoch(workspace, data)[0]["ids"] == expected
+
+
 def test_a_model_of_bytes_keeps_its_template_and_is_told_that_it_cannot_stop(workspace):
     chat = turns("Who?", "Me.")
     write_jsonl(workspace.path / "chats.jsonl", [{"messages": chat}])
