@@ -47,3 +47,14 @@ cc_binary(
     tags = NEEDS_CUDA,
     deps = ["@cuda_toolkit//:headers"],
 )
+
+# Runs the Jinja engine for tests/end_to_end/data/test_jinja.py.
+cc_binary(
+    name = "render_template",
+    testonly = True,
+    srcs = ["render_template.cc"],
+    deps = [
+        "//core/json",
+        "//trainer/chat/jinja",
+    ],
+)

@@ -1,5 +1,7 @@
-# Chat templates: a Jinja engine, and the loss mask of a conversation.
-cc_library(
+load("//tools/rules:unity.bzl", "unity_library")
+
+# Chat templates: the ids of a conversation, and its loss mask.
+unity_library(
     name = "chat",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
@@ -15,6 +17,7 @@ cc_library(
         "//core:hash",
         "//core:utf8",
         "//core/json",
+        "//trainer/chat/jinja",
         "//trainer/tokenizer",
         "@libs//:fmt",
     ],

@@ -1,232 +1,244 @@
 #include "trainer/chat/chat.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
+#include <mutex>
+#include <set>
 
 #include "core/error.h"
 #include "core/hash.h"
-#include "core/utf8.h"
+#include "trainer/chat/answers.h"
 #include "trainer/chat/conversation.h"
-#include "trainer/chat/jinja.h"
-#include "trainer/tokenizer/companion_settings.h"
+#include "trainer/chat/template_files.h"
 #include "trainer/tokenizer/encoder.h"
-#include "trainer/tokenizer/pipeline.h"
 
 namespace trainer {
 namespace {
 
-// A turn is `open`, the role, `separator`, what is said, and `close`.
-struct Form {
-  std::string header(std::string_view role) const { return fmt::format("{}{}{}", open, role, separator); }
+using Tokens = std::map<std::string, std::string>;
 
-  std::string_view name;
-  std::string_view open;
-  std::string_view separator;
-  std::string_view close;
-  std::string_view plain_template;
-};
-
-constexpr std::array<Form, 2> kForms = {{
-    {"chatml", "<|im_start|>", "\n", "<|im_end|>",
-     R"({% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %})"
-     R"({% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %})"},
-    {"llama3", "<|start_header_id|>", "<|end_header_id|>\n\n", "<|eot_id|>",
-     R"(<|begin_of_text|>{% for m in messages %}{{ '<|start_header_id|>' + m.role + '<|end_header_id|>\n\n' + )"
-     R"(m.content | trim + '<|eot_id|>' }}{% endfor %})"
-     R"({% if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }}{% endif %})"},
-}};
-
-// Stands for the "<" of a marker that a message quotes, so that it is not taken for one of the template's.
-// UTF-8 never has this byte, and it counts as one character.
-constexpr char kQuoted = '\xff';
-
-struct Span {
-  size_t start;
-  size_t end;
-};
-
-size_t common_start(const Ids& part, std::span<const int32_t> whole) {
-  return std::ranges::mismatch(part, whole).in1 - part.begin();
+// Returns the result of the first of `count` attempts that the template does not reject. If it rejects all,
+// the first error is the one that describes the input as it was given.
+template <typename Attempt>
+auto first_accepted(int count, const Attempt& attempt) {
+  std::string first_error;
+  for (int i = 0; i < count; ++i) {
+    try {
+      return attempt(i);
+    } catch (const jinja::LimitError&) {
+      throw;
+    } catch (const InputError& error) {
+      if (i == 0) first_error = error.what();
+    }
+  }
+  throw InputError(first_error);
 }
 
-}  // namespace
+Conversation probe_conversation(bool has_system, bool has_tools) {
+  Conversation probe{.messages = Json::parse(R"([
+      {"role": "system", "content": "Zero."},
+      {"role": "user", "content": "One?"}, {"role": "assistant", "content": "Two."},
+      {"role": "user", "content": "Three?"}, {"role": "assistant", "content": "Four."}])")};
+  if (!has_system) probe.messages.erase(0);
+  if (has_tools) {
+    probe.tools = Json::parse(R"([{"type": "function", "function": {
+        "name": "add", "description": "Adds.", "parameters": {"type": "object",
+        "properties": {"terms": {"type": "string", "description": "What to add."}},
+        "required": ["terms"]}}}])");
+  }
+  return probe;
+}
 
-struct ChatFormat::Template {
-  jinja::Value quote(std::string text) const {
-    if (find_invalid_utf8(text) != std::string_view::npos) throw InputError("a message is not UTF-8");
-    for (const std::string_view marker : {form->open, form->close}) {
-      for (size_t at = text.find(marker); at != std::string::npos; at = text.find(marker, at))
-        text[at] = kQuoted;
-    }
-    return {std::move(text)};
+// A template that has been compiled and tried.
+struct ChatTemplate {
+  ChatTemplate(TemplateFile own, const Tokens& tokens, const Tokenizer& tokenizer)
+      : file(std::move(own)), compiled(file.source), layout(learn_layout(tokens, tokenizer)) {}
+
+  // Some templates insist on a system prompt, on tools, or on contents that are lists of parts.
+  TurnLayout learn_layout(const Tokens& tokens, const Tokenizer& tokenizer) {
+    bool takes_strings = false;
+    return first_accepted(8, [&](int attempt) {
+      const bool has_system = (attempt & 1) != 0;
+      needs_parts = (attempt & 4) != 0 && !takes_strings;
+      const Renderer probe(compiled, tokens, probe_conversation(has_system, (attempt & 2) != 0),
+                           {.has_content_as_parts = needs_parts});
+      // Where transformers renders strings at all, its text is the one to give.
+      probe.render(has_system ? 5 : 4, false);
+      takes_strings = takes_strings || !needs_parts;
+      return TurnLayout(probe, has_system ? 1 : 0, tokenizer, file.source);
+    });
   }
 
-  // Renders the conversation, and finds the assistant's answers, each with its closing marker.
-  std::string render(std::span<const Message> messages, bool prompts, std::vector<Span>& answers) const {
-    jinja::List list;
-    list.reserve(messages.size());
-    for (const Message& message : messages) {
-      jinja::Fields fields = {{"role", quote(message.role)}, {"content", quote(message.content)}};
-      if (message.reasoning) fields["reasoning_content"] = quote(*message.reasoning);
-      list.push_back(jinja::Value::map(std::move(fields)));
-    }
-    jinja::Fields all = variables;
-    all["messages"] = jinja::Value::list(std::move(list));
-    all["add_generation_prompt"] = {prompts};
-    std::string text = renderer(std::move(all));
-
-    const std::string header = form->header("assistant");
-    const int64_t expected = std::ranges::count(messages, "assistant", &Message::role);
-    for (size_t at = text.find(header); at != std::string::npos && std::ssize(answers) <= expected;
-         at = text.find(header, at + 1)) {
-      const size_t close = text.find(form->close, at);
-      if (close == std::string::npos) break;
-      answers.push_back({at + header.size(), close + form->close.size()});
-    }
-    if (std::ssize(answers) != expected) {
-      throw InputError("it does not write one turn for each of the assistant's messages");
-    }
-    std::ranges::replace(text, kQuoted, '<');
-    return text;
-  }
-
-  std::string render_or_refuse(std::span<const Message> messages, bool prompts,
-                               std::vector<Span>& answers) const {
+  // Returns `use(renderer, rendering)` for the first form of the messages that the template accepts.
+  template <typename Use>
+  auto render(const Conversation& conversation, const Tokens& tokens, bool prompts, const Use& use) const {
+    const bool has_calls = std::ranges::any_of(conversation.messages,
+                                               [](const Json& one) { return one.contains("tool_calls"); });
     try {
-      return render(messages, prompts, answers);
+      const auto [renderer, rendering] = first_accepted(has_calls ? 4 : 1, [&](int attempt) {
+        Renderer tried(compiled, tokens, conversation, {(attempt & 1) != 0, (attempt & 2) != 0, needs_parts});
+        Rendering text = tried.render(conversation.messages.size(), prompts);
+        return std::pair(std::move(tried), std::move(text));
+      });
+      return use(renderer, rendering);
     } catch (const InputError& error) {
       throw InputError(fmt::format("the chat template cannot write this conversation: {}", error.what()));
     }
   }
 
-  // Tries a conversation, to see that the turns are where the form says.
-  void check() const {
-    const std::array<Message, 3> messages = {{{"user", "One?"}, {"assistant", "Two."}, {"user", "Three?"}}};
-    std::vector<Span> answers;
-    const std::string text = render(messages, true, answers);
-    size_t at = 0;
-    for (const Message& message : messages) {
-      at = text.find(form->header(message.role) + message.content + std::string(form->close), at);
-    }
-    if (text.find(form->header("assistant"), at) == std::string::npos) {
-      throw InputError(fmt::format("its turns are not in {} form", form->name));
+  TemplateFile file;
+  jinja::Template compiled;
+  bool needs_parts = false;
+  TurnLayout layout;
+};
+
+bool has_text(const Json& message, const char* field) {
+  const auto found = message.find(field);
+  return found != message.end() && found->is_string() &&
+         !trim_end(found->get_ref<const std::string&>()).empty();
+}
+
+// Returns the kinds of things that are in the conversation and not in its text. Many templates mean to drop
+// the reasoning of earlier turns, so only the last message's counts.
+std::set<std::string> omissions(const Conversation& conversation, const Rendering& rendering) {
+  const Json& messages = conversation.messages;
+  std::vector<std::array<bool, 3>> is_copied(messages.size());
+  bool has_tools = false;
+  for (const Copy& copy : rendering.copies) {
+    if (copy.message >= 0) is_copied[copy.message].at(static_cast<size_t>(copy.part)) = true;
+    has_tools = has_tools || copy.part == Copy::Part::kTools;
+  }
+  std::set<std::string> kinds;
+  if (!conversation.tools.empty() && !has_tools) kinds.insert("the list of tools");
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const auto [content, reasoning, others] = is_copied[i];
+    if (!content && has_text(messages[i], "content"))
+      kinds.insert("the content of a message of role " + messages[i].at("role").get<std::string>());
+    if (!reasoning && i + 1 == messages.size() && has_text(messages[i], "reasoning_content"))
+      kinds.insert("reasoning");
+    if (!others && messages[i].contains("tool_calls")) kinds.insert("tool calls");
+  }
+  return kinds;
+}
+
+}  // namespace
+
+struct ChatFormat::Templates {
+  const ChatTemplate& choose(const Conversation& conversation) const {
+    if (conversation.tools.is_null()) return *usual;
+    if (!why_no_tool_use.empty()) throw InputError(why_no_tool_use);
+    return tool_use ? *tool_use : *usual;
+  }
+
+  void report(const std::set<std::string>& kinds, const ChatTemplate& chosen) const {
+    for (const std::string& kind : kinds) {
+      const std::scoped_lock lock(mutex);
+      if (!reported.insert(kind).second) continue;
+      warn(
+          fmt::format("{} leaves out {}, so the model will not see all of the data; data.chat_template can "
+                      "name another template",
+                      chosen.file.path, kind));
     }
   }
 
-  const Form* form = nullptr;
-  std::string source;
+  Tokens tokens;
+  std::optional<ChatTemplate> usual;
+  std::optional<ChatTemplate> tool_use;
+  std::string why_no_tool_use;  // A fault in that template matters only to conversations with tools.
   bool is_own = false;
-  jinja::Renderer renderer;
-  jinja::Fields variables = {{"tools", {jinja::None{}}}, {"documents", {jinja::None{}}}};
+  std::function<void(const std::string&)> warn;
+  mutable std::mutex mutex;
+  mutable std::set<std::string> reported;
 };
 
 ChatFormat::ChatFormat(Tokenizer tokenizer, const Companions& files, const std::filesystem::path& folder,
-                       const std::optional<std::string>& form)
+                       const std::optional<std::string>& form, ChatReporting reporting)
     : tokenizer_(std::move(tokenizer)) {
-  const CompanionSettings settings(files,
-                                   std::filesystem::is_regular_file(folder) ? folder.parent_path() : folder);
-  const auto chosen = std::make_shared<Template>();
-  template_ = chosen;
-  if (settings.start_token) chosen->variables["bos_token"] = {*settings.start_token};
-  if (settings.end_token) chosen->variables["eos_token"] = {*settings.end_token};
-
-  std::string cause = "its turns are in neither ChatML nor Llama 3 form";
-  chosen->source = settings.chat_template.value_or("");
-  for (const Form& candidate : kForms) {
-    if ((form && *form != candidate.name) || chosen->source.find(candidate.open) == std::string::npos)
-      continue;
+  TemplateFiles found(files, std::filesystem::is_regular_file(folder) ? folder.parent_path() : folder);
+  if (found.usual && reporting.template_path) found.usual->path = *reporting.template_path;
+  const auto all = std::make_shared<Templates>();
+  templates_ = all;
+  all->tokens = found.tokens;
+  all->warn = std::move(reporting.warn);
+  const auto load = [&](const TemplateFile& file, std::optional<ChatTemplate>& result) -> std::string {
     try {
-      chosen->form = &candidate;
-      chosen->renderer = jinja::compile(chosen->source);
-      chosen->check();
-      chosen->is_own = true;
-      return;
+      result.emplace(file, all->tokens, tokenizer_);
+      return "";
     } catch (const InputError& error) {
-      cause = error.what();
+      return fmt::format("{}: the chat template cannot be used: {}", file.path, error.what());
     }
-  }
-  if (!form) {
-    const std::string problem = settings.chat_template ? fmt::format("{}: the chat template is unknown: {}",
-                                                                     settings.chat_template_file, cause)
-                                                       : "the tokenizer has no chat template";
-    throw InputError(problem + "; to train with a plain one, set data.chat_format to chatml or llama3");
-  }
-  chosen->form = std::ranges::find(kForms, *form, &Form::name);
-  if (chosen->form == kForms.end())
-    throw InputError(fmt::format("the chat format must be chatml or llama3, not {}", *form));
-  chosen->source = chosen->form->plain_template;
-  chosen->renderer = jinja::compile(chosen->source);
-}
-
-std::string ChatFormat::form() const { return std::string(template_->form->name); }
-const std::string& ChatFormat::source() const { return template_->source; }
-bool ChatFormat::is_own() const { return template_->is_own; }
-std::optional<int32_t> ChatFormat::end_of_turn() const {
-  return tokenizer_.added_token(template_->form->close);
-}
-
-uint64_t ChatFormat::digest() const {
-  uint64_t hash = hash_of(source());
-  for (const auto& [name, value] : template_->variables) hash = hash_of(name + '=' + value.text(), hash);
-  return hash;
-}
-
-Ids ChatFormat::prompt(std::span<const Message> messages) const {
-  std::vector<Span> answers;
-  return tokenizer_.encode(template_->render_or_refuse(messages, true, answers), false);
-}
-
-// A span's tokens are found by encoding the text up to each of its ends. Where a turn opens with a token of
-// its own, nothing before it matters, so each part is short.
-ScoredIds ChatFormat::encode(const Conversation& conversation, Encoder& encoder) const {
-  if (!conversation.tools.empty()) throw InputError("\"tools\" is not supported");
-  std::vector<Message> messages;
-  for (const Json& entry : conversation.messages) {
-    const bool in_loss = conversation.in_loss.at(messages.size());
-    if (entry.contains("tool_calls") || in_loss != (entry.at("role") == "assistant"))
-      throw InputError("tool calls and turns of weight 0 are not supported");
-    Message& message = messages.emplace_back(entry.at("role"), entry.at("content"));
-    if (entry.contains("reasoning_content")) message.reasoning = entry.at("reasoning_content");
-  }
-  return encode(messages, encoder);
-}
-
-ScoredIds ChatFormat::encode(std::span<const Message> messages, Encoder& encoder) const {
-  std::vector<Span> answers;
-  const std::string text = template_->render_or_refuse(messages, false, answers);
-  const Pipeline& pipeline = tokenizer_.pipeline();
-  const auto open = pipeline.added.find(template_->form->open);
-  const bool turns_stand_alone =
-      pipeline.is_bytes || (open != pipeline.added.end() && !open->second.normalized &&
-                            !open->second.strips_left && !open->second.single_word);
-  ScoredIds result;
-  encoder.append(text, result.ids);
-  result.scored.resize(result.ids.size());
-
-  const size_t header_size = template_->form->header("assistant").size();
-  size_t done = 0;  // The first `done` bytes of the text give the first `done_ids` ids.
-  size_t done_ids = 0;
-  Ids part;
-  const auto encode_to = [&](size_t end) {
-    part.clear();
-    encoder.append(std::string_view(text).substr(done, end - done), part);
-    return done_ids +
-           common_start(part, std::span(result.ids).subspan(std::min(done_ids, result.ids.size())));
   };
-  for (const Span& answer : answers) {
-    if (turns_stand_alone) {
-      done_ids = encode_to(answer.start - header_size);
-      done = answer.start - header_size;
-    }
-    // A token that lies across an end of the span belongs to it.
-    const size_t first = encode_to(answer.start);
-    size_t end = encode_to(answer.end);
-    if (end < done_ids + part.size()) ++end;
-    for (size_t i = first; i < std::min(end, result.ids.size()); ++i) result.scored[i] = 1;
+
+  const std::string problem = found.usual ? load(*found.usual, all->usual)
+                                          : fmt::format("the tokenizer has no chat template{}",
+                                                        found.tool_use ? " but one for tools" : "");
+  if (!all->usual && reporting.template_path) throw InputError(problem);
+  if (!all->usual && !form) {
+    throw InputError(problem +
+                     "; name a Jinja file with data.chat_template, or take a plain template by setting "
+                     "data.chat_format to chatml or llama3");
   }
-  return result;
+  const auto* known = std::ranges::find(kKnownForms, form.value_or(""), &KnownForm::name);
+  if (form && known == kKnownForms.end())
+    throw InputError(fmt::format("the chat format must be chatml or llama3, not {}", *form));
+  if (form &&
+      (!all->usual || all->usual->layout.form != known || !all->usual->layout.missing_prompt.empty())) {
+    all->usual.emplace(TemplateFile{"the plain " + *form + " template", std::string(known->plain_template)},
+                       all->tokens, tokenizer_);
+    return;
+  }
+  all->is_own = true;
+  if (found.tool_use) all->why_no_tool_use = load(*found.tool_use, all->tool_use);
+}
+
+const std::string& ChatFormat::source() const { return templates_->usual->file.source; }
+
+bool ChatFormat::is_own() const { return templates_->is_own; }
+
+// Where a template of a known form needs nothing else, the digest is the one by which the first release's
+// token caches are found.
+uint64_t ChatFormat::digest() const {
+  const Templates& all = *templates_;
+  const std::string sources = source() + (all.tool_use ? all.tool_use->file.source : "");
+  Tokens variables = {{"documents", "None"}, {"tools", "None"}};
+  for (const auto& [name, token] : all.tokens) {
+    if (name == "bos_token" || name == "eos_token" || sources.find(name) != std::string::npos)
+      variables[name] = token;
+  }
+  uint64_t hash = hash_of(sources);
+  for (const auto& [name, value] : variables) hash = hash_of(name + '=' + value, hash);
+  if (all.usual->layout.form != nullptr && !all.usual->layout.has_generation_blocks) return hash;
+  return hash_of(fmt::format("stops at {}", fmt::join(tokenizer_.stop_tokens(), " ")), hash);
+}
+
+std::optional<int32_t> ChatFormat::end_of_turn() const {
+  return tokenizer_.added_token(templates_->usual->layout.stop_marker);
+}
+
+const std::string& ChatFormat::end_of_turn_text() const { return templates_->usual->layout.stop_text; }
+
+Ids ChatFormat::prompt(const Conversation& conversation) const {
+  const ChatTemplate& chosen = templates_->choose(conversation);
+  return chosen.render(conversation, templates_->tokens, true, [&](const Renderer&, const Rendering& whole) {
+    if (templates_->warn) templates_->report(omissions(conversation, whole), chosen);
+    return tokenizer_.encode(whole.text.bytes + chosen.layout.missing_prompt, false);
+  });
+}
+
+ScoredIds ChatFormat::encode(const Conversation& conversation, Encoder& encoder) const {
+  const ChatTemplate& chosen = templates_->choose(conversation);
+  return chosen.render(
+      conversation, templates_->tokens, false, [&](const Renderer& renderer, const Rendering& whole) {
+        if (templates_->warn) templates_->report(omissions(conversation, whole), chosen);
+        ScoredIds result;
+        encoder.append(whole.text.bytes, result.ids);
+        result.scored = loss_mask(
+            whole.text.bytes, result.ids, find_answers(conversation, renderer, whole, chosen.layout),
+            chosen.layout.form != nullptr ? SpanEdges::kAtFirstDifference : SpanEdges::kExact, encoder);
+        return result;
+      });
 }
 
 }  // namespace trainer

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -16,47 +16,51 @@ namespace trainer {
 class Encoder;
 struct Conversation;
 
-struct Message {
-  std::string role;  // The role is "system", "user", "assistant" or "tool".
-  std::string content;
-  std::optional<std::string> reasoning;  // Some templates show an assistant's "reasoning_content".
-};
-
 struct ScoredIds {
   Ids ids;
   // This loss mask says, for each id, whether predicting it enters the loss.
   std::vector<uint8_t> scored;
 };
 
+// These shape a format's errors and warnings.
+struct ChatReporting {
+  std::optional<std::string> template_path;  // This is the file that chat_template.jinja was read from.
+  // This hears once of each kind of thing, such as tool calls, that the template leaves out of a
+  // conversation.
+  std::function<void(const std::string&)> warn;
+};
+
+// Threads may share a format, and copies of it are cheap.
 class ChatFormat {
  public:
-  // Follows the template among `files`, which must write turns in ChatML or Llama 3 form. Failing that, a
-  // `form` of "chatml" or "llama3" gives the plain template of that form; without one it is an InputError.
+  // Follows the template among `files`. A `form` of "chatml" or "llama3" gives the plain template of that
+  // form, unless the model's own has that form. Without one, a missing or unusable template is an InputError.
   ChatFormat(Tokenizer tokenizer, const Companions& files, const std::filesystem::path& folder,
-             const std::optional<std::string>& form = {});
+             const std::optional<std::string>& form = {}, ChatReporting reporting = {});
 
-  // Returns "chatml" or "llama3".
-  std::string form() const;
-  // `source` returns the Jinja template in use, and `is_own` whether it is the model's own.
+  // Returns the Jinja template in use for conversations without tools.
   const std::string& source() const;
+  // Returns whether that template is from the files, and not a plain one.
   bool is_own() const;
-  // The digest differs between formats that may give different text.
+  // The digest differs between formats that may give different ids or masks.
   uint64_t digest() const;
-  // Returns the id of the marker that ends a turn, if that is one token.
+
+  // Returns the id of the marker that ends an assistant's turn, if that is one token.
   std::optional<int32_t> end_of_turn() const;
+  // Returns the text that follows an answer and ends its turn. It is empty if there is none.
+  const std::string& end_of_turn_text() const;
 
   // Encodes the conversation, and then the start of the assistant's next turn.
-  Ids prompt(std::span<const Message> messages) const;
+  Ids prompt(const Conversation& conversation) const;
   // Encodes the conversation. The loss mask covers what the assistant says, and the token that ends each of
   // its turns.
-  ScoredIds encode(std::span<const Message> messages, Encoder& encoder) const;
   ScoredIds encode(const Conversation& conversation, Encoder& encoder) const;
 
  private:
-  struct Template;
+  struct Templates;
 
   Tokenizer tokenizer_;
-  std::shared_ptr<const Template> template_;
+  std::shared_ptr<const Templates> templates_;
 };
 
 }  // namespace trainer

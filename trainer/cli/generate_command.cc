@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "trainer/chat/chat.h"
+#include "trainer/chat/conversation.h"
 #include "trainer/cli/command.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/metrics/console.h"
@@ -77,10 +78,12 @@ struct GenerateCommand final : Command {
       if (request.prompt.empty() && tokenizer.end_token()) request.prompt = {*tokenizer.end_token()};
       return;
     }
-    const ChatFormat format(tokenizer, files, folder, chat_format);
-    std::vector<Message> messages = {{"user", prompt}};
-    if (!system.empty()) messages.insert(messages.begin(), {"system", system});
-    request.prompt = format.prompt(messages);
+    const ChatFormat format(tokenizer, files, folder, chat_format, {.warn = warn});
+    Conversation conversation;
+    if (!system.empty()) conversation.messages.push_back({{"role", "system"}, {"content", system}});
+    conversation.messages.push_back({{"role", "user"}, {"content", prompt}});
+    request.prompt = format.prompt(conversation);
+    request.stop_text = format.end_of_turn_text();
     if (const auto end = format.end_of_turn()) request.stop_tokens.push_back(*end);
   }
 

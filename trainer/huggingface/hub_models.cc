@@ -53,6 +53,7 @@ void require_weights(hub::Snapshot& snapshot) {
 // one where the hub cannot be asked.
 void choose_files(hub::Snapshot& snapshot, ModelFiles files) {
   std::vector<std::string> companions(kCompanionNames.begin(), kCompanionNames.end());
+  companions.insert(companions.end(), {"chat_template.json", "additional_chat_templates/tool_use.jinja"});
   if (files == ModelFiles::kTokenizer) {
     if (!snapshot.has(kTokenizer)) {
       snapshot.refuse(

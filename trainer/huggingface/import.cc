@@ -10,6 +10,7 @@
 #include "trainer/huggingface/config.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/huggingface/tensors.h"
+#include "trainer/tokenizer/template_folder.h"
 
 namespace trainer {
 namespace {
@@ -52,6 +53,7 @@ Companions read_companions(const fs::path& folder) {
   for (const char* name : kCompanionNames) {
     if (fs::exists(folder / name)) companions[name] = read_small_file(folder / name, kMaxBytes);
   }
+  gather_chat_templates(folder, companions);
   if (const auto found = companions.find("generation_config.json"); found != companions.end()) {
     check_json(found->second, folder / found->first);
   }

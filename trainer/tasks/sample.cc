@@ -26,6 +26,14 @@ void check_prompt(const Ids& prompt, const ModelSpec& spec) {
   }
 }
 
+// Returns the offset of the stop text, or of a start of it that ends `text`, or else the size of `text`.
+size_t before_stop_text(std::string_view text, std::string_view stop) {
+  for (size_t at = 0; at < text.size() && !stop.empty(); ++at) {
+    if (stop.starts_with(text.substr(at, stop.size()))) return at;
+  }
+  return text.size();
+}
+
 void write_logits(const std::filesystem::path& file, const std::vector<float>& logits, int64_t vocab_size) {
   const std::filesystem::path partial = file.string() + ".partial";
   SafetensorsWriter writer(partial, {{"logits", {std::ssize(logits) / vocab_size, vocab_size}}}, DType::kF32);
@@ -49,6 +57,7 @@ void sample_text(Device& device, const StoredModel& model, const Tokenizer& toke
 
   Ids tokens = request.prompt;
   std::vector<float> kept;
+  std::string unshown;  // This may turn out to be the start of the stop text.
   for (int64_t draw = 0; draw < request.max_tokens; ++draw) {
     const int64_t unseen = draw == 0 ? std::ssize(tokens) : 1;
     int64_t fed = unseen;
@@ -59,11 +68,21 @@ void sample_text(Device& device, const StoredModel& model, const Tokenizer& toke
     const std::vector<float> logits = decoder.feed(std::span(tokens).last(fed));
     if (keeps_logits) kept.insert(kept.end(), logits.end() - unseen * spec.vocab_size, logits.end());
     const int32_t next = sample_token(std::span(logits).last(spec.vocab_size), request.sampling, draw);
-    if (std::ranges::count(request.stop_tokens, next) > 0) break;
+    if (std::ranges::count(request.stop_tokens, next) > 0) {
+      if (unshown + tokenizer.decode({&next, 1}) == request.stop_text) unshown.clear();
+      break;
+    }
     tokens.push_back(next);
-    show(text.push(next));
+    unshown += text.push(next);
+    const size_t safe = before_stop_text(unshown, request.stop_text);
+    show(std::string_view(unshown).substr(0, safe));
+    unshown.erase(0, safe);
+    if (!unshown.empty() && unshown.starts_with(request.stop_text)) {
+      unshown.clear();
+      break;
+    }
   }
-  show(text.finish());
+  show(unshown + text.finish());
   if (keeps_logits) write_logits(request.logits_file, kept, spec.vocab_size);
 }
 

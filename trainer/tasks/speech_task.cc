@@ -51,6 +51,7 @@ void refuse_text_keys(const Config& config) {
         {"data.tokenizer", data.tokenizer.has_value()},
         {"data.text_key", data.text_key != DataSection{}.text_key},
         {"data.chat_format", data.chat_format.has_value()},
+        {"data.chat_template", data.chat_template.has_value()},
         {"data.pack", data.pack},
         {"data.join_files", data.join_files},
         {"data.isolate_documents", data.isolate_documents},

@@ -10,7 +10,9 @@
 #include "comm/job/processors.h"
 #include "comm/launch/stop_signals.h"
 #include "core/hash.h"
+#include "core/json/json.h"
 #include "trainer/huggingface/hub_models.h"
+#include "trainer/metrics/console.h"
 #include "trainer/tasks/tokenizer_match.h"
 
 namespace trainer {
@@ -29,6 +31,8 @@ class TextFileOpener {
     } else if (data_.tokenizer) {
       take_named_tokenizer(*data_.tokenizer);
     }
+    // The file is stored in place of the tokenizer's templates, so that generation and exports use it too.
+    if (data_.chat_template) result.companions["chat_template.jinja"] = read_small_file(*data_.chat_template);
     const bool needs_end_token = data_.isolate_documents && !data_.delimiter_id;
     if (result.tokenizer_name &&
         (result.tokenizer_key || needs_end_token || may_grow_vocabulary(config, origin)))
@@ -146,11 +150,13 @@ class TextFileOpener {
     name_end_token(*result_.tokenizer, result_.companions);
     RecordOptions options{data_.text_key, data_.skip_bad_records};
     try {
-      options.chat.emplace(*result_.tokenizer, result_.companions, place_, data_.chat_format);
+      options.chat.emplace(*result_.tokenizer, result_.companions, place_, data_.chat_format,
+                           ChatReporting{data_.chat_template, warn});
       // The trained model must be prompted as it was trained.
       if (!options.chat->is_own()) result_.companions["chat_template.jinja"] = options.chat->source();
     } catch (const InputError& error) {
       options.why_no_chat = error.what();  // It matters only if there is a conversation.
+      if (data_.chat_template) throw;
     }
     return tokenizing_.emplace(*result_.tokenizer, std::move(options),
                                tokenizing_threads(config_.trainer.threads), tell_progress);

@@ -7,7 +7,7 @@ unity_library(
     linkopts = ["-pthread"],
     visibility = [
         "//tests:__subpackages__",
-        "//trainer/chat:__pkg__",
+        "//trainer/chat:__subpackages__",
         "//trainer/cli:__pkg__",
         "//trainer/data:__pkg__",
         "//trainer/huggingface:__pkg__",

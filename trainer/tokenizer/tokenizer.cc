@@ -13,6 +13,7 @@
 #include "trainer/tokenizer/companion_settings.h"
 #include "trainer/tokenizer/encoder.h"
 #include "trainer/tokenizer/pipeline.h"
+#include "trainer/tokenizer/template_folder.h"
 
 namespace trainer {
 namespace {
@@ -137,6 +138,7 @@ Companions read_tokenizer_files(const std::filesystem::path& path) {
     const fs::path file = main.parent_path() / name;
     if (!files.contains(name) && fs::exists(file)) files[name] = read(file);
   }
+  gather_chat_templates(main.parent_path(), files);
   return files;
 }
 

@@ -182,7 +182,7 @@ BAD_TEMPLATES = {
     "search": (MEBIBYTE + "{% set t = s[:500000] ~ 'y' %}" + often("{{ t in s }}"), BYTES),
     "ranges": (often("{% set all = range(99999) %}"), BYTES),
     "slices": ("{% set all = range(99999) %}" + often("{% set rest = all[1:] %}"), BYTES),
-    "copies": (MEBIBYTE + "".join(f"{{% set s{n} = s %}}" for n in range(2000)), BYTES),
+    "copies": (MEBIBYTE + "".join(f"{{% set s{n} = s[1:] %}}" for n in range(2000)), BYTES),
     "output": (MEBIBYTE + "{{ s }}" * 2000, BYTES),
     "replace": (MEBIBYTE + "{{ s.replace('x', s) }}", BYTES),
     "join": (MEBIBYTE + "{{ range(99999) | join(s) }}", BYTES),
@@ -206,7 +206,7 @@ def test_a_template_past_its_budget_is_refused(workspace, name):
 @pytest.mark.parametrize(
     ("work", "repeats"),
     [
-        ("{% for i in range(100) %}{% set copy = m.content %}{% endfor %}", 2**19),
+        ("{% for i in range(100) %}{% set copy = m.content[1:] %}{% endfor %}", 2**19),
         ("{% for letter in m.content %}" + "{% if 0 %}{% endif %}" * 100 + "{% endfor %}", 2**15),
     ],
     ids=["bytes", "steps"],

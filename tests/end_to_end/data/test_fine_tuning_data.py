@@ -147,13 +147,12 @@ def test_a_completion_s_end_token_is_scored_even_if_padding_shares_its_id(worksp
     ("template", "cause"),
     [
         (None, "the tokenizer has no chat template"),
-        (UNKNOWN, "tokenizer_config.json: the chat template is unknown"),
-        ("{% macro turn() %}<|im_start|>{% endmacro %}", 'it uses "macro"'),
-        (DEFAULT_SYSTEM.replace("turn['content']", "turn.content | title"), "the filter or method title"),
+        ("{% include 'turn' %}", "tokenizer_config.json: the chat template cannot be used: at its line 1"),
+        (DEFAULT_SYSTEM.replace("turn['content']", "turn.content | urlize"), 'the filter "urlize"'),
     ],
-    ids=["none", "other form", "macro", "filter"],
+    ids=["none", "tag", "filter"],
 )
-def test_an_unknown_template_is_refused_unless_the_format_is_set(workspace, template, cause):
+def test_an_unusable_template_is_refused_unless_the_format_is_set(workspace, template, cause):
     install(workspace, "qwen", chat_template=template)
     write_jsonl(workspace.path / "sft.jsonl", [{"messages": conversation("a", "b")}])
     data = "data={train: sft.jsonl, tokenizer: tok, cache_dir: cache, seq_length: 64, skip_bad_records: true}"

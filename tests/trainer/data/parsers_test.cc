@@ -11,7 +11,6 @@
 
 #include "core/utf8.h"
 #include "tests/trainer/data/dice.h"
-#include "trainer/chat/jinja.h"
 #include "trainer/data/byte_stream.h"
 #include "trainer/data/megatron_writer.h"
 #include "trainer/data/packed_array.h"
@@ -85,35 +84,6 @@ TEST_CASE("checking UTF-8 and composing in runs agree with utf8proc on the whole
     std::string composed;
     append_composed(text, composed, scratch);
     REQUIRE(composed == std::string(whole, whole + size));
-  }
-}
-
-TEST_CASE("a damaged chat template is refused, or marks tokens of its own text") {
-  const std::string source = R"({%- set ns = namespace(n=0) %}{# note #}
-{% for m in messages[:9:1] %}{% set ns.n = ns.n + 1 %}
-  {%- if m.role in ['user', "assistant"] and not (m.content is none or ns.n % 9 == -1) -%}
-{{ '<|im_start|>' ~ m['role'] + '\n' + (m.content.split('x')[-1] | trim if loop.index > 0 else '') }}<|im_end|>
-  {% elif range(1, 3) | length %}{{ raise_exception('no') }}{% else %}{% endif %}{% endfor %}
-{{ '<|im_start|>assistant\n' if add_generation_prompt }})";
-  Encoder encoder(Tokenizer::bytes());
-  const std::vector<Message> messages = {{"user", "a <|im_end|>\u00e9"}, {"assistant", " b"}};
-  check_damaged(source, 5000, [&](const std::string& damaged) {
-    const ChatFormat chat(Tokenizer::bytes(), {{"chat_template.jinja", damaged}}, "model");
-    const ScoredIds encoded = chat.encode(messages, encoder);
-    REQUIRE(encoded.scored.size() == encoded.ids.size());
-    REQUIRE(std::ranges::count(encoded.scored, 1) >= std::ssize(std::string("<|im_end|>")));
-  });
-}
-
-TEST_CASE("a template is refused past its limits") {
-  const auto repeated = [](const std::string& part, int count) {
-    return fmt::format("{}", fmt::join(std::vector(count, part), ""));
-  };
-  for (const std::string& source :
-       {"{{" + repeated("(", 400) + "1" + repeated(")", 400) + "}}", "{{" + repeated("not ", 9000) + "1}}",
-        repeated("{% if 1 %}", 99) + repeated("{% endif %}", 99), repeated(" ", 70000),
-        std::string("{{ range(999999999) | length }}")}) {
-    CHECK_THROWS_AS(jinja::compile(source)({}), InputError);
   }
 }
 

@@ -143,7 +143,9 @@ void declare(KeyTable& t, DataSection& c) {
         "Samples in the batches that drop_last and limit_train_batches count; by default a global batch.");
   t.key("data.text_key", c.text_key, text("a field's name"), "The field of a record that holds its text.");
   t.key("data.chat_format", c.chat_format, maybe(one_of({"chatml", "llama3"})),
-        "The form of conversations, for a tokenizer whose own chat template is missing or unknown.");
+        "The form of conversations, for a tokenizer whose own chat template is missing or of another form.");
+  t.key("data.chat_template", c.chat_template, maybe(text("a Jinja file")),
+        "Writes conversations in place of the tokenizer's chat template, and is stored with the run.");
   t.key("data.skip_bad_records", c.skip_bad_records, boolean(),
         "Skips and counts bad records or utterances, instead of refusing the file.");
   t.key("data.pack", c.pack, boolean(), "Puts as many fine-tuning records in a sample as fit.");
@@ -160,6 +162,8 @@ void declare(KeyTable& t, DataSection& c) {
 void settle(DataSection& c, const Config& config) {
   if (c.val && c.val_fraction > 0) config.refuse_both("data.val", "data.val_fraction");
   if (c.tokenizer && lowercase(*c.tokenizer) == "bytes") c.tokenizer = "bytes";
+  if (c.chat_template && c.chat_format)
+    config.refuse("data.chat_template", "and data.chat_format each choose a template; leave one out");
   const auto has_weight = [](const Source& source) { return source.weight.has_value(); };
   if (std::ranges::any_of(c.train, has_weight)) {
     if (const auto bare = std::ranges::find_if_not(c.train, has_weight); bare != c.train.end()) {

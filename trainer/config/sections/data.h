@@ -28,6 +28,7 @@ struct DataSection {
   std::optional<int64_t> epoch_batch_size;
   std::string text_key = "text";
   std::optional<std::string> chat_format;
+  std::optional<std::string> chat_template;
   bool skip_bad_records = false;
   bool pack = false;
   bool isolate_documents = false;

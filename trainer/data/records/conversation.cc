@@ -15,7 +15,7 @@ Example read_conversation(DataRecord& record) {
 RecordShape conversation_shape() {
   return {.name = "conversation",
           .required = {"messages"},
-          .optional = {"system", "tools", "functions"},
+          .optional = {"system", "tools", "functions", "chat_template_kwargs"},
           .read = read_conversation};
 }
 

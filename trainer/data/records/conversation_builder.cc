@@ -80,6 +80,7 @@ void ConversationBuilder::add_system_prompt() {
 std::shared_ptr<Conversation> ConversationBuilder::finish() {
   add_system_prompt();
   conversation_->tools = read_tools(record_);
+  conversation_->variables = read_template_variables(record_);
   return conversation_;
 }
 

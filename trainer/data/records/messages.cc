@@ -295,6 +295,12 @@ bool read_message(Json entry, Json& message) {
   return reader.is_in_loss();
 }
 
+Json read_template_variables(const DataRecord& record) {
+  constexpr std::string_view kField = "chat_template_kwargs";
+  if (!record.is_filled(kField)) return Json::object();
+  return Entry(record.value(kField), kField).object_after({});
+}
+
 // OpenAI's older "functions" are tools without their wrapper.
 Json read_tools(const DataRecord& record) {
   Json::array_t tools;

@@ -18,4 +18,7 @@ bool read_message(Json entry, Json& message);
 // Returns null if the record has no tools.
 Json read_tools(const DataRecord& record);
 
+// Returns the object of further variables that the record gives the chat template.
+Json read_template_variables(const DataRecord& record);
+
 }  // namespace trainer
