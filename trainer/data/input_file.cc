@@ -82,17 +82,22 @@ const Container* find_container(std::string_view extension, std::string_view sta
   return nullptr;
 }
 
-bool starts_with_a_record(const InputFile& file, const FindOptions& options) {
+// A damaged array counts as records, so that it is refused with its cause, unless it only lies below a
+// folder.
+bool starts_with_a_record(const InputFile& file, const FindOptions& options, bool is_below_folder) {
   const Recognizer recognizer(file.fields, options.text_key);
+  std::optional<DataRecord> record;
   try {
     const std::unique_ptr<Rows> rows = json_array_container().open(file.path, {})->next();
     if (!rows) return false;
-    DataRecord record(*rows, 0, recognizer.names());
-    recognizer.shape_of(record);
-  } catch (const InputError& error) {
-    return dynamic_cast<const SettingsError*>(&error) != nullptr;
+    record.emplace(*rows, 0, recognizer.names());
+    recognizer.shape_of(*record);
+    return true;
+  } catch (const SettingsError&) {
+    return true;
+  } catch (const InputError&) {
+    return !record && !is_below_folder;
   }
-  return true;
 }
 
 bool is_table_without_header(const InputFile& file, const FindOptions& options) {
@@ -139,7 +144,7 @@ std::optional<InputFile> identify(const std::string& path, const Source& source,
   if (detect) {
     file.format = container != nullptr ? container->format : TokenFormat::kText;
     if (file.format == TokenFormat::kJsonArray && options.json_is_text && !file.compressed &&
-        file.fields.empty() && !(starts_json_array(start) && starts_with_a_record(file, options))) {
+        file.fields.empty() && !(starts_json_array(start) && starts_with_a_record(file, options, may_skip))) {
       file.format = TokenFormat::kText;
     }
     check_is_text(file, start);

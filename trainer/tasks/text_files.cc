@@ -11,6 +11,7 @@
 #include "comm/launch/stop_signals.h"
 #include "core/hash.h"
 #include "core/json/json.h"
+#include "core/text.h"
 #include "trainer/huggingface/hub_models.h"
 #include "trainer/metrics/console.h"
 #include "trainer/tasks/tokenizer_match.h"
@@ -55,6 +56,14 @@ class TextFileOpener {
       source.path = config_.run.local_path(source.path);
       FoundFiles found = find_files(source, options);
       std::ranges::move(found.notes, std::back_inserter(result_.notes));
+      if (source.format == TokenFormat::kDetect && found.files.size() == 1 &&
+          found.files[0].format == TokenFormat::kText && lowercase(source.path).ends_with(".json")) {
+        result_.warnings.push_back(
+            fmt::format("{}: it is read as plain text, since the tokenizer is bytes and it does not start as "
+                        "a JSON array of "
+                        "records; give the source format: json or format: text",
+                        source.path));
+      }
       files.push_back(std::move(found.files));
     }
     return files;

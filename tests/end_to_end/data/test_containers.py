@@ -284,6 +284,16 @@ def test_tables_and_json_that_hold_no_records_stay_text_among_other_text(workspa
     assert one_epoch(workspace, "data.train={path: notes/b.csv, format: text}")[0]["text"] == numbers[:17]
 
 
+def test_json_that_is_no_sound_array_is_not_silently_text(workspace):
+    assert "remove the comma" in refusal(workspace, write(workspace, "a.json", ARRAY[:-2] + ",]"))
+    write(workspace, "a.json", "// exported today\n" + ARRAY)
+    assert (
+        "warning: a.json: it is read as plain text"
+        in workspace.call("data", "tiny.yaml", "data.train=a.json")[1]
+    )
+    assert 'the line is "// exported today"' in refusal(workspace, "{path: a.json, format: json}")
+
+
 def test_an_array_is_known_under_the_extension_of_jsonl(workspace):
     assert pairs_in(workspace, write(workspace, "a.jsonl", "\ufeff" + json.dumps(RECORDS))) == PAIRS
 
