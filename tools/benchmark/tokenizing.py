@@ -59,7 +59,7 @@ def best_seconds(work: Callable[[], object]) -> float:
 
 
 def write_documents(documents: list[str], stem: Path) -> None:
-    import pyarrow.parquet
+    import pyarrow.parquet  # type: ignore[import-untyped]
 
     stem.with_suffix(".jsonl").write_text("".join(json.dumps({"text": each}) + "\n" for each in documents))
     # A dictionary would store the copies of a text only once, which real data does not allow.

@@ -1,8 +1,11 @@
 #include "trainer/data/record_encoding.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <span>
 
+#include "core/utf8.h"
 #include "trainer/data/records/conversation_builder.h"
 #include "trainer/tokenizer/encoder.h"
 
@@ -52,10 +55,26 @@ ScoredIds encode_completion(const Completion& pair, Encoder& encoder) {
   return result;
 }
 
-ScoredIds encode_conversation(Conversation& conversation, const RecordOptions& options, Encoder& encoder) {
+// Rewriting a call only helps if the template writes it. Otherwise the turn would teach an empty answer.
+void check_call_is_written(const ScoredIds& encoded, const std::string& function, const Encoder& encoder) {
+  Ids answers;
+  for (size_t i = 0; i < encoded.ids.size(); ++i) {
+    if (encoded.scored[i] != 0) answers.push_back(encoded.ids[i]);
+  }
+  if (encoder.tokenizer().decode(answers).find(function) != std::string::npos) return;
+  throw SettingsError(
+      fmt::format("the chat template does not write the function_call of {}; set data.chat_template to one "
+                  "that writes tool_calls",
+                  excerpt(function)));
+}
+
+ScoredIds encode_conversation(Conversation& conversation, const DataRecord& record,
+                              const RecordOptions& options, Encoder& encoder) {
   if (!options.chat) throw SettingsError(options.why_no_chat);
   if (options.chat->source().find("developer") == std::string::npos) rename_developer_to_system(conversation);
-  return options.chat->encode(conversation, encoder);
+  ScoredIds result = options.chat->encode(conversation, encoder);
+  if (!record.function_called.empty()) check_call_is_written(result, record.function_called, encoder);
+  return result;
 }
 
 }  // namespace
@@ -71,7 +90,7 @@ RecordKind encode_record(DataRecord& record, const RecordShape& shape, const Rec
   const auto* pair = std::get_if<Completion>(&example);
   ScoredIds own = pair != nullptr ? encode_completion(*pair, encoder)
                                   : encode_conversation(*std::get<std::shared_ptr<Conversation>>(example),
-                                                        options, encoder);
+                                                        record, options, encoder);
   // No token precedes the first, so it cannot be predicted.
   if (!own.scored.empty()) own.scored[0] = 0;
   out.scored.resize(out.ids.size());

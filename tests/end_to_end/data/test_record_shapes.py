@@ -1,7 +1,10 @@
 """Each shape of record gives the conversation that it stands for, and none is guessed at."""
 
+import csv
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from xxhash import xxh3_64_hexdigest
 
@@ -89,6 +92,116 @@ def test_each_shape_is_recognised_and_named(workspace, shape):
     stdout, stderr = workspace.call("data", "tiny.yaml", "data.train=a.jsonl", *PLAIN)
     assert f"a.jsonl: read as JSONL, with {shape} records" in stdout
     assert stderr == ""
+
+
+def test_turns_of_weight_0_and_a_prompt_s_turns_are_not_in_the_loss(workspace):
+    question, answer = turn("user", "a"), turn("assistant", "b")
+    marks = [{"weight": 0}, {"loss_weight": 0.0}, {"train": False}, {"loss": False}]
+    records = [{"messages": [question, answer | mark, HI, YO]} for mark in marks]
+    records.append({"conversations": [said("human", "a"), said("gpt", "b", weight=0), HI, YO]})
+    records.append({"prompt": [question, answer, HI], "completion": [YO]})
+    assert shown(workspace, records) == [SECOND_ONLY] * len(records)
+
+
+WITH_TOOLS = """\
+{%- if tools %}<|im_start|>system
+{{ tools | tojson }}<|im_end|>
+{% endif %}
+{%- for m in messages %}<|im_start|>{{ m.role }}
+{% if m.reasoning_content is defined %}<think>{{ m.reasoning_content }}</think>{% endif %}
+{{- m.content or '' }}
+{%- for call in m.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% endfor %}
+{{- '<|im_end|>\\n' }}
+{%- endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"""
+
+
+def tool_use(name, arguments):
+    """Returns a record in transformers' own form. No keys are in the order of the alphabet."""
+    tool = {
+        "name": name,
+        "parameters": {"type": "object", "properties": {key: {"type": "string"} for key in arguments}},
+    }
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    answer = turn("assistant", "Mild.", reasoning_content="Hm.")
+    messages = [HI, turn("assistant", "", tool_calls=[call]), turn("tool", "20"), answer]
+    return {"tools": [{"type": "function", "function": tool}], "messages": messages}
+
+
+def other_spellings(record):
+    question, asking, result, answer = record["messages"]
+    function = asking["tool_calls"][0]["function"]
+    as_text = function | {"arguments": json.dumps(function["arguments"])}
+    thought = [{"type": "reasoning", "value": "Hm."}, {"type": "text", "value": "Mild."}]
+    return [
+        {
+            "tools": json.dumps(record["tools"]),
+            "messages": [
+                question,
+                {"role": "assistant", "tool_calls": [{"function": as_text}]},
+                result,
+                answer,
+            ],
+        },
+        {
+            "functions": [tool["function"] for tool in record["tools"]],
+            "messages": [
+                question,
+                turn("assistant", None, function_call=as_text),
+                turn("function", "20"),
+                turn("assistant", "Mild.", thinking="Hm."),
+            ],
+        },
+        {
+            "tools": [json.dumps(tool) for tool in record["tools"]],
+            "conversations": [
+                said("human", "Hi"),
+                said("function_call", json.dumps(function)),
+                said("observation", "20"),
+                said("gpt", thought),
+            ],
+        },
+    ]
+
+
+def test_tools_in_any_spelling_and_container_give_apply_chat_template_s_ids(workspace):
+    from transformers import PreTrainedTokenizerFast
+
+    library = install(workspace, "qwen", chat_template=WITH_TOOLS)
+    reference = PreTrainedTokenizerFast.from_pretrained(workspace.path / "tok")
+    records = [tool_use("weather", {"town": "Åre", "day": "1"}), tool_use("clock", {"zone": "UTC"})]
+    expected = [
+        reference.apply_chat_template(r["messages"], tools=r["tools"], return_dict=False) for r in records
+    ]
+
+    def ids_in(name):
+        return [
+            row["ids"] for row in one_epoch(workspace, *CACHED, f"data.train={name}", "data.seq_length=999")
+        ]
+
+    write_jsonl(workspace.path / "a.jsonl", [*records, *other_spellings(records[0])])
+    assert ids_in("a.jsonl") == expected + [expected[0]] * 3
+    pq.write_table(pa.Table.from_pylist(records), workspace.path / "a.parquet")
+    assert ids_in("a.parquet") == expected
+    with (workspace.path / "a.csv").open("w") as file:
+        csv.writer(file).writerows(
+            [list(records[0]), *(map(json.dumps, record.values()) for record in records)]
+        )
+    assert ids_in("a.csv") == expected
+
+    sample = one_epoch(workspace, *CACHED, "data.train=a.parquet", "data.seq_length=999")[1]
+    in_loss = [id_ for id_, mask in zip(sample["ids"], sample["mask"], strict=True) if mask]
+    assert library.decode(in_loss, skip_special_tokens=False) == (
+        '<call>{"name": "clock", "arguments": {"zone": "UTC"}}</call><|im_end|>'
+        "<think>Hm.</think>Mild.<|im_end|>"
+    )
+
+
+def test_a_record_s_chat_template_kwargs_reach_the_template(workspace):
+    install(workspace, "qwen", chat_template="{{ mode | default('plain') }}:" + WITH_TOOLS)
+    settings = [{"mode": "terse"}, '{"mode": "kind"}', None]
+    source = source_of(workspace, [{"messages": [HI, YO], "chat_template_kwargs": one} for one in settings])
+    rows = one_epoch(workspace, source, *CACHED, "data.seq_length=999")
+    assert [row["text"].partition(":")[0] for row in rows] == ["terse", "kind", "plain"]
 
 
 def test_fields_give_other_names_and_are_part_of_the_cache_s_key_and_of_the_saved_config(workspace):
@@ -193,6 +306,7 @@ def test_what_may_be_unmeant_is_warned_of_also_from_the_cache(workspace, record,
 
 
 BAD = [
+    ({"messages": [HI, turn("assistant", "", function_call={"name": "clock"})]}, 'function_call of "clock"'),
     ({"context": "a", "choices": ["b"], "label": 0}, "this is a multiple-choice record"),
     ({"messages": [HI, YO | {"weight": 0.5}]}, 'in message 2, "weight" must be 0 or 1'),
     ({"messages": [turn("user", [{"type": "image_url"}]), YO]}, 'of type "image_url", but only text'),

@@ -20,7 +20,7 @@ Example read_alpaca(DataRecord& record) {
 RecordShape alpaca_shape() {
   return {.name = "Alpaca",
           .required = {"instruction", "output"},
-          .optional = {"input", "system", "history", "tools"},
+          .optional = {"input", "system", "history", "tools", "chat_template_kwargs"},
           .read = read_alpaca};
 }
 

@@ -44,7 +44,7 @@ Example read_completion(DataRecord& record) {
 RecordShape completion_shape() {
   return {.name = "completion",
           .required = {"prompt", "completion"},
-          .optional = {"system", "tools"},
+          .optional = {"system", "tools", "chat_template_kwargs"},
           .read = read_completion};
 }
 

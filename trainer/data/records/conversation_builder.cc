@@ -37,8 +37,11 @@ void ConversationBuilder::add_messages(std::string_view field, Loss loss) {
   if (entries.empty()) throw InputError(fmt::format("{} is empty", excerpt(name)));
   for (size_t i = 0; i < entries.size(); ++i) {
     try {
-      const bool is_in_loss = read_message(std::move(entries[i]), conversation_->messages.emplace_back());
-      conversation_->in_loss.push_back(is_in_loss && loss == Loss::kAssistant);
+      Json& message = conversation_->messages.emplace_back();
+      const MessageFacts facts = read_message(std::move(entries[i]), message);
+      conversation_->in_loss.push_back(facts.is_in_loss && loss == Loss::kAssistant);
+      if (conversation_->in_loss.back() && facts.had_function_call && message.contains("tool_calls"))
+        record_.function_called = message["tool_calls"].back()["function"]["name"];
     } catch (const InputError& error) {
       const bool is_only_list = field == "messages" || field == "conversations";
       throw InputError(fmt::format("in message {}{}, {}", i + 1, is_only_list ? "" : " of " + excerpt(name),

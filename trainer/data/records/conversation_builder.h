@@ -26,7 +26,7 @@ class ConversationBuilder {
 
   bool user_says(const std::string& content) const;
 
-  // Adds the record's system prompt and its tools.
+  // Adds the record's system prompt, its tools and its variables for the template.
   std::shared_ptr<Conversation> finish();
 
  private:

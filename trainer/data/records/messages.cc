@@ -160,6 +160,7 @@ class MessageReader {
     has_content_ = entry_.has(said);
     Json content = entry_.take(said);
     read_reasoning();
+    facts.had_function_call = speaker == "function_call" || entry_.peek("function_call") != nullptr;
     for (const char* name : {"tool_calls", "function_call"}) add_calls(entry_.take(name), name);
     if (speaker == "function_call") {
       add_calls(std::move(content), said);
@@ -168,10 +169,8 @@ class MessageReader {
       read_content(std::move(content), said);
     }
     if (!calls_.empty() && role_ != "assistant") throw InputError("only the assistant can call a tool");
-    is_in_loss_ = read_weights();
+    facts.is_in_loss = read_weights();
   }
-
-  bool is_in_loss() const { return is_in_loss_; }
 
   Json take_message() {
     Members members;
@@ -181,6 +180,8 @@ class MessageReader {
     if (!calls_.empty()) members.emplace_back("tool_calls", std::move(calls_));
     return entry_.object_after(std::move(members));
   }
+
+  MessageFacts facts;
 
  private:
   // Returns the speaker as the record names it.
@@ -277,7 +278,6 @@ class MessageReader {
   Json content_;
   Json reasoning_;
   Json::array_t calls_;
-  bool is_in_loss_ = false;
 };
 
 }  // namespace
@@ -289,10 +289,10 @@ Json::array_t list_in(Json value, std::string_view name) {
   return std::move(list.get_ref<Json::array_t&>());
 }
 
-bool read_message(Json entry, Json& message) {
+MessageFacts read_message(Json entry, Json& message) {
   MessageReader reader(std::move(entry));
   message = reader.take_message();
-  return reader.is_in_loss();
+  return reader.facts;
 }
 
 Json read_template_variables(const DataRecord& record) {

@@ -20,7 +20,7 @@ Example read_preference(DataRecord& record) {
 RecordShape preference_shape() {
   return {.name = "preference",
           .required = {"chosen", "rejected"},
-          .optional = {"prompt", "system", "tools"},
+          .optional = {"prompt", "system", "tools", "chat_template_kwargs"},
           .read = read_preference};
 }
 

@@ -16,7 +16,7 @@ Example read_question(DataRecord& record) {
 RecordShape question_shape() {
   return {.name = "question",
           .required = {"question", "answer"},
-          .optional = {"system", "tools"},
+          .optional = {"system", "tools", "chat_template_kwargs"},
           .read = read_question};
 }
 

@@ -51,6 +51,8 @@ class DataRecord {
 
   // A warning follows the record's place in a message, and is the same for all records that it applies to.
   std::vector<std::string> warnings;
+  // If a "function_call" in the loss has been rewritten as a tool call, this is the name of its function.
+  std::string function_called;
 
  private:
   struct Field {

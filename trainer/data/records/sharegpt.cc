@@ -15,7 +15,7 @@ Example read_sharegpt(DataRecord& record) {
 RecordShape sharegpt_shape() {
   return {.name = "ShareGPT",
           .required = {"conversations"},
-          .optional = {"system", "tools"},
+          .optional = {"system", "tools", "chat_template_kwargs"},
           .read = read_sharegpt};
 }
 
