@@ -186,7 +186,7 @@ std::optional<fs::path> TokenCache::first_release_folder(const Entry& entry) con
   const RecordOptions& options = tokenizing_.options();
   // That release may have been unable to use the chat template.
   for (const uint64_t chat : {options.chat ? options.chat->digest() : 0, uint64_t{0}}) {
-    const fs::path folder =
+    fs::path folder =
         folder_ / hash_text(hash_of(fmt::format("{} {} {} {}", entry.key_of_contents(tokenizing_.tokenizer()),
                                                 chat, options.skip_bad, options.text_key)));
     std::error_code absent;

@@ -15,7 +15,10 @@ namespace {
 // and nothing after the closing one.
 bool is_well_quoted(std::string_view text, const TableRow& row, const std::vector<bool>& was_quoted) {
   size_t at = 0;
-  const auto takes = [&](char byte) { return at < text.size() && text[at++] == byte; };
+  const auto takes = [&](char byte) {
+    const size_t place = at++;
+    return place < text.size() && text[place] == byte;
+  };
   for (size_t i = 0; i < row.cells.size(); ++i, ++at) {
     if (!was_quoted[i]) {
       at += row.cells[i].size();
@@ -100,6 +103,7 @@ size_t TableRows::split(bool has_quoting, TableRow& row) {
     const std::string_view text = unread().substr(0, shown);
     if (text.empty()) return 0;
     std::string cause;
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed too.
     const int64_t size = library_.split_row(text.data(), std::ssize(text), separator_, has_quoting,
                                             {&out, take}, keeping_cause_in(cause));
     if (size < 0) throw InputError(fmt::format("{}:{}: {}", path_, line_, cause));

@@ -125,6 +125,7 @@ std::string Recognizer::why_no_shape(std::span<const std::string> keys) const {
   std::vector<std::string> needs;
   for (const RecordShape* shape : allowed_) {
     std::vector<std::string> names;
+    names.reserve(shape->required.size());
     for (const std::string_view name : shape->required)
       names.push_back(spelling(name).empty() ? std::string(name) : spelling(name));
     for (const std::string_view name : shape->optional) {
