@@ -75,6 +75,16 @@ class Job : public Immovable {
   std::vector<T> gather(const T& value) {
     return decode_each<T>(gather(encode<T>({&value, 1})));
   }
+  // Runs `body`, and ends the whole job if it throws. Objects that are declared outside `body` are never
+  // unwound, since their destructors could wait on a collective for ever.
+  template <typename Body>
+  void run_or_fail(const Body& body) {
+    try {
+      body();
+    } catch (const std::exception& error) {
+      fail(exit_status_of(error), error.what());
+    }
+  }
   // This must be the last call of a job that went well. A rank that disappears before it fails the job.
   void finish();
   bool finished() const { return finished_; }

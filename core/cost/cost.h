@@ -20,7 +20,7 @@ struct Cost {
   // without a mask, and the scores that its backward pass forms again are left out.
   int64_t model_operations = operations;
 
-  double floor_milliseconds(const Rates& rates) const {
+  double roofline_milliseconds(const Rates& rates) const {
     return std::max(static_cast<double>(bytes) / rates.gigabytes / 1e6,
                     operations == 0 ? 0 : static_cast<double>(operations) / rates.tflops / 1e9);
   }

@@ -10,7 +10,6 @@
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
 #include "trainer/metrics/console.h"
-#include "trainer/run/fail_job.h"
 #include "trainer/setup/hardware.h"
 
 namespace trainer {
@@ -78,7 +77,7 @@ int OnRanks::run(const Arguments& arguments, const std::function<void(Job&, cons
     }
   }
   Job job(launch.value_or(alone));
-  or_fail_job(job, [&] {
+  job.run_or_fail([&] {
     body(job, own_config ? *own_config : agree_on_config(job, load_layers(config, overrides), trains));
     job.finish();
   });

@@ -4,7 +4,6 @@
 #include "trainer/cli/command.h"
 #include "trainer/cli/launch_flags.h"
 #include "trainer/metrics/console.h"
-#include "trainer/run/fail_job.h"
 #include "trainer/selftest/reference.h"
 #include "trainer/selftest/selftest.h"
 #include "trainer/selftest/timing.h"
@@ -50,7 +49,7 @@ int check(Job& job, Device& device, const selftest::Options& options) {
   const auto oracle = device.info().kind == "cpu" ? selftest::open_reference_device() : open_host_device(job);
   const auto communicator = connect(job, device);
   OutcomeCounter counter(job);
-  or_fail_job(job, [&] {
+  job.run_or_fail([&] {
     const auto observe = [&](const selftest::Outcome& outcome) {
       report_progress();
       counter.add(outcome);
@@ -102,7 +101,7 @@ struct SelftestCommand final : Command {
 
     Job job(launch.value_or(alone));
     int status = 0;
-    or_fail_job(job, [&] {
+    job.run_or_fail([&] {
       const auto opened = open_device(job, settings);
       if (job.is_leader()) say(fmt::format("{}: {}", opened->info().kind, opened->info().name));
       if (!timing) {

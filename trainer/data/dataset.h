@@ -48,7 +48,7 @@ class Dataset : public Immovable {
 
   // A task that measures more than the loss overrides both methods. The first returns its metrics at zero,
   // and `count` adds a micro-batch to them.
-  virtual TaskMetrics blank_tally() const { return {}; }
+  virtual TaskMetrics blank_metrics() const { return {}; }
   virtual void count(const MicroResult& /*micro*/, TaskMetrics& /*totals*/) const {}
 };
 

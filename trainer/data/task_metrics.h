@@ -20,11 +20,8 @@ struct Metric {
 };
 
 struct TaskMetrics {
-  std::vector<Metric> figures;       // The first metric, if any, ranks checkpoints, and lower is better.
+  std::vector<Metric> metrics;       // The first metric, if any, ranks checkpoints, and lower is better.
   std::vector<int64_t> bad_samples;  // These samples had a loss that is not finite.
 };
-
-using Figure = Metric;
-using Tally = TaskMetrics;
 
 }  // namespace trainer

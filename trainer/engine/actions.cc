@@ -113,12 +113,14 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
   Pool slots;
   Pool inboxes;
   int sent = 0;
+  int64_t busy = 0;
   for (auto moment = moments.begin(); moment != moments.end();) {
     const auto end = moments.upper_bound(moment->first);
     Action exchange{.kind = Action::Kind::kExchange};
     if (const auto own = std::find_if(moment, end, [&](const auto& entry) { return is_own(entry.second); });
         own != end) {
       const Pass& pass = own->second;
+      busy += pass.backward ? 2 : 1;
       const Pass forward{false, pass.chunk, pass.micro_batch};
       Action& action = list.actions.emplace_back(
           Action{.kind = pass.backward ? Action::Kind::kBackward : Action::Kind::kForward,
@@ -144,7 +146,6 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
 
   list.slots = slots.size();
   list.p2p_buffers = chunks > 1 ? kOutboxes + inboxes.size() : 0;
-  const int64_t busy = shape.micro_batches * shape.virtual_stages * (shape.training ? 3 : 1);
   list.idle_share = 1 - static_cast<double>(busy) / static_cast<double>(moments.rbegin()->first);
   return list;
 }

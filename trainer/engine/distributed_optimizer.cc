@@ -90,7 +90,7 @@ DistributedOptimizer::DistributedOptimizer(MemoryPlanner& planner, DeviceContext
                  {store.weights().flat(), gradients_->summed(), step.totals(),
                   options_.local ? step.own_squares() : step.gradient_squares()}),
       shared_(context, store, *gradients_, shards_) {
-  planner.charge("optimizer");
+  planner.account("optimizer");
   if (options_.local)
     averaging_.emplace(context.lanes[Axis::kData], optimizer_, shared_, gradients_->summed());
 }

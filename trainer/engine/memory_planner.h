@@ -37,14 +37,14 @@ struct MemoryPlan {
 
 struct MemoryPlanner : Arenas {
   // Charges everything that was taken since the last call to this purpose.
-  void charge(const std::string& purpose) {
+  void account(const std::string& purpose) {
     plan.add({purpose, device.used() - plan.total.device, host.used() - plan.total.host,
               disk_bytes - plan.total.disk});
   }
 
   Tensor take(const std::string& purpose, DType dtype, int64_t rows, int64_t cols = 1) {
     const Tensor tensor = device.take(dtype, rows, cols);
-    charge(purpose);
+    account(purpose);
     return tensor;
   }
 

@@ -76,7 +76,7 @@ ModelRunner::ModelRunner(MemoryPlanner& planner, DeviceContext& context, const M
     delivered_.push_back(context.device.create_event());
   }
   if (!results_.empty()) host_results_ = planner.host.take(DType::kU8, micro_batches, results_.bytes());
-  planner.charge("activations");
+  planner.account("activations");
 }
 
 Tensor ModelRunner::take_boundary(Arena& arena) const {

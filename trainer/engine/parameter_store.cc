@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <filesystem>
 
 #include "trainer/engine/shards.h"
 
@@ -17,6 +18,13 @@ void xor_bits(std::span<float> values, std::span<const float> other) {
 }
 
 bool has_any_bit(float value) { return std::bit_cast<uint32_t>(value) != 0; }
+
+// The state is loaded before the run's folder is made, and must not make it.
+std::string nearest_folder(const std::string& path) {
+  std::filesystem::path folder = std::filesystem::absolute(path);
+  while (!std::filesystem::is_directory(folder)) folder = folder.parent_path();
+  return folder.string();
+}
 
 }  // namespace
 
@@ -50,7 +58,8 @@ void ParameterStore::write_frozen(size_t shard, int64_t first, std::span<const f
   convert(rounded.data(), weights.dtype, lost.data(), DType::kF32, weights.size());
   xor_bits(lost, values);
   if (!lost_bits_ && std::ranges::any_of(lost, has_any_bit))
-    lost_bits_.emplace("run.dir", *options_.run_folder, lost_bits_offsets_.back() * kFloatBytes);
+    lost_bits_.emplace("run.dir", nearest_folder(*options_.run_folder),
+                       lost_bits_offsets_.back() * kFloatBytes);
   if (lost_bits_)
     lost_bits_->write((lost_bits_offsets_[shard] + first) * kFloatBytes,
                       host_tensor(lost.data(), weights.size()));

@@ -9,14 +9,18 @@ namespace {
 // Keeps every shard aligned for the narrowest type.
 constexpr int64_t kShardUnit = Arena::kAlignment / size_of(DType::kBF16);
 
-// Entry i is the work of the blocks before block i. A block's work is about its weights; the first only looks
-// rows up.
+// Entry i is the work of the blocks before block i. The first block only looks rows up. In the others each
+// weight takes three matmuls, of which a frozen one skips the weight's gradient, and the input's too if it
+// lies below every trainable tensor.
 std::vector<double> work_before(const Model& model) {
+  const size_t first_trained = model.first_trained_block();
   std::vector<double> work = {0, 1};
   for (size_t block = 1; block < model.blocks.size(); ++block) {
     work.push_back(work.back());
-    for (const size_t segment : model.segments_of(block)) {
-      work.back() += static_cast<double>(model.table.segments()[segment].size);
+    for (const size_t index : model.segments_of(block)) {
+      const SegmentSpec& segment = model.table.segments()[index];
+      const double matmuls = segment.kind.trainable ? 3 : block >= first_trained ? 2 : 1;
+      work.back() += static_cast<double>(segment.size) * (matmuls / 3);
     }
   }
   return work;

@@ -36,7 +36,7 @@ StateDict::StateDict(MemoryPlanner& planner, DeviceContext& context, ParameterSt
       device_staging_(
           planner.device.take(DType::kF32, std::min(kStagingElements, table().parameter_count()))),
       host_staging_(planner.host.take(DType::kF32, device_staging_.size())) {
-  planner.charge("workspace");
+  planner.account("workspace");
   for (const TensorShard& shard : store.frozen_shards())
     shards_.push_back(
         {kWeights, shard.tensor, table().parameters()[shard.tensor].shape, shard.region, shard.counted});
@@ -54,6 +54,7 @@ std::vector<StatePart> StateDict::parts_to_save() const {
     StatePart part{shard.kind, table().parameters()[shard.tensor].name, shard.shape, shard.region, index};
     if (options_.local && shard.kind == kWeights && replica == 0)
       parts.emplace_back(part).averaged = shard.gradient.has_value();
+    if (options_.local && is_frozen(index)) continue;  // All replicas have the same frozen weights.
     if (options_.local) part.kind = replica_kind(replica, part.kind);
     parts.push_back(std::move(part));
   }
@@ -97,16 +98,20 @@ void StateDict::load(const std::string& kind, const TensorSource& source) {
 void StateDict::restore(const StateSource& source) {
   const ProcessGroup replicas = options_.batch_group();
   const auto has_replica = [&](int replica) {
-    return source.has(replica_kind(replica, kWeights), table().parameters().front().name);
+    return std::ranges::any_of(table().parameters(), [&](const Parameter& parameter) {
+      return source.has(replica_kind(replica, kWeights), parameter.name);
+    });
   };
   const bool same_replicas = options_.local && has_replica(replicas.size - 1) && !has_replica(replicas.size);
 
   store_.weights().will_change();
   for (size_t index = 0; index < shards_.size(); ++index) {
     const StateShard& shard = shards_[index];
-    const std::string kind = same_replicas ? replica_kind(replicas.rank, shard.kind) : shard.kind;
-    if (const std::string& name = table().parameters()[shard.tensor].name;
-        kind != kWeights && !source.has(kind, name)) {
+    const std::string& name = table().parameters()[shard.tensor].name;
+    std::string kind = same_replicas ? replica_kind(replicas.rank, shard.kind) : shard.kind;
+    // Replicas start from the average of a tensor that is frozen, or was so when it was saved.
+    if (shard.kind == kWeights && (is_frozen(index) || !source.has(kind, name))) kind = kWeights;
+    if (kind != kWeights && !source.has(kind, name)) {
       throw InputError(
           fmt::format("the checkpoint has no {} for {}, which {} needs; branch from it with checkpoint.from "
                       "and checkpoint.reset_optimizer",

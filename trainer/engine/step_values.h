@@ -32,7 +32,7 @@ class StepTensors {
       : named_count_(named_count),
         device_(planner.device.take_bytes(kNamedOffset + (2 * named_count + 1) * kDouble)),
         host_(planner.host.take_bytes(device_.bytes())) {
-    planner.charge("workspace");
+    planner.account("workspace");
   }
 
   // The named sums start as zeros.

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "trainer/loop/metric_reduction.h"
+#include "trainer/loop/batch_across_ranks.h"
 
 namespace trainer {
 namespace {

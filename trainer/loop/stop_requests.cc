@@ -39,11 +39,9 @@ void StopRequests::count(const Votes& sum) {
 }
 
 void StopRequests::poll() {
-  std::string marks;
-  for (const double own : own_votes()) marks += own > 0 ? '1' : '0';
   Votes sum{};
-  for (const std::string& ranks_marks : job_.all_gather(marks)) {
-    for (size_t i = 0; i < sum.size(); ++i) sum[i] += ranks_marks.at(i) - '0';
+  for (const Votes& votes : job_.all_gather(own_votes())) {
+    for (size_t i = 0; i < sum.size(); ++i) sum[i] += votes[i];
   }
   take(sum);
 }

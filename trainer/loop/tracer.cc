@@ -39,19 +39,16 @@ void Tracer::start() {
 Profiler::Clock::time_point Tracer::agree_on_zero() const {
   using Clock = Profiler::Clock;
   const std::vector<std::string> hosts = context_.job.all_gather(host_name());
-  const std::vector<std::string> times =
-      context_.job.all_gather(std::to_string(Clock::now().time_since_epoch().count()));
+  const std::vector<Clock::rep> times = context_.job.all_gather(Clock::now().time_since_epoch().count());
   const auto first_here = std::ranges::find(hosts, host_name()) - hosts.begin();
-  return Clock::time_point(Clock::duration(std::stoll(times[first_here])));
+  return Clock::time_point(Clock::duration(times[first_here]));
 }
 
 void Tracer::flush() {
   if (!profiler_) return;
   Job& job = context_.job;
   const std::string own = encoder_->encode(profiler_->take_ended());
-  size_t longest = 0;
-  for (const std::string& size : job.all_gather(std::to_string(own.size())))
-    longest = std::max<size_t>(longest, std::stoull(size));
+  const size_t longest = std::ranges::max(job.all_gather(own.size()));
   std::vector<std::string> by_rank(job.size());
   for (size_t sent = 0; sent < longest; sent += kBytesPerMessage) {
     const std::vector<std::string> pieces =

@@ -4,8 +4,7 @@
 
 #include <utility>
 
-#include "trainer/loop/agreed_batch.h"
-#include "trainer/loop/metric_reduction.h"
+#include "trainer/loop/batch_across_ranks.h"
 #include "trainer/metrics/console.h"
 #include "trainer/metrics/stopwatch.h"
 #include "trainer/metrics/stragglers.h"
@@ -41,7 +40,7 @@ std::optional<std::string> TrainingLoop::run_to_end() {
   const CheckpointSection& saving = config_.checkpoint;
   bool save_due = spikes_.start();
   while (steps_left() > 0 && !stop_requests_.stop_reason()) {
-    if (validation_.review()) save_due = true;
+    if (validation_.run_due()) save_due = true;
     if (stop_requests_.stop_reason()) break;
     if (save_due || stop_requests_.wants_save()) save();
     tracer_.before_step(progress_.step + 1);
@@ -102,15 +101,15 @@ bool TrainingLoop::step() {
     result = train(batch, request);
   }
   result.times[Phase::kCommunication] += waited_ms;
-  Tally tally = wanted.dataset->blank_tally();
-  count_batch(context_.engine, batch, *wanted.dataset, tally);
-  sum_over_ranks(context_.job, tally);
-  overflows_.blame(std::move(tally.bad_samples));
+  TaskMetrics measured = wanted.dataset->blank_metrics();
+  count_batch(context_.engine, batch, *wanted.dataset, measured);
+  sum_over_ranks(context_.job, measured);
+  overflows_.blame(std::move(measured.bad_samples));
   if (result.applied) {
     const std::chrono::duration<double, std::milli> time = Clock::now() - start;
     report.loss_scale = request.loss_scale;
     report.milliseconds = time.count();
-    report.figures = std::move(tally.figures);
+    report.metrics = std::move(measured.metrics);
     report.mfu = utilization_.of_step(progress_.samples - position, time.count());
     count_update(batch, result, std::move(report));
   }

@@ -8,7 +8,7 @@
 #include "trainer/loop/spike_policy.h"
 #include "trainer/loop/stop_requests.h"
 #include "trainer/loop/tracer.h"
-#include "trainer/loop/validation_scheduler.h"
+#include "trainer/loop/validation.h"
 #include "trainer/setup/utilization.h"
 
 namespace trainer {

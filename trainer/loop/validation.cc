@@ -1,9 +1,12 @@
 #include "trainer/loop/validation.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "trainer/loop/agreed_batch.h"
-#include "trainer/loop/metric_reduction.h"
+#include <algorithm>
+#include <cmath>
+
+#include "trainer/loop/batch_across_ranks.h"
+#include "trainer/metrics/stopwatch.h"
 
 namespace trainer {
 
@@ -14,7 +17,7 @@ Score score(Job& job, Engine& engine, BatchLoader& loader, const Dataset& sample
     wanted.end = std::min(wanted.end, *limit * settings.global_batch_size);
     wanted.spread = wanted.end < samples.size();
   }
-  Score total{.tally = samples.blank_tally()};
+  Score total{.measured = samples.blank_metrics()};
   for (; wanted.first < wanted.end; wanted.first += loader.samples_in(wanted)) {
     if (give_up && give_up()) {
       total.complete = false;
@@ -23,10 +26,85 @@ Score score(Job& job, Engine& engine, BatchLoader& loader, const Dataset& sample
     const Batch batch = load_agreed(job, loader, wanted).batch;
     total.loss += engine.evaluate(batch);
     total.tokens += batch.scored_targets;
-    count_batch(engine, batch, samples, total.tally);
+    count_batch(engine, batch, samples, total.measured);
   }
   total.loss /= static_cast<double>(total.tokens);
   return total;
+}
+
+bool ValidationScheduler::run_due() {
+  const Experiment& experiment = context_.experiment;
+  const int64_t epochs = experiment.length.epochs.finished_at(progress_.samples);
+  const bool epoch_due = experiment.schedule.watches_plateaus() && epochs > progress_.plateau.epochs;
+  const auto& interval = experiment.config.trainer.val_check_interval;
+  const bool validation_due = (interval && progress_.step > 0 && progress_.step % *interval == 0) ||
+                              (epoch_due && experiment.schedule.monitor == "val_loss");
+  const bool validates = validation_due && !is_validated();
+  if (validates) validate();
+  if (validates && !is_validated()) return false;
+  if (epoch_due) close_epoch(epochs);
+  return validates &&
+         (context_.store.holds(progress_.step) || (experiment.config.checkpoint.on_best && progress_.score &&
+                                                   progress_.score == progress_.best_score));
+}
+
+void ValidationScheduler::validate() {
+  const Config& config = context_.experiment.config;
+  const auto must_stop = [&] {
+    context_.job.set_phase("validating");
+    stop_requests_.poll();
+    return stop_requests_.stop_reason().has_value();
+  };
+  for (const ValidationSet& set : context_.experiment.task.validation) {
+    if (progress_.val_losses.contains(set.name)) continue;
+    const Stopwatch stopwatch({"validation"}, milliseconds_);
+    Score result =
+        score(context_.job, context_.engine, context_.loader, *set.samples, config.trainer, must_stop);
+    if (!result.complete) return;
+    progress_.val_losses[set.name] = result.loss;
+    sum_over_ranks(context_.job, result.measured);
+    const auto& [metrics, bad_samples] = result.measured;
+    progress_.val_scores.erase(set.name);
+    if (!metrics.empty() && metrics.front().basis > 0 && bad_samples.empty()) {
+      progress_.val_scores[set.name] = metrics.front().percent();
+    }
+    context_.reporter.validated(set.name, result.loss, result.tokens, metrics);
+    if (!bad_samples.empty())
+      context_.reporter.remark("the loss is not finite for " + name_samples(*set.samples, bad_samples));
+  }
+  const bool by_loss = context_.experiment.task.train->blank_metrics().metrics.empty();
+  progress_.score = monitored_value(by_loss ? progress_.val_losses : progress_.val_scores);
+  if (progress_.score && std::isfinite(*progress_.score)) {
+    progress_.best_score = std::min(*progress_.score, progress_.best_score.value_or(*progress_.score));
+  }
+}
+
+std::optional<double> ValidationScheduler::monitored_value(
+    const std::map<std::string, double>& by_set) const {
+  if (const auto& set = context_.experiment.config.checkpoint.best_set) {
+    return by_set.contains(*set) ? std::optional(by_set.at(*set)) : std::nullopt;
+  }
+  return mean_over_sets(by_set);
+}
+
+bool ValidationScheduler::is_validated() const { return context_.experiment.is_validated(progress_); }
+
+void ValidationScheduler::close_epoch(int64_t epochs) {
+  const Schedule& schedule = context_.experiment.schedule;
+  PlateauState& state = progress_.plateau;
+  const double old_rate = schedule.rate({.plateaus = state.plateaus});
+  if (state.updates > 0) {
+    state.report(schedule, schedule.monitor == "val_loss"
+                               ? monitored_value(progress_.val_losses).value_or(NAN)
+                               : state.loss_sum / static_cast<double>(state.updates));
+  }
+  state.epochs = epochs;
+  state.loss_sum = 0;
+  state.updates = 0;
+  if (const double rate = schedule.rate({.plateaus = state.plateaus}); rate != old_rate) {
+    context_.reporter.remark(
+        fmt::format("{} has stopped improving; lr {:.2e} -> {:.2e}", schedule.monitor, old_rate, rate));
+  }
 }
 
 }  // namespace trainer

@@ -1,13 +1,12 @@
-// Scores a validation set.
+// Scores validation sets between steps, and gives ReduceLROnPlateau its value at the end of each epoch. What
+// is due follows from the progress alone, so work that a stop cuts short is done on resuming.
 #pragma once
 
-#include <cstdint>
 #include <functional>
+#include <utility>
 
-#include "comm/job/job.h"
-#include "trainer/config/sections/trainer.h"
-#include "trainer/data/batch_loader.h"
-#include "trainer/engine/engine.h"
+#include "trainer/loop/loop_context.h"
+#include "trainer/loop/stop_requests.h"
 
 namespace trainer {
 
@@ -15,12 +14,36 @@ struct Score {
   double loss = 0;  // Mean per scored target.
   int64_t tokens = 0;
   bool complete = true;
-  Tally tally;  // This rank's part, until `sum_over_ranks`.
+  TaskMetrics measured;  // This rank's part, until `sum_over_ranks`.
 };
 
 // Every rank calls it, and gets the same loss. trainer.limit_val_batches takes a fixed sample, which is
 // spread over the whole set. `give_up` is asked before each batch, and must give every rank the same answer.
 Score score(Job& job, Engine& engine, BatchLoader& loader, const Dataset& samples,
             const TrainerSection& settings, const std::function<bool()>& give_up = {});
+
+class ValidationScheduler {
+ public:
+  ValidationScheduler(const LoopContext& context, Progress& progress, StopRequests& requests)
+      : context_(context), progress_(progress), stop_requests_(requests) {}
+
+  // Does what is due before the next step. Returns whether a new validation score should be saved.
+  bool run_due();
+  // Scores the sets that these weights have no loss for yet, unless the run must stop.
+  void validate();
+  bool is_validated() const;
+  // Returns the time spent on validation since the last call.
+  double take_milliseconds() { return std::exchange(milliseconds_, 0); }
+
+ private:
+  // Returns the value of checkpoint.best_set, or else the mean over all sets.
+  std::optional<double> monitored_value(const std::map<std::string, double>& by_set) const;
+  void close_epoch(int64_t epochs);
+
+  const LoopContext& context_;
+  Progress& progress_;
+  StopRequests& stop_requests_;
+  double milliseconds_ = 0;
+};
 
 }  // namespace trainer

@@ -76,7 +76,7 @@ void Reporter::trained(const StepReport& report) {
   add_times(fields, report);
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
   if (report.graph_launches > 0) fields.emplace_back("graph_launches", report.graph_launches);
-  add_task_metrics(fields, report.figures, seconds);
+  add_task_metrics(fields, report.metrics, seconds);
   write("train", "train", fields);
   show(report);
 }
@@ -95,7 +95,7 @@ void Reporter::write(const char* event, const std::string& group, const MetricsL
 }
 
 void Reporter::show(const StepReport& report) {
-  throughput_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest, report.figures);
+  throughput_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest, report.metrics);
   const int64_t last = report.step + report.steps_left;
   if (wants_progress()) {
     show_progress(static_cast<double>(report.step) / static_cast<double>(last),

@@ -26,7 +26,7 @@ struct StepReport {
   int64_t step_tokens = 0;
   int64_t total_tokens = 0;
   double milliseconds = 0;
-  std::vector<Metric> figures;
+  std::vector<Metric> metrics;
   PhaseTimes times{};
   double data_wait_ms = 0;
   // Saving and validation are timed since the previous update, and are not part of the step.

@@ -10,7 +10,7 @@ void Roofline::add(const Cost& cost, double share) {
   for (Row* sum : {&*row, &total}) {
     sum->bytes += share * static_cast<double>(cost.bytes);
     sum->operations += share * static_cast<double>(cost.operations);
-    if (rates) sum->milliseconds += share * cost.floor_milliseconds(*rates);
+    if (rates) sum->milliseconds += share * cost.roofline_milliseconds(*rates);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/file.h"
+#include "trainer/checkpoint/checkpoint_directory.h"
 #include "trainer/config/parse.h"
 #include "trainer/data/mixture.h"
 #include "trainer/metrics/console.h"
@@ -16,24 +17,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Returns the run's checkpoints, the newest first.
-std::vector<fs::path> checkpoint_folders(const fs::path& run) {
-  std::vector<fs::path> folders;
-  std::error_code none;
-  for (const fs::directory_entry& entry : fs::directory_iterator(run / "checkpoints", none)) {
-    const std::string name = entry.path().filename().string();
-    if (name.starts_with("step-") && name.find_first_not_of("0123456789", 5) == std::string::npos)
-      folders.push_back(entry);
-  }
-  std::ranges::sort(folders, std::greater{});
-  return folders;
-}
-
 }  // namespace
 
 DataView::DataView(Config config) : config_(std::move(config)) {
   std::optional<StoredModel> origin;
-  for (const fs::path& folder : checkpoint_folders(config_.run.dir)) {
+  for (const auto& [step, folder] : CheckpointDirectory(config_.run.dir).newest_first()) {
     try {
       Manifest manifest = read_manifest(folder / kManifestName);
       if (config_.model.from && !origin) {

@@ -5,16 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <set>
 
 #include "core/json/json.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
-#include "trainer/loop/metric_reduction.h"
+#include "trainer/loop/batch_across_ranks.h"
 #include "trainer/loop/validation.h"
 #include "trainer/metrics/console.h"
-#include "trainer/run/fail_job.h"
 #include "trainer/setup/rank_context.h"
 #include "trainer/tasks/hub_inputs.h"
 #include "trainer/tasks/text_files.h"
@@ -34,12 +32,12 @@ std::string val_record(int64_t step, const std::string& set, const Score& result
                  {"set", set},
                  {"loss", json_number(result.loss)},
                  {"tokens", result.tokens}};
-  for (const Figure& figure : result.tally.figures) {
+  for (const Metric& figure : result.measured.metrics) {
     if (figure.is_rate()) continue;
     record[figure.name] = json_number(figure.percent());
     record[figure.basis_name] = std::llround(figure.basis);
   }
-  return record.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return to_compact_text(record);
 }
 
 bool is_from_command_line(const Config& config, const std::string& key) {
@@ -107,11 +105,8 @@ ScoredModel choose_model(Job& job, Config& config, Pick pick) {
 // one of speech lists, is compared by its paths.
 std::optional<std::string> trained_file(const Config& config, const ValidationSet& set, const Config& saved,
                                         const Manifest& manifest) {
-  std::set<std::pair<int64_t, std::string>> trained;
-  for (const Fingerprint& file : manifest.data) trained.emplace(file.tokens, file.digest);
-  for (const Fingerprint& file : set.fingerprints) {
-    if (trained.contains({file.tokens, file.digest})) return file.path;
-  }
+  if (const auto shared = shared_files(set.fingerprints, manifest.data); !shared.empty())
+    return shared.front().path;
   if (!set.fingerprints.empty()) return std::nullopt;
   const auto& named = config.data.val;
   for (const Source& source :
@@ -123,11 +118,9 @@ std::optional<std::string> trained_file(const Config& config, const ValidationSe
 
 // Joined files hold out their end, which lies within the run's only if they are the last of the run's files.
 bool ends_as_in_the_run(const ValidationSet& set, const Manifest& manifest) {
-  const auto same = [](const Fingerprint& a, const Fingerprint& b) {
-    return a.tokens == b.tokens && a.digest == b.digest;
-  };
   return set.fingerprints.size() <= manifest.data.size() &&
-         std::equal(set.fingerprints.rbegin(), set.fingerprints.rend(), manifest.data.rbegin(), same);
+         std::equal(set.fingerprints.rbegin(), set.fingerprints.rend(), manifest.data.rbegin(),
+                    same_contents);
 }
 
 // Returns why the set overlaps the training data of the run with the settings `saved`, or nothing if it lies
@@ -180,15 +173,15 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   std::optional<DType> precision = config.trainer.precision;
   if (!precision && chosen.is_the_run) precision = model.precision;
   RankContext rank;
-  or_fail_job(job, [&] {
+  job.run_or_fail([&] {
     rank.open(job, experiment, precision);
     rank.engine->state().load(kWeights, grown_weights(model, experiment.task.growth));
     for (const ValidationSet& set : experiment.task.validation) {
       Score result = score(job, *rank.engine, *rank.loader, *set.samples, config.trainer);
-      sum_over_ranks(job, result.tally);
+      sum_over_ranks(job, result.measured);
       if (!job.is_leader()) continue;
-      if (!result.tally.bad_samples.empty())
-        warn("the loss is not finite for " + name_samples(*set.samples, result.tally.bad_samples));
+      if (!result.measured.bad_samples.empty())
+        warn("the loss is not finite for " + name_samples(*set.samples, result.measured.bad_samples));
       say(val_record(model.step.value_or(0), set.name, result));
     }
     job.barrier();

@@ -70,10 +70,7 @@ std::vector<Difference> changes_in_meaning(const Experiment& experiment, const C
 std::optional<Difference> changed_file(const std::vector<Fingerprint>& saved,
                                        const std::vector<Fingerprint>& now) {
   // Paths may differ in ways that the config comparison judges; here only the contents count.
-  const auto same = [](const Fingerprint& a, const Fingerprint& b) {
-    return a.tokens == b.tokens && a.digest == b.digest;
-  };
-  const auto [old_file, new_file] = std::ranges::mismatch(saved, now, same);
+  const auto [old_file, new_file] = std::ranges::mismatch(saved, now, same_contents);
   if (old_file == saved.end() && new_file == now.end()) return std::nullopt;
   const auto describe = [](const Fingerprint& file) {
     return fmt::format("{} ({} tokens, digest {})", file.path, with_commas(file.tokens), file.digest);

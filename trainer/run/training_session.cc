@@ -8,7 +8,6 @@
 #include "trainer/metrics/console.h"
 #include "trainer/run/checkpointer.h"
 #include "trainer/run/expectations.h"
-#include "trainer/run/fail_job.h"
 #include "trainer/run/resume_point.h"
 #include "trainer/setup/amp_settings.h"
 #include "trainer/setup/rank_context.h"
@@ -152,7 +151,7 @@ ExitStatus train(Job& job, const Config& config, bool fresh) {
       resume.folder->check_records(resume.resumes() ? std::optional(resume.progress.step) : std::nullopt);
     job.barrier();
     TrainingSession session(job, resume);
-    or_fail_job(job, [&] { status = session.run(); });
+    job.run_or_fail([&] { status = session.run(); });
   }
   return status;
 }

@@ -117,7 +117,7 @@ class Timer {
   void time(const std::string& name, const Cost& cost, const std::function<void()>& work) {
     if (name.find(filter_) == std::string::npos) return;
     const double milliseconds = median_milliseconds(work);
-    observe_({name, milliseconds, cost.floor_milliseconds(rates_),
+    observe_({name, milliseconds, cost.roofline_milliseconds(rates_),
               cost.operations > 0
                   ? fmt::format("{:.4g} TFLOP/s", static_cast<double>(cost.operations) / milliseconds / 1e9)
                   : fmt::format("{:.0f} GB/s", static_cast<double>(cost.bytes) / milliseconds / 1e6)});

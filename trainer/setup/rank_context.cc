@@ -14,11 +14,7 @@
 namespace trainer {
 namespace {
 
-int64_t least_of_all(Job& job, int64_t value) {
-  for (const std::string& other : job.all_gather(std::to_string(value)))
-    value = std::min<int64_t>(value, std::stoll(other));
-  return value;
-}
+int64_t least_of_all(Job& job, int64_t value) { return std::ranges::min(job.all_gather(value)); }
 
 DType common_precision(Job& job, const Config& config, DType precision) {
   if (const std::string leaders = job.broadcast(std::string(name_of(precision)));

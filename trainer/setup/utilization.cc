@@ -75,6 +75,8 @@ Utilization::Utilization(const Experiment& experiment, const Device& device, DTy
     peak_tflops_ = rates->tflops;
   if (!experiment.task.fixed_length) peak_tflops_.reset();
   if (!peak_tflops_) return;
+  has_frozen_ =
+      std::ranges::any_of(config.optim.groups, [](const auto& group) { return group.freeze == true; });
   tokens_per_sample_ = static_cast<double>(config.data.seq_length);
   flops_per_token_ = flops_per_token(experiment, device);
 }
@@ -87,8 +89,9 @@ std::optional<double> Utilization::of_step(int64_t samples, double milliseconds)
 
 std::string Utilization::describe() const {
   if (!peak_tflops_) return "";
-  return fmt::format("tokens/s x {} FLOP a token (6 N + 12 L H Q T), over {} x {} TFLOP/s",
-                     with_commas(std::llround(flops_per_token_)), ranks_, *peak_tflops_);
+  return fmt::format("tokens/s x {} FLOP a token (6 N + 12 L H Q T{}), over {} x {} TFLOP/s",
+                     with_commas(std::llround(flops_per_token_)),
+                     has_frozen_ ? ", less what frozen tensors skip" : "", ranks_, *peak_tflops_);
 }
 
 }  // namespace trainer

@@ -28,6 +28,7 @@ class Utilization {
   double tokens_per_sample_ = 0;
   std::optional<double> peak_tflops_;  // The peak rate of one rank.
   int ranks_;
+  bool has_frozen_ = false;
 };
 
 }  // namespace trainer

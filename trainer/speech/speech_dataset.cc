@@ -95,7 +95,7 @@ void SpeechDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_s
   }
 }
 
-TaskMetrics SpeechDataset::blank_tally() const {
+TaskMetrics SpeechDataset::blank_metrics() const {
   return {{{"wer", "reference_words"}, {"ter", "reference_tokens"}, {"audio_seconds_per_second"}}};
 }
 
@@ -111,11 +111,11 @@ void SpeechDataset::count(const MicroResult& micro, TaskMetrics& totals) const {
   for (int64_t row = 0; row < micro.size && samples[row] != SpeechBatch::kFiller; ++row) {
     const Utterance& said = utterances_.at(samples[row]);
     if (!std::isfinite(losses[row])) totals.bad_samples.push_back(samples[row]);
-    totals.figures[kAudioSeconds].amount += setup_.format.features.seconds_in(said.audio_samples);
+    totals.metrics[kAudioSeconds].amount += setup_.format.features.seconds_in(said.audio_samples);
     if (!is_metered(said.id, metered_percent_)) continue;
     const std::vector<int32_t> heard = recognized(micro, row);
-    count_errors(alphabet.words(heard), alphabet.words(said.target), totals.figures[kWordErrors]);
-    count_errors(alphabet.trim(heard), alphabet.trim(said.target), totals.figures[kTokenErrors]);
+    count_errors(alphabet.words(heard), alphabet.words(said.target), totals.metrics[kWordErrors]);
+    count_errors(alphabet.trim(heard), alphabet.trim(said.target), totals.metrics[kTokenErrors]);
   }
 }
 

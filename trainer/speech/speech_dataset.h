@@ -53,7 +53,7 @@ class SpeechDataset final : public Dataset {
   int64_t batch_length(std::span<const int64_t> samples) const override;
   int64_t payload_bytes(int64_t micro_batch_size) const override;
   void pack(std::span<const int64_t> samples, int64_t micro_batch_size, const Tensor& payload) const override;
-  TaskMetrics blank_tally() const override;
+  TaskMetrics blank_metrics() const override;
   void count(const MicroResult& micro, TaskMetrics& totals) const override;
 
   const SpeechSetup& setup() const { return setup_; }

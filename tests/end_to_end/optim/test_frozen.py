@@ -72,3 +72,28 @@ def test_frozen_tensors_keep_all_their_bits_through_a_16_bit_run_and_its_resume(
     )
     assert unchanged == {name for name in start if name.startswith(frozen)}
     assert outcome(resumed) == outcome(until(3))
+
+
+def test_a_tensor_that_is_frozen_between_two_syncs_of_local_mode_is_the_average_on_every_replica(workspace):
+    local = ("trainer.devices=2", "parallel={mode: local, local_sync_every: 100}", "optim.sched=null")
+    average = workspace.train(*local, "trainer.max_steps=2", name="run").state()
+    changes = ("checkpoint.allow_changes=[optim.groups]", train_only("layers.*"))
+    workspace.train(*local, *changes, "trainer.max_steps=3", name="run")
+    run = workspace.train(*local, *changes, "trainer.max_steps=4", name="run")
+    assert np.array_equal(run.state()["token_embedding.weight"], average["token_embedding.weight"])
+
+
+def test_a_16_bit_run_with_frozen_tensors_may_live_behind_a_link_to_nowhere(workspace):
+    (workspace.path / "run").symlink_to("elsewhere")
+    workspace.train("trainer.precision=bf16", train_only("layers.*"), name="run")
+    assert (workspace.path / "elsewhere/config.yaml").exists()
+
+
+def test_a_pipeline_gives_its_frozen_stage_more_layers(workspace):
+    def layers(*overrides):
+        arguments = ("--ranks", 2, "parallel.pipeline=2", "model.num_layers=12", "model.hidden_size=256")
+        return [stage["layers"] for stage in plan(workspace, *arguments, *overrides)["stages"]]
+
+    assert layers() == [6, 6]
+    # Nine frozen layers take one matmul for each weight, and three trained ones take three.
+    assert layers(train_only("layers.9.*", "layers.1?.*")) == [9, 3]

@@ -142,7 +142,7 @@ TEST_CASE("the task metrics name only the samples whose own loss is not finite")
                     lay_out<SpeechBatch>(micro.payload, 4, SpeechBounds{}).samples.as<int64_t>());
   std::ranges::copy(std::vector<float>{NAN, 3, INFINITY, NAN},
                     lay_out<SpeechResults>(micro.results, 4, 2).losses.as<float>());
-  TaskMetrics totals = dataset.blank_tally();
+  TaskMetrics totals = dataset.blank_metrics();
   dataset.count(micro, totals);
   CHECK(totals.bad_samples == std::vector<int64_t>{2, 0});
 }
