@@ -27,6 +27,14 @@ struct Dropout {
   // If the tensor is a slice of the N rows, `length` is T and the slice starts at row `first_row`.
   int64_t length = 0;
   int64_t first_row = 0;
+  // If samples lie end to end, row n is token `places[n]` (int32 [N]) of sample `samples[n]` (int64 [N]). For
+  // attention, B is then 1, each sample starts at a multiple of `DropoutMask::kGroupSize`, and `length` is
+  // the length that a sample would be padded to.
+  Tensor places;
+  // If the tensor is a slice of the C columns, `width` is C and the slice starts at column `first_column`.
+  // Both are multiples of the slice's width.
+  int64_t width = 0;
+  int64_t first_column = 0;
 
   int64_t rows_per_sample(const Tensor& tensor) const {
     return length > 0 || samples.empty() ? length : tensor.rows / samples.size();
@@ -67,7 +75,7 @@ struct KernelLimits {
 struct EmbeddingForward {
   Tensor tokens;          // int32 [B, T]
   Tensor token_table;     // [V, C]
-  Tensor position_table;  // [at least T, C], optional
+  Tensor position_table;  // [at least the longest document, C], optional
   Dropout dropout;
   Tensor output;           // [N, C]
   Tensor document_starts;  // int32 [N], optional
@@ -80,7 +88,7 @@ struct EmbeddingBackward {
   Tensor output_grad;    // [N, C]
   Dropout dropout;
   Tensor token_table_grad;     // fp32 [V, C], optional
-  Tensor position_table_grad;  // fp32 [at least T, C], optional
+  Tensor position_table_grad;  // fp32 [at least the longest document, C], optional
   Tensor document_starts;      // int32 [N], optional
   int64_t first_token = 0;
 };
@@ -134,15 +142,44 @@ struct LinearBackward {
   Tensor bias_grad;    // fp32 [out], optional; given only with `weight_grad`
 };
 
+// Some adjacent columns of a matrix. A tensor converts to all of its columns.
+struct Submatrix {
+  Submatrix(const Tensor& tensor = {}) : whole(tensor), cols(tensor.cols) {}
+  Submatrix(const Tensor& tensor, int64_t first, int64_t count)
+      : whole(tensor), first_column(first), cols(count) {
+    ensure(first >= 0 && first + count <= tensor.cols, "some columns lie outside their matrix");
+  }
+
+  int64_t rows() const { return whole.rows; }
+  int64_t size() const { return rows() * cols; }
+  int64_t bytes() const { return size() * size_of(whole.dtype); }
+  // The address of the first element. Rows lie `whole.cols` elements apart.
+  void* data() const { return static_cast<std::byte*>(whole.data) + first_column * size_of(whole.dtype); }
+
+  Tensor whole;
+  int64_t first_column = 0;
+  int64_t cols = 0;
+};
+
 // output = scale * left * right + addend_scale * addend, where a factor may be stored as its transpose.
 struct Matmul {
   float scale = 1;
-  Tensor left;
+  Submatrix left;
   bool left_transposed = false;
-  Tensor right;
+  Submatrix right;
   bool right_transposed = false;
   float addend_scale = 1;
-  Tensor addend;  // Optional.
+  Tensor addend;  // This is optional, and needs an output that is a whole tensor.
+  Submatrix output;
+  // Whether the result is added to the output, which may then be fp32. There is no addend in that case.
+  bool accumulates = false;
+};
+
+// Element i of the output is `nf4_value(code i) * scales[i / group]` (core/nf4.h).
+struct Dequantize {
+  Tensor codes;       // uint8: two codes in a byte, the earlier one in the high half
+  Tensor scales;      // fp32
+  int64_t group = 0;  // It divides kNf4Block.
   Tensor output;
 };
 
@@ -216,6 +253,7 @@ class Kernels : public Immovable {
   virtual void linear_forward(const LinearForward& args) = 0;
   virtual void linear_backward(const LinearBackward& args) = 0;
   virtual void matmul(const Matmul& args) = 0;
+  virtual void dequantize(const Dequantize& args) = 0;
   // bias_grad (fp32 [C]) += the column sums of output_grad ([N, C])
   virtual void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) = 0;
   // SwiGLU takes [N, 2C], the gates and then what they multiply, to [N, C]. The others keep the shape.
@@ -223,8 +261,8 @@ class Kernels : public Immovable {
   // The gradients may alias if they have one shape. The optional bias_grad += the column sums of input_grad.
   virtual void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
                                    const Tensor& input_grad, const Tensor& bias_grad) = 0;
-  // output = dropout(input + bias) + residual; output may alias input. Without the optional bias ([C]) and
-  // residual, it is its own backward.
+  // output = dropout(input + bias) + residual; output may alias input, or without a bias the residual.
+  // Without the optional bias ([C]) and residual, it is its own backward.
   virtual void add_bias_and_residual(const Tensor& input, const Tensor& bias, const Dropout& dropout,
                                      const Tensor& residual, const Tensor& output) = 0;
   virtual void rotary_forward(const Rotary& args) = 0;

@@ -1,4 +1,5 @@
-// Where a token stands in its document, which keys it sees, and the angles that its position turns heads by.
+// Where a token stands in its document, which keys it sees, which dropout bits are its own, and the angles
+// that its position turns heads by.
 //
 // `document_starts` (int32 [B * T]) holds the place in its sample at which each token's document starts: no
 // later than the token, and no earlier than that of the token before. Without it a sample is one document.
@@ -92,6 +93,77 @@ class Positions {
   const int32_t* starts_;
   int64_t length_;
   int64_t first_;
+};
+
+// Where an element's dropout bit is drawn from: a sample of the run, and an element of that sample.
+struct MaskPlace {
+  int64_t sample;
+  int64_t element;
+};
+
+// Numbers the elements of an [N, C] tensor for dropout.
+class RowMaskIndex {
+ public:
+  RowMaskIndex(const Dropout& dropout, const Tensor& tensor)
+      : width_(dropout.width > 0 ? dropout.width : tensor.cols), first_column_(dropout.first_column) {
+    if (!dropout.mask.active()) return;
+    ensure(!dropout.samples.empty() && dropout.first_row + tensor.rows <= UINT32_MAX,
+           "dropout lacks the samples of its rows");
+    samples_ = dropout.samples.as<const int64_t>();
+    places_ = dropout.places.as<const int32_t>();
+    length_ = static_cast<uint32_t>(dropout.rows_per_sample(tensor));
+    first_row_ = static_cast<uint32_t>(dropout.first_row);
+  }
+
+  TRAINER_HOST_DEVICE MaskPlace at(int64_t row, int64_t column) const {
+    // On a GPU, a 64-bit division would cost more than the draw.
+    const uint32_t whole_row = first_row_ + static_cast<uint32_t>(row);
+    const uint32_t sample = places_ != nullptr ? whole_row : whole_row / length_;
+    const uint32_t place = places_ != nullptr ? places_[whole_row] : whole_row % length_;
+    return {samples_[sample], place * width_ + first_column_ + column};
+  }
+
+ private:
+  int64_t width_;
+  int64_t first_column_;
+  const int64_t* samples_ = nullptr;
+  const int32_t* places_ = nullptr;
+  uint32_t length_ = 1;
+  uint32_t first_row_ = 0;
+};
+
+// Numbers attention's probabilities for dropout, in the same way whether samples are padded or not.
+class AttentionMaskIndex {
+ public:
+  explicit AttentionMaskIndex(const Attention& args)
+      : samples_(args.dropout.samples.as<const int64_t>()),
+        places_(args.dropout.places.as<const int32_t>()),
+        rows_(static_cast<int>(args.shape.length)),
+        length_(places_ != nullptr ? static_cast<int>(args.dropout.length) : rows_),
+        first_head_(static_cast<int>(args.first_head)) {}
+
+  TRAINER_HOST_DEVICE void assume_padded() { places_ = nullptr; }
+
+  // Returns the first row of the query's sample. The keys before it have no place in the mask.
+  TRAINER_HOST_DEVICE int first_key(int query) const {
+    return places_ == nullptr ? 0 : inside(query) - places_[inside(query)];
+  }
+
+  // `query` may lie past the last row, as in a tile's last rows.
+  TRAINER_HOST_DEVICE MaskPlace at(int sample, int head, int query, int key) const {
+    const int start = first_key(query);
+    return {samples_[places_ == nullptr ? sample : inside(query)],
+            attention_element(first_head_ + head, query - start, key - start, length_)};
+  }
+
+ private:
+  TRAINER_HOST_DEVICE int inside(int query) const { return query < rows_ ? query : rows_ - 1; }
+
+  const int64_t* samples_;
+  const int32_t* places_;
+  int rows_;
+  int length_;
+  int first_head_;
 };
 
 struct Turn {

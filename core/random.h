@@ -19,6 +19,7 @@ enum class Purpose : uint8_t {
   kFeedForwardDropout = 5,
   kRounding = 6,
   kSampling = 8,
+  kAdapterDropout = 9,
   kFrequencyMask = 16,
   kTimeMask = 17,
   kLengthOrder = 18,
@@ -28,7 +29,7 @@ enum class Purpose : uint8_t {
 struct RandomKey {
   uint64_t seed = 0;
   Purpose purpose = Purpose::kInitialWeights;
-  uint16_t site = 0;  // The layer.
+  uint16_t site = 0;  // The layer, or the adapter.
 };
 
 struct RandomBits {

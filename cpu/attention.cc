@@ -46,9 +46,13 @@ class Head {
   }
 
   void drop(int64_t query, const Range& keys, const float* probabilities, float* kept) const {
-    apply_mask(args_.dropout.mask, args_.dropout.samples.as<const int64_t>()[sample_],
-               attention_element(args_.first_head + head_, query, keys.begin, shape_.length), probabilities,
-               nullptr, kept, keys.end - keys.begin);
+    const AttentionMaskIndex index(args_);
+    const int hidden = std::max(index.first_key(static_cast<int>(query)) - keys.begin, 0);
+    std::fill_n(kept, hidden, 0.0F);
+    const auto [sample, first] = index.at(static_cast<int>(sample_), static_cast<int>(head_),
+                                          static_cast<int>(query), keys.begin + hidden);
+    apply_mask(args_.dropout.mask, sample, first, probabilities + hidden, nullptr, kept + hidden,
+               keys.end - keys.begin - hidden);
   }
 
  private:

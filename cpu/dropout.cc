@@ -58,20 +58,10 @@ void apply_mask(const DropoutMask& mask, int64_t sample, int64_t first, const fl
   HWY_DYNAMIC_DISPATCH(mask_array)(mask, sample, first, input, residual, output, count);
 }
 
-RowDropout::RowDropout(const Dropout& dropout, const Tensor& tensor)
-    : mask_(dropout.mask),
-      samples_(dropout.samples.as<const int64_t>()),
-      length_(dropout.rows_per_sample(tensor)),
-      first_row_(dropout.first_row),
-      width_(tensor.cols) {
-  ensure(!mask_.active() || samples_ != nullptr, "dropout needs sample numbers");
-}
-
 void RowDropout::apply(const Block& segment, const float* input, const float* residual, float* output) const {
   if (mask_.active()) {
-    const int64_t row = first_row_ + segment.row;
-    const int64_t first = row % length_ * width_ + segment.col;
-    apply_mask(mask_, samples_[row / length_], first, input, residual, output, segment.cols);
+    const auto [sample, first] = index_.at(segment.row, segment.col);
+    apply_mask(mask_, sample, first, input, residual, output, segment.cols);
   } else {
     add(input, residual, output, segment.cols);
   }

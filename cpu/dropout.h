@@ -1,7 +1,7 @@
 // Applies dropout masks, for the operations that fuse one in.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/positions.h"
 #include "cpu/window.h"
 
 namespace trainer::cpu {
@@ -13,17 +13,14 @@ void apply_mask(const DropoutMask& mask, int64_t sample, int64_t first, const fl
 // The dropout of an [N, C] tensor, which may be off.
 class RowDropout {
  public:
-  RowDropout(const Dropout& dropout, const Tensor& tensor);
+  RowDropout(const Dropout& dropout, const Tensor& tensor) : mask_(dropout.mask), index_(dropout, tensor) {}
 
   // `apply_mask` for a block of one row.
   void apply(const Block& segment, const float* input, const float* residual, float* output) const;
 
  private:
   DropoutMask mask_;
-  const int64_t* samples_;
-  int64_t length_;
-  int64_t first_row_;
-  int64_t width_;
+  RowMaskIndex index_;
 };
 
 }  // namespace trainer::cpu

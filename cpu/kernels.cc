@@ -38,6 +38,7 @@ class CpuKernels final : public Kernels {
   void linear_forward(const LinearForward& args) override { cpu::linear_forward(team_, args); }
   void linear_backward(const LinearBackward& args) override { cpu::linear_backward(team_, args); }
   void matmul(const Matmul& args) override { cpu::matmul(team_, args); }
+  void dequantize(const Dequantize& args) override { cpu::dequantize(team_, args); }
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cpu::bias_backward(team_, output_grad, bias_grad);
   }

@@ -17,15 +17,15 @@ class Tiles {
  public:
   Tiles(const Gemm& gemm, Arena& scratch)
       : gemm_(gemm),
-        left_(gemm.left, scratch, kTileSize),
-        right_(gemm.right, scratch, kTileSize),
-        output_(gemm.output, scratch, kTileSize),
+        left_(gemm.left.whole, scratch, kTileSize),
+        right_(gemm.right.whole, scratch, kTileSize),
+        output_(gemm.output.whole, scratch, kTileSize),
         bias_(as_row(gemm.bias), scratch, kTile),
         residual_(gemm.residual, scratch, kTile) {}
 
   // Starts a block of the output as bias + residual, for the matmul to be added to.
   void write_offsets(const Block& block) {
-    const Matrix output = output_.open(block);
+    const Matrix output = output_.open(within(gemm_.output, block));
     const float* bias = bias_.read({0, block.col, 1, block.cols}).data;
     for (int64_t row = 0; row < block.rows; ++row) {
       add(bias, residual_.read({block.row + row, block.col, 1, block.cols}).data, output.row(row),
@@ -36,21 +36,26 @@ class Tiles {
 
   // Finishes a block of the output, taking `step` terms of each sum at a time and rounding once.
   void multiply_block(const Block& block, int64_t step) {
-    const Matrix output = output_.open(block);
+    const Matrix output = output_.open(within(gemm_.output, block));
+    if (gemm_.write == Write::kAdd) output_.read(within(gemm_.output, block));
     Write write = gemm_.has_offsets() ? Write::kAdd : gemm_.write;
     for (int64_t first = 0; first < gemm_.depth(); first += step) {
       const int64_t depth = std::min(step, gemm_.depth() - first);
-      multiply(factor(left_, {block.row, first, block.rows, depth}, gemm_.left_transposed),
-               factor(right_, {first, block.col, depth, block.cols}, gemm_.right_transposed), output, write,
-               gemm_.scale);
+      multiply(factor(left_, gemm_.left, {block.row, first, block.rows, depth}, gemm_.left_transposed),
+               factor(right_, gemm_.right, {first, block.col, depth, block.cols}, gemm_.right_transposed),
+               output, write, gemm_.scale);
       write = Write::kAdd;
     }
     output_.commit();
   }
 
  private:
-  static Factor factor(Window& window, const Block& block, bool transposed) {
-    return {window.read(transposed ? block.transposed() : block), transposed};
+  static Block within(const Submatrix& matrix, Block block) {
+    block.col += matrix.first_column;
+    return block;
+  }
+  static Factor factor(Window& window, const Submatrix& matrix, const Block& block, bool transposed) {
+    return {window.read(within(matrix, transposed ? block.transposed() : block)), transposed};
   }
 
   const Gemm& gemm_;
@@ -63,26 +68,26 @@ class Tiles {
 
 // fp32 needs no scratch memory, so the whole output is one block and oneDNN divides it among the threads.
 void compute_whole(const Team& team, const Gemm& gemm) {
-  const Tensor& output = gemm.output;
+  const Submatrix& output = gemm.output;
   if (gemm.has_offsets()) {
-    team.split(output.rows, output.cols, [&](const Share& share, Arena& scratch) {
+    team.split(output.rows(), output.cols, [&](const Share& share, Arena& scratch) {
       Tiles(gemm, scratch).write_offsets({share.begin, 0, share.size(), output.cols});
     });
   }
   const ThreadCountScope scope(team.threads());
   Arena no_scratch;
-  Tiles(gemm, no_scratch).multiply_block({0, 0, output.rows, output.cols}, gemm.depth());
+  Tiles(gemm, no_scratch).multiply_block({0, 0, output.rows(), output.cols}, gemm.depth());
 }
 
 void compute_in_tiles(const Team& team, const Gemm& gemm) {
-  const Tensor& output = gemm.output;
+  const Submatrix& output = gemm.output;
   const int64_t across = ceil_div(output.cols, kTile);
-  team.split(ceil_div(output.rows, kTile) * across, kTileSize, [&](const Share& share, Arena& scratch) {
+  team.split(ceil_div(output.rows(), kTile) * across, kTileSize, [&](const Share& share, Arena& scratch) {
     Tiles tiles(gemm, scratch);
     for (int64_t index = share.begin; index < share.end; ++index) {
       const int64_t row = index / across * kTile;
       const int64_t col = index % across * kTile;
-      const Block block{row, col, std::min(kTile, output.rows - row), std::min(kTile, output.cols - col)};
+      const Block block{row, col, std::min(kTile, output.rows() - row), std::min(kTile, output.cols - col)};
       if (gemm.has_offsets()) tiles.write_offsets(block);
       tiles.multiply_block(block, kTile);
     }
@@ -90,8 +95,8 @@ void compute_in_tiles(const Team& team, const Gemm& gemm) {
 }
 
 void compute(const Team& team, const Gemm& gemm) {
-  if (gemm.output.empty() || try_matmul(team, gemm)) return;
-  if (gemm.left.dtype == DType::kF32) {
+  if (gemm.output.size() == 0 || try_matmul(team, gemm)) return;
+  if (gemm.left.whole.dtype == DType::kF32) {
     compute_whole(team, gemm);
   } else {
     compute_in_tiles(team, gemm);
@@ -133,6 +138,7 @@ void matmul(const Team& team, const Matmul& args) {
                  .right_transposed = args.right_transposed,
                  .residual = adds ? args.addend : Tensor{},
                  .output = args.output,
+                 .write = args.accumulates ? Write::kAdd : Write::kReplace,
                  .scale = args.scale,
                  .residual_scale = adds ? args.addend_scale : 1});
 }

@@ -16,15 +16,16 @@ bool has_instructions(dnnl_cpu_isa_t set) { return (dnnl_get_effective_cpu_isa()
 
 // In fp32 sgemm is as fast or faster, except on AVX-512's forward matmuls, where it loses up to half.
 bool is_faster(const Gemm& gemm) {
-  if (gemm.left.dtype != DType::kF32) return has_16_bit_matmul(gemm.left.dtype);
+  if (gemm.left.whole.dtype != DType::kF32) return has_16_bit_matmul(gemm.left.whole.dtype);
   return gemm.right_transposed && has_instructions(dnnl_cpu_isa_avx512_core);
 }
 
-memory::desc describe(const Tensor& tensor, bool transposed = false) {
-  if (tensor.empty()) return {};
-  const auto type = tensor.dtype == DType::kF32 ? memory::data_type::f32 : memory::data_type::bf16;
-  if (transposed) return {{tensor.cols, tensor.rows}, type, memory::dims{1, tensor.cols}};
-  return {{tensor.rows, tensor.cols}, type, memory::dims{tensor.cols, 1}};
+memory::desc describe(const Submatrix& matrix, bool transposed = false) {
+  const Tensor& whole = matrix.whole;
+  if (whole.empty()) return {};
+  const auto type = whole.dtype == DType::kF32 ? memory::data_type::f32 : memory::data_type::bf16;
+  if (transposed) return {{matrix.cols, whole.rows}, type, memory::dims{1, whole.cols}};
+  return {{whole.rows, matrix.cols}, type, memory::dims{whole.cols, 1}};
 }
 
 // An epilogue cannot scale the residual that it adds, so the matmul is scaled by this factor before the
@@ -63,8 +64,8 @@ bool run(const Gemm& gemm, const Tensor& scratch) {
     return false;
   }
   std::unordered_map<int, memory> arguments;
-  const auto give = [&](int role, const memory::desc& layout, const Tensor& tensor) {
-    if (!layout.is_zero()) arguments.try_emplace(role, layout, kEngine, tensor.data);
+  const auto give = [&](int role, const memory::desc& layout, const Submatrix& matrix) {
+    if (!layout.is_zero()) arguments.try_emplace(role, layout, kEngine, matrix.data());
   };
   give(DNNL_ARG_SRC, kernel.src_desc(), gemm.left);
   give(DNNL_ARG_WEIGHTS, kernel.weights_desc(), gemm.right);
@@ -97,7 +98,7 @@ bool try_matmul(const Team& team, const Gemm& gemm) {
   try {
     return run(gemm, team.all_scratch());
   } catch (const dnnl::error& error) {
-    throw Error(fmt::format("oneDNN failed on a matmul of {} x {} by {} x {}: {}", gemm.output.rows,
+    throw Error(fmt::format("oneDNN failed on a matmul of {} x {} by {} x {}: {}", gemm.output.rows(),
                             gemm.depth(), gemm.depth(), gemm.output.cols, error.what()));
   }
 }

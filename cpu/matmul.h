@@ -9,18 +9,18 @@ namespace trainer::cpu {
 // Writes or adds scale * left * right + residual_scale * residual + bias to output. A factor may be stored as
 // its transpose.
 struct Gemm {
-  Tensor left;
+  Submatrix left;
   bool left_transposed = false;
-  Tensor right;
+  Submatrix right;
   bool right_transposed = false;
   Tensor bias;
   Tensor residual;
-  Tensor output;
+  Submatrix output;
   Write write = Write::kReplace;  // kAdd takes no bias or residual.
   float scale = 1;                // With a bias, `scale` and `residual_scale` must be 1.
   float residual_scale = 1;
 
-  int64_t depth() const { return left_transposed ? left.rows : left.cols; }
+  int64_t depth() const { return left_transposed ? left.rows() : left.cols; }
   bool has_offsets() const { return !bias.empty() || !residual.empty(); }
 };
 

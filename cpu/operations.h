@@ -18,6 +18,7 @@ void norm_backward(const Team& team, const NormBackward& args);
 void linear_forward(const Team& team, const LinearForward& args);
 void linear_backward(const Team& team, const LinearBackward& args);
 void matmul(const Team& team, const Matmul& args);
+void dequantize(const Team& team, const Dequantize& args);
 void bias_backward(const Team& team, const Tensor& output_grad, const Tensor& bias_grad);
 void activation_forward(const Team& team, Activation kind, const Tensor& input, const Tensor& output);
 void activation_backward(const Team& team, Activation kind, const Tensor& input, const Tensor& output_grad,

@@ -69,6 +69,7 @@ class CudaKernels final : public Kernels {
   void linear_backward(const LinearBackward& args) override { cublaslt_.linear_backward(args); }
 
   void matmul(const Matmul& args) override { cublaslt_.matmul(args); }
+  void dequantize(const Dequantize& args) override { cuda::dequantize(queue_, args); }
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cuda::bias_backward(queue_, output_grad, bias_grad);
   }

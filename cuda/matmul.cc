@@ -22,13 +22,13 @@ cudaDataType_t library_type(DType dtype) {
 }
 
 // The largest power of two, up to the 256 that cuBLASLt cares about, that divides the address.
-uint32_t alignment_of(const Tensor& tensor) {
-  return uint32_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(tensor.data) | 256U);
+uint32_t alignment_of(const Submatrix& matrix) {
+  return uint32_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(matrix.data()) | 256U);
 }
 
 // The addend may be read from its own tensor or from a copy in the output, so both alignments count.
-uint32_t addend_alignment(const Tensor& addend, const Tensor& output) {
-  return std::min(alignment_of(addend.empty() ? output : addend), alignment_of(output));
+uint32_t addend_alignment(const Submatrix& addend, const Submatrix& output) {
+  return std::min(alignment_of(addend.size() == 0 ? output : addend), alignment_of(output));
 }
 
 // The heuristic sees no addresses, so it may suggest a kernel that can only add to its own output.
@@ -40,11 +40,11 @@ bool adds_out_of_place(const cublasLtMatmulAlgo_t& algorithm) {
          support != 0;
 }
 
-cublasLtMatrixLayout_t create_layout(const Tensor& tensor) {
+cublasLtMatrixLayout_t create_layout(const Submatrix& matrix) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check_blas(
-      cublasLtMatrixLayoutCreate(&layout, library_type(tensor.dtype), tensor.cols, tensor.rows, tensor.cols),
-      "describe a matrix");
+  check_blas(cublasLtMatrixLayoutCreate(&layout, library_type(matrix.whole.dtype), matrix.cols, matrix.rows(),
+                                        matrix.whole.cols),
+             "describe a matrix");
   return layout;
 }
 
@@ -152,10 +152,10 @@ void CublasLt::matmul(const Matmul& args) {
        .op_a = args.right_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
        .b = args.left,
        .op_b = args.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-       .c = args.addend,
+       .c = args.accumulates ? args.output : Submatrix(args.addend),
        .d = args.output,
        .alpha = args.scale,
-       .beta = args.addend_scale});
+       .beta = args.accumulates ? 1 : args.addend_scale});
 }
 
 // cuBLASLt overwrites its bias sums rather than accumulating, so they are added to the gradient afterwards.
@@ -172,14 +172,17 @@ bool CublasLt::run_with_bias_grad(Gemm gemm, const Tensor& bias_grad) {
 }
 
 CublasLt::PlanKey CublasLt::key_of(const Gemm& gemm) {
-  return {gemm.a.rows,
+  return {gemm.a.rows(),
           gemm.a.cols,
-          gemm.b.rows,
+          gemm.b.rows(),
           gemm.b.cols,
+          gemm.a.whole.cols,
+          gemm.b.whole.cols,
+          gemm.d.whole.cols,
           gemm.op_a,
           gemm.op_b,
-          library_type(gemm.a.dtype),
-          library_type(gemm.d.dtype),
+          library_type(gemm.a.whole.dtype),
+          library_type(gemm.d.whole.dtype),
           gemm.bias.size(),
           gemm.epilogue,
           alignment_of(gemm.a),
@@ -211,7 +214,7 @@ CublasLt::Plan CublasLt::make_plan(const Gemm& gemm) const {
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(gemm.c, gemm.d));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(gemm.d));
   // The other split-K reduction schemes round the partial sums to the output's type.
-  if (gemm.d.dtype != DType::kF32) {
+  if (gemm.d.whole.dtype != DType::kF32) {
     set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                   CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   }
@@ -242,23 +245,23 @@ void CublasLt::run(const Gemm& gemm) {
   if (!plan.algorithm) {
     throw Error(fmt::format(
         "cuBLASLt has no kernel on this GPU for a {} matmul of [{}, {}] and [{}, {}]; try another precision",
-        name_of(gemm.a.dtype), gemm.b.rows, gemm.b.cols, gemm.a.rows, gemm.a.cols));
+        name_of(gemm.a.whole.dtype), gemm.b.rows(), gemm.b.cols, gemm.a.rows(), gemm.a.cols));
   }
   if (!gemm.bias.empty()) {
     set<const void*>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias.data);
   }
-  const void* addend = gemm.c.empty() ? gemm.d.data : gemm.c.data;
-  if (addend != gemm.d.data && !plan.adds_out_of_place) {
-    check(cudaMemcpyAsync(gemm.d.data, addend, gemm.d.bytes(), cudaMemcpyDefault, queue_.stream),
+  const void* addend = gemm.c.size() == 0 ? gemm.d.data() : gemm.c.data();
+  if (addend != gemm.d.data() && !plan.adds_out_of_place) {
+    check(cudaMemcpyAsync(gemm.d.data(), addend, gemm.d.bytes(), cudaMemcpyDefault, queue_.stream),
           "copy a matmul's addend");
-    addend = gemm.d.data;
+    addend = gemm.d.data();
   }
-  const float beta = gemm.c.empty() ? 0 : gemm.beta;
-  check_blas(
-      cublasLtMatmul(handle_.get(), plan.operation.get(), &gemm.alpha, gemm.a.data, plan.a.get(), gemm.b.data,
-                     plan.b.get(), &beta, addend, plan.d.get(), gemm.d.data, plan.d.get(), &*plan.algorithm,
-                     queue_.scratch<std::byte>(kLibraryBytes), kLibraryBytes, queue_.stream),
-      "multiply matrices");
+  const float beta = gemm.c.size() == 0 ? 0 : gemm.beta;
+  check_blas(cublasLtMatmul(handle_.get(), plan.operation.get(), &gemm.alpha, gemm.a.data(), plan.a.get(),
+                            gemm.b.data(), plan.b.get(), &beta, addend, plan.d.get(), gemm.d.data(),
+                            plan.d.get(), &*plan.algorithm, queue_.scratch<std::byte>(kLibraryBytes),
+                            kLibraryBytes, queue_.stream),
+             "multiply matrices");
 }
 
 }  // namespace trainer::cuda

@@ -35,15 +35,16 @@ class CublasLt {
   // d = alpha * op(a) * op(b) + beta * c + bias in cuBLASLt's column-major terms, in which each tensor is its
   // own transpose.
   struct Gemm {
-    Tensor a;
+    Submatrix a;
     cublasOperation_t op_a = CUBLAS_OP_N;
-    Tensor b;
+    Submatrix b;
     cublasOperation_t op_b = CUBLAS_OP_N;
-    Tensor c;     // Optional.
+    // The optional addend has the layout of d.
+    Submatrix c;
     Tensor bias;  // Optional.
     // With the BGRADB epilogue, `bias` is an output that receives the sums of b.
     cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_BIAS;
-    Tensor d;
+    Submatrix d;
     float alpha = 1;
     float beta = 1;
   };
@@ -60,7 +61,7 @@ class CublasLt {
   };
 
   // All that the choice of a kernel depends on.
-  using PlanKey = std::array<int64_t, 14>;
+  using PlanKey = std::array<int64_t, 17>;
 
   void* staging() const { return queue_.scratch<std::byte>(kWorkspaceBytes) + kLibraryBytes; }
 

@@ -78,8 +78,12 @@ class CountingKernels final : public Kernels {
              args.output_grad.rows * args.weight_grad.size()));
   }
   void matmul(const Matmul& args) override {
-    add("matrix_product", bytes_of(args.left, args.right, args.addend, args.output),
+    add("matrix_product",
+        bytes_of(args.left, args.right, args.addend) + (args.accumulates ? 2 : 1) * args.output.bytes(),
         2 * args.left.size() * args.output.cols);
+  }
+  void dequantize(const Dequantize& args) override {
+    add("dequantize", bytes_of(args.codes, args.scales, args.output));
   }
   void bias_backward(const Tensor& output_grad, const Tensor& /*bias_grad*/) override {
     add("bias_backward", output_grad.bytes());

@@ -44,15 +44,24 @@ struct AttentionProblem {
         output(args.output.data),
         log_sum_exp(args.log_sum_exp.as<float>()),
         mask(args.dropout.mask),
-        samples(args.dropout.samples.as<int64_t>()),
-        first_head(static_cast<int>(args.first_head)),
+        mask_index(args),
         ranges(args) {}
 
   __device__ int group_size() const { return heads / kv_heads; }
 
-  // Returns the index of a score in the dropout mask.
-  __device__ int64_t element(int head, int query, int key) const {
-    return attention_element(first_head + head, query, key, length);
+  // Lets the compiler drop the other cases from a kernel that is built for plain causal attention.
+  __device__ void assume_plainly_causal() {
+    ranges.assume_plainly_causal();
+    mask_index.assume_padded();
+  }
+
+  // Draws the dropout bits of the group of keys that lies so many `groups` after the one that starts at
+  // `key`.
+  __device__ RandomBits draw(int sample, int head, int query, int key, int groups = 0) const {
+    const MaskPlace place = mask_index.at(sample, head, query, key);
+    return mask.draw(
+        place.sample,
+        static_cast<int64_t>(static_cast<uint64_t>(place.element) / DropoutMask::kGroupSize + groups));
   }
 
   // `tensor` is laid out like `qkv`.
@@ -88,8 +97,7 @@ struct AttentionProblem {
   void* output;
   float* log_sum_exp;
   DropoutMask mask;
-  const int64_t* samples;
-  int first_head;
+  AttentionMaskIndex mask_index;
   KeyRanges ranges;
 };
 

@@ -83,9 +83,8 @@ class Tiles {
   __device__ void draw(int sample, int head, int first_query, int first_key) const {
     if (!problem_.mask.active()) return;
     for (int i = thread_y() * kTileSide + thread_x(); i < kDraws; i += kTileThreads) {
-      const int64_t element = problem_.element(head, first_query + i / kRowDraws, first_key);
       store(draws_ + i,
-            problem_.mask.draw(load(problem_.samples + sample), element / kGroup + i % kRowDraws));
+            problem_.draw(sample, head, first_query + i / kRowDraws, first_key + i % kRowDraws * kGroup));
     }
   }
 

@@ -83,11 +83,11 @@ __global__ void position_grad_kernel(OutputGrad<T> grad, int samples, int64_t le
 // of a sample, from the last to the first.
 template <typename T, int N>
 __global__ void document_position_grad_kernel(OutputGrad<T> grad, const int32_t* document_starts,
-                                              int64_t length, float* table_grad) {
+                                              int64_t length, int64_t positions, float* table_grad) {
   const int64_t at = item_index() * N;
   const int64_t position = at / grad.width;
   const int64_t column = at % grad.width;
-  if (position >= length) return;
+  if (position >= positions) return;
   Floats<N> sum{};
   for (int64_t first = 0; first < grad.rows; first += length) {
     for (int64_t end = length; end > position;) {
@@ -200,13 +200,15 @@ void embedding_backward(const Queue& queue, const EmbeddingBackward& args) {
       width, {args.output_grad, args.token_table_grad, args.position_table_grad}, [&]<typename T, int N>() {
         const OutputGrad<T> grad{args.output_grad.as<T>(), RowDropout(args.dropout, args.output_grad),
                                  args.output_grad.rows, width};
-        const Grid positions = thread_per_item(args.position_table_grad.empty() ? 0 : length * width / N);
+        const int64_t used = std::min(length, args.position_table_grad.rows);
+        const Grid positions = thread_per_item(used * width / N);
         if (args.document_starts.empty()) {
           launch(queue, "sum position gradients", positions, position_grad_kernel<T, N>, grad,
                  static_cast<int>(args.tokens.rows), length, args.position_table_grad.as<float>());
         } else {
           launch(queue, "sum position gradients by document", positions, document_position_grad_kernel<T, N>,
-                 grad, args.document_starts.as<int32_t>(), length, args.position_table_grad.as<float>());
+                 grad, args.document_starts.as<int32_t>(), length, used,
+                 args.position_table_grad.as<float>());
         }
         if (args.token_table_grad.empty()) return;
         launch(

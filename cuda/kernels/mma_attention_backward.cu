@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D, kCausal>)
     mma_query_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tiles = QueryGradTiles<T, D>;
   constexpr int kStep = kKeyStep<D>;
-  if (kCausal) problem.ranges.assume_plainly_causal();
+  if (kCausal) problem.assume_plainly_causal();
   const TileOwner owner(problem, problem.heads);
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
     mma_key_value_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tiles = KeyGradTiles<T, D>;
   constexpr int kStep = kQueryStep<D>;
-  if (kCausal) problem.ranges.assume_plainly_causal();
+  if (kCausal) problem.assume_plainly_causal();
   const TileOwner owner(problem, problem.kv_heads);
   const int first_owned = owner.rank * kOwnedRows;
   const int first_key = first_owned + kStripRows * thread_y();

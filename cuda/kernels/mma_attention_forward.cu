@@ -47,7 +47,7 @@ template <typename T, int D, bool kCausal>
 __global__ void __launch_bounds__(kMmaThreads, kResidentBlocks<D, kCausal>)
     mma_attention_kernel(AttentionProblem problem) {
   using Tiles = ForwardTiles<T, D>;
-  if (kCausal) problem.ranges.assume_plainly_causal();
+  if (kCausal) problem.assume_plainly_causal();
   const TileOwner owner(problem, problem.heads);
   const int first_owned = owner.query_tile() * kOwnedRows;
   const int first_query = first_owned + kStripRows * thread_y();

@@ -67,22 +67,23 @@ class Survivors {
                        const ScoreWindow<N, kRows>& window)
       : active_(problem.mask.active()) {
     if (!active_) return;
-    const int64_t subject = load(problem.samples + sample);
-    // Byte b holds the outcomes of the draw that lies b strides of elements after (query, key) of the window.
-    const auto draw = [&](int query, int key, uint64_t stride) {
-      const uint64_t first = problem.element(head, window.first_query + query, window.first_key + key);
+    // Byte b holds the outcomes of the draw that lies b octets of columns after (query, key) of the window.
+    const auto draw = [&](int query, int key) {
       uint32_t outcomes = 0;
 #pragma unroll
       for (int b = 0; b < kDraws; ++b) {
-        const auto group = static_cast<int64_t>(first / kOctet + b * (stride / kOctet));
-        outcomes |= problem.mask.survivors(problem.mask.draw(subject, group)) << (8 * b);
+        constexpr bool kByQuery = kRows == Rows::kQueries;
+        const RandomBits bits =
+            problem.draw(sample, head, window.first_query + query + (kByQuery ? 0 : b * kOctet),
+                         window.first_key + key, kByQuery ? b : 0);
+        outcomes |= problem.mask.survivors(bits) << (8 * b);
       }
       return outcomes;
     };
     if constexpr (kRows == Rows::kQueries) {
       // Each of a row's four lanes takes one of their two rows, in one half of the columns.
       const int part = thread_x() % kRowLanes;
-      const uint32_t outcomes = draw(Strip<N>::row(2 * (part % 2)), part / 2 * (N / 2), kOctet);
+      const uint32_t outcomes = draw(Strip<N>::row(2 * (part % 2)), part / 2 * (N / 2));
 #pragma unroll
       for (int other = 0; other < kRowLanes; ++other) {
         const uint32_t theirs = __shfl_sync(0xffffffffU, outcomes, kRowLanes * lane_row() + other);
@@ -91,8 +92,7 @@ class Survivors {
     } else {
       // Each of a column's eight lanes takes one of the four i of `Strip::at`, in one half of the columns.
       const int part = lane_row();
-      const uint32_t outcomes = draw(Strip<N>::column(part / 4 * kDraws, part), part / 2 % 2 * kOctet,
-                                     attention_element(0, kOctet, 0, problem.length));
+      const uint32_t outcomes = draw(Strip<N>::column(part / 4 * kDraws, part), part / 2 % 2 * kOctet);
 #pragma unroll
       for (int other = 0; other < kOctet; ++other) {
         const uint32_t theirs =

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "trainer/data/sample_order.h"
+#include "trainer/data/unpadded_batch.h"
 
 namespace trainer {
 
@@ -20,7 +21,7 @@ int64_t BatchLoader::samples_in(const BatchRequest& request) const {
 
 Batch BatchLoader::load(const BatchRequest& request) {
   if (!pending_.valid() || pending_request_ != request) start(request);
-  const Batch batch = pending_.get();
+  Batch batch = pending_.get();
   std::swap(buffers_[0], buffers_[1]);
   BatchRequest next = request;
   next.first = request.epochs.next_taken(request.first + samples_in(request));
@@ -51,7 +52,12 @@ Batch BatchLoader::pack(const BatchRequest& request, const Tensor& bytes) const 
                                 : request.dataset->sample_at(request.first + i);
     batch.scored_targets += request.dataset->scored_targets(samples[i]);
   }
-  batch.length = request.dataset->batch_length(samples);
+  if (geometry_.unpadded.max_rows > 0) {
+    pack_unpadded(*request.dataset, samples, request.first, geometry_, batch);
+    return batch;
+  }
+  if (const int64_t length = request.dataset->batch_length(samples); length > 0)
+    batch.shapes.assign(batch.micro_batches, {geometry_.micro_size, length});
 
   int64_t next = count * geometry_.rank / geometry_.ranks;
   const int64_t end = count * (geometry_.rank + 1) / geometry_.ranks;

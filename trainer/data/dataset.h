@@ -39,12 +39,21 @@ class Dataset : public Immovable {
   // Returns how many of the sample's targets enter the loss.
   virtual int64_t scored_targets(int64_t sample) const = 0;
 
-  // Returns `Batch::length` for a global batch of these samples.
+  // Returns the rows that each sample of this global batch is padded to, or 0 for the most that were planned.
   virtual int64_t batch_length(std::span<const int64_t> /*samples*/) const { return 0; }
   virtual int64_t payload_bytes(int64_t micro_batch_size) const = 0;
   // Packs the samples into host memory, and pads the micro-batch with rows that do not enter the loss.
   virtual void pack(std::span<const int64_t> samples, int64_t micro_batch_size,
                     const Tensor& payload) const = 0;
+
+  // A task whose samples can lie end to end overrides both methods. The first returns the rows that a sample
+  // needs. The second packs each sample from its row in `starts` on, sets `in_loss` for the rows that are in
+  // the loss, and lists only those rows' targets. The micro-batch has as many rows as `in_loss`.
+  virtual int64_t rows_of(int64_t /*sample*/) const { return 0; }
+  virtual void pack_unpadded(std::span<const int64_t> /*samples*/, std::span<const int64_t> /*starts*/,
+                             const Tensor& /*payload*/, std::span<uint8_t> /*in_loss*/) const {
+    ensure(false, "these samples must be padded");
+  }
 
   // A task that measures more than the loss overrides both methods. The first returns its metrics at zero,
   // and `count` adds a micro-batch to them.

@@ -16,7 +16,7 @@ struct TextBatch {
   void sort_rows() const;
 
   Tensor tokens;         // [B, T]
-  Tensor targets;        // [B * T], or kUnscored
+  Tensor targets;        // [B * T], or kUnscored; if the head runs on only some rows, theirs come first
   Tensor rows_by_token;  // [B * T]
   // [B * T]: the place in its sample, from 0 to its own, at which each token's document starts. With
   // `isolate_documents` a token sees nothing before that place, and its position counts from there.

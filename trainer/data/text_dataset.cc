@@ -1,6 +1,7 @@
 #include "trainer/data/text_dataset.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/hash.h"
@@ -92,6 +93,41 @@ void TextDataset::pack(std::span<const int64_t> samples, int64_t micro_batch_siz
     tokens += length_;
     targets += length_;
     starts += length_;
+  }
+  batch.sort_rows();
+}
+
+int64_t TextDataset::rows_of(int64_t sample) const {
+  const Place place = locate(sample);
+  return place.file.rows_of(place.sample);
+}
+
+// A row that belongs to no sample is a document of its own, so attention spends nothing on it.
+void TextDataset::pack_unpadded(std::span<const int64_t> samples, std::span<const int64_t> starts,
+                                const Tensor& payload, std::span<uint8_t> in_loss) const {
+  const auto batch = lay_out<TextBatch>(payload, int64_t{1}, std::ssize(in_loss));
+  int32_t* tokens = batch.tokens.as<int32_t>();
+  int32_t* next_target = batch.targets.as<int32_t>();
+  int32_t* documents = batch.document_starts.as<int32_t>();
+  std::fill_n(tokens, in_loss.size(), 0);
+  std::fill_n(next_target, in_loss.size(), kUnscored);
+  std::iota(documents, documents + in_loss.size(), 0);
+  TextSample sample;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    read(samples[i], sample);
+    auto next_document = sample.starts.begin();
+    auto document = static_cast<int32_t>(starts[i]);
+    for (int32_t place = 0; place + 1 < std::ssize(sample.ids); ++place) {
+      const int64_t row = starts[i] + place;
+      if (next_document != sample.starts.end() && *next_document == place) {
+        document = static_cast<int32_t>(row);
+        ++next_document;
+      }
+      tokens[row] = sample.ids[place];
+      documents[row] = document;
+      in_loss[row] = sample.scored[place + 1] != 0 ? 1 : 0;
+      if (in_loss[row] != 0) *next_target++ = sample.ids[place + 1];
+    }
   }
   batch.sort_rows();
 }

@@ -36,6 +36,9 @@ class TextDataset final : public Dataset {
   int64_t scored_targets(int64_t sample) const override;
   int64_t payload_bytes(int64_t micro_batch_size) const override;
   void pack(std::span<const int64_t> samples, int64_t micro_batch_size, const Tensor& payload) const override;
+  int64_t rows_of(int64_t sample) const override;
+  void pack_unpadded(std::span<const int64_t> samples, std::span<const int64_t> starts, const Tensor& payload,
+                     std::span<uint8_t> in_loss) const override;
 
   void read(int64_t sample, TextSample& out) const;
   // Returns one entry for each source.

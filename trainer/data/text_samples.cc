@@ -59,6 +59,8 @@ class StreamSamples final : public TextSamples {
     return shape_.length - std::ssize(found.starts);
   }
 
+  int64_t rows_of(int64_t /*sample*/) const override { return shape_.length; }
+
   std::string name_of(int64_t sample) const override {
     const std::vector<Stretch> parts = stretches_of(sample);
     const Stretch& first = parts.front();
@@ -203,6 +205,15 @@ class RecordSamples final : public TextSamples {
       out.scored.insert(out.scored.end(), record.mask.begin(), record.mask.end());
     }
     ensure(std::ssize(out.ids) <= shape_.length + 1, "a cached row of records is too long");
+  }
+
+  int64_t rows_of(int64_t sample) const override {
+    const Row found = row(sample);
+    int64_t tokens = 0;
+    for (int64_t number = found.first; number <= found.last; ++number) {
+      if (const Record record = record_at(number); record.scored > 0) tokens += std::ssize(record.mask);
+    }
+    return tokens - 1;
   }
 
   std::string name_of(int64_t sample) const override {

@@ -51,6 +51,8 @@ class TextSamples : public Immovable {
   virtual const SampleCounts& counts() const = 0;
   virtual void read(int64_t sample, TextSample& out) const = 0;
   virtual int64_t scored_targets(int64_t sample) const = 0;
+  // Returns how many of the sample's tokens are inputs.
+  virtual int64_t rows_of(int64_t sample) const = 0;
   virtual std::string name_of(int64_t sample) const = 0;
   // Returns the files that it reads in addition to those that it was given.
   virtual DataFiles own_files() const { return {}; }

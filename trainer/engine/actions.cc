@@ -132,13 +132,13 @@ ActionList schedule_actions(const PipelineShape& shape, int stage) {
       if (exists(neighbour(pass, -1))) action.inbox = kOutboxes + inboxes.give_back(pass);
       if (const Pass taker = neighbour(pass, 1); exists(taker)) {
         action.outbox = sent++ % kOutboxes;
-        exchange.transfers.push_back({true, taker.chunk % shape.stages, action.outbox});
+        exchange.transfers.push_back({true, taker.chunk % shape.stages, action.outbox, pass.micro_batch});
       }
     }
     for (; moment != end; ++moment) {
       if (const Pass taker = neighbour(moment->second, 1); is_own(taker)) {
         exchange.transfers.push_back(
-            {false, moment->second.chunk % shape.stages, kOutboxes + inboxes.take(taker)});
+            {false, moment->second.chunk % shape.stages, kOutboxes + inboxes.take(taker), taker.micro_batch});
       }
     }
     if (!exchange.transfers.empty()) list.actions.push_back(std::move(exchange));

@@ -20,6 +20,7 @@ struct StageTransfer {
   bool outgoing = false;
   int peer = 0;
   int p2p_buffer = 0;
+  int64_t micro_batch = 0;
 };
 
 struct Action {

@@ -63,10 +63,11 @@ StepCount count_step(const Device& device, const Model& model, EngineOptions opt
 }
 
 void count_passes(const Device& device, const Model& model, const EngineOptions& options,
-                  const CostSink& sink) {
+                  const BatchShape& shape, const CostSink& sink) {
   CountedParts counted(device, model, options);
   counted.sink = sink;
-  counted.parts.runner.run(whole_batch(options.geometry), RunMode::kTrain);
+  counted.parts.runner.run(
+      {.bytes = whole_batch(options.geometry).bytes, .micro_batches = 1, .shapes = {shape}}, RunMode::kTrain);
 }
 
 }  // namespace trainer

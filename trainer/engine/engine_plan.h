@@ -26,8 +26,8 @@ struct StepCount {
 // it is a step that averages. Offloaded state counts as if it were on the device.
 StepCount count_step(const Device& device, const Model& model, EngineOptions options, const CostSink& sink);
 
-// Gives `sink` the costs of the forward and backward passes alone.
+// Gives `sink` the costs of the forward and backward passes over one micro-batch of that shape.
 void count_passes(const Device& device, const Model& model, const EngineOptions& options,
-                  const CostSink& sink);
+                  const BatchShape& shape, const CostSink& sink);
 
 }  // namespace trainer

@@ -23,7 +23,7 @@ class GraphCache {
     int slot;
     size_t first_block;
     RunMode mode;
-    int64_t length;
+    BatchShape shape;
 
     auto operator<=>(const Key&) const = default;
   };

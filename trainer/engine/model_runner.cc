@@ -89,17 +89,20 @@ void ModelRunner::take_shared_memory(MemoryPlanner& planner) {
   const ModelOptions& options = model_.options();
   Arena& arena = planner.device;
   int64_t scratch_bytes = 0;
+  int64_t linear_bytes = 0;
   int64_t transient_bytes = 0;
   for (const BlockRange chunk : stage_.chunks) {
     for (size_t block = chunk.first; block < chunk.end; ++block) {
       const BlockNeeds needs = model_.blocks[block]->needs(options.largest_shape());
       scratch_bytes = std::max(scratch_bytes, needs.scratch_bytes);
+      linear_bytes = std::max(linear_bytes, needs.linear_bytes);
       if (block < stage_.first_trained_block) transient_bytes = std::max(transient_bytes, needs.saved_bytes);
       if (needs.cache_bytes > 0) caches_[block] = arena.take_bytes(needs.cache_bytes);
       if (needs.result_bytes > 0) results_ = arena.take_bytes(needs.result_bytes);
     }
   }
   scratch_ = arena.take_bytes(scratch_bytes);
+  linear_scratch_ = arena.take_bytes(linear_bytes);
   if (stage_.chunks.front().first < stage_.first_trained_block)
     transient_ = {{take_boundary(arena), take_boundary(arena)}, arena.take_bytes(transient_bytes)};
   if (gradients_ != nullptr) grad_ = take_boundary(arena);
@@ -108,14 +111,17 @@ void ModelRunner::take_shared_memory(MemoryPlanner& planner) {
   }
 }
 
-BatchShape ModelRunner::shape_of(const Batch& batch) const {
+BatchShape ModelRunner::shape_of(const Batch& batch, int64_t micro_batch) const {
   const BatchShape largest = model_.options().largest_shape();
-  ensure(batch.length <= largest.length, "a batch is longer than planned");
-  return {largest.samples, batch.length > 0 ? batch.length : largest.length};
+  const BatchShape shape = batch.shapes.empty() ? largest : batch.shapes.at(micro_batch);
+  ensure(shape.samples <= largest.samples && shape.length <= largest.length &&
+             shape.loss_rows <= largest.loss_rows,
+         "a micro-batch is larger than planned");
+  return shape;
 }
 
-Tensor ModelRunner::in_use(const Run& run, const Tensor& stream) const {
-  return stream.empty() ? stream : stream.slice_rows(0, model_.options().share.stream_rows(run.shape));
+Tensor ModelRunner::in_use(const BatchShape& shape, const Tensor& stream) const {
+  return stream.empty() ? stream : stream.slice_rows(0, model_.options().share.stream_rows(shape));
 }
 
 BlockRange ModelRunner::blocks_of(const Action& action) const {
@@ -143,35 +149,35 @@ void ModelRunner::run(const Batch& batch, RunMode mode) {
                                options_.mesh.stage())
                   .actions;
   }
-  const Run current{batch, mode, shape_of(batch)};
   weights_.begin(order_of_use(actions));
   for (const Action& action : actions) {
     report_progress();
     if (action.kind == Action::Kind::kExchange) {
-      exchange(current, action);
+      exchange(batch, action);
     } else {
-      run_chunk(current, action);
+      run_chunk({batch, mode, shape_of(batch, action.micro_batch)}, action);
     }
   }
 }
 
 std::vector<MicroResult> ModelRunner::results(const Batch& batch) const {
   std::vector<MicroResult> all(results_.empty() || options_.mesh.tensor_rank() > 0 ? 0 : batch.micro_batches);
-  const BatchShape shape = shape_of(batch);
   for (int64_t index = 0; index < std::ssize(all); ++index) {
+    const BatchShape shape = shape_of(batch, index);
     all[index] = {MicroBatch::at(batch.bytes, index, options_.geometry).payload,
                   host_results_.slice_rows(index, 1), shape.samples, shape.length};
   }
   return all;
 }
 
-void ModelRunner::exchange(const Run& run, const Action& action) {
+void ModelRunner::exchange(const Batch& batch, const Action& action) {
   Lane& lane = context_.lanes[Axis::kPipeline];
   std::vector<Transfer> transfers;
   transfers.reserve(action.transfers.size());
   for (const StageTransfer& transfer : action.transfers) {
-    transfers.push_back({transfer.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, transfer.peer,
-                         in_use(run, p2p_buffers_.at(transfer.p2p_buffer))});
+    transfers.push_back(
+        {transfer.outgoing ? Transfer::Way::kSend : Transfer::Way::kReceive, transfer.peer,
+         in_use(shape_of(batch, transfer.micro_batch), p2p_buffers_.at(transfer.p2p_buffer))});
   }
   lane.exchange(transfers);
   for (const StageTransfer& transfer : action.transfers) lane.record(*delivered_[transfer.p2p_buffer]);
@@ -189,8 +195,8 @@ void ModelRunner::run_chunk(const Run& run, const Action& action) {
   }
   if (action.inbox != Action::kNone) {
     wait_for_communication(compute, *delivered_[action.inbox]);
-    compute.copy(in_use(run, p2p_buffers_[action.inbox]),
-                 in_use(run, forward ? slot.boundaries.front() : grad_));
+    compute.copy(in_use(run.shape, p2p_buffers_[action.inbox]),
+                 in_use(run.shape, forward ? slot.boundaries.front() : grad_));
   }
 
   // The head is timed as the loss, and no event can go inside a graph, so the head runs by itself.
@@ -201,8 +207,8 @@ void ModelRunner::run_chunk(const Run& run, const Action& action) {
 
   if (action.outbox != Action::kNone) {
     wait_for_communication(compute, *delivered_.at(action.outbox));
-    compute.copy(in_use(run, forward ? slot.boundaries.back() : grad_),
-                 in_use(run, p2p_buffers_[action.outbox]));
+    compute.copy(in_use(run.shape, forward ? slot.boundaries.back() : grad_),
+                 in_use(run.shape, p2p_buffers_[action.outbox]));
   }
   // The head's backward pass follows its forward pass at once in every schedule, so one buffer is enough.
   if (has_results && (!forward || run.mode != RunMode::kTrain)) {
@@ -223,7 +229,8 @@ void ModelRunner::run_blocks(const Run& run, const Action& action, BlockRange bl
   if (options_.replay && !Profiler::is_running() && run.mode != RunMode::kDecode &&
       weights_.is_capturable() &&
       (is_forward(action) || gradients_->is_capturable(action.completes_gradients))) {
-    graph_cache_.run({action.kind, action.slot, blocks.first, run.mode, run.shape.length}, work);
+    const BatchShape shape{run.shape.samples, run.shape.length, is_head ? run.shape.loss_rows : 0};
+    graph_cache_.run({action.kind, action.slot, blocks.first, run.mode, shape}, work);
   } else {
     work();
   }
@@ -247,11 +254,11 @@ void ModelRunner::run_block(const Run& run, const Action& action, size_t block) 
       .mask = model_.mask_of(micro_batch.payload, run.shape),
       .weights = weights_.acquire(block),
       .gradients = forward ? no_gradients : gradients_->destinations(block),
-      .input = in_use(run, slot.boundaries[index]),
-      .output = in_use(run, slot.boundaries[index + 1]),
+      .input = in_use(run.shape, slot.boundaries[index]),
+      .output = in_use(run.shape, slot.boundaries[index + 1]),
       .saved = slot.saved[index],
       .scratch = scratch_,
-      .grad = in_use(run, grad_),
+      .grad = in_use(run.shape, grad_),
       .loss_sum = step_.loss_sum(counted),
       .named_sums = step_.named_sums(counted),
       .gradient_scale = step_.gradient_scale(),
@@ -259,7 +266,9 @@ void ModelRunner::run_block(const Run& run, const Action& action, size_t block) 
       .results = results_,
       .group = {context_.lanes[Axis::kTensor], all_rows(all_rows_[0]), all_rows(all_rows_[1])},
       .cache = caches_[block],
-      .past = run.batch.past};
+      .past = run.batch.past,
+      .linear_scratch = linear_scratch_,
+      .padded_length = model_.options().seq_length};
   {
     const int64_t bytes = std::max(call.input.bytes(), call.output.bytes());
     const Span span(*context_.compute, "compute", label_of(action, block, model_.blocks.size(), bytes));

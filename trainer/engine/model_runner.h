@@ -49,7 +49,7 @@ class ModelRunner : public Immovable {
     std::vector<Tensor> saved;
   };
 
-  // The batch that is being run.
+  // The batch that is being run, and the shape of the micro-batch at hand.
   struct Run {
     const Batch& batch;
     RunMode mode;
@@ -58,14 +58,14 @@ class ModelRunner : public Immovable {
 
   Tensor take_boundary(Arena& arena) const;
   void take_shared_memory(MemoryPlanner& planner);
-  BatchShape shape_of(const Batch& batch) const;
-  // The leading rows of a buffer of the residual stream, as many as the batch has on this rank.
-  Tensor in_use(const Run& run, const Tensor& stream) const;
+  BatchShape shape_of(const Batch& batch, int64_t micro_batch) const;
+  // The leading rows of a buffer of the residual stream, as many as the shape has on this rank.
+  Tensor in_use(const BatchShape& shape, const Tensor& stream) const;
   // The blocks that a forward or backward action runs.
   BlockRange blocks_of(const Action& action) const;
   std::vector<size_t> order_of_use(const std::vector<Action>& actions) const;
 
-  void exchange(const Run& run, const Action& action);
+  void exchange(const Batch& batch, const Action& action);
   void run_chunk(const Run& run, const Action& action);
   void run_blocks(const Run& run, const Action& action, BlockRange blocks);
   void run_block(const Run& run, const Action& action, size_t block);
@@ -85,6 +85,7 @@ class ModelRunner : public Immovable {
   Tensor grad_;                                    // [N, C]
   std::array<Tensor, 2> all_rows_;                 // [N, C] each, for sequence parallelism
   Tensor scratch_;
+  Tensor linear_scratch_;
   std::vector<Tensor> caches_;  // For each block of the model.
   Tensor results_;              // Only the last stage has these bytes.
   Tensor host_results_;         // [micro-batches, those bytes]

@@ -4,6 +4,7 @@
 #include <bit>
 #include <filesystem>
 
+#include "comm/health/heartbeat.h"
 #include "trainer/engine/shards.h"
 
 namespace trainer {
@@ -39,7 +40,37 @@ ParameterStore::ParameterStore(MemoryPlanner& planner, DeviceContext& context, c
                         FlatLayout(stage_, FlatLayout::Holds::kFrozen, FlatLayout::Sharded::kAll), options)),
       lost_bits_offsets_{0} {
   for (const TensorShard& shard : frozen_)
-    lost_bits_offsets_.push_back(lost_bits_offsets_.back() + (shard.counted ? shard.region.count : 0));
+    lost_bits_offsets_.push_back(lost_bits_offsets_.back() + (is_saved(shard) ? shard.region.count : 0));
+}
+
+bool ParameterStore::is_saved(const TensorShard& shard) const {
+  return options_.run_folder && shard.counted && !table_.parameters()[shard.tensor].in_base;
+}
+
+// Each rank writes its shards of the bytes, as if they were elements, and the gathers move them unchanged.
+void ParameterStore::load_quantized(const TensorSource& source) {
+  const int64_t element_bytes = size_of(weights_.flat().dtype);
+  for (const QuantizedMatrix& matrix : table_.quantized()) {
+    const Storage& storage = matrix.storage;
+    std::vector<uint8_t> bytes;
+    const int64_t end = storage.offset + ceil_div(layout_bytes<Nf4Layout>(storage), element_bytes);
+    for (const Bucket& bucket : stage_.segments[storage.segment].buckets) {
+      const int64_t start = bucket.offset + bucket.size / stage_.shards * stage_.shard;
+      const int64_t from = std::max(start, storage.offset);
+      const int64_t count = std::min(start + bucket.size / stage_.shards, end) - from;
+      if (count <= 0) continue;
+      if (bytes.empty()) {
+        bytes = quantize_matrix(table_, matrix, source);
+        bytes.resize((end - storage.offset) * element_bytes);
+      }
+      const Tensor shard = weights_.layout().shard(weights_.flat(), storage.segment, bucket);
+      context_.compute->copy(
+          host_tensor(&bytes[(from - storage.offset) * element_bytes], count * element_bytes),
+          shard.slice(from - start, count));
+    }
+    context_.wait();
+    report_progress();
+  }
 }
 
 Tensor ParameterStore::on_device(size_t shard, int64_t first, size_t count) const {
@@ -52,7 +83,7 @@ void ParameterStore::write_frozen(size_t shard, int64_t first, std::span<const f
   convert(values.data(), DType::kF32, rounded.data(), weights.dtype, weights.size());
   context_.compute->copy(host_tensor(rounded.data(), weights.bytes()), weights);
   context_.wait();
-  if (!options_.run_folder || !frozen_[shard].counted || weights.dtype == DType::kF32) return;
+  if (!is_saved(frozen_[shard]) || weights.dtype == DType::kF32) return;
 
   std::vector<float> lost(values.size());
   convert(rounded.data(), weights.dtype, lost.data(), DType::kF32, weights.size());
@@ -75,7 +106,7 @@ void ParameterStore::read_frozen_rounded(size_t shard, int64_t first, std::span<
 
 void ParameterStore::read_frozen(size_t shard, int64_t first, std::span<float> values) const {
   read_frozen_rounded(shard, first, values);
-  if (!lost_bits_ || !frozen_[shard].counted) return;
+  if (!lost_bits_ || !is_saved(frozen_[shard])) return;
   std::vector<float> lost(values.size());
   lost_bits_->read((lost_bits_offsets_[shard] + first) * kFloatBytes,
                    host_tensor(lost.data(), std::ssize(lost)));

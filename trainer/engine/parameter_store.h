@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "optim/swap_file.h"
+#include "trainer/engine/quantize.h"
 #include "trainer/engine/weights.h"
 
 namespace trainer {
@@ -30,8 +31,12 @@ class ParameterStore : public Immovable {
   void read_frozen_rounded(size_t shard, int64_t first, std::span<float> values) const;
   // Gives the values that were written, if this rank counts the shard and has a run folder.
   void read_frozen(size_t shard, int64_t first, std::span<float> values) const;
+  // Quantized matrices are in no shard, since they are only ever loaded whole.
+  void load_quantized(const TensorSource& source);
 
  private:
+  // Whether a checkpoint will be asked to hold the shard as it was written.
+  bool is_saved(const TensorShard& shard) const;
   Tensor on_device(size_t shard, int64_t first, size_t count) const;
 
   DeviceContext& context_;

@@ -23,7 +23,7 @@ std::vector<TensorShard> shards_of(const ParameterTable& table, const Stage& sta
   for (size_t index = 0; index < table.parameters().size(); ++index) {
     const Parameter& parameter = table.parameters()[index];
     const size_t segment = parameter.storage.segment;
-    if (!order.holds(segment)) continue;
+    if (!order.holds(segment) || parameter.storage.nf4_group > 0) continue;
     const bool first_holder =
         (!is_copied_along(Axis::kTensor, parameter, stage, options) || mesh.tensor_rank() == 0) &&
         (!is_copied_along(Axis::kTied, parameter, stage, options) || mesh.stage() == 0);

@@ -20,7 +20,7 @@ std::vector<double> work_before(const Model& model) {
     for (const size_t index : model.segments_of(block)) {
       const SegmentSpec& segment = model.table.segments()[index];
       const double matmuls = segment.kind.trainable ? 3 : block >= first_trained ? 2 : 1;
-      work.back() += static_cast<double>(segment.size) * (matmuls / 3);
+      work.back() += static_cast<double>(segment.weights) * (matmuls / 3);
     }
   }
   return work;

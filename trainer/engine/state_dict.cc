@@ -50,7 +50,7 @@ std::vector<StatePart> StateDict::parts_to_save() const {
   std::vector<StatePart> parts;
   for (size_t index = 0; index < shards_.size(); ++index) {
     const StateShard& shard = shards_[index];
-    if (!(shard.per_element ? shard.counted : saves_whole_tensors)) continue;
+    if (in_base(index) || !(shard.per_element ? shard.counted : saves_whole_tensors)) continue;
     StatePart part{shard.kind, table().parameters()[shard.tensor].name, shard.shape, shard.region, index};
     if (options_.local && shard.kind == kWeights && replica == 0)
       parts.emplace_back(part).averaged = shard.gradient.has_value();
@@ -92,6 +92,16 @@ void StateDict::load(const std::string& kind, const TensorSource& source) {
   for (size_t index = 0; index < shards_.size(); ++index) {
     if (shards_[index].kind == kind) load_shard(index, source);
   }
+  if (kind == kWeights) store_.load_quantized(source);
+  publish();
+}
+
+void StateDict::load_base(const TensorSource& source) {
+  store_.weights().will_change();
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    if (in_base(index)) load_shard(index, source);
+  }
+  store_.load_quantized(source);
   publish();
 }
 
@@ -106,6 +116,7 @@ void StateDict::restore(const StateSource& source) {
 
   store_.weights().will_change();
   for (size_t index = 0; index < shards_.size(); ++index) {
+    if (in_base(index)) continue;
     const StateShard& shard = shards_[index];
     const std::string& name = table().parameters()[shard.tensor].name;
     std::string kind = same_replicas ? replica_kind(replicas.rank, shard.kind) : shard.kind;
@@ -174,7 +185,7 @@ std::map<std::string, uint64_t> StateDict::replica_digests() {
     const StateShard& shard = shards_[index];
     const Parameter& parameter = table().parameters()[shard.tensor];
     const auto copied = [&](Axis axis) { return is_copied_along(axis, parameter, store_.stage(), options_); };
-    if (shard.kind != kWeights || std::ranges::none_of(kAxes, copied)) continue;
+    if (shard.kind != kWeights || in_base(index) || std::ranges::none_of(kAxes, copied)) continue;
     std::string name = parameter.name;
     for (const Axis axis : {Axis::kTensor, Axis::kData}) {
       if (const ProcessGroup group = mesh.group_along(axis); group.size > 1 && !copied(axis))

@@ -14,9 +14,6 @@
 
 namespace trainer {
 
-// Fills `values` with the parameter's elements from `first` on.
-using TensorSource = std::function<void(const Parameter& parameter, int64_t first, std::span<float> values)>;
-
 // A checkpoint's tensors. Those of the optimizer may have another shape than their parameter, so `of(kind)`
 // is asked with a Parameter that has only a name and that shape.
 struct StateSource {
@@ -47,7 +44,9 @@ class StateDict {
   void initialize_weights(uint64_t seed);
   // Replaces one kind of state, for every parameter.
   void load(const std::string& kind, const TensorSource& source);
-  // Replaces the weights and all of the optimizer's state.
+  // Loads only the base of a LoRA run.
+  void load_base(const TensorSource& source);
+  // Replaces the weights and all of the optimizer's state, except for the base of a LoRA run.
   void restore(const StateSource& source);
 
   // Each element of the state is in exactly one rank's list.
@@ -65,6 +64,7 @@ class StateDict {
   void load_shard(size_t shard, const TensorSource& source);
   void write(size_t shard, int64_t first, const Tensor& host);
   bool is_frozen(size_t shard) const { return shard >= first_frozen_; }
+  bool in_base(size_t shard) const { return table().parameters()[shards_[shard].tensor].in_base; }
   // Lets the model read the weights that were written.
   void publish();
 

@@ -110,7 +110,7 @@ bool TrainingLoop::step() {
     report.loss_scale = request.loss_scale;
     report.milliseconds = time.count();
     report.metrics = std::move(measured.metrics);
-    report.mfu = utilization_.of_step(progress_.samples - position, time.count());
+    report.mfu = utilization_.of_step(batch, progress_.samples - position, time.count());
     count_update(batch, result, std::move(report));
   }
   tracer_.flush();
@@ -168,6 +168,7 @@ void TrainingLoop::count_update(const Batch& batch, const StepResult& result, St
   report.grad_norm = result.grad_norm;
   report.learning_rate = result.learning_rate;
   report.step_tokens = batch.scored_targets;
+  report.real_tokens = batch.real_rows;
   report.total_tokens = progress_.tokens;
   report.times = result.times;
   report.graph_launches = result.graph_launches;

@@ -73,6 +73,8 @@ void Reporter::trained(const StepReport& report) {
                                {"position", report.position},
                                {"step_ms", report.milliseconds},
                                {"tokens_per_second", static_cast<double>(report.step_tokens) / seconds}};
+  if (report.real_tokens > 0)
+    fields.emplace_back("real_tokens_per_second", static_cast<double>(report.real_tokens) / seconds);
   add_times(fields, report);
   fields.insert(fields.end(), report.sent_bytes.begin(), report.sent_bytes.end());
   if (report.graph_launches > 0) fields.emplace_back("graph_launches", report.graph_launches);
@@ -95,7 +97,8 @@ void Reporter::write(const char* event, const std::string& group, const MetricsL
 }
 
 void Reporter::show(const StepReport& report) {
-  throughput_.add(report.step_tokens, report.milliseconds, report.mfu, report.slowest, report.metrics);
+  throughput_.add(report.real_tokens > 0 ? report.real_tokens : report.step_tokens, report.milliseconds,
+                  report.mfu, report.slowest, report.metrics);
   const int64_t last = report.step + report.steps_left;
   if (wants_progress()) {
     show_progress(static_cast<double>(report.step) / static_cast<double>(last),

@@ -24,6 +24,7 @@ struct StepReport {
   double learning_rate = 0;
   double loss_scale = 1;
   int64_t step_tokens = 0;
+  int64_t real_tokens = 0;  // Where records are not padded, this counts their tokens, in the loss or not.
   int64_t total_tokens = 0;
   double milliseconds = 0;
   std::vector<Metric> metrics;

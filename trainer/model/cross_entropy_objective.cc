@@ -5,7 +5,7 @@
 namespace trainer {
 
 BlockNeeds CrossEntropyObjective::needs(const BatchShape& shape, int64_t /*columns*/) const {
-  return {.scratch_bytes = shape.rows() * size_of(DType::kF32),
+  return {.scratch_bytes = shape.head_rows() * size_of(DType::kF32),
           .result_bytes = results_ == Results::kSampleLosses ? shape.samples * size_of(DType::kF64) : 0};
 }
 
@@ -20,7 +20,7 @@ void CrossEntropyObjective::backward(const BlockCall& call, const Logits& logits
 void CrossEntropyObjective::take_loss(const BlockCall& call, const Logits& logits) const {
   const Tensor targets =
       lay_out<TextBatch>(call.batch.payload, call.shape.samples, call.shape.length).targets;
-  const Tensor losses = Arena(call.scratch).take(DType::kF32, call.shape.rows());
+  const Tensor losses = Arena(call.scratch).take(DType::kF32, call.shape.head_rows());
   const auto use = [&](int64_t first, const Tensor& chunk) {
     logits.cross_entropy({.logits = chunk,
                           .targets = targets.slice(first, chunk.rows),
@@ -33,8 +33,9 @@ void CrossEntropyObjective::take_loss(const BlockCall& call, const Logits& logit
     logits.read(use);
   }
   call.kernels.add_sum(losses, call.loss_sum);
-  if (results_ == Results::kSampleLosses)
-    call.kernels.add_sum(losses, Arena(call.results).take(DType::kF64, call.shape.samples));
+  if (results_ != Results::kSampleLosses) return;
+  ensure(call.shape.loss_rows == 0, "each sample's loss needs padded samples");
+  call.kernels.add_sum(losses, Arena(call.results).take(DType::kF64, call.shape.samples));
 }
 
 }  // namespace trainer

@@ -31,7 +31,7 @@ void Embedding::forward(const BlockCall& call) const {
   const auto batch = lay_out<TextBatch>(call.batch.payload, call.shape.samples, call.shape.length);
   // Each tensor-parallel rank looks up the tokens of its own shard, and only the first adds the positions.
   Tensor positions = share_.rank == 0 ? call.weights[position_table_] : Tensor{};
-  if (!positions.empty()) positions = positions.slice_rows(call.past, call.shape.length);
+  if (!positions.empty()) positions = positions.slice_rows(call.past, positions.rows - call.past);
   call.kernels.embedding_forward({.tokens = batch.tokens,
                                   .token_table = call.weights[token_table_],
                                   .position_table = positions,

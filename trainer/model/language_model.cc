@@ -17,7 +17,9 @@ void add_layers(Model& model, const ModelSpec& spec) {
 
 Model build_language_model_for(const ObjectiveFactory& objective, const ModelSpec& spec,
                                const ModelOptions& options) {
-  Model model(options, spec.hidden_size);
+  ModelOptions adapted = options;
+  adapted.lora = spec.lora;
+  Model model(adapted, spec.hidden_size);
   auto embedding = std::make_unique<Embedding>(
       model.table, EmbeddingSpec{spec.hidden_size, spec.vocab_size,
                                  has_learned_positions(spec) ? spec.max_position_embeddings : 0});
@@ -32,8 +34,9 @@ Model build_language_model_for(const ObjectiveFactory& objective, const ModelSpe
   add_layers(model, spec);
   model.add(std::make_unique<Head>(model.table, head, objective(model)));
 
-  model.limits.plainly_causal = !options.isolate_documents && options.cache_tokens == 0;
-  if (options.isolate_documents) {
+  const bool has_documents = options.isolate_documents || options.unpadded_rows > 0;
+  model.limits.plainly_causal = !has_documents && options.cache_tokens == 0;
+  if (has_documents) {
     model.mask_of = [](const Tensor& payload, const BatchShape& shape) {
       return AttentionMask{lay_out<TextBatch>(payload, shape.samples, shape.length).document_starts};
     };

@@ -7,6 +7,7 @@
 
 #include "core/activation.h"
 #include "core/dtype.h"
+#include "trainer/nn/lora_spec.h"
 
 namespace trainer {
 
@@ -56,6 +57,7 @@ struct ModelSpec {
   double rope_theta = 10000;
   RopeScaling rope_scaling;
   FrontEnd front_end;
+  LoraSpec lora;  // The keys of the `lora` section set it.
 
   bool is_speech() const { return front_end != FrontEnd{}; }
   int64_t kv_heads() const { return num_key_value_heads.value_or(num_attention_heads); }

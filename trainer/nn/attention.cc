@@ -90,6 +90,7 @@ BranchNeeds AttentionBranch::needs(const BatchShape& shape) const {
   return {.costly_bytes = layout_bytes<Activations>(*this, shape),
           .gradient_bytes = layout_bytes<Gradients>(*this, shape),
           .cache_bytes = cache_tokens_ * 2 * key_width(longest) * size_of(precision_),
+          .linear_bytes = std::max(qkv_.scratch_bytes(shape), output_.scratch_bytes(shape)),
           .max_width = longest.qkv_width(),
           .attention = longest};
 }

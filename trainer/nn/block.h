@@ -56,10 +56,15 @@ struct BlockCall {
   Tensor cache;      // bytes that last from one call to the next while decoding
   int64_t past = 0;  // The number of tokens that the cache holds already.
 
+  Tensor linear_scratch;      // bytes that last for one call of a `Linear`
+  int64_t padded_length = 0;  // The length that samples would have, had they been padded.
+
   bool training() const { return mode == RunMode::kTrain; }
   // Dropout applies only in training.
   Dropout dropout(const DropoutMask& dropout_mask) const {
-    return training() ? Dropout{dropout_mask, batch.positions} : Dropout{};
+    if (!training()) return {};
+    if (batch.origins.places.empty()) return {dropout_mask, batch.positions};
+    return {dropout_mask, batch.origins.positions, padded_length, 0, batch.origins.places};
   }
   // A frozen tensor has no gradient, and kernels skip the work for one that is left out.
   Tensor gradient(const Storage& storage) const { return storage.trainable ? gradients[storage] : Tensor{}; }
@@ -71,6 +76,7 @@ struct BlockNeeds {
   int64_t scratch_bytes = 0;
   int64_t cache_bytes = 0;
   int64_t result_bytes = 0;
+  int64_t linear_bytes = 0;
   // The block's part of `KernelLimits`.
   int64_t max_width = 0;
   AttentionShape attention;

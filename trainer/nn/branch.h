@@ -26,6 +26,7 @@ struct BranchNeeds {
   int64_t cheap_bytes = 0;
   int64_t gradient_bytes = 0;
   int64_t cache_bytes = 0;
+  int64_t linear_bytes = 0;
   int64_t max_width = 0;
   AttentionShape attention;
 };

@@ -67,6 +67,7 @@ BranchNeeds FeedForwardBranch::needs(const BatchShape& shape) const {
   return {.costly_bytes = costly.used(),
           .cheap_bytes = cheap.used(),
           .gradient_bytes = layout_bytes<Gradients>(*this, shape),
+          .linear_bytes = std::max(up_.scratch_bytes(shape), down_.scratch_bytes(shape)),
           .max_width = expanded_width_};
 }
 

@@ -7,62 +7,98 @@
 
 namespace trainer {
 
+namespace {
+
+// Row i of the output is row `numbers[i]` of the input, or zeros if that is -1. This is an embedding's
+// look-up.
+void gather_rows(Kernels& kernels, const Tensor& input, const Tensor& numbers, const Tensor& output) {
+  kernels.embedding_forward(
+      {.tokens = numbers.reshape(1, output.rows), .token_table = input, .output = output});
+}
+
+}  // namespace
+
 struct Head::Chunk {
   Chunk(Arena& arena, const Head& head, const BatchShape& shape)
-      : logits(
-            arena.take(head.precision_, std::min(head.spec_.chunk_rows, shape.rows()), head.weight_.rows)) {
+      : logits(arena.take(head.precision_, std::min(head.spec_.chunk_rows, shape.head_rows()),
+                          head.weight_.rows)),
+        selected(arena.take(head.precision_, shape.loss_rows, head.spec_.width)),
+        selected_grad(arena.take(head.precision_, shape.loss_rows, head.spec_.width)) {
     if (const int ranks = head.class_share_.ranks; ranks > 1)
       statistics = arena.take(DType::kF32, ranks * logits.rows, kShardStatistics);
   }
 
   Tensor logits;
+  Tensor selected;
+  Tensor selected_grad;
   Tensor statistics;
 };
 
 Logits::Logits(const Head& head, const BlockCall& call, const Tensor& hidden, Arena& scratch)
     : head_(head), call_(call), hidden_(hidden) {
   const Head::Chunk chunk(scratch, head, call.shape);
+  selected_ = chunk.selected;
+  selected_grad_ = chunk.selected_grad;
   chunk_ = chunk.logits;
   statistics_ = chunk.statistics;
 }
 
-void Logits::project(const Tensor& input, const Tensor& output) const {
+Dropout Logits::tokens_from(int64_t first_row) const {
+  if (selected_.empty())
+    return {.samples = call_.batch.positions, .length = call_.shape.length, .first_row = first_row};
+  const RowOrigins& origins = call_.batch.loss_origins;
+  return {.samples = origins.positions, .first_row = first_row, .places = origins.places};
+}
+
+void Logits::project(int64_t first_row, const Tensor& input, const Tensor& output) const {
   call_.kernels.linear_forward({.input = input,
                                 .weight = call_.weights[head_.weight_],
                                 .bias = call_.weights[head_.bias_],
                                 .output = output});
+  head_.adapters_.forward(call_, tokens_from(first_row), input, output);
 }
 
 void Logits::read(const Use& use) const {
-  const Tensor hidden = call_.group.gather(hidden_);
+  Tensor hidden = call_.group.gather(hidden_);
+  if (!selected_.empty()) {
+    gather_rows(call_.kernels, hidden, call_.batch.loss_rows, selected_);
+    hidden = selected_;
+  }
   for (int64_t first = 0; first < hidden.rows; first += chunk_.rows) {
     const Tensor chunk = chunk_.slice_rows(0, std::min(chunk_.rows, hidden.rows - first));
-    project(hidden.slice_rows(first, chunk.rows), chunk);
+    project(first, hidden.slice_rows(first, chunk.rows), chunk);
     use(first, chunk);
   }
 }
 
 // The gradient of the norm's output is left in `call_.grad`.
 void Logits::backpropagate(const Use& use) const {
-  const Tensor hidden = call_.group.gathered(hidden_);
-  const Tensor hidden_grad = call_.group.term_for(call_.grad);
+  const bool selects = !selected_.empty();
+  const bool is_split = head_.class_share_.ranks > 1;
+  // The sum over ranks overlaps the last chunk's weight gradient, unless more is added to the input's
+  // gradient.
+  const bool sums_early = is_split && !selects && head_.adapters_.empty();
+  const Tensor term = call_.group.term_for(call_.grad);
+  const Tensor hidden = selects ? selected_ : call_.group.gathered(hidden_);
+  const Tensor hidden_grad = selects ? selected_grad_ : term;
   read([&](int64_t first, const Tensor& chunk) {
     use(first, chunk);
     if (const Tensor bias_grad = call_.gradient(head_.bias_); !bias_grad.empty())
       call_.kernels.bias_backward(chunk, bias_grad);
     const LinearBackward args{chunk, hidden.slice_rows(first, chunk.rows), call_.weights[head_.weight_],
                               hidden_grad.slice_rows(first, chunk.rows), call_.gradient(head_.weight_)};
-    if (head_.class_share_.ranks > 1 && first + chunk.rows == hidden.rows) {
-      backward_into_sum(call_, args, call_.grad);
-    } else {
-      call_.kernels.linear_backward(args);
-    }
+    if (sums_early && first + chunk.rows == hidden.rows) return backward_into_sum(call_, args, call_.grad);
+    call_.kernels.linear_backward(args);
+    head_.adapters_.backward(call_, tokens_from(first), chunk, args.input, args.input_grad);
   });
+  if (selects) gather_rows(call_.kernels, selected_grad_, call_.batch.loss_places, term);
+  if (is_split && !sums_early) call_.group.sum(call_.grad);
 }
 
 void Logits::write_last(const Tensor& output) const {
   const Tensor hidden = call_.group.gather(hidden_);
-  project(hidden.slice_rows(hidden.rows - output.rows, output.rows), output);
+  const int64_t first = hidden.rows - output.rows;
+  project(first, hidden.slice_rows(first, output.rows), output);
 }
 
 // Tensor-parallel ranks exchange three numbers a row, and never the logits.
@@ -98,6 +134,9 @@ Head::Head(ParameterTable& table, const HeadSpec& spec, std::unique_ptr<Objectiv
   weight_ = spec.tied ? *spec.tied : table.add(segment_, {weight}, spec.class_multiple);
   if (spec.bias)
     bias_ = table.add(segment_, {{.name = "head.bias", .shape = {spec.classes}}}, spec.class_multiple);
+  adapters_ = Adapters(table, segment_,
+                       {.parts = {{"head", spec.classes}}, .inputs = spec.width, .split = spec.split},
+                       spec.class_multiple);
 }
 
 Normalized Head::take_hidden(Arena& saved, const BatchShape& shape) const {
@@ -110,6 +149,7 @@ BlockNeeds Head::needs(const BatchShape& shape) const {
   take_hidden(saved, shape);
   needs.saved_bytes += saved.used();
   needs.scratch_bytes += layout_bytes<Chunk>(*this, shape);
+  needs.linear_bytes = adapters_.scratch_bytes(shape.head_rows());
   needs.max_width = std::max(needs.max_width, bias_.rows);
   return needs;
 }

@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "trainer/nn/block.h"
+#include "trainer/nn/adapters.h"
 #include "trainer/nn/norm.h"
 
 namespace trainer {
@@ -14,6 +14,7 @@ namespace trainer {
 class Head;
 
 // The logits of one micro-batch. They exist only a chunk of rows at a time, so each use works them out again.
+// There are `BatchShape::head_rows` of them.
 class Logits {
  public:
   // `chunk` is [rows, padded V], and holds this tensor-parallel rank's shard of the vocabulary.
@@ -36,11 +37,17 @@ class Logits {
   friend class Head;
 
   Logits(const Head& head, const BlockCall& call, const Tensor& hidden, Arena& scratch);
-  void project(const Tensor& input, const Tensor& output) const;
+  // Says which tokens the rows from `first_row` on hold.
+  Dropout tokens_from(int64_t first_row) const;
+  void project(int64_t first_row, const Tensor& input, const Tensor& output) const;
 
   const Head& head_;
   const BlockCall& call_;
-  Tensor hidden_;      // [N, C], as this rank holds the stream
+  Tensor hidden_;  // [N, C], as this rank holds the stream
+  // [loss rows, C] each: the rows of the stream that are in the loss, and their gradient, if the head runs on
+  // only those.
+  Tensor selected_;
+  Tensor selected_grad_;
   Tensor chunk_;       // [chunk rows, padded V]
   Tensor statistics_;  // fp32 [ranks * chunk rows, 3], if the vocabulary is split
 };
@@ -92,6 +99,7 @@ class Head final : public Block {
   Norm norm_;
   Storage weight_;
   Storage bias_;
+  Adapters adapters_;
   std::unique_ptr<Objective> objective_;
 };
 

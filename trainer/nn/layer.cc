@@ -81,6 +81,7 @@ BlockNeeds Layer::needs(const BatchShape& shape) const {
   return {.saved_bytes = saved.used(),
           .scratch_bytes = scratch.used(),
           .cache_bytes = cache.used(),
+          .linear_bytes = std::max(counted.needs[0].linear_bytes, counted.needs[1].linear_bytes),
           .max_width = std::max(counted.needs[0].max_width, counted.needs[1].max_width),
           .attention = counted.needs[0].attention};
 }

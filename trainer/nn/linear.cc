@@ -1,5 +1,7 @@
 #include "trainer/nn/linear.h"
 
+#include <algorithm>
+
 namespace trainer {
 
 void backward_into_sum(const BlockCall& call, const LinearBackward& args, const Tensor& own_input_grad) {
@@ -15,7 +17,8 @@ void backward_into_sum(const BlockCall& call, const LinearBackward& args, const 
   call.group.join_sum();
 }
 
-Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) : split_(spec.split) {
+Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec)
+    : split_(spec.split), precision_(table.options().precision) {
   std::vector<Parameter> weights;
   std::vector<Parameter> biases;
   for (const auto& [name, outputs] : spec.parts) {
@@ -32,19 +35,36 @@ Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec) : 
   }
   weight_ = table.add(segment, weights);
   if (spec.bias) bias_ = table.add(segment, biases);
+  adapters_ = Adapters(table, segment, spec);
+}
+
+// The weight is used up before the adapters run, so they take turns in the same bytes.
+int64_t Linear::scratch_bytes(const BatchShape& shape) const {
+  const int64_t expanded = weight_.nf4_group > 0 ? weight_.rows * weight_.cols * size_of(precision_) : 0;
+  return std::max(round_up(expanded, Arena::kAlignment), adapters_.scratch_bytes(shape.rows()));
+}
+
+Tensor Linear::weight(const BlockCall& call) const {
+  if (weight_.nf4_group == 0) return call.weights[weight_];
+  const Nf4Layout stored = call.weights.nf4(weight_);
+  const Tensor expanded = Arena(call.linear_scratch).take(precision_, weight_.rows, weight_.cols);
+  call.kernels.dequantize({stored.codes, stored.scales, weight_.nf4_group, expanded});
+  return expanded;
 }
 
 void Linear::forward(const BlockCall& call, const Tensor& input, const Tensor& output,
                      const Tensor& residual) const {
-  const Tensor weight = call.weights[weight_];
   const Tensor bias = call.weights[bias_];
   if (split_ != Split::kColumns || !call.group.is_split()) {
     const Tensor rows = split_ == Split::kRows ? call.group.gather(input) : input;
     call.kernels.linear_forward(
-        {.input = rows, .weight = weight, .bias = bias, .residual = residual, .output = output});
+        {.input = rows, .weight = weight(call), .bias = bias, .residual = residual, .output = output});
+    adapters_.forward(call, call.dropout({}), rows, output);
     return;
   }
-  call.kernels.linear_forward({.input = input, .weight = weight, .output = call.group.term_for(output)});
+  const Tensor term = call.group.term_for(output);
+  call.kernels.linear_forward({.input = input, .weight = weight(call), .output = term});
+  adapters_.forward(call, call.dropout({}), input, term);
   call.group.sum(output);
   if (!bias.empty() || !residual.empty())
     call.kernels.add_bias_and_residual(output, bias, {}, residual, output);
@@ -53,7 +73,7 @@ void Linear::forward(const BlockCall& call, const Tensor& input, const Tensor& o
 void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                       const Tensor& input_grad) const {
   const Tensor bias = bias_grad(call);
-  if (!call.group.is_split() && weight_.trainable) {
+  if (!call.group.is_split() && weight_.trainable && adapters_.empty()) {
     return call.kernels.linear_backward(
         {output_grad, input, call.weights[weight_], input_grad, call.gradient(weight_), bias});
   }
@@ -63,15 +83,17 @@ void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Te
 
 void Linear::backward_without_bias(const BlockCall& call, const Tensor& output_grad, const Tensor& input,
                                    const Tensor& input_grad) const {
-  LinearBackward args{output_grad, input, call.weights[weight_], input_grad, call.gradient(weight_)};
+  LinearBackward args{output_grad, input, weight(call), input_grad, call.gradient(weight_)};
+  if (split_ == Split::kColumns) args.output_grad = call.group.gather(output_grad);
   if (split_ == Split::kRows) {
-    if (weight_.trainable) args.input = call.group.start_gather(input);
+    if (weight_.trainable || !adapters_.empty()) args.input = call.group.start_gather(input);
     args.input_grad = call.group.term_for(input_grad);
-    backward_into_sum(call, args, input_grad);
-  } else {
-    if (split_ == Split::kColumns) args.output_grad = call.group.gather(output_grad);
-    call.kernels.linear_backward(args);
+    if (adapters_.empty()) return backward_into_sum(call, args, input_grad);
+    call.group.join_gather();
   }
+  call.kernels.linear_backward(args);
+  adapters_.backward(call, call.dropout({}), args.output_grad, args.input, args.input_grad);
+  if (split_ == Split::kRows) call.group.sum(input_grad);
 }
 
 }  // namespace trainer

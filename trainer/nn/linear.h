@@ -1,26 +1,10 @@
-// A matmul with an optional bias, as part of a block. A tensor group splits one that reads the
-// residual stream by its rows, and one that writes to it by its columns.
+// A matmul with an optional bias and optional adapters, as part of a block. A tensor group splits one that
+// reads the residual stream by its rows, and one that writes to it by its columns.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "trainer/nn/block.h"
+#include "trainer/nn/adapters.h"
 
 namespace trainer {
-
-struct LinearSpec {
-  struct Part {
-    std::string name;
-    int64_t outputs = 0;
-  };
-
-  std::vector<Part> parts;  // Several are fused into one matmul, with their outputs side by side.
-  int64_t inputs = 0;
-  bool bias = false;
-  Split split = Split::kReplicated;
-  float deviation = kInitialDeviation;
-};
 
 // Runs both matmuls of the backward pass for a weight that is split by rows, so that `args.input_grad` is
 // this rank's term of `own_input_grad`. The sum over ranks overlaps the weight gradient's matmul, which is
@@ -30,6 +14,9 @@ void backward_into_sum(const BlockCall& call, const LinearBackward& args, const 
 class Linear {
  public:
   Linear(ParameterTable& table, size_t segment, const LinearSpec& spec);
+
+  // The bytes of `BlockCall::linear_scratch` that its calls use.
+  int64_t scratch_bytes(const BatchShape& shape) const;
 
   void forward(const BlockCall& call, const Tensor& input, const Tensor& output,
                const Tensor& residual = {}) const;
@@ -43,9 +30,14 @@ class Linear {
                              const Tensor& input_grad) const;
 
  private:
+  // Returns the weight in the training precision. A quantized one is expanded into the scratch memory.
+  Tensor weight(const BlockCall& call) const;
+
   Split split_;
+  DType precision_;
   Storage weight_;
   Storage bias_;
+  Adapters adapters_;
 };
 
 }  // namespace trainer

@@ -6,6 +6,8 @@
 #include <string>
 
 #include "core/dtype.h"
+#include "trainer/data/batch.h"
+#include "trainer/nn/lora_spec.h"
 
 namespace trainer {
 
@@ -14,14 +16,6 @@ enum class Recompute : uint8_t {
   kNone,
   kSelective,  // The outputs of the norms and the activation, which take no matmul.
   kFull,       // Everything but the layer's input.
-};
-
-// The size of one micro-batch: B samples of T rows each, and so N rows in all.
-struct BatchShape {
-  int64_t samples = 1;
-  int64_t length = 1;
-
-  int64_t rows() const { return samples * length; }
 };
 
 // This rank's place among the tensor-parallel ranks that split each block.
@@ -34,6 +28,7 @@ struct TensorShare {
   int64_t rows_of(int64_t rows) const { return ceil_div(rows, ranks); }
   // The rows of the residual stream that this rank holds.
   int64_t stream_rows(const BatchShape& shape) const {
+    ensure(!sequence || shape.rows() % ranks == 0, "sequence parallelism cannot split the rows evenly");
     return sequence ? shape.rows() / ranks : shape.rows();
   }
 };
@@ -59,8 +54,15 @@ struct ModelOptions {
   int64_t cache_tokens = 0;
   // The vocabulary is padded to a multiple of this, so that matmuls over it run at full speed.
   int64_t vocabulary_multiple = 128;
+  // Unless this is 0, a micro-batch's samples lie end to end in at most so many rows.
+  int64_t unpadded_rows = 0;
+  LoraSpec lora;  // The model's builder takes it from the model's spec.
+  double lora_dropout = 0;
 
-  BatchShape largest_shape() const { return {micro_batch_size, seq_length}; }
+  BatchShape largest_shape() const {
+    return unpadded_rows > 0 ? BatchShape{1, unpadded_rows, unpadded_rows}
+                             : BatchShape{micro_batch_size, seq_length};
+  }
 };
 
 // The value of `ModelOptions::is_frozen` for a model that is only evaluated or decoded.

@@ -1,9 +1,10 @@
 #include "trainer/nn/parameter_table.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "core/arena.h"
+#include "core/nf4.h"
 
 namespace trainer {
 
@@ -26,8 +27,11 @@ size_t ParameterTable::sibling_of_kind(size_t owner, SegmentKind kind) {
 
 Storage ParameterTable::add(size_t owner, std::vector<Parameter> fused, int64_t row_multiple) {
   SegmentKind kind{.trainable = false, .small = true};
+  bool quantized = options_.lora.nf4;
   for (Parameter& parameter : fused) {
-    parameter.frozen = options_.is_frozen && options_.is_frozen(parameter.name);
+    parameter.in_base = options_.lora.is_base(parameter.name);
+    parameter.frozen = parameter.in_base || (options_.is_frozen && options_.is_frozen(parameter.name));
+    quantized = quantized && parameter.in_base && parameter.hidden;
     kind.trainable = kind.trainable || !parameter.frozen;
     kind.small = kind.small && parameter.size() <= options_.small_up_to;
   }
@@ -37,10 +41,12 @@ Storage ParameterTable::add(size_t owner, std::vector<Parameter> fused, int64_t 
   const Split split = fused.front().split;
   Storage whole{segment, segment_size, 0,
                 fused.front().inputs() / (split == Split::kColumns ? share.ranks : 1), kind.trainable};
+  if (quantized) whole.nf4_group = std::gcd(whole.cols, kNf4Block);
   for (Parameter& parameter : fused) {
     const int64_t rows = split == Split::kRows ? share.rows_of(parameter.shape[0]) : parameter.shape[0];
     const int64_t first_row = split == Split::kRows ? rows * share.rank : 0;
-    parameter.storage = {segment, whole.offset + whole.rows * whole.cols, rows, whole.cols, kind.trainable};
+    parameter.storage = {
+        segment, whole.offset + whole.rows * whole.cols, rows, whole.cols, kind.trainable, whole.nf4_group};
     parameter.region = {.first = first_row * whole.cols,
                         .count = std::clamp<int64_t>(parameter.shape[0] - first_row, 0, rows) * whole.cols,
                         .column = split == Split::kColumns ? whole.cols * share.rank : 0,
@@ -50,7 +56,13 @@ Storage ParameterTable::add(size_t owner, std::vector<Parameter> fused, int64_t 
   }
   whole.rows = round_up(whole.rows, row_multiple);
   // Offsets are the same in every flat buffer, so they are aligned for the narrowest type.
-  segment_size += round_up(whole.rows * whole.cols, Arena::kAlignment / size_of(DType::kBF16));
+  const auto aligned = [](int64_t count) {
+    return round_up(count, Arena::kAlignment / size_of(DType::kBF16));
+  };
+  segments_[segment].weights += aligned(whole.rows * whole.cols);
+  segment_size += aligned(quantized ? ceil_div(layout_bytes<Nf4Layout>(whole), size_of(options_.precision))
+                                    : whole.rows * whole.cols);
+  if (quantized) quantized_.push_back({whole, parameters_.size() - fused.size(), parameters_.size()});
   return whole;
 }
 
@@ -68,8 +80,14 @@ int64_t ParameterTable::parameter_count() const {
 
 Tensor SegmentViews::operator[](const Storage& storage) const {
   if (storage.rows == 0) return {};
+  ensure(storage.nf4_group == 0, "a quantized matrix was read as it lies");
   const Tensor& segment = segments.at(storage.segment);
   return segment.slice(storage.offset, storage.rows * storage.cols).reshape(storage.rows, storage.cols);
+}
+
+Nf4Layout SegmentViews::nf4(const Storage& storage) const {
+  const Tensor& segment = segments.at(storage.segment);
+  return lay_out<Nf4Layout>(segment.slice(storage.offset, segment.size() - storage.offset), storage);
 }
 
 }  // namespace trainer

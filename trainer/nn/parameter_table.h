@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/arena.h"
 #include "core/region.h"
 #include "core/tensor.h"
 #include "trainer/nn/options.h"
@@ -32,7 +33,8 @@ struct SegmentKind {
 struct SegmentSpec {
   size_t owner = 0;  // The segment that `add_segment` returned for the block.
   SegmentKind kind;
-  int64_t size = 0;  // In elements, padding included.
+  int64_t size = 0;     // In elements, padding included.
+  int64_t weights = 0;  // The size that it would have if nothing in it were quantized.
 };
 
 // A matrix's place in a segment.
@@ -42,6 +44,26 @@ struct Storage {
   int64_t rows = 0;  // This is 0 for a tensor that the model does not have.
   int64_t cols = 1;
   bool trainable = false;
+  // Unless this is 0, the matrix is stored in NF4, with a scale for every so many elements.
+  int64_t nf4_group = 0;
+};
+
+// The bytes of a matrix in NF4. A group is the longest run of a rank's elements that always lies in one block
+// of the whole tensor, so that the values do not depend on how the tensor is split.
+struct Nf4Layout {
+  Nf4Layout(Arena& arena, const Storage& storage)
+      : codes(arena.take_bytes(ceil_div(storage.rows * storage.cols, 2))),
+        scales(arena.take(DType::kF32, storage.rows * storage.cols / storage.nf4_group)) {}
+
+  Tensor codes;
+  Tensor scales;
+};
+
+// A matrix in NF4, and the parameters that lie in it, one above the other.
+struct QuantizedMatrix {
+  Storage storage;
+  size_t first_parameter = 0;
+  size_t end_parameter = 0;
 };
 
 struct Parameter {
@@ -58,6 +80,7 @@ struct Parameter {
 
   // The table fills in the remaining fields.
   bool frozen = false;
+  bool in_base = false;  // Whether it comes from the base of a LoRA run, and so is in no checkpoint.
   Storage storage;
   Region region;  // The part that this tensor-parallel rank stores.
 
@@ -82,6 +105,7 @@ class ParameterTable {
   const ModelOptions& options() const { return options_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<SegmentSpec>& segments() const { return segments_; }
+  const std::vector<QuantizedMatrix>& quantized() const { return quantized_; }
   // The number of elements of all logical tensors, without padding.
   int64_t parameter_count() const;
 
@@ -91,6 +115,7 @@ class ParameterTable {
   ModelOptions options_;
   std::vector<Parameter> parameters_;
   std::vector<SegmentSpec> segments_;
+  std::vector<QuantizedMatrix> quantized_;
   std::vector<std::vector<size_t>> siblings_;  // For each owner, itself and its siblings.
 };
 
@@ -99,6 +124,7 @@ struct SegmentViews {
   std::vector<Tensor> segments;
 
   Tensor operator[](const Storage& storage) const;
+  Nf4Layout nf4(const Storage& storage) const;
 };
 
 }  // namespace trainer

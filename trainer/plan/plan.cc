@@ -71,7 +71,11 @@ void plan_stages(Plan& plan, const Task& task, const Hardware& hardware) {
     plan.mesh = layout.engine.mesh;
     plan.batch = layout.engine.geometry;
     StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = plan.mesh.rank, .engine = layout.plan});
-    stage.step = count_step(hardware.device, layout.model, layout.engine,
+    // The count is of the longest step, in which every record has the full length.
+    Config padded = plan.config;
+    padded.data.pad = true;
+    const Layout full = layout_of(padded, task, hardware, plan.mesh.rank, size);
+    stage.step = count_step(hardware.device, full.model, full.engine,
                             [&](const Cost& cost) { roofline.add(cost, 1.0 / plan.mesh.pipeline); });
     for (const BlockRange chunk : Stage(layout.model, layout.engine).chunks) {
       stage.layers += static_cast<int64_t>(std::min(chunk.end, layout.model.blocks.size() - 1) -

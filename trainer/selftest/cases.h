@@ -54,27 +54,30 @@ auto at_shape(void (*body)(KernelCheck&, const Shape&, Variant), const Shape& sh
   return [body, shape](KernelCheck& check, Variant variant) { body(check, shape, variant); };
 }
 
-// The dropout argument of a case, which is on if the variant says "dropout".
+// The dropout argument of a case, which is on if the variant says "dropout". With "unpadded", samples of
+// several lengths lie end to end in the rows. With "columns", the tensor is the second third of each row.
 class DropoutCase {
  public:
-  DropoutCase(KernelCheck& check, Variant variant, int64_t batch, double probability = 0.3);
-  Dropout get() const { return {mask_, *samples_}; }
+  DropoutCase(KernelCheck& check, Variant variant, int64_t batch, int64_t length, double probability = 0.3);
+  Dropout get() const { return {mask_, *samples_, places_->empty() ? 0 : kPaddedLength, 0, *places_}; }
   // With "slice", the tensor's rows start inside one sample and end inside another.
-  Dropout get(Variant variant, int64_t length) const {
-    return variant.has("slice") ? Dropout{mask_, *samples_, length + 2, batch_ + 1} : get();
-  }
+  Dropout get(Variant variant, int64_t width) const;
 
  private:
+  static constexpr int64_t kPaddedLength = 203;
+
   int64_t batch_;
+  int64_t length_;
   DropoutMask mask_;
   const Tensor* samples_ = &kAbsent;
+  const Tensor* places_ = &kAbsent;
 };
 
 // Whole numbers in [0, limit).
 Matrix random_ids(KernelCheck& check, int64_t rows, int64_t cols, int64_t limit);
 
 // Returns int32 [B * T] document starts if the variant says "documents". Some documents have one token, and
-// some are longer than any tile.
+// some are longer than any tile. With "unpadded", they are the samples of `DropoutCase`.
 const Tensor& document_starts(KernelCheck& check, Variant variant, int64_t batch, int64_t length);
 
 void add_row_cases(std::vector<Case>& table, DType precision);

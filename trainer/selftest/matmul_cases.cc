@@ -3,7 +3,9 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
+#include "core/nf4.h"
 #include "trainer/selftest/cases.h"
 
 namespace trainer::selftest {
@@ -104,6 +106,41 @@ void matmul(KernelCheck& check, const LinearShape& shape, Variant variant) {
   });
 }
 
+// Each operand is the middle third of a wider matrix, as where several adapters share one.
+void matmul_of_columns(KernelCheck& check, const LinearShape& shape, Variant variant) {
+  const bool is_gradient = variant.has("gradient");
+  const double deviation = 1 / std::sqrt(static_cast<double>(shape.in));
+  const Tensor& left = check.input(is_gradient ? check.random(shape.in, 3 * shape.rows)
+                                               : check.random(shape.rows, 3 * shape.in));
+  const Tensor& right = check.input(is_gradient ? check.random(shape.in, 3 * shape.out, deviation)
+                                                : check.random(shape.out, 3 * shape.in, deviation));
+  const Tensor& output = check.updated("output", is_gradient ? DType::kF32 : check.precision(),
+                                       check.random(shape.rows, 3 * shape.out));
+  check.check([&](Kernels& kernels) {
+    const auto middle = [](const Tensor& tensor) {
+      return Submatrix(tensor, tensor.cols / 3, tensor.cols / 3);
+    };
+    kernels.matmul({.scale = 0.7F,
+                    .left = middle(left),
+                    .left_transposed = is_gradient,
+                    .right = middle(right),
+                    .right_transposed = !is_gradient,
+                    .output = middle(output),
+                    .accumulates = variant.has("accumulating")});
+  });
+}
+
+void dequantize(KernelCheck& check, const LinearShape& shape, Variant /*variant*/) {
+  const int64_t count = shape.out * shape.in;
+  const int64_t group = std::gcd(shape.in, kNf4Block);
+  const Matrix ids = random_ids(check, ceil_div(count, 2), 1, 256);
+  std::vector<uint8_t> bytes(ids.values.begin(), ids.values.end());
+  const Tensor& codes = check.input_records(host_tensor(bytes.data(), std::ssize(bytes)));
+  const Tensor& scales = check.input(check.random(count / group), DType::kF32);
+  const Tensor& output = check.output("output", check.precision(), shape.out, shape.in);
+  check.check([&](Kernels& kernels) { kernels.dequantize({codes, scales, group, output}); });
+}
+
 // The samples' valid lengths cycle through 75%, 30%, all and none of the full length.
 Matrix valid_lengths(const AttentionShape& shape) {
   const std::array choices = {shape.length * 3 / 4, shape.length * 3 / 10, shape.length, int64_t{0}};
@@ -120,7 +157,7 @@ void attention(KernelCheck& check, const AttentionShape& shape, Variant variant)
   // Peaked scores overflow an exponential that is taken without the running maximum.
   const bool peaked = variant.has("peaked");
   const Tensor& qkv = check.input(check.random(rows, shape.qkv_width(), peaked ? 5 : 1));
-  const DropoutCase dropout(check, variant, shape.batch);
+  const DropoutCase dropout(check, variant, shape.batch, shape.length);
   const Tensor& output = check.output("output", check.precision(), rows, width, Accuracy::kRoundedInside);
   const Tensor& normalisers =
       check.output("log_sum_exp", DType::kF32, shape.batch * shape.heads, shape.length);
@@ -150,6 +187,10 @@ void add_linear_cases(std::vector<Case>& table, DType precision) {
     group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
     group.add("matrix_product", {"left", "right addend", "addend", "right addend zero"},
               at_shape(matmul, shape));
+    group.add("matrix_product", {"columns accumulating", "columns gradient accumulating"},
+              at_shape(matmul_of_columns, shape));
+    group.add("matrix_product", {"columns"}, at_shape(matmul_of_columns, shape));
+    group.add("dequantize", {""}, at_shape(dequantize, shape));
     group.limits.max_width = shape.out;
     group.add("linear_backward", {"bias"}, at_shape(linear_backward, shape));
     group.limits.bias_grad_epilogue = true;
@@ -176,6 +217,9 @@ void add_attention_cases(std::vector<Case>& table, DType precision) {
     group.add("attention", {"dropout"}, body);
     group.add("attention", {"documents dropout later-heads"}, body);
     group.add("attention", {"lengths dropout"}, body);
+    group.add(
+        "attention", {"documents unpadded dropout"},
+        at_shape(attention, AttentionShape{1, shape.length, shape.heads, shape.kv_heads, shape.head_size}));
     // Allowing dropout rules cuDNN out, even for a call that has none.
     if (precision != DType::kF32) group.add("attention", {"hand-written", "hand-written peaked"}, body);
   }

@@ -46,9 +46,12 @@ class Query {
 
   double dropout_factor(int64_t k) const {
     if (!args_.dropout.mask.active()) return 1;
-    return args_.dropout.mask.factor(
-        args_.dropout.samples.as<const int64_t>()[sample_],
-        attention_element(args_.first_head + head_, position_, k, shape_.length));
+    const Dropout& dropout = args_.dropout;
+    const bool padded = dropout.places.empty();
+    const int64_t start = padded ? 0 : position_ - dropout.places.as<const int32_t>()[position_];
+    return dropout.mask.factor(dropout.samples.as<const int64_t>()[padded ? sample_ : position_],
+                               attention_element(args_.first_head + head_, position_ - start, k - start,
+                                                 padded ? shape_.length : dropout.length));
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "trainer/selftest/reference_kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <span>
@@ -12,12 +13,15 @@ namespace {
 
 Matrix dropped(Matrix matrix, const Dropout& dropout) {
   if (!dropout.mask.active()) return matrix;
-  const int64_t per_sample =
-      dropout.length > 0 ? dropout.length * matrix.cols : matrix.size() / dropout.samples.size();
+  const int64_t length = dropout.length > 0 ? dropout.length : matrix.rows / dropout.samples.size();
+  const int64_t width = dropout.width > 0 ? dropout.width : matrix.cols;
   const auto* samples = dropout.samples.as<const int64_t>();
+  const auto* places = dropout.places.as<const int32_t>();
   for (int64_t i = 0; i < matrix.size(); ++i) {
-    const int64_t element = dropout.first_row * matrix.cols + i;
-    matrix[i] *= dropout.mask.factor(samples[element / per_sample], element % per_sample);
+    const int64_t row = dropout.first_row + i / matrix.cols;
+    const int64_t place = places != nullptr ? places[row] : row % length;
+    matrix[i] *= dropout.mask.factor(samples[places != nullptr ? row : row / length],
+                                     place * width + dropout.first_column + i % matrix.cols);
   }
   return matrix;
 }
@@ -169,15 +173,50 @@ void ReferenceKernels::linear_backward(const LinearBackward& args) {
 }
 
 void ReferenceKernels::matmul(const Matmul& args) {
-  const auto factor = [](const Tensor& stored, bool turned) {
-    return turned ? transposed(load(stored)) : load(stored);
+  const auto factor = [](const Submatrix& stored, bool turned) {
+    const Matrix whole = load(stored.whole);
+    Matrix part(stored.rows(), stored.cols);
+    for (int64_t i = 0; i < part.size(); ++i)
+      part[i] = whole(i / part.cols, stored.first_column + i % part.cols);
+    return turned ? transposed(part) : part;
   };
-  Matrix result =
+  const Matrix result =
       matmul_of(factor(args.left, args.left_transposed), factor(args.right, args.right_transposed));
   const Matrix addend = load(args.addend);
-  for (int64_t i = 0; i < result.size(); ++i)
-    result[i] = args.scale * result[i] + (addend.empty() ? 0 : args.addend_scale * addend[i]);
-  store(result, args.output);
+  Matrix output = load(args.output.whole);
+  for (int64_t i = 0; i < result.size(); ++i) {
+    double& value = output(i / result.cols, args.output.first_column + i % result.cols);
+    value = (args.accumulates ? value : 0) + args.scale * result[i] +
+            (addend.empty() ? 0 : args.addend_scale * addend[i]);
+  }
+  store(output, args.output.whole);
+}
+
+// The values are those in appendix E of the QLoRA paper.
+void ReferenceKernels::dequantize(const Dequantize& args) {
+  constexpr std::array kValues = {-1.0,
+                                  -0.6961928009986877,
+                                  -0.5250730514526367,
+                                  -0.39491748809814453,
+                                  -0.28444138169288635,
+                                  -0.18477343022823334,
+                                  -0.09105003625154495,
+                                  0.0,
+                                  0.07958029955625534,
+                                  0.16093020141124725,
+                                  0.24611230194568634,
+                                  0.33791524171829224,
+                                  0.44070982933044434,
+                                  0.5626170039176941,
+                                  0.7229568362236023,
+                                  1.0};
+  const Matrix scales = load(args.scales);
+  Matrix output(args.output.rows, args.output.cols);
+  for (int64_t i = 0; i < output.size(); ++i) {
+    const int byte = args.codes.as<const uint8_t>()[i / 2];
+    output[i] = kValues.at(i % 2 == 0 ? byte / 16 : byte % 16) * scales[i / args.group];
+  }
+  store(output, args.output);
 }
 
 void ReferenceKernels::bias_backward(const Tensor& output_grad, const Tensor& bias_grad) {

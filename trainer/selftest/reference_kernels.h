@@ -24,6 +24,7 @@ class ReferenceKernels : public Kernels {
   void linear_forward(const LinearForward& args) override;
   void linear_backward(const LinearBackward& args) override;
   void matmul(const Matmul& args) override;
+  void dequantize(const Dequantize& args) override;
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override;
   void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override;
   void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,

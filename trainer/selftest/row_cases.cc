@@ -77,7 +77,7 @@ void embedding_forward(KernelCheck& check, const RowShape& shape, Variant varian
   const Tensor& position_table =
       variant.has("tokens-only") ? kAbsent : check.input(check.random(shape.length + 2, shape.width));
   const Tensor& starts = document_starts(check, variant, shape.batch, shape.length);
-  const DropoutCase dropout(check, variant, shape.batch);
+  const DropoutCase dropout(check, variant, shape.batch, shape.length);
   const Tensor& output = activation(check, "output", shape);
   check.check([&](Kernels& kernels) {
     kernels.embedding_forward(
@@ -90,7 +90,7 @@ void embedding_backward(KernelCheck& check, const RowShape& shape, Variant varia
   const Tensor& tokens = check.input(ids, DType::kI32);
   const Tensor& rows_by_token = check.input(stable_order(ids), DType::kI32);
   const Tensor& output_grad = operand(check, shape);
-  const DropoutCase dropout(check, variant, shape.batch);
+  const DropoutCase dropout(check, variant, shape.batch, shape.length);
   const Tensor& token_grad =
       variant.has("frozen") ? kAbsent
                             : gradient(check, "token_table_grad", table_rows(shape, variant), shape.width);
@@ -110,7 +110,7 @@ void norm_forward(KernelCheck& check, const RowShape& shape, Variant variant) {
       check.input(check.random(shape.rows(), shape.width, 1, variant.has("offset") ? 30 : 0.5));
   const Tensor& branch = variant.has("branch") ? operand(check, shape, variant.has("in-place")) : kAbsent;
   // Doubling is exact, so every back end rounds the sum alike and the statistics can be held to fp32.
-  const DropoutCase dropout(check, variant, shape.batch, 0.5);
+  const DropoutCase dropout(check, variant, shape.batch, shape.length, 0.5);
   const Tensor& weight = check.input(check.random(shape.width));
   const Tensor& bias = variant.has("bias") ? check.input(check.random(shape.width)) : kAbsent;
   const Tensor& sum =
@@ -118,7 +118,7 @@ void norm_forward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& output = activation(check, "output", shape);
   const Tensor& stats = check.output("stats", DType::kF32, shape.rows(), 2);
   check.check([&](Kernels& kernels) {
-    kernels.norm_forward({input, branch, dropout.get(variant, shape.length), weight, bias, kEpsilon, sum,
+    kernels.norm_forward({input, branch, dropout.get(variant, shape.width), weight, bias, kEpsilon, sum,
                           output, stats, norm_kind(variant)});
   });
 }
@@ -178,11 +178,14 @@ void activation_backward(KernelCheck& check, const RowShape& shape, Variant vari
 void add_bias_and_residual(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& input = operand(check, shape, variant.has("in-place"));
   const Tensor& bias = variant.has("bias") ? check.input(check.random(shape.width)) : kAbsent;
-  const DropoutCase mask(check, variant, shape.batch);
-  const Tensor& residual = variant.has("residual") ? operand(check, shape) : kAbsent;
-  const Tensor& output = variant.has("in-place") ? input : activation(check, "output", shape);
+  const DropoutCase mask(check, variant, shape.batch, shape.length);
+  const Tensor& residual =
+      variant.has("residual") ? operand(check, shape, variant.has("over-residual")) : kAbsent;
+  const Tensor& output = variant.has("in-place")        ? input
+                         : variant.has("over-residual") ? residual
+                                                        : activation(check, "output", shape);
   check.check([&](Kernels& kernels) {
-    kernels.add_bias_and_residual(input, bias, mask.get(variant, shape.length), residual, output);
+    kernels.add_bias_and_residual(input, bias, mask.get(variant, shape.width), residual, output);
   });
 }
 
@@ -192,15 +195,16 @@ void add_row_cases(std::vector<Case>& table, DType precision) {
   for (const RowShape& shape : kRowShapes) {
     CaseGroup group{table, fmt::format("B={} T={} C={}", shape.batch, shape.length, shape.width),
                     limits_without_attention(precision, shape.rows(), shape.width), shape.tier};
-    group.add("embedding_forward", {"dropout", "", "documents shard", "tokens-only"},
+    group.add("embedding_forward",
+              {"dropout", "", "documents shard", "tokens-only", "documents unpadded dropout"},
               at_shape(embedding_forward, shape));
     group.add("embedding_backward",
               {"dropout frequent-token", "", "dropout documents shard", "tokens-only shard frequent-token",
-               "frozen"},
+               "frozen", "documents unpadded dropout"},
               at_shape(embedding_backward, shape));
     group.add("norm_forward",
               {"branch dropout bias", "branch in-place", "bias offset", "", "rms",
-               "rms branch in-place dropout slice"},
+               "rms branch in-place dropout slice", "branch unpadded dropout"},
               at_shape(norm_forward, shape));
     group.add("norm_backward",
               {"residual bias", "over-residual", "residual bias over-output", "", "rms over-residual",
@@ -214,7 +218,8 @@ void add_row_cases(std::vector<Case>& table, DType precision) {
     group.add("relu2_backward", {"bias in-place"},
               at_shape(activation_backward<Activation::kReluSquared>, shape));
     group.add("add_bias_and_residual",
-              {"bias dropout residual", "dropout slice in-place", "bias residual in-place", ""},
+              {"bias dropout residual", "dropout slice in-place", "bias residual in-place", "",
+               "unpadded dropout columns residual over-residual"},
               at_shape(add_bias_and_residual, shape));
     group.limits.max_width *= 2;
     group.add("swiglu_forward", {"", "tails"}, at_shape(activation_forward<Activation::kSwiGlu>, shape));

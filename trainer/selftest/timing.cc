@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/cost/counting_device.h"
+#include "core/nf4.h"
 #include "core/update/kernels.h"
 #include "trainer/selftest/kernel_harness.h"
 
@@ -257,6 +258,10 @@ class Timer {
         .partials = filled(Matrix(1, 1), DType::kF64, std::ssize(tiles))};
     UpdateKernels& updates = harness_.update_kernels();
     const int64_t bytes = pass.gradients.bytes();
+    const Dequantize expansion{pass.gradients.as_bytes().slice(0, kParameters / 2),
+                               pass.state[1].slice(0, kParameters / kNf4Block), kNf4Block,
+                               random(precision_, kParameters)};
+    time("dequantize", [&](Kernels& kernels) { kernels.dequantize(expansion); });
     time("add_sum", [&](Kernels& kernels) { kernels.add_sum(pass.gradients, totals.slice(0, 1)); });
     time("sum_squares", {.bytes = bytes},
          [&] { updates.sum_squares(pass.tiles, pass.gradients, pass.partials); });

@@ -62,8 +62,24 @@ void check_pipeline(const ParallelSection& parallel, int64_t layers, std::vector
   }
 }
 
+Unpadded unpadded_layout(const Config& config, const Task& task, const Hardware& hardware, const Mesh& mesh,
+                         int64_t micro_batch_size) {
+  if (!task.unpadded || config.data.pad) return {};
+  const int64_t sample_multiple = config.model.attention_dropout > 0 ? DropoutMask::kGroupSize : 1;
+  const int64_t row_multiple = config.parallel.sequence ? mesh.tensor : 1;
+  return {
+      .max_rows = round_up(micro_batch_size * round_up(task.sample_length, sample_multiple), row_multiple),
+      .sample_multiple = sample_multiple,
+      .row_multiple = row_multiple,
+      .few_sizes = !hardware.on_cpu(),
+      // In local mode, a replica's weights depend on which samples it gets.
+      .across_ranks = !config.trains || config.parallel.mode != "local",
+      // A pipeline's bubble grows as its micro-batches become fewer.
+      .fewer_micro_batches = mesh.pipeline == 1};
+}
+
 ModelOptions model_options(const Config& config, const Task& task, const Hardware& hardware, const Mesh& mesh,
-                           int64_t micro_batch_size) {
+                           int64_t micro_batch_size, const Unpadded& unpadded) {
   const std::string& recompute = config.model.recompute;
   return {.precision = hardware.precision,
           .micro_batch_size = micro_batch_size,
@@ -81,15 +97,18 @@ ModelOptions model_options(const Config& config, const Task& task, const Hardwar
           .share = {mesh.tensor, mesh.tensor_rank(), config.parallel.sequence && mesh.tensor > 1},
           .small_up_to =
               config.parallel.zero_stage == 3 && mesh.data > 1 ? config.parallel.persistence_threshold : 0,
-          .is_frozen = frozen_tensors(config)};
+          .is_frozen = frozen_tensors(config),
+          .unpadded_rows = unpadded.max_rows};
 }
 
 EngineOptions engine_options(const Config& config, const Task& task, const Mesh& mesh,
-                             int64_t micro_batch_size) {
+                             int64_t micro_batch_size, const Unpadded& unpadded) {
   const ParallelSection& parallel = config.parallel;
+  const int64_t samples = std::max(micro_batch_size, ceil_div(unpadded.max_rows, task.sample_length));
   EngineOptions options{.geometry = {.global_size = config.trainer.global_batch_size,
                                      .micro_size = micro_batch_size,
-                                     .payload_bytes = task.train->payload_bytes(micro_batch_size)},
+                                     .payload_bytes = task.train->payload_bytes(samples),
+                                     .unpadded = unpadded},
                         .mesh = mesh,
                         .virtual_stages = mesh.pipeline > 1 ? static_cast<int>(parallel.virtual_stages) : 1,
                         .layers_per_chunk = parallel.stage_layers.value_or(std::vector<int64_t>{}),
@@ -131,8 +150,10 @@ std::vector<std::string> layout_problems(const Config& config, const ModelSpec& 
 Layout layout_of(const Config& config, const Task& task, const Hardware& hardware, int rank,
                  int64_t micro_batch_size) {
   const Mesh mesh = mesh_of(config.parallel, hardware.ranks, rank);
-  const ModelOptions options = model_options(config, task, hardware, mesh, micro_batch_size);
-  Layout layout{task.build_model(task.model, options), engine_options(config, task, mesh, micro_batch_size)};
+  const Unpadded unpadded = unpadded_layout(config, task, hardware, mesh, micro_batch_size);
+  const ModelOptions options = model_options(config, task, hardware, mesh, micro_batch_size, unpadded);
+  Layout layout{task.build_model(task.model, options),
+                engine_options(config, task, mesh, micro_batch_size, unpadded)};
   layout.model.limits.deterministic = config.trainer.deterministic;
   layout.model.limits.bias_grad_epilogue = config.trainer.bias_grad_epilogue;
   layout.engine.parameters = parameter_settings(config, layout.model.table);
@@ -179,8 +200,10 @@ int64_t reserve_for_groups(const Hardware& hardware, const Mesh& mesh) {
 }
 
 std::string weights_problem(const Task& task, const Hardware& hardware) {
-  const int64_t least =
-      task.build_model(task.model, {}).table.parameter_count() / hardware.ranks * size_of(hardware.precision);
+  int64_t elements = 0;
+  const Model model = task.build_model(task.model, {.precision = hardware.precision});
+  for (const SegmentSpec& segment : model.table.segments()) elements += segment.size;
+  const int64_t least = elements / hardware.ranks * size_of(hardware.precision);
   if (least <= hardware.device_bytes) return "";
   return fmt::format("each rank needs {} for its share of the weights alone, and {} has {} for it",
                      byte_size(least), hardware.device.info().name,

@@ -117,8 +117,14 @@ void print_summary(const Job& job, const Experiment& experiment, const RankConte
   print_row("model", describe(spec, layout.model.table.parameter_count()));
   print_row("memory", describe_memory(layout.plan.memory));
   for (const std::string& line : experiment.task.summary) print_row("data", line);
-  print_row("batch", fmt::format("{} samples a step: {} x {} on each rank", geometry.global_size,
-                                 geometry.micro_batches(geometry.global_size), geometry.micro_size));
+  const int64_t passes = geometry.micro_batches(geometry.global_size);
+  const int64_t rows = geometry.unpadded.max_rows;
+  print_row(
+      "batch",
+      fmt::format(
+          "{} samples a step: {} x {} on each rank{}", geometry.global_size, passes, geometry.micro_size,
+          rows > 0 ? fmt::format(", or fewer passes of up to {} tokens, without padding", with_commas(rows))
+                   : ""));
   for (const std::string& line : describe_optimizer(config, layout.model.table)) print_row("optimizer", line);
   print_row("schedule", describe(experiment.schedule));
   const std::string mfu = Utilization(experiment, device, layout.precision(), job.size()).describe();

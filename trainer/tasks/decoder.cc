@@ -59,7 +59,7 @@ std::vector<float> Decoder::feed(std::span<const int32_t> tokens) {
   while (!tokens.empty()) {
     const int64_t count = std::min(model_.options().seq_length, std::ssize(tokens));
     std::copy_n(tokens.begin(), count, lay_out<TextBatch>(payload, int64_t{1}, count).tokens.as<int32_t>());
-    const Batch batch{.bytes = batch_.bytes(), .micro_batches = 1, .length = count, .past = size_};
+    const Batch batch{.bytes = batch_.bytes(), .micro_batches = 1, .shapes = {{1, count}}, .past = size_};
     engine_.decode(batch);
     size_ += count;
     tokens = tokens.subspan(count);

@@ -189,12 +189,25 @@ void warn_of_shared_file(const Config& config, const std::vector<OpenSource>& tr
       set.name, shared->path));
 }
 
+// Samples that are cut from a stream, or packed without isolation, are full already, and cuDNN can take them.
+bool gains_without_padding(const DataSection& data, const TextFiles& files) {
+  const auto has_records = [](const OpenSource& source) {
+    return std::ranges::any_of(source.files, [](const OpenFile& file) { return file.records != nullptr; });
+  };
+  if (data.pad || (data.pack && !data.isolate_documents)) return false;
+  if (!files.train.empty()) return std::ranges::any_of(files.train, has_records);
+  return std::ranges::any_of(files.validation, [&](const TextFiles::Set& set) {
+    return std::ranges::any_of(set.sources, has_records);
+  });
+}
+
 Task open_text(const Config& config, const std::optional<StoredModel>& origin, Sets sets) {
   check_keys(config);
   TextFiles files = open_text_files(config, origin, sets);
   const DataSection& data = config.data;
   const std::optional<Tokenizer>& tokenizer = files.tokenizer;
   Task task = task_for_model(config, origin, files, std::nullopt);
+  task.unpadded = gains_without_padding(data, files);
   task.tokenizer = files.tokenizer_name;
   task.companions = std::move(files.companions);
   task.keys.tokenizer = files.tokenizer_key;

@@ -149,6 +149,9 @@ void declare(KeyTable& t, DataSection& c) {
   t.key("data.skip_bad_records", c.skip_bad_records, boolean(),
         "Skips and counts bad records or utterances, instead of refusing the file.");
   t.key("data.pack", c.pack, boolean(), "Puts as many fine-tuning records in a sample as fit.");
+  t.key("data.pad", c.pad, boolean(),
+        "Pads each record to seq_length, instead of laying records end to end; only the speed changes.")
+      .may_change();
   t.key("data.isolate_documents", c.isolate_documents, boolean(),
         "Keeps the documents in a sample from seeing each other.");
   t.key(

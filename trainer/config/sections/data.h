@@ -31,6 +31,7 @@ struct DataSection {
   std::optional<std::string> chat_template;
   bool skip_bad_records = false;
   bool pack = false;
+  bool pad = false;
   bool isolate_documents = false;
   std::optional<int64_t> delimiter_id;
   std::optional<std::string> cache_dir;

@@ -1,0 +1,128 @@
+#include "trainer/data/unpadded_batch.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <optional>
+#include <queue>
+#include <utility>
+
+namespace trainer {
+namespace {
+
+using Bins = std::vector<std::vector<int64_t>>;
+
+// Gives each sample, the longest first, to the bin with the fewest rows that has fewer than `most_samples`.
+// Returns nothing if a bin overflows.
+std::optional<Bins> fill_bins(std::span<const int64_t> longest_first, std::span<const int64_t> rows,
+                              int64_t count, int64_t most_samples, const Unpadded& options) {
+  using Load = std::pair<int64_t, int64_t>;  // A bin's rows, and its number.
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> open;
+  for (int64_t bin = 0; bin < count; ++bin) open.emplace(0, bin);
+  Bins bins(count);
+  for (const int64_t sample : longest_first) {
+    auto [load, bin] = open.top();
+    open.pop();
+    load += round_up(rows[sample], options.sample_multiple);
+    if (load > options.max_rows) return std::nullopt;
+    bins[bin].push_back(sample);
+    if (std::ssize(bins[bin]) < most_samples) open.emplace(load, bin);
+  }
+  return bins;
+}
+
+BatchShape pack_micro_batch(const Dataset& dataset, std::span<const int64_t> samples,
+                            std::span<const int64_t> rows, std::span<const int64_t> numbers,
+                            int64_t first_position, const Unpadded& options, const MicroBatch& micro) {
+  std::vector<int64_t> own;
+  std::vector<int64_t> starts;
+  int64_t end = 0;
+  for (const int64_t number : numbers) {
+    own.push_back(samples[number]);
+    starts.push_back(round_up(end, options.sample_multiple));
+    end = starts.back() + rows[number];
+  }
+  const int64_t length = rounded_rows(end, options);
+  std::vector<uint8_t> in_loss(length);
+  dataset.pack_unpadded(own, starts, micro.payload, in_loss);
+
+  auto* positions = micro.origins.positions.as<int64_t>();
+  auto* places = micro.origins.places.as<int32_t>();
+  std::fill_n(positions, length, 0);
+  // Rows between samples count as samples that start where one may.
+  for (int64_t row = 0; row < length; ++row)
+    places[row] = static_cast<int32_t>(row % options.sample_multiple);
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    std::fill_n(positions + starts[i], rows[numbers[i]], first_position + numbers[i]);
+    std::iota(places + starts[i], places + starts[i] + rows[numbers[i]], 0);
+  }
+
+  const int64_t loss_rows = std::min(rounded_rows(std::ranges::count(in_loss, 1), options), length);
+  std::fill_n(micro.loss_rows.as<int32_t>(), loss_rows, -1);
+  std::fill_n(micro.loss_origins.positions.as<int64_t>(), loss_rows, 0);
+  std::fill_n(micro.loss_origins.places.as<int32_t>(), loss_rows, 0);
+  for (int32_t row = 0, next = 0; row < length; ++row) {
+    micro.loss_places.as<int32_t>()[row] = in_loss[row] != 0 ? next : -1;
+    if (in_loss[row] == 0) continue;
+    micro.loss_origins.positions.as<int64_t>()[next] = positions[row];
+    micro.loss_origins.places.as<int32_t>()[next] = places[row];
+    micro.loss_rows.as<int32_t>()[next++] = row;
+  }
+  return {1, length, loss_rows};
+}
+
+}  // namespace
+
+std::vector<std::vector<int64_t>> deal_samples(std::span<const int64_t> rows, const BatchGeometry& geometry) {
+  const Unpadded& options = geometry.unpadded;
+  const auto count = std::ssize(rows);
+  const int64_t ranks = options.across_ranks ? geometry.ranks : 1;
+  const int64_t first = options.across_ranks ? 0 : count * geometry.rank / geometry.ranks;
+  const int64_t end = options.across_ranks ? count : count * (geometry.rank + 1) / geometry.ranks;
+  std::vector<int64_t> order(end - first);
+  std::iota(order.begin(), order.end(), first);
+  std::ranges::stable_sort(order, std::greater{}, [&](int64_t sample) { return rows[sample]; });
+
+  const int64_t most = geometry.micro_batches(count);
+  const int64_t total = std::reduce(rows.begin() + first, rows.begin() + end);
+  std::optional<Bins> bins;
+  int64_t each =
+      options.fewer_micro_batches ? std::max<int64_t>(ceil_div(total, ranks * options.max_rows), 1) : most;
+  for (; !bins && each <= most; each += 1 + each / 16)
+    bins = fill_bins(order, rows, ranks * each, count, options);
+  // Memory is planned for so many samples of the greatest length, so this cannot overflow.
+  if (!bins) bins = fill_bins(order, rows, ranks * most, geometry.micro_size, options);
+
+  Bins own;
+  for (size_t bin = options.across_ranks ? geometry.rank : 0; bin < bins.value().size(); bin += ranks)
+    std::ranges::sort(own.emplace_back(std::move((*bins)[bin])));
+  return own;
+}
+
+// The few sizes are eight for each doubling, so rounding adds at most an eighth.
+int64_t rounded_rows(int64_t rows, const Unpadded& options) {
+  constexpr int64_t kLeastStep = 64;
+  rows = std::max<int64_t>(rows, 1);
+  if (options.few_sizes)
+    rows = round_up(
+        rows, std::max(kLeastStep, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows)) / 8)));
+  return std::min(round_up(rows, options.row_multiple), options.max_rows);
+}
+
+void pack_unpadded(const Dataset& dataset, std::span<const int64_t> samples, int64_t first_position,
+                   const BatchGeometry& geometry, Batch& batch) {
+  std::vector<int64_t> rows;
+  for (const int64_t sample : samples) {
+    const int64_t count = rows.emplace_back(dataset.rows_of(sample));
+    batch.real_rows += count;
+    batch.squared_rows += static_cast<double>(count * count);
+  }
+  for (const std::vector<int64_t>& numbers : deal_samples(rows, geometry)) {
+    const MicroBatch micro = MicroBatch::at(batch.bytes, std::ssize(batch.shapes), geometry);
+    batch.shapes.push_back(
+        pack_micro_batch(dataset, samples, rows, numbers, first_position, geometry.unpadded, micro));
+  }
+  batch.micro_batches = std::ssize(batch.shapes);
+}
+
+}  // namespace trainer
