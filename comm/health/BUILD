@@ -12,6 +12,7 @@ unity_library(
         "//tests:__subpackages__",
         "//trainer/engine:__pkg__",
         "//trainer/hub:__pkg__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/tasks:__pkg__",
     ],
     deps = [

@@ -12,6 +12,7 @@ unity_library(
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/loop:__pkg__",
         "//trainer/metrics:__pkg__",
         "//trainer/run:__pkg__",

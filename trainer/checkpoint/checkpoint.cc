@@ -93,7 +93,9 @@ StoredModel Checkpoint::model() const {
                     .precision = manifest_.precision,
                     .tokenizer = manifest_.tokenizer,
                     .step = manifest_.progress.step,
-                    .weights = source(kWeights)};
+                    .weights = source(kWeights),
+                    .folder = folder_,
+                    .base = manifest_.base};
   for (const FileDigest& file : files_) {
     if (!file.name.ends_with(".safetensors")) model.companions[file.name] = read_file(folder_ / file.name);
   }

@@ -15,12 +15,16 @@ namespace trainer {
 NLOHMANN_JSON_SERIALIZE_ENUM(DType, {{DType::kF32, "fp32"}, {DType::kBF16, "bf16"}, {DType::kF16, "fp16"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LossScaleState, scale, hysteresis_left, clean_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, path, tokens, digest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaseReference, name, commit, folder, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileDigest, name, bytes, xxh3)
 
 namespace {
 
 constexpr const char* kFormat = "trainer-checkpoint";
-constexpr int kVersion = 2;
+// Only a checkpoint that leaves out its base needs the newest version, so earlier programs can read the
+// others.
+constexpr int kVersion = 3;
+constexpr int kVersionWithoutBase = 2;
 
 template <typename T>
 Json or_null(const std::optional<T>& value) {
@@ -123,6 +127,7 @@ Manifest read_manifest(const std::filesystem::path& file) {
                     .loss_scale = unless_null<LossScaleState>(json.at("loss_scale")),
                     .data = json.at("data"),
                     .cursors = json.value("cursors", Cursors{}),
+                    .base = unless_null<BaseReference>(json.value("base", Json())),
                     .files = json.at("files")};
   });
 }
@@ -130,7 +135,7 @@ Manifest read_manifest(const std::filesystem::path& file) {
 std::string to_text(const Manifest& manifest) {
   const Progress& progress = manifest.progress;
   Json json = {{"format", kFormat},
-               {"version", kVersion},
+               {"version", manifest.base ? kVersion : kVersionWithoutBase},
                {"step", progress.step},
                {"samples", progress.samples},
                {"tokens", progress.tokens},
@@ -154,6 +159,7 @@ std::string to_text(const Manifest& manifest) {
                {"cursors", manifest.cursors},
                {"files", manifest.files},
                {"config", manifest.config}};
+  if (manifest.base) json["base"] = *manifest.base;
   json["xxh3"] = checksum_of(json);
   return to_text(json);
 }

@@ -9,6 +9,7 @@
 #include "optim/loss_scaler.h"
 #include "trainer/checkpoint/progress.h"
 #include "trainer/checkpoint/safetensors.h"
+#include "trainer/checkpoint/stored_model.h"
 #include "trainer/data/dataset.h"
 #include "trainer/data/source.h"
 #include "trainer/model/spec.h"
@@ -26,6 +27,7 @@ struct Manifest {
   std::optional<LossScaleState> loss_scale;  // A fixed loss scale is not stored.
   std::vector<Fingerprint> data;
   Cursors cursors;
+  std::optional<BaseReference> base;
   std::vector<FileDigest> files;  // These cover the tensors and the companion files.
 };
 

@@ -5,6 +5,9 @@
 #include "trainer/model/settings.h"
 
 namespace trainer {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoraSpec, rank, alpha, rslora, targets, trained_in_full, nf4)
+
 namespace {
 
 // Manifests have always listed these settings after the others, and in this order.
@@ -31,6 +34,7 @@ void to_json(Json& json, const ModelSpec& spec) {
     json.erase(name);
     json[name] = value;
   }
+  if (spec.lora.is_on()) json["lora"] = spec.lora;
   if (const FrontEnd& front = spec.front_end; front != FrontEnd{}) {
     json["front_end"] = {{"mel_bins", front.mel_bins}, {"kernel", front.kernel}, {"stride", front.stride}};
   }
@@ -45,6 +49,7 @@ void from_json(const Json& json, ModelSpec& spec) {
                                    json.at(name).dump()));
     }
   }
+  spec.lora = json.value("lora", LoraSpec{});
   if (json.contains("front_end")) {
     const Json& front = json.at("front_end");
     spec.front_end = {front.at("mel_bins"), front.at("kernel"), front.at("stride")};

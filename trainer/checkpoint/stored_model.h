@@ -11,6 +11,14 @@
 
 namespace trainer {
 
+// Names the model that a LoRA run adapts. Only the digest decides whether a model is that one.
+struct BaseReference {
+  std::string name;    // The path or the hub name that the user gave.
+  std::string commit;  // This is empty unless the name is one on the hub.
+  std::string folder;  // The absolute path at which it was found.
+  std::string digest;
+};
+
 struct StoredModel {
   ModelSpec spec;
   DType precision = DType::kF32;         // What it was trained, or else stored, in.
@@ -18,6 +26,9 @@ struct StoredModel {
   std::optional<int64_t> step;           // Of a checkpoint.
   TensorSource weights;                  // Keeps the files open.
   Companions companions;
+  std::filesystem::path folder;  // It is the folder that holds the weights.
+  // A model with adapters has this. Until the base is opened, `weights` lacks its tensors.
+  std::optional<BaseReference> base;
 };
 
 // Which of its checkpoints a run stands for.

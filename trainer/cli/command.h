@@ -70,6 +70,7 @@ class Command : public Immovable {
 
 // Each command has a file of its own.
 std::unique_ptr<Command> train_command();
+std::unique_ptr<Command> finetune_command();
 std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> export_command();

@@ -79,6 +79,7 @@ int dispatch(Arguments arguments) {
 std::vector<std::unique_ptr<Command>> all_commands() {
   std::vector<std::unique_ptr<Command>> commands;
   commands.push_back(train_command());
+  commands.push_back(finetune_command());
   commands.push_back(plan_command());
   commands.push_back(eval_command());
   commands.push_back(export_command());

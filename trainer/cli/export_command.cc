@@ -6,6 +6,8 @@
 #include "core/io/atomic_folder.h"
 #include "trainer/cli/command.h"
 #include "trainer/huggingface/hugging_face.h"
+#include "trainer/huggingface/lora_base.h"
+#include "trainer/huggingface/peft.h"
 #include "trainer/metrics/console.h"
 #include "trainer/model/families/family.h"
 #include "trainer/tasks/tokenizer_match.h"
@@ -35,6 +37,8 @@ struct ExportCommand final : Command {
   std::string source;
   std::string folder;
   std::optional<DType> dtype;
+  std::optional<std::string> base;
+  bool adapter = false;
   bool best = false;
   bool force = false;
 
@@ -45,7 +49,10 @@ struct ExportCommand final : Command {
         .required = true;
     usage.text("OUT_DIR", folder, "The folder to write").required = true;
     usage.value("--dtype", dtype, types::maybe(types::precision()),
-                "fp32, bf16 or fp16; by default the training precision");
+                "fp32, bf16 or fp16; by default the training precision, or fp32 for adapters");
+    usage.flag("--adapter", adapter, "Write a LoRA run's adapters for PEFT, instead of merging them");
+    usage.value("--base", base, types::maybe(types::text("a folder or hub name")),
+                "The base of a LoRA run, if it has moved");
     usage.flag("--best", best, "Take the run's best checkpoint instead");
     usage.flag("--force", force, "Write into a folder that is not empty");
     return usage;
@@ -61,7 +68,9 @@ struct ExportCommand final : Command {
       throw InputError(
           fmt::format("{} is not empty; name another folder, or pass --force to write into it", folder));
     }
-    StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest, nullptr, base);
+    if (adapter && !model.spec.lora.is_on())
+      throw InputError(fmt::format("{}: this model has no adapters; leave out --adapter", source));
     if (!family_of(model.spec).hugging_face)
       throw InputError(
           fmt::format("{}: transformers has no counterpart of this {} model; keep the checkpoint, whose "
@@ -71,8 +80,12 @@ struct ExportCommand final : Command {
     std::vector<std::string> warnings;
     model.companions = companions_for_export(model, source, warnings);
     std::ranges::for_each(warnings, warn);
-    const DType stored = dtype.value_or(model.precision);
-    export_hugging_face(model, folder, stored);
+    const DType stored = dtype.value_or(adapter ? DType::kF32 : model.precision);
+    if (adapter) {
+      export_peft(model, folder, stored);
+    } else {
+      export_hugging_face(merged(model), folder, stored);
+    }
     say(fmt::format("exported {}{} to {} in {}", model.step ? fmt::format("step {} of ", *model.step) : "",
                     source, folder, name_of(stored)));
     return 0;

@@ -24,6 +24,7 @@ struct GenerateCommand final : Command {
   std::string logits_file;
   std::string device = "auto";
   std::optional<std::string> chat_format;
+  std::optional<std::string> base;
   int64_t seed = static_cast<int64_t>(Sampling{}.seed);
   bool best = false;
   bool chat = false;
@@ -51,6 +52,8 @@ struct GenerateCommand final : Command {
                 "chatml or llama3, for a model without such a template");
     usage.text("--tokenizer", tokenizer_name,
                "bytes, a tokenizer.json, its folder, or OWNER/NAME on the hub; by default the model's");
+    usage.value("--base", base, types::maybe(types::text("a folder or hub name")),
+                "The base of a LoRA run, if it has moved");
     usage.value("--device", device, types::one_of({"auto", "cuda", "cpu"}), "auto, cuda or cpu");
     usage.value("--precision", request.precision, types::maybe(types::precision()),
                 "fp32, bf16 or fp16; by default the device's");
@@ -97,7 +100,7 @@ struct GenerateCommand final : Command {
       }
     }
     request.sampling.seed = static_cast<uint64_t>(seed);
-    StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest);
+    StoredModel model = open_model(source, best ? Pick::kBest : Pick::kNewest, nullptr, base);
     if (model.spec.is_speech())
       throw InputError(fmt::format("{}: this is a speech model; use `trainer transcribe`", source));
     const StoredModel as_trained = model;

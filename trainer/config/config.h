@@ -8,6 +8,7 @@
 #include "trainer/config/sections/checkpoint.h"
 #include "trainer/config/sections/data.h"
 #include "trainer/config/sections/expect.h"
+#include "trainer/config/sections/lora.h"
 #include "trainer/config/sections/model.h"
 #include "trainer/config/sections/optim.h"
 #include "trainer/config/sections/parallel.h"
@@ -24,6 +25,7 @@ struct Config {
   RunSection run;
   TrainerSection trainer;
   ModelSection model;
+  LoraSection lora;
   DataSection data;
   SpeechSection speech;
   OptimSection optim;
@@ -47,8 +49,8 @@ struct Config {
 
   template <typename Visit>
   void for_each_section(const Visit& visit) {
-    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, data, speech, optim, schedule, amp,
-                                                     spikes, parallel, checkpoint, profile, expect);
+    [&](auto&... section) { (visit(section), ...); }(run, trainer, model, lora, data, speech, optim, schedule,
+                                                     amp, spikes, parallel, checkpoint, profile, expect);
   }
 };
 

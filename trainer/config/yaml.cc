@@ -161,15 +161,14 @@ Node parse_yaml(const std::string& text, const std::string& name) {
   return parse_file(text, name, aliases);
 }
 
-Node load_layers(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+namespace {
+
+void override_with(LayerReader& reader, Node& tree, const std::vector<std::string>& overrides) {
   if (overrides.size() > config_limits::kOverrides) {
     throw InputError(fmt::format("{}: {} overrides are too many; the limit is {}, so move them into the file",
                                  kCommandLine, with_commas(std::ssize(overrides)),
                                  with_commas(int64_t{config_limits::kOverrides})));
   }
-  LayerReader reader;
-  Node tree = reader.load_file(file);
-  tree.origin = file.string();
   std::set<std::string> seen;
   for (const std::string& text : overrides) {
     const size_t equals = text.find('=');
@@ -183,7 +182,21 @@ Node load_layers(const std::filesystem::path& file, const std::vector<std::strin
     }
     tree.set(key, reader.parse_override(key, text.substr(equals + 1)));
   }
+}
+
+}  // namespace
+
+Node load_layers(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+  LayerReader reader;
+  Node tree = reader.load_file(file);
+  tree.origin = file.string();
+  override_with(reader, tree, overrides);
   return tree;
+}
+
+void apply_overrides(Node& tree, const std::vector<std::string>& overrides) {
+  LayerReader reader;
+  override_with(reader, tree, overrides);
 }
 
 std::string to_yaml(const Node& node) { return emit(node, YAML::Block) + "\n"; }

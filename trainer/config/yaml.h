@@ -14,6 +14,8 @@ Node parse_yaml(const std::string& text, const std::string& name);
 
 // Merges the file's `base:` files, then the file, then the KEY=VALUE overrides. `${...}` is left as written.
 Node load_layers(const std::filesystem::path& file, const std::vector<std::string>& overrides);
+// Merges KEY=VALUE overrides into a tree that came from no file.
+void apply_overrides(Node& tree, const std::vector<std::string>& overrides);
 
 std::string to_yaml(const Node& node);
 // Writes the value on one line, as an override would spell it.

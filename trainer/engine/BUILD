@@ -8,6 +8,7 @@ unity_library(
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
         "//trainer/cli:__pkg__",
+        "//trainer/huggingface:__pkg__",
         "//trainer/loop:__pkg__",
         "//trainer/plan:__pkg__",
         "//trainer/setup:__pkg__",

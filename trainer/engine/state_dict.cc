@@ -88,21 +88,27 @@ void StateDict::initialize_weights(uint64_t seed) {
 }
 
 void StateDict::load(const std::string& kind, const TensorSource& source) {
-  store_.weights().will_change();
-  for (size_t index = 0; index < shards_.size(); ++index) {
-    if (shards_[index].kind == kind) load_shard(index, source);
-  }
+  load_where([&](size_t shard) { return shards_[shard].kind == kind; }, source);
   if (kind == kWeights) store_.load_quantized(source);
   publish();
 }
 
 void StateDict::load_base(const TensorSource& source) {
-  store_.weights().will_change();
-  for (size_t index = 0; index < shards_.size(); ++index) {
-    if (in_base(index)) load_shard(index, source);
-  }
+  load_where([&](size_t shard) { return in_base(shard); }, source);
   store_.load_quantized(source);
   publish();
+}
+
+void StateDict::load_saved_weights(const TensorSource& source) {
+  load_where([&](size_t shard) { return shards_[shard].kind == kWeights && !in_base(shard); }, source);
+  publish();
+}
+
+void StateDict::load_where(const std::function<bool(size_t shard)>& wanted, const TensorSource& source) {
+  store_.weights().will_change();
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    if (wanted(index)) load_shard(index, source);
+  }
 }
 
 void StateDict::restore(const StateSource& source) {

@@ -44,8 +44,9 @@ class StateDict {
   void initialize_weights(uint64_t seed);
   // Replaces one kind of state, for every parameter.
   void load(const std::string& kind, const TensorSource& source);
-  // Loads only the base of a LoRA run.
+  // These load the weights in two parts: the base of a LoRA run, and those that a checkpoint holds.
   void load_base(const TensorSource& source);
+  void load_saved_weights(const TensorSource& source);
   // Replaces the weights and all of the optimizer's state, except for the base of a LoRA run.
   void restore(const StateSource& source);
 
@@ -61,6 +62,7 @@ class StateDict {
  private:
   // Calls `body(first, host)` for each run of the shard that fits the staging buffer.
   void in_runs(size_t shard, const std::function<void(int64_t, const Tensor&)>& body) const;
+  void load_where(const std::function<bool(size_t shard)>& wanted, const TensorSource& source);
   void load_shard(size_t shard, const TensorSource& source);
   void write(size_t shard, int64_t first, const Tensor& host);
   bool is_frozen(size_t shard) const { return shard >= first_frozen_; }

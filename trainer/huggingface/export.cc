@@ -80,21 +80,25 @@ class TensorStream {
 
 }  // namespace
 
+void write_hf_tensors(const StoredModel& model, const std::vector<HfTensor>& tensors,
+                      const std::filesystem::path& file, DType dtype) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  entries.reserve(tensors.size());
+  for (const HfTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape()});
+  SafetensorsWriter writer(file, entries, dtype);
+  TensorStream stream(model, writer, dtype);
+  for (const HfTensor& tensor : tensors) stream.write(tensor);
+  writer.commit();
+}
+
 void export_hugging_face(const StoredModel& model, const std::filesystem::path& folder, DType dtype) {
   const Companions& companions = model.companions;
   const auto generation = companions.find("generation_config.json");
   const std::string config =
       hf_config_text({model.spec, generation == companions.end() ? "" : generation->second}, dtype);
-  const std::vector<HfTensor> tensors = hf_tensors(model.spec);
-  std::vector<SafetensorsWriter::Entry> entries;
-  entries.reserve(tensors.size());
-  for (const HfTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape()});
 
   AtomicFolder staged(folder);
-  SafetensorsWriter writer(staged.file("model.safetensors"), entries, dtype);
-  TensorStream stream(model, writer, dtype);
-  for (const HfTensor& tensor : tensors) stream.write(tensor);
-  writer.commit();
+  write_hf_tensors(model, hf_tensors(model.spec), staged.file("model.safetensors"), dtype);
   for (const char* name : kCompanionNames) {
     if (companions.contains(name)) {
       replace_file(staged.file(name), companions.at(name));

@@ -22,7 +22,8 @@ constexpr const char* kIndex = "model.safetensors.index.json";
 
 void require_config(hub::Snapshot& snapshot) {
   if (!snapshot.has(kConfig) && snapshot.has("adapter_config.json"))
-    snapshot.refuse("it holds a PEFT adapter, and no whole model; name its base model, or a merged one");
+    snapshot.refuse(
+        "it holds a PEFT adapter, and no whole model; name it in lora.from, and its base in model.from");
   if (!snapshot.has(kConfig))
     snapshot.refuse("it has no config.json; name a repository that transformers can load");
   snapshot.require({kConfig});

@@ -13,8 +13,10 @@ namespace trainer {
 class Job;
 
 // A `source` that is no folder is downloaded from the Hugging Face hub. A run stands for its newest intact
-// checkpoint, or its best. With a `job`, every rank calls it, and they share the work of verifying.
-StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest, Job* job = nullptr);
+// checkpoint, or its best. With a `job`, every rank calls it, and they share the work of verifying. A LoRA
+// run comes with its base, which is first looked for at `base`.
+StoredModel open_model(const std::filesystem::path& source, Pick pick = Pick::kNewest, Job* job = nullptr,
+                       const std::optional<std::string>& base = {});
 
 // Every tensor is checked against the config before this returns.
 StoredModel import_hugging_face(const std::filesystem::path& folder);

@@ -134,6 +134,22 @@ std::map<std::string, std::string> read_weight_map(const fs::path& index) {
   });
 }
 
+TensorSource source_of(const std::shared_ptr<const TensorFiles>& files,
+                       const std::vector<HfTensor>& tensors) {
+  std::map<std::string, Location> locations;
+  for (const HfTensor& wanted : tensors) {
+    const StoredTensor& tensor = files->at(wanted.name, wanted.shape());
+    int64_t first_output = 0;
+    for (const Parameter& part : wanted.parts) {
+      locations[part.name] = {&tensor, first_output, wanted.transposed};
+      first_output += part.shape[0];
+    }
+  }
+  return [files, locations](const Parameter& parameter, int64_t first, std::span<float> values) {
+    locations.at(parameter.name).read(parameter.inputs(), first, values);
+  };
+}
+
 StoredModel import_without_weights(const fs::path& folder) {
   return with_companions(read_hf_config(folder / "config.json"), folder);
 }
@@ -151,7 +167,6 @@ StoredModel import_hugging_face(const fs::path& folder) {
       files->tensors().contains(kHfHead)) {
     expected.front().name = kHfHead;
   }
-  std::map<std::string, Location> locations;
   std::set<std::string> used;
   for (const HfTensor& wanted : expected) {
     if (wanted.name == kHfHead && !files->tensors().contains(kHfHead)) {
@@ -160,24 +175,17 @@ StoredModel import_hugging_face(const fs::path& folder) {
                       "true in config.json",
                       folder.string(), kHfHead));
     }
-    const StoredTensor& tensor = files->at(wanted.name, wanted.shape());
-    used.insert(wanted.name);
-    int64_t first_output = 0;
-    for (const Parameter& part : wanted.parts) {
-      locations[part.name] = {&tensor, first_output, wanted.transposed};
-      first_output += part.shape[0];
-    }
+    used.insert(files->at(wanted.name, wanted.shape()).name);
   }
-  const StoredTensor& token_table = *locations.at("token_embedding.weight").tensor;
+  const StoredTensor& token_table = files->tensors().at(expected.front().name);
   for (const auto& [name, tensor] : files->tensors()) {
     if (!used.contains(name)) check_leftover(format, *files, tensor, token_table);
   }
 
   StoredModel model = with_companions(config, folder);
   model.precision = token_table.dtype.value_or(DType::kF32);
-  model.weights = [files, locations](const Parameter& parameter, int64_t first, std::span<float> values) {
-    locations.at(parameter.name).read(parameter.inputs(), first, values);
-  };
+  model.weights = source_of(files, expected);
+  model.folder = folder;
   return model;
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "trainer/checkpoint/safetensors.h"
+#include "trainer/checkpoint/stored_model.h"
 #include "trainer/model/families/family.h"
 #include "trainer/nn/parameter_table.h"
 
@@ -31,5 +33,12 @@ inline constexpr const char* kHfHead = "lm_head.weight";
 
 // The tensors of `as_in_transformers(spec)`. The token embedding comes first.
 std::vector<HfTensor> hf_tensors(const ModelSpec& spec, bool with_prefix = true);
+
+// Returns the parameters that lie in `tensors`, each of which `files` must hold in that shape.
+TensorSource source_of(const std::shared_ptr<const TensorFiles>& files, const std::vector<HfTensor>& tensors);
+
+// Streams `tensors` from the model into one safetensors file. A parameter that the model lacks is zeros.
+void write_hf_tensors(const StoredModel& model, const std::vector<HfTensor>& tensors,
+                      const std::filesystem::path& file, DType dtype);
 
 }  // namespace trainer

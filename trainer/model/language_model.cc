@@ -29,7 +29,7 @@ Model build_language_model_for(const ObjectiveFactory& objective, const ModelSpe
                 .class_multiple = options.vocabulary_multiple,
                 .softcap = static_cast<float>(spec.logit_softcap),
                 .chunk_rows = options.head_chunk_tokens};
-  if (spec.tie_embeddings) head.tied = embedding->token_table();
+  if (spec.shares_head()) head.tied = embedding->token_table();
   model.add(std::move(embedding));
   add_layers(model, spec);
   model.add(std::make_unique<Head>(model.table, head, objective(model)));

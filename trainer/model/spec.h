@@ -60,6 +60,11 @@ struct ModelSpec {
   LoraSpec lora;  // The keys of the `lora` section set it.
 
   bool is_speech() const { return front_end != FrontEnd{}; }
+  // As in PEFT, training either half of a tied embedding in full beside adapters unties it.
+  bool shares_head() const {
+    return tie_embeddings &&
+           (!lora.is_on() || (lora.is_base("token_embedding.weight") && lora.is_base("head.weight")));
+  }
   int64_t kv_heads() const { return num_key_value_heads.value_or(num_attention_heads); }
   int64_t head_size() const { return head_dim.value_or(hidden_size / num_attention_heads); }
   bool has_attention_bias() const { return attention_bias.value_or(bias); }

@@ -15,6 +15,7 @@ unity_library(
         "//trainer/data",
         "//trainer/engine",
         "//trainer/hub",
+        "//trainer/huggingface",
         "//trainer/model",
         "//trainer/setup",
         "//trainer/tasks",

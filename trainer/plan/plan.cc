@@ -128,7 +128,8 @@ Plan make_plan(const PlanRequest& request) {
     return plan;
   }
   if (plan.problems.empty()) plan_stages(plan, task, hardware);
-  if (!plan.problems.empty()) plan.suggestion = cheapest_fit(request.config, task, hardware);
+  if (!plan.problems.empty() && request.suggests)
+    plan.suggestion = cheapest_fit(request.config, task, hardware);
   return plan;
 }
 

@@ -19,6 +19,7 @@ struct PlanRequest {
   std::optional<int64_t> ranks_per_host;
   std::optional<int64_t> gpu_bytes;
   std::optional<int64_t> host_bytes;
+  bool suggests = true;  // Whether to look for settings that fit, if these do not.
 };
 
 // The plan of the rank that takes the most memory in a pipeline stage.

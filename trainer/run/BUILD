@@ -18,6 +18,7 @@ unity_library(
         "//trainer/checkpoint",
         "//trainer/config",
         "//trainer/data",
+        "//trainer/huggingface",
         "//trainer/loop",
         "//trainer/metrics",
         "//trainer/setup",

@@ -9,8 +9,10 @@
 
 #include "core/text.h"
 #include "trainer/config/parse.h"
+#include "trainer/huggingface/lora_base.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/schedule_settings.h"
+#include "trainer/tasks/lora.h"
 
 namespace trainer {
 namespace {
@@ -46,6 +48,11 @@ std::string Checkpointer::load() {
   // They are taken out of `resume_`, since a mapped checkpoint would keep its disk space once deleted.
   const std::optional<Checkpoint> checkpoint = std::exchange(resume_.checkpoint, {});
   const std::optional<StoredModel> origin = std::exchange(resume_.origin, {});
+  if (checkpoint && checkpoint->manifest().base) {
+    const StoredModel model = with_base(checkpoint->model(), config_.model.from, &job_);
+    base_ = model.base;
+    rank_.engine->state().load_base(model.weights);
+  }
   if (checkpoint && resume_.branches) {
     restore(*checkpoint, !config_.checkpoint.reset_optimizer, !config_.checkpoint.reset_dataloader);
     return fmt::format("branching from {}, and going on at step {}", checkpoint->folder().string(),
@@ -57,7 +64,14 @@ std::string Checkpointer::load() {
     return fmt::format("resuming at step {} from {}", resume_.progress.step, checkpoint->folder().string());
   }
   if (origin) {
-    rank_.engine->state().load(kWeights, grown_weights(*origin, resume_.experiment.task.growth));
+    const Task& task = resume_.experiment.task;
+    if (task.model.lora.is_on()) base_ = refer_to_base(*origin, config_.model.from.value(), &job_);
+    if (task.adapter && task.adapter->base_digest.value_or(base_->digest) != base_->digest) {
+      config_.refuse("lora.from", fmt::format("was trained on other weights than those of model.from; to use "
+                                              "it anyway, delete {}/base_digest.txt",
+                                              *config_.lora.from));
+    }
+    rank_.engine->state().load(kWeights, starting_weights(config_, task, *origin));
     return fmt::format("starting from the weights of {}{}", config_.model.from.value_or(""),
                        origin->step ? fmt::format(", step {}", *origin->step) : "");
   }
@@ -71,7 +85,7 @@ void Checkpointer::restore(const Checkpoint& checkpoint, bool with_optimizer, bo
     checkpoint.restore(rank_.engine->state());
     if (manifest.loss_scale) scaler_.restore(*manifest.loss_scale);
   } else {
-    rank_.engine->state().load(kWeights, checkpoint.model().weights);
+    rank_.engine->state().load_saved_weights(checkpoint.model().weights);
   }
   if (!with_data) return;
   rank_.loader->discard_prefetched();
@@ -146,7 +160,8 @@ void Checkpointer::write(const Progress& progress, const Retention& retention) {
                     .progress = progress,
                     .loss_scale = scaler_.is_fixed() ? std::nullopt : std::optional(scaler_.state()),
                     .data = task.fingerprints,
-                    .cursors = task.train->cursors_at(progress.samples)};
+                    .cursors = task.train->cursors_at(progress.samples),
+                    .base = base_};
   if (holds(progress.step) && saver_.amend(manifest, retention)) return;
   saver_.begin(std::move(manifest), retention);
   newest_step_ = progress.step;

@@ -45,6 +45,7 @@ class Checkpointer final : public RunStore {
   ResumePoint& resume_;
   const Config& config_;
   RankContext& rank_;
+  std::optional<BaseReference> base_;  // Only a LoRA run has one.
   LossScaler& scaler_;
   Reporter& reporter_;
   bool rescuing_ = false;

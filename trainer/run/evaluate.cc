@@ -10,11 +10,13 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/parse.h"
 #include "trainer/config/yaml.h"
+#include "trainer/huggingface/lora_base.h"
 #include "trainer/loop/batch_across_ranks.h"
 #include "trainer/loop/validation.h"
 #include "trainer/metrics/console.h"
 #include "trainer/setup/rank_context.h"
 #include "trainer/tasks/hub_inputs.h"
+#include "trainer/tasks/lora.h"
 #include "trainer/tasks/text_files.h"
 
 namespace trainer {
@@ -94,7 +96,9 @@ ScoredModel choose_model(Job& job, Config& config, Pick pick) {
                          *config.model.from);
   }
   HubInputs inputs(config, chosen.is_the_run ? &*chosen.saved_config : nullptr, &job);
-  chosen.model = chosen.checkpoint ? chosen.checkpoint->model() : inputs.open_origin(pick);
+  chosen.model = chosen.checkpoint ? with_base(chosen.checkpoint->model(),
+                                               chosen.is_the_run ? config.model.from : std::nullopt, &job)
+                                   : inputs.open_origin(pick);
   inputs.fetch_data(Sets::kValidation);
   chosen.description =
       (chosen.model.step ? fmt::format("step {} of ", *chosen.model.step) : "") + source + remark;
@@ -175,7 +179,7 @@ void evaluate(Job& job, const Config& config, Pick pick) {
   RankContext rank;
   job.run_or_fail([&] {
     rank.open(job, experiment, precision);
-    rank.engine->state().load(kWeights, grown_weights(model, experiment.task.growth));
+    rank.engine->state().load(kWeights, starting_weights(experiment.config, experiment.task, model));
     for (const ValidationSet& set : experiment.task.validation) {
       Score result = score(job, *rank.engine, *rank.loader, *set.samples, config.trainer);
       sum_over_ranks(job, result.measured);

@@ -98,7 +98,8 @@ ModelOptions model_options(const Config& config, const Task& task, const Hardwar
           .small_up_to =
               config.parallel.zero_stage == 3 && mesh.data > 1 ? config.parallel.persistence_threshold : 0,
           .is_frozen = frozen_tensors(config),
-          .unpadded_rows = unpadded.max_rows};
+          .unpadded_rows = unpadded.max_rows,
+          .lora_dropout = config.lora.dropout};
 }
 
 EngineOptions engine_options(const Config& config, const Task& task, const Mesh& mesh,

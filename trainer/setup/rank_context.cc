@@ -114,7 +114,7 @@ void RankContext::open(Job& job, const Experiment& experiment, std::optional<DTy
       .device_bytes = least_of_all(job, memory_for_one(info, sharers)),
       .host_bytes = least_of_all(job, memory_for_one(processors.info(), neighbours))};
   layout = choose_layout(job, experiment, hardware);
-  communicators = connect_mesh(job, *device, layout.engine.mesh, experiment.task.model.tie_embeddings);
+  communicators = connect_mesh(job, *device, layout.engine.mesh, experiment.task.model.shares_head());
   if (host) warm_up_mesh(job, *device, communicators, layout);
   engine = std::make_unique<Engine>(*device, processors, communicators, layout.model, layout.engine);
   if (host) warn_of_other_kernels(job, engine->kernels());

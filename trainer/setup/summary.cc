@@ -9,6 +9,7 @@
 #include "trainer/setup/optim_settings.h"
 #include "trainer/setup/schedule_settings.h"
 #include "trainer/setup/utilization.h"
+#include "trainer/tasks/lora.h"
 #include "trainer/tasks/model_settings.h"
 
 namespace trainer {
@@ -115,6 +116,7 @@ void print_summary(const Job& job, const Experiment& experiment, const RankConte
   if (rank.host && config.parallel.offload != Offload::kNone) print_row("update", rank.host->info().name);
   print_row("precision", describe(config.amp, layout.precision()));
   print_row("model", describe(spec, layout.model.table.parameter_count()));
+  if (spec.lora.is_on()) print_row("lora", describe_lora(layout.model.table));
   print_row("memory", describe_memory(layout.plan.memory));
   for (const std::string& line : experiment.task.summary) print_row("data", line);
   const int64_t passes = geometry.micro_batches(geometry.global_size);

@@ -6,6 +6,7 @@
 #include "trainer/hub/datasets.h"
 #include "trainer/huggingface/hub_models.h"
 #include "trainer/huggingface/hugging_face.h"
+#include "trainer/huggingface/lora_base.h"
 
 namespace trainer {
 namespace {
@@ -41,7 +42,7 @@ HubInputs::HubInputs(Config& config, const Config* saved, Job* job)
 StoredModel HubInputs::open_origin(Pick pick) {
   const std::string& name = config_.model.from.value();
   const std::optional<hub::Repository> repository = on_the_hub(name);
-  if (!repository) return open_model(name, pick, job_);
+  if (!repository) return merged(open_model(name, pick, job_));
   return import_hugging_face(fetch_once(
       *repository, hub::Source::kHub,
       [&](const hub::FetchOptions& options) { return fetch_hub_model(name, ModelFiles::kAll, options); }));
@@ -50,7 +51,7 @@ StoredModel HubInputs::open_origin(Pick pick) {
 StoredModel HubInputs::open_origin_without_weights() {
   const std::string& name = config_.model.from.value();
   const std::optional<hub::Repository> repository = on_the_hub(name);
-  if (!repository) return open_model(name, Pick::kNewest, job_);
+  if (!repository) return merged(open_model(name, Pick::kNewest, job_));
   return import_without_weights(
       fetch_once(*repository, hub::Source::kHub, [&](const hub::FetchOptions& options) {
         return fetch_hub_model(name, ModelFiles::kAllButWeights, options);

@@ -18,7 +18,7 @@ class HubInputs {
   // `saved` is the config of the run that this one goes on from. Only the leader needs to have it.
   explicit HubInputs(Config& config, const Config* saved = nullptr, Job* job = nullptr);
 
-  // Opens model.from, wherever it is.
+  // Opens model.from, wherever it is. A LoRA run's adapters are merged into its base.
   StoredModel open_origin(Pick pick = Pick::kNewest);
   // The same, except that a model on the hub comes without its weights.
   StoredModel open_origin_without_weights();

@@ -17,6 +17,9 @@ TaskKind choose_task(const Config& config, const std::optional<StoredModel>& ori
   ensure(kind != registry.end(), "a family names a task that is not in the registry");
   if (kind->name != "text" && !config.model.add_tokens.empty())
     config.refuse("model.add_tokens", "has no meaning for " + std::string(kind->name) + "; remove it");
+  if (kind->name != "text" && config.lora.is_on())
+    config.refuse(config.lora.r ? "lora.r" : "lora.from",
+                  "needs a language model; to train part of this one, freeze the rest in optim.groups");
   return *kind;
 }
 

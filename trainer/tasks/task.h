@@ -32,6 +32,13 @@ struct ResolvedKeys {
   SpeechSection speech;
 };
 
+// What a run keeps of the adapter that lora.from names.
+struct StartingAdapter {
+  LoraSpec spec;
+  TensorSource weights;
+  std::optional<std::string> base_digest;
+};
+
 struct Task {
   ModelSpec model;
   std::function<Model(const ModelSpec&, const ModelOptions&)> build_model;
@@ -47,6 +54,7 @@ struct Task {
   std::optional<std::string> tokenizer;  // It has the meaning of StoredModel::tokenizer.
   Companions companions;
   std::optional<VocabularyGrowth> growth;  // It is set if the model may have rows that its origin lacks.
+  std::optional<StartingAdapter> adapter;
   ResolvedKeys keys;
   std::vector<std::string> summary;  // The console's lines on the data.
   std::vector<std::string> warnings;

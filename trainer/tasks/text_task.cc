@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "trainer/data/text_batch.h"
 #include "trainer/model/language_model.h"
+#include "trainer/tasks/lora.h"
 #include "trainer/tasks/model_settings.h"
 #include "trainer/tasks/run_length.h"
 #include "trainer/tasks/task.h"
@@ -58,12 +59,14 @@ Task task_for_model(const Config& config, const std::optional<StoredModel>& orig
   if (files.tokenizer) tokenizer_size = files.tokenizer->size();
   const ModelSpec spec = resolve_model(config, imported ? &*imported : nullptr, tokenizer_size);
   check_added_tokens(config, files.tokenizer ? &*files.tokenizer : nullptr, spec.vocab_size);
-  return {.model = spec,
-          .build_model = build_language_model,
-          .sample_length = config.data.seq_length,
-          .isolate_documents = config.data.isolate_documents,
-          .growth = files.growth,
-          .keys = {.model = settings_of(spec), .tokenizer = config.data.tokenizer}};
+  Task task{.model = spec,
+            .build_model = build_language_model,
+            .sample_length = config.data.seq_length,
+            .isolate_documents = config.data.isolate_documents,
+            .growth = files.growth,
+            .keys = {.model = settings_of(spec), .tokenizer = config.data.tokenizer}};
+  if (origin) resolve_lora(config, *origin, task);
+  return task;
 }
 
 SampleCounts total_of(const TextDataset& dataset) {

@@ -1,5 +1,6 @@
 """Runs the built program as a user would, and reads what it leaves behind."""
 
+import functools
 import hashlib
 import json
 import os
@@ -50,6 +51,17 @@ def sample_text(size, seed=0):
     """Returns random words, which a model can learn and which are the same on every machine."""
     words = ["the", "rank", "sums", "a", "gradient", "of", "each", "token", "before", "update.\n"]
     return " ".join(np.random.default_rng(seed).choice(words, size))[:size]
+
+
+@functools.cache
+def sample_records(count):
+    """Returns JSON lines of prompts and completions, which together have from 2 to 28 bytes."""
+    sizes = np.random.default_rng(0).integers(1, 15, (count, 2))
+    records = (
+        {"prompt": sample_text(a, seed), "completion": sample_text(b, seed + count)}
+        for seed, (a, b) in enumerate(sizes)
+    )
+    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 @dataclass
@@ -133,6 +145,7 @@ class Workspace:
         }
         (path / "tiny.yaml").write_text(CONFIG)
         (path / "input.txt").write_text(sample_text(4000))
+        (path / "records.jsonl").write_text(sample_records(60))
 
     def start(self, *arguments, program=TRAINER, launcher=(), env=None):
         return subprocess.Popen(

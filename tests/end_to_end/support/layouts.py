@@ -66,6 +66,31 @@ MODELS = {
         "data.val_fraction=0.1",
         "trainer.limit_val_batches=2",
     ),
+    # Prompts and completions of many lengths lie end to end.
+    "records": ("data.train=records.jsonl", "data.val_fraction=0.1", "data.seq_length=40"),
+    "records-llama": (
+        "model={arch: llama, num_attention_heads: 4, num_key_value_heads: 2, ffn_hidden_size: 40, vocab_size: 131}",
+        "data={train: records.jsonl, seq_length: 40}",
+        "data.val_fraction=0.1",
+    ),
+    "records-packed": (
+        "data={train: records.jsonl, seq_length: 40, pack: true, isolate_documents: true}",
+        "data.val_fraction=0.1",
+    ),
+    # The bases of these adapters are runs of one step, which `train_layout` makes.
+    "lora": (
+        "model.from=base-deep",
+        "model.num_layers=5",
+        "model.num_attention_heads=4",
+        "lora={r: 3, dropout: 0.2, target_modules: [all-linear, lm_head]}",
+    ),
+    "lora-records": (
+        "model={from: base-llama, num_attention_heads: 4}",
+        "data={train: records.jsonl, seq_length: 16}",
+        "data.val_fraction=0.1",
+        "lora={r: 4, dropout: 0.2, target_modules: [k_proj, o_proj, up_proj, lm_head], modules_to_save: [norm, v_proj]}",
+    ),
+    "lora-nf4": ("model={from: base-qwen3, num_attention_heads: 8}", "lora={r: 8, base_precision: nf4}"),
     "frozen": (
         "optim.groups=[{match: ['token_*', '*.0.up.*'], freeze: true}, {match: '*norm*', lr_multiplier: 3}]",
     ),
@@ -80,6 +105,7 @@ MODELS = {
         "optim.groups=[{match: '*norm*', freeze: false}, {match: '*', freeze: true}]",
     ),
 }
+BASES = {"lora": "deep", "lora-records": "llama", "lora-nf4": "qwen3"}
 # The model "speech" trains with both dropouts, SpecAugment, error rates, clipping, a batch that no rank count
 # divides, and past the end of an epoch. It needs a workspace that `add_speech` has prepared.
 SPEECH_EXPERIMENT = (
@@ -166,6 +192,10 @@ def overrides_of(model, optimizer="adamw", **settings):
 
 
 def train_layout(workspace, model, *overrides, env=None, status=0, name=None, **settings):
+    if model in BASES and not (workspace.path / f"base-{BASES[model]}").exists():
+        train_layout(
+            workspace, BASES[model], "trainer.max_steps=1", "optim.sched=null", name=f"base-{BASES[model]}"
+        )
     return workspace.train(
         *overrides_of(model, **settings),
         *overrides,

@@ -37,6 +37,7 @@ cc_test(
     name = "data_test",
     srcs = [
         "data_test.cc",
+        "unpadded_test.cc",
     ],
     deps = [
         "//core",
