@@ -138,30 +138,26 @@ class AttentionMaskIndex {
   explicit AttentionMaskIndex(const Attention& args)
       : samples_(args.dropout.samples.as<const int64_t>()),
         places_(args.dropout.places.as<const int32_t>()),
-        rows_(static_cast<int>(args.shape.length)),
-        length_(places_ != nullptr ? static_cast<int>(args.dropout.length) : rows_),
+        length_(static_cast<int>(places_ != nullptr ? args.dropout.length : args.shape.length)),
         first_head_(static_cast<int>(args.first_head)) {}
 
+  TRAINER_HOST_DEVICE bool is_padded() const { return places_ == nullptr; }
   TRAINER_HOST_DEVICE void assume_padded() { places_ = nullptr; }
 
   // Returns the first row of the query's sample. The keys before it have no place in the mask.
   TRAINER_HOST_DEVICE int first_key(int query) const {
-    return places_ == nullptr ? 0 : inside(query) - places_[inside(query)];
+    return places_ == nullptr ? 0 : query - places_[query];
   }
 
-  // `query` may lie past the last row, as in a tile's last rows.
   TRAINER_HOST_DEVICE MaskPlace at(int sample, int head, int query, int key) const {
     const int start = first_key(query);
-    return {samples_[places_ == nullptr ? sample : inside(query)],
+    return {samples_[places_ == nullptr ? sample : query],
             attention_element(first_head_ + head, query - start, key - start, length_)};
   }
 
  private:
-  TRAINER_HOST_DEVICE int inside(int query) const { return query < rows_ ? query : rows_ - 1; }
-
   const int64_t* samples_;
   const int32_t* places_;
-  int rows_;
   int length_;
   int first_head_;
 };

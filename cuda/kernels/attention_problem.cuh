@@ -58,6 +58,8 @@ struct AttentionProblem {
   // Draws the dropout bits of the group of keys that lies so many `groups` after the one that starts at
   // `key`.
   __device__ RandomBits draw(int sample, int head, int query, int key, int groups = 0) const {
+    // A tile's last queries may lie past the rows that the index has entries for.
+    if (!mask_index.is_padded() && query >= length) query = length - 1;
     const MaskPlace place = mask_index.at(sample, head, query, key);
     return mask.draw(
         place.sample,
@@ -100,6 +102,8 @@ struct AttentionProblem {
   AttentionMaskIndex mask_index;
   KeyRanges ranges;
 };
+// With a larger argument, nvcc 13 spills a register in the kernel for the queries' gradient.
+static_assert(sizeof(AttentionProblem) <= 128);
 
 // The rows that a block owns. `rank` is the index of a tile within its head. Heads are launched in bands
 // small enough for their rows to stay in the L2 cache, and a band is launched in order of `rank`.

@@ -182,7 +182,15 @@ def test_ranks_share_the_one_gpu_and_a_failed_row_hides_no_other(simulated):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "body", [training.parity, training.features, training.long_contexts, training.ranks, training.resume]
+    "body",
+    [
+        training.parity,
+        training.features,
+        training.long_contexts,
+        training.ranks,
+        training.resume,
+        training.adapters,
+    ],
 )
 def test_the_training_stages_pass_in_the_simulator(simulated, body):
     assert body(simulated)

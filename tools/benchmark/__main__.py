@@ -58,6 +58,18 @@ def parse_arguments() -> argparse.Namespace:
     add("--also", action="append", default=[], metavar="KEY=VALUE", help="also time it with this override")
     add("--trainer", type=Path, metavar="PATH", help="time this binary, and skip the build")
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add(
+        "--finetune",
+        type=Path,
+        metavar="RECORDS",
+        help="instead, time fine-tuning beside transformers and PEFT",
+    )
+    add(
+        "--model",
+        default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help="for --finetune: a folder, a hub name or random-7b",
+    )
+    add("--method", choices=["full", "lora"], help="for --finetune; default: both")
     add("--train-tokenizer", type=Path, metavar="TEXT", help="instead, time training a tokenizer on this")
     add("--vocab-size", type=positive, default=32000, help="for --train-tokenizer")
     add("--tokenize", type=Path, metavar="TEXT", help="instead, time tokenizing this text beside tokenizers")
@@ -135,6 +147,23 @@ def main() -> int:
             arguments.copies,
             arguments.threads,
             arguments.json,
+        )
+    if arguments.finetune:
+        from benchmark import finetuning  # Only this needs transformers and PEFT.
+
+        precision = arguments.precision or PRECISIONS[arguments.device]
+        job = finetuning.Job(
+            program,
+            arguments.model,
+            arguments.finetune,
+            arguments.device,
+            precision,
+            arguments.threads,
+            arguments.steps or 8,
+            tuple(arguments.set),
+        )
+        return finetuning.compare(
+            job, [arguments.method] if arguments.method else ["full", "lora"], arguments.json
         )
     if arguments.train_tokenizer:
         return tokenizer_training.compare(

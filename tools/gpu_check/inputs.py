@@ -1,5 +1,6 @@
 """Writes the data that the check trains on, since a GPU host may have none and no network."""
 
+import json
 import math
 import random
 import struct
@@ -18,6 +19,17 @@ def write_text(folder: Path) -> Path:
     if not path.exists():
         sources = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("core/*.h")])
         path.write_bytes(b"".join(source.read_bytes() for source in sources))
+    return path
+
+
+def write_records(folder: Path) -> Path:
+    """Prompts and completions of many lengths, which are the paragraphs of that text."""
+    paragraphs = [each[:700] for each in write_text(folder).read_text().split("\n\n") if each.strip()]
+    pairs = zip(paragraphs[::2], paragraphs[1::2], strict=False)
+    path = folder / "records.jsonl"
+    path.write_text(
+        "".join(json.dumps({"prompt": prompt[:60], "completion": answer}) + "\n" for prompt, answer in pairs)
+    )
     return path
 
 

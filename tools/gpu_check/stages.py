@@ -1,5 +1,6 @@
 """The stages in the order that they run. Each returns a one-line summary, or raises."""
 
+import importlib.util
 import json
 import re
 import shutil
@@ -9,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from gpu_check import training
+from gpu_check.inputs import write_records
 from gpu_check.layout import ROOT
-from gpu_check.session import CheckError, Session
+from gpu_check.session import CheckError, NotApplicableError, Session
 
 SELFTEST = ("selftest", "--device=cuda", "--devices=1")
 TOTALS = re.compile(r"(\d+) passed, (\d+) failed")
@@ -105,6 +107,14 @@ def bench(session: Session) -> str:
     return "against PyTorch: " + ", ".join(f"{name} {shape['ratio']:.2f}x" for name, shape in shapes.items())
 
 
+def finetune(session: Session) -> str:
+    if not importlib.util.find_spec("peft"):
+        raise NotApplicableError("the baseline needs transformers and PEFT")
+    options = ("--model=random-7b", "--method=lora", "--steps=20", "--set=trainer.global_batch_size=16")
+    row = run_bench(session, f"--finetune={write_records(session.scratch)}", *options)["lora"]
+    return f"LoRA on 7B at {row['tokens_per_second']:,.0f} real tokens/s, {row['ratio']:.2f}x PEFT"
+
+
 def sweep(session: Session) -> str:
     options = ("--no-torch", "--shapes=gpt2-124m,shakespeare-6l", *(f"--also={each}" for each in CHOICES))
     gains = []
@@ -130,5 +140,6 @@ PARTS = (
     (Stage("bench", 410, bench),),
     (Stage("long", 170, training.long_contexts), Stage("timing", 90, timing), Stage("sweep", 150, sweep)),
     tuple(Stage(tool, 135, partial(sanitize, tool)) for tool in ("memcheck", "racecheck", "synccheck")),
+    (Stage("adapters", 130, training.adapters), Stage("finetune", 280, finetune)),
 )
 STAGES = tuple(stage for part in PARTS for stage in part)

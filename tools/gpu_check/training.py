@@ -2,7 +2,7 @@
 
 import json
 
-from gpu_check.inputs import SAMPLE_RATE, write_speech, write_text
+from gpu_check.inputs import SAMPLE_RATE, write_records, write_speech, write_text
 from gpu_check.runs import Row, Verdicts, records, require_fast_paths, train
 from gpu_check.session import CheckError, NotApplicableError, Session
 
@@ -120,6 +120,22 @@ def features(session: Session) -> str:
         cudnn=False,
     )
     verdicts, rows = Verdicts(session), FEATURES | {"nvme": nvme, "speech": speech}
+    for name, row in rows.items():
+        compare_with_cpu(verdicts, name, row, "fp32", session.setup.half)
+    return verdicts.conclude(f"{', '.join(rows)} match the CPU")
+
+
+def adapters(session: Session) -> str:
+    """Records lie end to end, which rules cuDNN out. The base of the adapters is a short run on the CPU."""
+    verdicts = Verdicts(session)
+    train(session, "base", "cpu", "fp32", Row(), 2)
+    records_row = Row((f"data.train={json.dumps(str(write_records(session.scratch)))}",), cudnn=False)
+    lora = records_row.plus(f"model.from={json.dumps(str(session.scratch / 'base'))}", "lora.r=8")
+    rows = {
+        "records": records_row.plus("model.attention_dropout=0.1"),
+        "lora": lora.plus("lora.dropout=0.1", "lora.target_modules=[all-linear, lm_head]"),
+        "qlora": lora.plus("lora.base_precision=nf4"),
+    }
     for name, row in rows.items():
         compare_with_cpu(verdicts, name, row, "fp32", session.setup.half)
     return verdicts.conclude(f"{', '.join(rows)} match the CPU")

@@ -208,6 +208,7 @@ LAYOUT = [
     Draw("trainer.head_chunk_tokens", [1, 7, 20], 0.3),
     Draw("trainer.threads", [2], 0.1),
     Draw("checkpoint.buffer_mb", [0.01, 0.1], 0.3),
+    Draw("data.pad", [True], 0.3, FINE_TUNING),
 ]
 
 
