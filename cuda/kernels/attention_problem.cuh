@@ -61,9 +61,9 @@ struct AttentionProblem {
     // A tile's last queries may lie past the rows that the index has entries for.
     if (!mask_index.is_padded() && query >= length) query = length - 1;
     const MaskPlace place = mask_index.at(sample, head, query, key);
-    return mask.draw(
-        place.sample,
-        static_cast<int64_t>(static_cast<uint64_t>(place.element) / DropoutMask::kGroupSize + groups));
+    // The element is negative for a key before the query's sample, so the shift must keep its sign.
+    static_assert(DropoutMask::kGroupSize == 1 << 3);
+    return mask.draw(place.sample, (place.element >> 3) + groups);
   }
 
   // `tensor` is laid out like `qkv`.

@@ -14,7 +14,7 @@ constexpr int kKeyStep = D <= 64 ? 64 : 32;
 template <int D>
 constexpr int kQueryStep = D <= 64 ? 64 : 32;
 template <int D, bool kCausal>
-constexpr int kQueryGradBlocks = D <= (kCausal ? 64 : 32) ? 3 : 2;
+constexpr int kQueryGradBlocks = kCausal && D <= 64 ? 3 : 2;
 constexpr int kKeyGradBlocks = 2;
 
 struct alignas(2 * sizeof(float)) QueryStats {

@@ -69,10 +69,11 @@ class Survivors {
     if (!active_) return;
     // Byte b holds the outcomes of the draw that lies b octets of columns after (query, key) of the window.
     const auto draw = [&](int query, int key) {
+      constexpr bool kByQuery = kRows == Rows::kQueries;
       uint32_t outcomes = 0;
-#pragma unroll
+      // Draws for several queries at once would hold more places than there are registers for.
+#pragma unroll(kByQuery ? kDraws : 1)
       for (int b = 0; b < kDraws; ++b) {
-        constexpr bool kByQuery = kRows == Rows::kQueries;
         const RandomBits bits =
             problem.draw(sample, head, window.first_query + query + (kByQuery ? 0 : b * kOctet),
                          window.first_key + key, kByQuery ? b : 0);

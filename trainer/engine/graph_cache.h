@@ -23,7 +23,8 @@ class GraphCache {
     int slot;
     size_t first_block;
     RunMode mode;
-    BatchShape shape;
+    int64_t samples;
+    int64_t length;
 
     auto operator<=>(const Key&) const = default;
   };

@@ -225,12 +225,13 @@ void ModelRunner::run_blocks(const Run& run, const Action& action, BlockRange bl
     for (size_t done = 0; done < blocks.end - blocks.first; ++done)
       run_block(run, action, nth_block(action, blocks, done));
   };
-  // A graph cannot record the profiler's events, and would freeze the position of a decoded token.
-  if (options_.replay && !Profiler::is_running() && run.mode != RunMode::kDecode &&
-      weights_.is_capturable() &&
+  // A graph cannot record the profiler's events, and would freeze the position of a decoded token. A
+  // head that picks its rows has only a few kernels, in too many shapes to be worth recording.
+  if (options_.replay && !(is_head && run.shape.loss_rows > 0) && !Profiler::is_running() &&
+      run.mode != RunMode::kDecode && weights_.is_capturable() &&
       (is_forward(action) || gradients_->is_capturable(action.completes_gradients))) {
-    const BatchShape shape{run.shape.samples, run.shape.length, is_head ? run.shape.loss_rows : 0};
-    graph_cache_.run({action.kind, action.slot, blocks.first, run.mode, shape}, work);
+    graph_cache_.run({action.kind, action.slot, blocks.first, run.mode, run.shape.samples, run.shape.length},
+                     work);
   } else {
     work();
   }

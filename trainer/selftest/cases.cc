@@ -31,7 +31,8 @@ Matrix starts_of_documents(Variant variant, int64_t batch, int64_t length) {
   for (int64_t row = 0; row < starts.size();) {
     const int64_t start = row % length;
     const int64_t count =
-        std::min(round_up(kLengths.at(document++ % kLengths.size()), multiple), length - start);
+        std::min(round_up(variant.has("short") ? 1 : kLengths.at(document++ % kLengths.size()), multiple),
+                 length - start);
     std::fill_n(&starts[row], count, static_cast<double>(start));
     row += count;
   }

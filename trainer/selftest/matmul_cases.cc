@@ -31,6 +31,10 @@ constexpr auto kLinearShapes = std::to_array<LinearShape>({
     {1024, 3072, 768, Tier::kLarge},
     {128, 64, 50304, Tier::kLarge},
     {333, 1001, 515, Tier::kLarge},
+    // These are the shapes of adapters.
+    {512, 4096, 1, Tier::kLarge},
+    {512, 3, 4096, Tier::kLarge},
+    {16, 512, 4096, Tier::kLarge},
 });
 
 struct AttentionRow {
@@ -187,9 +191,8 @@ void add_linear_cases(std::vector<Case>& table, DType precision) {
     group.add("linear_backward", {"", "input-only", "weight-only"}, at_shape(linear_backward, shape));
     group.add("matrix_product", {"left", "right addend", "addend", "right addend zero"},
               at_shape(matmul, shape));
-    group.add("matrix_product", {"columns accumulating", "columns gradient accumulating"},
-              at_shape(matmul_of_columns, shape));
-    group.add("matrix_product", {"columns"}, at_shape(matmul_of_columns, shape));
+    for (const char* variant : {"columns", "columns accumulating", "columns gradient accumulating"})
+      group.add("matrix_product", {variant}, at_shape(matmul_of_columns, shape));
     group.add("dequantize", {""}, at_shape(dequantize, shape));
     group.limits.max_width = shape.out;
     group.add("linear_backward", {"bias"}, at_shape(linear_backward, shape));
@@ -218,7 +221,7 @@ void add_attention_cases(std::vector<Case>& table, DType precision) {
     group.add("attention", {"documents dropout later-heads"}, body);
     group.add("attention", {"lengths dropout"}, body);
     group.add(
-        "attention", {"documents unpadded dropout"},
+        "attention", {"documents unpadded dropout", "documents unpadded dropout short"},
         at_shape(attention, AttentionShape{1, shape.length, shape.heads, shape.kv_heads, shape.head_size}));
     // Allowing dropout rules cuDNN out, even for a call that has none.
     if (precision != DType::kF32) group.add("attention", {"hand-written", "hand-written peaked"}, body);

@@ -65,7 +65,7 @@ def test_the_planned_memory_is_the_real_peak(workspace):
 def test_a_gpu_replays_its_graphs_for_records_of_any_length_with_the_same_bits(workspace):
     settings = ("trainer.max_steps=12", "data.seq_length=64")
     run = train_layout(workspace, "records", *settings, device="cuda", ranks=1)
-    assert all(record.get("graph_launches") == 4 for record in run.records("train")[-4:])
+    assert all(record.get("graph_launches") == 2 for record in run.records("train")[-4:])
     assert outcome(run) == outcome(
         train_layout(workspace, "records", *settings, device="cuda", ranks=1, graphs=False)
     )
