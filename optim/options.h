@@ -36,6 +36,7 @@ struct LogicalTensor {
   bool frozen = false;
   uint64_t subject = 0;  // The key of the tensor's random numbers.
   bool on_stage = true;  // Whether this rank's pipeline stage holds it.
+  bool copy = false;     // This rank holds a copy of what the first tensor-parallel rank holds.
 
   int64_t rows() const { return shape[0]; }
   int64_t columns() const { return shape.size() == 2 ? shape[1] : 1; }

@@ -54,7 +54,7 @@ void Orthogonalizer::add(const UpdatePlan& plan, size_t tensor, int64_t capacity
       ++bundle.moves.count;
     }
   }
-  bundle.members.push_back({bundle.size, rows, columns});
+  bundle.members.push_back({bundle.size, rows, columns, plan.tensors()[tensor].copy});
   bundle.size += size;
 }
 
@@ -76,8 +76,10 @@ void Orthogonalizer::run(const UpdateContext& context, const NewtonSchulz& setti
     const Tensor wholes = matrices_.slice(lead_, bundle.size);
     context.stream.zero(wholes);
     context.kernels.copy_regions({moves, gradients, wholes, /*into_wholes=*/true});
+    for (const auto& [offset, rows, columns, copy] : bundle.members)
+      if (copy) context.stream.zero(wholes.slice(offset, rows * columns));
     context.sum_over_shards(wholes);
-    for (const auto& [offset, rows, columns] : bundle.members) {
+    for (const auto& [offset, rows, columns, copy] : bundle.members) {
       iterate(context, settings, wholes.slice(offset, rows * columns).reshape(rows, columns),
               matrices_.slice(odd ? offset : 0, rows * columns).reshape(rows, columns));
     }

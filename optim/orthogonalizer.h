@@ -25,6 +25,7 @@ class Orthogonalizer {
     int64_t offset = 0;
     int64_t rows = 0;
     int64_t columns = 0;
+    bool copy = false;  // Another rank adds this matrix to the sum.
   };
 
   // Whole matrices, end to end.

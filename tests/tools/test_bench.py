@@ -60,7 +60,7 @@ def test_the_figures_follow_from_the_steps_on_two_ranks(tmp_path):
 
 def test_both_sides_fine_tune_on_the_same_batches(tmp_path):
     records = [{"prompt": "Say " + "a" * count, "completion": "b" * (9 - count)} for count in range(1, 9)]
-    records[0]["prompt"] *= 8
+    records[0]["prompt"] *= 4
     (tmp_path / "records.jsonl").write_text("\n".join(map(json.dumps, records)))
     options = ["--finetune", tmp_path / "records.jsonl", "--model=random-tiny", "--steps=2", "--threads=1"]
     command = [ROOT / "tools/bench", "--trainer", TRAINER, "--json", tmp_path / "out.json", *options]
@@ -70,5 +70,5 @@ def test_both_sides_fine_tune_on_the_same_batches(tmp_path):
     assert rows.keys() == {"full", "lora"}
     for row in rows.values():
         assert row["first_loss"] == pytest.approx(row["transformers_first_loss"], rel=1e-5)
-        # An epoch has one batch of 48, 13, 13 and 13 bytes, and one of four times 13.
-        assert row["padding_share"] == pytest.approx(1 - (48 + 7 * 13) / (4 * 48 + 4 * 13))
+        # An epoch has one batch of 28, 13, 13 and 13 bytes, and one of four times 13.
+        assert row["padding_share"] == pytest.approx(1 - (28 + 7 * 13) / (4 * 28 + 4 * 13))

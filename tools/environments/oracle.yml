@@ -12,3 +12,7 @@ dependencies:
   - pyyaml=6
   - safetensors
   - transformers=5.17
+  - pip
+  - pip:
+      - bitsandbytes==0.51.0
+      - peft==0.22.0

@@ -17,7 +17,9 @@ std::vector<LogicalTensor> logical_tensors(const ParameterStore& store) {
                        .weight_decay = settings.weight_decay,
                        .frozen = parameter.frozen,
                        .subject = hash_of(parameter.name),
-                       .on_stage = store.stage().segments[parameter.storage.segment].size > 0});
+                       .on_stage = store.stage().segments[parameter.storage.segment].size > 0,
+                       .copy = store.options().mesh.tensor_rank() > 0 &&
+                               is_copied_along(Axis::kTensor, parameter, store.stage(), store.options())});
   }
   return tensors;
 }

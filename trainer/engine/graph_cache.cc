@@ -4,7 +4,7 @@ namespace trainer {
 
 void GraphCache::run(const Key& key, const std::function<void()>& work) {
   // Graphs take device memory that no plan counts, so shapes that come late are launched plainly.
-  constexpr size_t kMostEntries = 256;
+  constexpr size_t kMostEntries = 512;
   if (entries_.size() >= kMostEntries && !entries_.contains(key)) return work();
   const auto [found, is_first] = entries_.try_emplace(key);
   Entry& entry = found->second;

@@ -166,9 +166,7 @@ def test_qlora_of_an_8b_model_is_planned_under_9_gib(workspace):
     with (workspace.path / "llama/model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
-    data = (
-        f"data={{train: {workspace.write_tokens('tokens.bin', range(40_000))}, val: null, seq_length: 2048}}"
-    )
+    data = f"data={{train: {workspace.write_tokens('tokens.bin', np.zeros(200_000))}, val: null, seq_length: 2048}}"
     arguments = (
         "--ranks",
         1,
@@ -218,11 +216,15 @@ def test_a_lora_run_can_be_the_start_of_another_run(workspace):
 
 
 def test_a_stored_run_of_format_3_continues_as_it_did_when_written(workspace):
-    shutil.copytree(Path(__file__).parents[1] / "checkpoint/format_3", workspace.path, dirs_exist_ok=True)
+    """Its base is the stored run of format 1, which has moved together with it."""
+    stored = Path(__file__).parents[1] / "checkpoint"
+    shutil.copytree(stored / "format_1", workspace.path, dirs_exist_ok=True)
+    (workspace.path / "run").rename(workspace.path / "base")
+    shutil.copytree(stored / "format_3", workspace.path, dirs_exist_ok=True)
     assert Run(workspace.path / "run").manifest()["version"] == 3
     run = workspace.train("trainer.max_steps=6", config="run/config.yaml", name="run")
     assert "resuming at step 3" in run.stdout
-    assert run.column("loss")[3:] == pytest.approx(
+    assert run.column("loss") == pytest.approx(
         json.loads((workspace.path / "continuation.json").read_text()), rel=1e-5
     )
 

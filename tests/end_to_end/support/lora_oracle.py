@@ -13,6 +13,9 @@ CLIP = 0.5
 
 
 def save_base(workspace, name, folder="base", **changes):
+    """GPT-2 gets an even number of heads, so that two ranks can split them."""
+    if name == "gpt2":
+        changes = {"n_head": 2} | changes
     random_model(name, **changes).save_pretrained(workspace.path / folder)
 
 
