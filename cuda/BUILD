@@ -50,7 +50,10 @@ cc_library(
         "status.h",
     ],
     tags = NEEDS_CUDA,
-    visibility = ["//cuda/kernels:__pkg__"],
+    visibility = [
+        "//cuda/kernels:__pkg__",
+        "//cuda/update:__pkg__",
+    ],
     deps = ["//core:interfaces"],
 )
 

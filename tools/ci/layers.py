@@ -1,7 +1,7 @@
 """Checks that each file includes only headers whose library is visible to its package.
 
-Bazel holds only declared dependencies to `visibility`, so an include could otherwise reach any header through a
-library in between.
+Bazel holds only declared dependencies to `visibility`, so an include could otherwise reach any header
+through a library in between.
 """
 
 import sys

@@ -55,7 +55,12 @@ cc_library(
     name = "source",
     srcs = ["source.cc"],
     hdrs = ["source.h"],
-    visibility = [":__subpackages__"],
+    visibility = [
+        ":__subpackages__",
+        "//trainer/checkpoint:__pkg__",
+        "//trainer/config:__pkg__",
+        "//trainer/speech:__pkg__",
+    ],
 )
 
 cc_library(
@@ -89,6 +94,7 @@ cc_library(
         "//trainer/engine:__pkg__",
         "//trainer/model:__pkg__",
         "//trainer/nn:__pkg__",
+        "//trainer/tasks:__pkg__",
     ],
     deps = ["//core"],
 )

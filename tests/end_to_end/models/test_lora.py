@@ -166,7 +166,8 @@ def test_qlora_of_an_8b_model_is_planned_under_9_gib(workspace):
     with (workspace.path / "llama/model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
-    data = f"data={{train: {workspace.write_tokens('tokens.bin', np.zeros(200_000))}, val: null, seq_length: 2048}}"
+    tokens = workspace.write_tokens("tokens.bin", np.zeros(200_000))
+    data = f"data={{train: {tokens}, val: null, seq_length: 2048}}"
     arguments = (
         "--ranks",
         1,

@@ -69,7 +69,8 @@ MODELS = {
     # Prompts and completions of many lengths lie end to end.
     "records": ("data.train=records.jsonl", "data.val_fraction=0.1", "data.seq_length=40"),
     "records-llama": (
-        "model={arch: llama, num_attention_heads: 4, num_key_value_heads: 2, ffn_hidden_size: 40, vocab_size: 131}",
+        "model={arch: llama, num_attention_heads: 4, num_key_value_heads: 2, ffn_hidden_size: 40}",
+        "model.vocab_size=131",
         "data={train: records.jsonl, seq_length: 40}",
         "data.val_fraction=0.1",
     ),
@@ -88,7 +89,8 @@ MODELS = {
         "model={from: base-llama, num_attention_heads: 4}",
         "data={train: records.jsonl, seq_length: 16}",
         "data.val_fraction=0.1",
-        "lora={r: 4, dropout: 0.2, target_modules: [k_proj, o_proj, up_proj, lm_head], modules_to_save: [norm, v_proj]}",
+        "lora={r: 4, dropout: 0.2, target_modules: [k_proj, o_proj, up_proj, lm_head]}",
+        "lora.modules_to_save=[norm, v_proj]",
     ),
     "lora-nf4": ("model={from: base-qwen3, num_attention_heads: 8}", "lora={r: 8, base_precision: nf4}"),
     "frozen": (

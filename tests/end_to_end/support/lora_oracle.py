@@ -38,12 +38,13 @@ def open_adapter(workspace, base="base", folder="adapter"):
 
 
 def stream(workspace, steps):
-    """Writes tokens for so many steps. Returns their samples, and the overrides that train on them in order."""
+    """Writes tokens for so many steps. Returns their samples, and overrides that train on them in order."""
     tokens = np.random.default_rng(0).integers(0, 123, steps * BATCH * LENGTH + 1)
     overrides = (
         "model=null",
         "model.from=base",
-        f"data={{train: {workspace.write_tokens('tokens.bin', tokens)}, seq_length: {LENGTH}, shuffle: false}}",
+        f"data.train={workspace.write_tokens('tokens.bin', tokens)}",
+        f"data={{seq_length: {LENGTH}, shuffle: false}}",
         f"trainer={{max_steps: {steps}, global_batch_size: {BATCH}, gradient_clip_val: {CLIP}}}",
         f"optim={{lr: {RATE}, weight_decay: 0, eps: 1e-6, betas: [0.9, 0.999]}}",
     )

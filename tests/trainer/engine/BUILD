@@ -3,6 +3,7 @@ cc_test(
     srcs = ["actions_test.cc"],
     deps = [
         "//trainer/engine",
+        "//trainer/model",
         "@libs//:catch2",
     ],
 )
