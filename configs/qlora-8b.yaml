@@ -1,5 +1,6 @@
 # QLoRA of an 8B model on one GPU of 12 GB or more. Its memory is planned, not measured:
-#   trainer plan configs/qlora-8b.yaml --gpu-memory 12GiB
+#   trainer plan configs/qlora-8b.yaml --ranks 1 --gpu-memory 12GiB
+# The model is gated, so even a plan needs HF_TOKEN, or model.from set to a folder that holds it.
 trainer:
   device: cuda
   precision: bf16

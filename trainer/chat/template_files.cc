@@ -35,4 +35,11 @@ TemplateFiles::TemplateFiles(const Companions& files, const std::filesystem::pat
   }
 }
 
+bool TemplateFiles::mentions(std::string_view name) const {
+  const auto has_name = [&](const auto& file) {
+    return file && file->source.find(name) != std::string::npos;
+  };
+  return has_name(usual) || has_name(tool_use);
+}
+
 }  // namespace trainer

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "core/companions.h"
 
@@ -18,6 +19,9 @@ struct TemplateFile {
 struct TemplateFiles {
   // Errors name the file in `folder`.
   TemplateFiles(const Companions& files, const std::filesystem::path& folder);
+
+  // Returns whether either template has this name in its source.
+  bool mentions(std::string_view name) const;
 
   std::optional<TemplateFile> usual;          // transformers calls this one "default".
   std::optional<TemplateFile> tool_use;       // This is for conversations that have tools.

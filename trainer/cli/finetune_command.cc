@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "comm/launch/launcher.h"
 #include "comm/launch/stop_signals.h"
@@ -144,8 +145,11 @@ struct FinetuneCommand final : Command {
     return escape_interpolation(settings);
   }
 
-  void check_saved_run(const Config& saved) const {
-    const bool same_inputs = saved.model.from == model && saved.data.train.front().path == data;
+  // A base that has moved is another model only in name, and checkpoint.allow_changes says so.
+  void check_saved_run(const Config& saved, const Config& wanted) const {
+    const bool has_moved = std::ranges::count(wanted.checkpoint.allow_changes, "model.from") > 0;
+    const bool same_inputs = (has_moved || saved.model.from == wanted.model.from) &&
+                             saved.data.train.front().path == wanted.data.train.front().path;
     if (same_inputs && !(lora && !saved.lora.is_on()) && !(full && saved.lora.is_on())) return;
     throw InputError(
         fmt::format("{} holds a run of {} on {}, {}; set another run.dir, or move it aside with --fresh",
@@ -159,11 +163,17 @@ struct FinetuneCommand final : Command {
     apply_overrides(named, overrides);
     const std::filesystem::path saved = std::filesystem::path(named.find("run.dir")->text) / "config.yaml";
     if (!fresh && std::filesystem::exists(saved)) {
-      settings = load_layers(saved, {});
-      check_saved_run(parse(settings));
+      const Node inputs = std::exchange(settings, load_layers(saved, {}));
+      const Config before = parse_config(settings, process_environment);
+      settings.set("model.from", *inputs.find("model.from"));
+      if (before.data.train.front().path != data) settings.set("data.train", *inputs.find("data.train"));
+      check_saved_run(before, parse(settings));
       say(fmt::format("Going on with the settings in {}", saved.string()));
       return settings;
     }
+    // Any setting of the adapters asks for them.
+    if (named.find("lora") != nullptr && named.find("lora.from") == nullptr)
+      settings.set("lora.r", Node::scalar("16"));
     FinetuneChoice choice = choose_finetune(settings,
                                             full   ? FinetuneMethod::kFull
                                             : lora ? FinetuneMethod::kLora

@@ -5,6 +5,7 @@
 
 #include "core/json/json.h"
 #include "trainer/chat/chat.h"
+#include "trainer/chat/template_files.h"
 #include "trainer/huggingface/hugging_face.h"
 #include "trainer/huggingface/tensors.h"
 #include "trainer/tokenizer/companion_settings.h"
@@ -78,7 +79,7 @@ void name_start_and_end(const Tokenizer& tokenizer, const CompanionSettings& nam
   if (const std::optional<int32_t> end = tokenizer.end_token()) name("eos_token", *end);
   if (named.start_token) return name("bos_token", pipeline.added.at(*named.start_token).id);
   // A template that asks for a start token had none in training, and must render the same in transformers.
-  if (named.chat_template.value_or("").find("bos_token") != std::string::npos) return;
+  if (TemplateFiles(files, "").mentions("bos_token")) return;
   if (pipeline.before.size() == 1) name("bos_token", pipeline.before[0]);
   if (files.contains(kGenerationConfig))
     name("bos_token", json_field(parse_json(files.at(kGenerationConfig)), "bos_token_id"));

@@ -120,10 +120,13 @@ void TrainingSession::commit_pending_save() {
 }
 
 void say_finished(const ResumePoint& resume, int64_t step) {
-  say(fmt::format(
-      "{} is already finished, at step {}; {} start anew with --fresh", resume.experiment.config.run.dir,
-      step,
-      resume.resumes() ? "raise trainer.max_steps to go on, or" : "it has no checkpoint to go on from, so"));
+  const Config& config = resume.experiment.config;
+  const char* limit = !config.trainer.max_epochs ? "max_steps"
+                      : config.trainer.max_steps ? "max_steps and trainer.max_epochs"
+                                                 : "max_epochs";
+  say(fmt::format("{} is already finished, at step {}; {} start anew with --fresh", config.run.dir, step,
+                  resume.resumes() ? fmt::format("raise trainer.{} to go on, or", limit)
+                                   : "it has no checkpoint to go on from, so"));
 }
 
 // A run may have finished without leaving its last checkpoint, and must not then be trained again.

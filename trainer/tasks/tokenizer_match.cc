@@ -5,6 +5,7 @@
 #include "core/json/escape.h"
 #include "core/json/json.h"
 #include "core/text.h"
+#include "trainer/chat/template_files.h"
 #include "trainer/config/changes.h"
 #include "trainer/tasks/vocabulary_growth.h"
 #include "trainer/tokenizer/companion_settings.h"
@@ -104,7 +105,7 @@ void name_end_token(const Tokenizer& tokenizer, Companions& files) {
   const std::optional<int32_t> end = tokenizer.end_token();
   if (!end) return;
   const CompanionSettings named(files, "");
-  if (named.end_token || named.chat_template.value_or("").find("eos_token") == std::string::npos) return;
+  if (named.end_token || !TemplateFiles(files, "").mentions("eos_token")) return;
   std::string& text = files.try_emplace("tokenizer_config.json", plain_tokenizer_config()).first->second;
   UnorderedJson settings = parse_json(text);
   if (!settings.is_object()) return;

@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -80,7 +81,8 @@ def test_a_run_whose_samples_are_the_same_goes_on_as_it_did(stored, name):
     run = go_on(stored, name)
     assert "resuming at step 2" in run.stdout
     assert last_losses(run) == pytest.approx(json.loads((STORED / "losses.json").read_text())[name], rel=1e-5)
-    assert name != "records" or "tokenized" not in run.stderr
+    # The entry of a.txt is used as it is. That of a.jsonl is built anew, since records are now read by shape.
+    assert name != "records" or re.findall(r"tokenized (\S+):", run.stderr) == ["a.jsonl"]
 
 
 @pytest.mark.parametrize(
@@ -105,10 +107,11 @@ def test_a_finished_run_with_a_limited_validation_is_still_finished(stored):
 
 
 @pytest.mark.parametrize("name", ["scored", "single-*/rows"])
-def test_damage_to_an_older_cache_entry_is_noticed(stored, name):
+def test_damage_to_an_older_cache_entry_of_records_does_not_reach_the_run(stored, name):
     [path] = stored.path.glob(f"cache/*/{name}")
     path.write_bytes(bytes(24) + path.read_bytes()[24:])
-    assert "damaged; delete" in go_on(stored, "records", status=2).stderr
+    expected = json.loads((STORED / "losses.json").read_text())["records"]
+    assert last_losses(go_on(stored, "records")) == pytest.approx(expected, rel=1e-5)
 
 
 def store_runs(program, workspace):

@@ -25,7 +25,7 @@ def test_every_command_has_help_with_an_example_of_its_own_options(workspace):
 
 
 def test_a_mistake_points_to_the_help(workspace):
-    assert "the commands are train, plan" in workspace.call("trian", "tiny.yaml", status=2)[1]
+    assert "the commands are train, finetune, plan" in workspace.call("trian", "tiny.yaml", status=2)[1]
     assert "see trainer export --help" in workspace.call("export", status=2)[1]
 
 

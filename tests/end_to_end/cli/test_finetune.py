@@ -81,6 +81,18 @@ def test_the_same_command_resumes_on_the_ranks_that_it_starts(inputs):
     assert "with LoRA; set another run.dir" in inputs.command_error("finetune", "base", "faq.csv", "--full")
 
 
+def test_a_setting_of_the_adapters_asks_for_them_and_their_base_may_move(inputs):
+    settings = ("faq.csv", *ON_CPU, "lora.base_precision=nf4", "run.dir=run")
+    inputs.call("finetune", "base", *settings, "trainer.max_epochs=1")
+    lora = saved_config(inputs, "run")["lora"]
+    assert (lora["r"], lora["base_precision"]) == (16, "nf4")
+    assert "raise trainer.max_epochs to go on" in inputs.call("finetune", "base", *settings)[0]
+    (inputs.path / "base").rename(inputs.path / "moved")
+    assert "holds a run of base on faq.csv" in inputs.command_error("finetune", "moved", *settings)
+    allowed = "checkpoint.allow_changes=[model.from, optim.sched]"
+    assert "resuming at" in inputs.call("finetune", "moved", *settings, allowed, "trainer.max_epochs=2")[0]
+
+
 def test_running_text_and_a_handful_of_records_need_no_settings_either(inputs):
     inputs.call("finetune", "base", "input.txt", *ON_CPU, "trainer.max_steps=2")
     assert saved_config(inputs, "runs/base-input")["data"]["seq_length"] == 32

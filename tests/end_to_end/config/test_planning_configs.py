@@ -14,7 +14,7 @@ def stand_ins(workspace, config):
     """Returns overrides that replace what a plan must open: a published model, or recordings."""
     model = config.get("model", {})
     if "from" in model:
-        workspace.train("model.max_position_embeddings=1024", "trainer.max_steps=1", name="published")
+        workspace.train("model.max_position_embeddings=2048", "trainer.max_steps=1", name="published")
         return ["model.from=published"]
     if model.get("arch") == "speech":
         rate = config.get("speech", {}).get("sample_rate", 16000)

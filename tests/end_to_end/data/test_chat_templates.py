@@ -234,8 +234,9 @@ def test_a_conversation_with_tools_takes_the_template_named_tool_use(workspace, 
     samples = shown(workspace, [{"messages": PLAIN}, {"messages": PLAIN, "tools": TOOLS}])
     data = "data={train: chats.jsonl, tokenizer: tok, cache_dir: cache, seq_length: 200}"
     workspace.call("export", workspace.train(data, "trainer.max_steps=1").folder, "out")
-    for source in (folder, workspace.path / "out"):
-        expected = [ids_in_transformers(source, PLAIN, tools=tools) for tools in (None, TOOLS)]
+    # No file names the end token that the second template asks for, so the export has to.
+    for source, named_end in ((folder, {"eos_token": "<|endoftext|>"}), (workspace.path / "out", {})):
+        expected = [ids_in_transformers(source, PLAIN, tools=tools, **named_end) for tools in (None, TOOLS)]
         assert [sample["ids"] for sample in samples] == expected
 
 

@@ -23,7 +23,8 @@ from support.processes import killed_on_exit, wait_for_files, wait_until
         row(
             "deep", ranks=8, tensor=2, pipeline=2, virtual=2, zero=2, micro=1, sequence=True, recompute="full"
         ),
-        row("frozen-bottom", ranks=4, pipeline=2, zero=3, micro=2, precision="bf16"),
+        row("frozen-bottom", ranks=4, pipeline=2, micro=2, precision="bf16"),
+        row("frozen-matrices", ranks=2, zero=3, micro=2),
         row("qwen3", ranks=2, tensor=2, head=20, recompute="full", optimizer="lamb"),
         row("tied", device="cuda", ranks=2, zero=3, offload="cpu", precision="bf16"),
     ],
@@ -34,6 +35,7 @@ def test_the_plan_is_the_real_peak_and_the_real_traffic(workspace, model, settin
     stage = plan(workspace, *overrides_of(model, **settings), program=program, env=SIMULATED_GPUS)["stages"][
         0
     ]
+    assert stage["rank"] == 0  # A plan shows the fullest rank, and a run records the first.
     end = run.records("end")[-1]
     assert (end["peak_device_bytes"], end["peak_host_bytes"]) == (
         stage["total"]["device"],

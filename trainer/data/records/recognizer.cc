@@ -133,11 +133,11 @@ std::string Recognizer::why_no_shape(std::span<const std::string> keys) const {
     }
     needs.push_back(list_of_names(names));
   }
-  return fmt::format("a record needs {}; this has {}. {}", fmt::join(needs, ", or "), list_of_names(keys),
-                     mapped_.empty()
-                         ? "For other names, give the source fields, as in {path: faq.csv, fields: "
-                           "{prompt: Q, completion: A}}"
-                         : "Check the source's fields");
+  return fmt::format(
+      "a record needs {}; this has {}. {}", fmt::join(needs, ", or "), list_of_names(keys),
+      mapped_.empty() ? "For other names, give the source fields, as in {path: faq.csv, fields: "
+                        "{question: Q, answer: A}} for a chat, or {prompt: Q, completion: A} for plain text"
+                      : "Check the source's fields");
 }
 
 const RecordShape& Recognizer::shape_of(DataRecord& record) const {
