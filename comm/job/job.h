@@ -118,7 +118,7 @@ class Job : public Immovable {
   static T decode(std::string_view bytes) {
     ensure(bytes.size() == sizeof(T), "the ranks exchanged values of different types");
     T value{};
-    std::memcpy(&value, bytes.data(), sizeof(T));
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
   template <typename T>

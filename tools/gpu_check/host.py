@@ -17,7 +17,7 @@ def output_of(*command: str) -> list[str]:
         return []
 
 
-def cards() -> list[dict[str, str]]:
+def gpus() -> list[dict[str, str]]:
     fields = ("name", "driver_version", "compute_cap", "memory.total", "power.limit")
     lines = output_of("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader")
     return [dict(zip(fields, line.split(", "), strict=False)) for line in lines]
@@ -25,12 +25,12 @@ def cards() -> list[dict[str, str]]:
 
 def visible_gpus() -> int:
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return len(cards()) if chosen is None else min(len(cards()), len(chosen.split(",")))
+    return len(gpus()) if chosen is None else min(len(gpus()), len(chosen.split(",")))
 
 
 def capability() -> int:
     """That of the oldest GPU, such as 90. Without nvidia-smi it is Hopper's, of which the check asks most."""
-    return min((int(card["compute_cap"].replace(".", "")) for card in cards()), default=90)
+    return min((int(gpu["compute_cap"].replace(".", "")) for gpu in gpus()), default=90)
 
 
 def describe(trainer: Path) -> dict[str, object]:
@@ -39,7 +39,7 @@ def describe(trainer: Path) -> dict[str, object]:
     for tool in ("nvcc", "compute-sanitizer"):
         versions[tool] = (output_of(tool, "--version") or ["absent"])[-1]
     return {
-        "cards": cards(),
+        "cards": gpus(),
         # It names the commit, and the version of each library as the trainer loads it.
         "trainer": output_of(str(trainer), "--version"),
         "system": platform.platform(),

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/error.h"
 #include "core/io/atomic_folder.h"
 #include "trainer/data/megatron_writer.h"
 

@@ -51,7 +51,8 @@ bool has_usual_value(const std::string& option, const Json& value) {
   if (option == "bias") return value == "none";
   if (option == "init_lora_weights")
     return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal";
-  return std::ranges::count(kHarmlessOptions, option) > 0 || value.empty() || value == false || value == "";
+  const bool is_empty = value.is_string() ? value.get<std::string>().empty() : value.empty();
+  return std::ranges::count(kHarmlessOptions, option) > 0 || is_empty || value == false;
 }
 
 fs::path find_adapter(const std::string& source) {

@@ -64,7 +64,7 @@ TEST_CASE("answers are found whatever the messages say") {
       "{% set ns = namespace(all='') %}{% for m in messages | reverse %}{% set ns.all = turn(m) ~ ns.all %}"
       "{% endfor %}{{ '{}'.format(ns.all).split('a') | join('a') }}",
   };
-  std::mt19937 dice(1);
+  std::mt19937 dice(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   for (const Form& form : forms) {
     const std::vector<std::string> pieces = {
         "a", " ", "\n", "é", form.before_question, form.after_question, form.end, "Two.", form.before_answer};
@@ -111,7 +111,7 @@ TEST_CASE("a damaged chat template is refused, or marks tokens of its own text")
   add(conversation, "user", "a <|im_end|>é", false);
   add(conversation, "assistant", " b", true);
   REQUIRE_THAT(marked(format_of(source), conversation), ContainsSubstring("assistant\n«b<|im_end|>»\n"));
-  std::mt19937 dice(2);
+  std::mt19937 dice(2);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   int taken = 0;
   for (int trial = 0; trial < 20000; ++trial) {
     std::string damaged = source;
@@ -165,7 +165,7 @@ TEST_CASE("random words and bytes are refused with a line, or give UTF-8") {
                                           "rsplit",      "tojson",
                                           "range",       "loop",
                                           "strftime_now"};
-  std::mt19937 dice(3);
+  std::mt19937 dice(3);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   int rendered = 0;
   for (int trial = 0; trial < 60000; ++trial) {
     std::string source;

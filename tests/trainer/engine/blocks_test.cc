@@ -74,8 +74,10 @@ class WeightedObjective final : public Objective {
 
   void backward(const BlockCall& call, const Logits& logits) const override {
     const Tensor weights = scratch(call, 1);
-    for (int64_t row = 0; row < weights.size(); ++row)
-      weights.as<float>()[row] = static_cast<float>(call.batch.positions.as<int64_t>()[row / kLength] - 3);
+    for (int64_t row = 0; row < weights.size(); ++row) {
+      const int64_t position = call.batch.positions.as<int64_t>()[row / kLength];
+      weights.as<float>()[row] = static_cast<float>(position - 3);
+    }
     logits.backpropagate([&](int64_t first, const Tensor& chunk) {
       CrossEntropy args = rows(call, first, chunk);
       args.gradient_scale = call.gradient_scale;
