@@ -8,14 +8,18 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+EARLY_MACRO = re.compile(r"^#(define|undef) ", re.MULTILINE)
 FINDING_START = re.compile(r"^(?=\S+:\d+:\d+: error: )", re.MULTILINE)
 # The compiler's warnings are the build's business, and clang does not know these options of GCC's.
 DROPPED_FLAGS = ("-W", "-fno-canonical-system-headers", "-frandom-seed", "-fstack-clash")
+# Most sources include these, and parsing them anew would take two fifths of clang-tidy's time.
+PRECOMPILED = "algorithm array chrono cmath filesystem functional map memory optional set span string vector"
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,13 @@ class Unit:
     source: Path
     compiler: Path
     flags: tuple[str, ...]
+
+    @property
+    def dialect(self) -> tuple[str, ...]:
+        """These are the flags that must be the same wherever one precompiled header is used."""
+        paths = ("-iquote", "-isystem", "-include")
+        pairs = zip(("", *self.flags), self.flags, strict=False)
+        return tuple(flag for before, flag in pairs if before not in paths and flag not in paths)
 
 
 def bazel(*arguments: str) -> str:
@@ -75,12 +86,31 @@ def fingerprint(unit: Unit, clang_tidy: Path) -> str:
     return digest.hexdigest()
 
 
-def tidy_command(unit: Unit, clang_tidy: Path, output_base: str) -> list[str]:
+def clang_flags(unit: Unit, flags: tuple[str, ...]) -> list[str]:
     prefix = unit.compiler.parent.parent
     target = unit.compiler.name.removesuffix("-gcc")
     toolchain = [f"--target={target}", f"--gcc-toolchain={prefix}", f"--sysroot={prefix / target}/sysroot"]
-    flags = [f"{output_base}/{flag}" if flag.startswith("external/") else flag for flag in unit.flags]
-    return [str(clang_tidy), "--quiet", str(unit.source), "--", "-xc++", "-w", *toolchain, *flags]
+    return ["-w", *toolchain, *flags]
+
+
+def precompile(unit: Unit, clang_tidy: Path, folder: Path) -> Path:
+    """Returns the standard headers, precompiled for all units of this one's dialect."""
+    header = Path(tempfile.mkdtemp(dir=folder)) / "standard.h"
+    header.write_text("".join(f"#include <{name}>\n" for name in PRECOMPILED.split()))
+    [clang] = clang_tidy.parent.glob("clang++-*")
+    result = header.with_suffix(".pch")
+    options = [*clang_flags(unit, unit.dialect), "-xc++-header", "-fpch-instantiate-templates"]
+    subprocess.run([clang, *options, header, "-o", result], check=True)
+    return result
+
+
+def tidy_command(unit: Unit, clang_tidy: Path, output_base: str, precompiled: Path) -> list[str]:
+    flags = tuple(f"{output_base}/{flag}" if flag.startswith("external/") else flag for flag in unit.flags)
+    options = ["-xc++", *clang_flags(unit, flags)]
+    # A macro that a source sets before its first include must reach the standard headers.
+    if not EARLY_MACRO.search(unit.source.read_text().partition("#include")[0]):
+        options += ["-include-pch", str(precompiled)]
+    return [str(clang_tidy), "--quiet", str(unit.source), "--", *options]
 
 
 def main() -> int:
@@ -95,18 +125,22 @@ def main() -> int:
     output_base = bazel("info", "output_base").strip()
     args.cache.mkdir(parents=True, exist_ok=True)
 
+    stamps = {unit: args.cache / fingerprint(unit, args.clang_tidy) for unit in units}
+    units = [unit for unit in units if not stamps[unit].exists()]
+
     def findings(unit: Unit) -> list[str]:
-        stamp = args.cache / fingerprint(unit, args.clang_tidy)
-        if stamp.exists():
-            return []
-        command = tidy_command(unit, args.clang_tidy, output_base)
+        command = tidy_command(unit, args.clang_tidy, output_base, headers[unit.dialect].result())
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
-            stamp.touch()
+            stamps[unit].touch()
             return []
         return FINDING_START.split(result.stdout or f"{unit.source}: clang-tidy failed\n{result.stderr}")
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        headers = {
+            dialect: pool.submit(precompile, unit, args.clang_tidy, Path(folder))
+            for dialect, unit in {unit.dialect: unit for unit in units}.items()
+        }
         # A finding in a header comes once from each source that includes it.
         unique = dict.fromkeys(finding for found in pool.map(findings, units) for finding in found)
     print("".join(unique), end="")
