@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/arena.h"
 #include "core/kernels.h"
 
 namespace trainer {
@@ -91,15 +92,25 @@ struct Fp8Matrix {
   Tensor scale;  // fp32 [1]
 };
 
-// Finds the scale from the input's largest magnitude, and writes the codes in either or both orders. All
-// tensors are aligned to 16 bytes.
-struct Fp8Cast {
+// Where the rounding of a bf16 matrix [R, C] goes, in either or both orders. C is a multiple of kFp8Multiple,
+// and the matrix and its codes are aligned to 16 bytes.
+struct Fp8Codes {
+  // Takes room for both orders.
+  static Fp8Codes take(Arena& arena, Fp8Format format, int64_t rows, int64_t cols) {
+    return {format, arena.take(DType::kU8, rows, cols),
+            arena.take(DType::kU8, cols, round_up(rows, kFp8Multiple)), arena.take(DType::kF32, 1)};
+  }
+
+  bool empty() const { return scale.empty(); }
+  Fp8Matrix matrix() const { return {format, codes, scale}; }
+  Fp8Matrix transposed_matrix() const { return {format, transposed, scale}; }
+
   Fp8Format format = Fp8Format::kE4M3;
-  Tensor input;       // bf16 [R, C], where C is a multiple of kFp8Multiple
   Tensor codes;       // uint8 [R, C], optional
   Tensor transposed;  // uint8 [C, R rounded up to kFp8Multiple], optional; its padding is zeros
-  Tensor scale;       // fp32 [1]
-  Tensor maxima;      // optional: as the kernel that wrote the input left them
+  Tensor scale;       // fp32 [1]: it follows from the matrix's largest magnitude
+  // Whether nothing reads the bf16 matrix, so that the kernel that makes it may leave any bytes there.
+  bool replaces_values = false;
 };
 
 // output = left * right^T + bias + addend. At most one factor is E5M2, and all tensors are aligned to 16
@@ -114,8 +125,31 @@ struct Fp8Matmul {
 
 class Fp8Kernels : public Immovable {
  public:
-  virtual void cast(const Fp8Cast& args) = 0;
+  explicit Fp8Kernels(Kernels& plain) : plain_(plain) {}
+
+  virtual void cast(const Tensor& input, const Fp8Codes& rounded) = 0;
   virtual void matmul(const Fp8Matmul& args) = 0;
+
+  // Each of these is its namesake in core/kernels.h, and then a cast of the result. A GPU fuses the two.
+  virtual void norm_forward(const NormForward& args, const Fp8Codes& rounded) {
+    plain_.norm_forward(args);
+    cast(args.output, rounded);
+  }
+  virtual void apply_activation(Activation kind, const Tensor& input, const Tensor& output,
+                                const Fp8Codes& rounded) {
+    trainer::apply_activation(plain_, kind, input, output);
+    cast(output, rounded);
+  }
+  // With gates, a bias gradient needs the values.
+  virtual void differentiate_activation(Activation kind, const Tensor& input, const Tensor& output_grad,
+                                        const Tensor& input_grad, const Tensor& bias_grad,
+                                        const Fp8Codes& rounded) {
+    trainer::differentiate_activation(plain_, kind, input, output_grad, input_grad, bias_grad);
+    cast(input_grad, rounded);
+  }
+
+ private:
+  Kernels& plain_;
 };
 
 }  // namespace trainer

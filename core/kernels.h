@@ -91,10 +91,6 @@ struct KernelLimits {
   bool operator==(const KernelLimits&) const = default;
 };
 
-// A kernel whose output is to be rounded to FP8 can be given `maxima` (int32 [kMaxima]), which spares the
-// cast a pass. It fills them with bits of floats, of which the greatest is the output's largest magnitude.
-inline constexpr int kMaxima = 512;
-
 // output = dropout(token_table[token - first_token] + position_table[position]). A token outside the table
 // stands for zeros. Positions are those of core/positions.h.
 struct EmbeddingForward {
@@ -136,7 +132,6 @@ struct NormForward {
   Tensor stats;   // fp32 [N, 2]: mean and 1 / sqrt(variance + epsilon)
   NormKind kind = NormKind::kLayer;
   float gain_offset = 0;  // The gain is the weight plus this.
-  Tensor maxima;          // optional
 };
 
 // input_grad = residual_grad + the gradient through the norm
@@ -214,7 +209,6 @@ struct Gating {
   Activation kind = Activation::kSwiGlu;
   Submatrix gates;
   Submatrix values;
-  Tensor maxima;  // These are optional. In the backward pass they cover both gradients.
 };
 
 // output = scale * input, or output += scale * input. The two may be the same columns.
@@ -336,13 +330,11 @@ class Kernels : public Immovable {
   virtual void dequantize(const Dequantize& args) = 0;
   // bias_grad (fp32 [C]) += the column sums of output_grad ([N, C])
   virtual void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) = 0;
-  // These two take the activations that have no gate. Their `maxima` are optional.
-  virtual void activation_forward(Activation kind, const Tensor& input, const Tensor& output,
-                                  const Tensor& maxima) = 0;
+  // These two take the activations that have no gate.
+  virtual void activation_forward(Activation kind, const Tensor& input, const Tensor& output) = 0;
   // The gradients may alias. The optional bias_grad += the column sums of input_grad.
   virtual void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
-                                   const Tensor& input_grad, const Tensor& bias_grad,
-                                   const Tensor& maxima) = 0;
+                                   const Tensor& input_grad, const Tensor& bias_grad) = 0;
   virtual void gate_forward(const Gating& args, const Tensor& output) = 0;
   // `value_grad` may alias `output_grad`.
   virtual void gate_backward(const Gating& args, const Tensor& output_grad, const Submatrix& gate_grad,
@@ -378,5 +370,26 @@ class Kernels : public Immovable {
   // total. Infinities and NaNs carry through.
   virtual void add_sum(const Tensor& values, const Tensor& totals) = 0;
 };
+
+// The rows of a gated activation's input hold the gates, and then the values.
+inline Gating halves_of(Activation kind, const Tensor& both) {
+  return {kind, {both, 0, both.cols / 2}, {both, both.cols / 2, both.cols / 2}};
+}
+
+// These two take any kind of activation. A gated one takes [N, 2F] to [N, F], and the others keep the shape.
+inline void apply_activation(Kernels& kernels, Activation kind, const Tensor& input, const Tensor& output) {
+  if (!is_gated(kind)) return kernels.activation_forward(kind, input, output);
+  kernels.gate_forward(halves_of(kind, input), output);
+}
+
+// The optional `bias_grad` gains the column sums of `input_grad`.
+inline void differentiate_activation(Kernels& kernels, Activation kind, const Tensor& input,
+                                     const Tensor& output_grad, const Tensor& input_grad,
+                                     const Tensor& bias_grad) {
+  if (!is_gated(kind)) return kernels.activation_backward(kind, input, output_grad, input_grad, bias_grad);
+  const Gating grads = halves_of(kind, input_grad);
+  kernels.gate_backward(halves_of(kind, input), output_grad, grads.gates, grads.values);
+  if (!bias_grad.empty()) kernels.bias_backward(input_grad, bias_grad);
+}
 
 }  // namespace trainer

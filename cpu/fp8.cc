@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
-#include <utility>
+#include <cstring>
 #include <vector>
 
 #include "cpu/gemm.h"
@@ -15,12 +14,12 @@ namespace {
 
 constexpr int64_t kFp8Tile = 256;
 
-uint32_t largest_magnitude(const Team& team, const Submatrix& input) {
+uint32_t largest_magnitude(const Team& team, const Tensor& input) {
   std::vector<uint32_t> largest(team.threads());
-  team.split(input.rows(), input.cols, [&](const Share& share, Arena& /*scratch*/) {
+  team.split(input.rows, input.cols, [&](const Share& share, Arena& /*scratch*/) {
     uint32_t found = 0;
     for (int64_t row = share.begin; row < share.end; ++row) {
-      const BFloat16* values = input.whole.as<const BFloat16>() + row * input.whole.cols + input.first_column;
+      const BFloat16* values = input.as<const BFloat16>() + row * input.cols;
       for (int64_t i = 0; i < input.cols; ++i)
         found = std::max(found, Fp8Codec::magnitude_of(to_float(values[i])));
     }
@@ -55,44 +54,33 @@ class DecodedTiles {
 
 }  // namespace
 
-void note_maxima(const Team& team, std::initializer_list<Submatrix> results, const Tensor& maxima) {
-  if (maxima.empty()) return;
-  auto* next = maxima.as<int32_t>();
-  std::fill_n(next, kMaxima, 0);
-  for (const Submatrix& result : results) *next++ = static_cast<int32_t>(largest_magnitude(team, result));
-}
-
-// Maxima are checked here instead of being used, so that any run on a CPU finds stale ones.
 // Threads share out strips of kFp8Multiple rows, which become runs of the transposed rows.
-void EmulatedFp8::cast(const Fp8Cast& args) {
-  const Fp8Codec codec(args.format);
-  const uint32_t largest = largest_magnitude(team_, args.input);
-  ensure(args.maxima.empty() ||
-             std::cmp_equal(largest, std::ranges::max(std::span(args.maxima.as<const int32_t>(), kMaxima))),
-         "a tensor was rounded with the maxima of other values");
-  const float scale = *args.scale.as<float>() = codec.scale_for(largest);
-  const int64_t width = args.input.cols;
-  team_.split(ceil_div(args.input.rows, kFp8Multiple), kFp8Multiple * width,
-              [&](const Share& share, Arena& /*scratch*/) {
-                std::vector<uint8_t> strip(kFp8Multiple * width);
-                for (int64_t first = share.begin * kFp8Multiple; first < share.end * kFp8Multiple;
-                     first += kFp8Multiple) {
-                  const int64_t count = std::min(kFp8Multiple, args.input.rows - first) * width;
-                  const BFloat16* values = args.input.as<const BFloat16>() + first * width;
-                  std::transform(values, values + count, strip.data(),
-                                 [codec, factor = 1 / scale](BFloat16 value) {
-                                   return codec.encode(to_float(value) * factor);
-                                 });
-                  std::fill(strip.begin() + count, strip.end(), 0);
-                  if (!args.codes.empty())
-                    std::copy_n(strip.data(), count, args.codes.as<uint8_t>() + first * width);
-                  auto* transposed = args.transposed.as<uint8_t>();
-                  for (int64_t column = 0; transposed != nullptr && column < width; ++column) {
-                    for (int64_t row = 0; row < kFp8Multiple; ++row)
-                      transposed[column * args.transposed.cols + first + row] = strip[row * width + column];
-                  }
-                }
-              });
+void EmulatedFp8::cast(const Tensor& input, const Fp8Codes& rounded) {
+  const Fp8Codec codec(rounded.format);
+  const float scale = *rounded.scale.as<float>() = codec.scale_for(largest_magnitude(team_, input));
+  const int64_t width = input.cols;
+  team_.split(
+      ceil_div(input.rows, kFp8Multiple), kFp8Multiple * width, [&](const Share& share, Arena& /*scratch*/) {
+        std::vector<uint8_t> strip(kFp8Multiple * width);
+        for (int64_t first = share.begin * kFp8Multiple; first < share.end * kFp8Multiple;
+             first += kFp8Multiple) {
+          const int64_t count = std::min(kFp8Multiple, input.rows - first) * width;
+          const BFloat16* values = input.as<const BFloat16>() + first * width;
+          std::transform(values, values + count, strip.data(), [codec, factor = 1 / scale](BFloat16 value) {
+            return codec.encode(to_float(value) * factor);
+          });
+          std::fill(strip.begin() + count, strip.end(), 0);
+          if (!rounded.codes.empty())
+            std::copy_n(strip.data(), count, rounded.codes.as<uint8_t>() + first * width);
+          auto* transposed = rounded.transposed.as<uint8_t>();
+          for (int64_t column = 0; transposed != nullptr && column < width; ++column) {
+            for (int64_t row = 0; row < kFp8Multiple; ++row)
+              transposed[column * rounded.transposed.cols + first + row] = strip[row * width + column];
+          }
+        }
+      });
+  // Values that a GPU would not write become NaNs, so that any run on a CPU finds a reader of them.
+  if (rounded.replaces_values) std::memset(input.data, 0xff, input.bytes());
 }
 
 void EmulatedFp8::matmul(const Fp8Matmul& args) {

@@ -41,10 +41,7 @@ class CpuKernels final : public Kernels {
 
   void embedding_forward(const EmbeddingForward& args) override { cpu::embedding_forward(team_, args); }
   void embedding_backward(const EmbeddingBackward& args) override { cpu::embedding_backward(team_, args); }
-  void norm_forward(const NormForward& args) override {
-    cpu::norm_forward(team_, args);
-    note_maxima(team_, {args.output}, args.maxima);
-  }
+  void norm_forward(const NormForward& args) override { cpu::norm_forward(team_, args); }
   void norm_backward(const NormBackward& args) override { cpu::norm_backward(team_, args); }
   void linear_forward(const LinearForward& args) override {
     cpu::linear_forward(team_, args);
@@ -61,24 +58,19 @@ class CpuKernels final : public Kernels {
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override {
     cpu::bias_backward(team_, output_grad, bias_grad);
   }
-  void activation_forward(Activation kind, const Tensor& input, const Tensor& output,
-                          const Tensor& maxima) override {
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
     cpu::activation_forward(team_, kind, input, output);
-    note_maxima(team_, {output}, maxima);
   }
   void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
-                           const Tensor& input_grad, const Tensor& bias_grad, const Tensor& maxima) override {
+                           const Tensor& input_grad, const Tensor& bias_grad) override {
     cpu::activation_backward(team_, kind, input, output_grad, input_grad, bias_grad);
-    note_maxima(team_, {input_grad}, maxima);
   }
   void gate_forward(const Gating& args, const Tensor& output) override {
     cpu::gate_forward(team_, args, output);
-    note_maxima(team_, {output}, args.maxima);
   }
   void gate_backward(const Gating& args, const Tensor& output_grad, const Submatrix& gate_grad,
                      const Submatrix& value_grad) override {
     cpu::gate_backward(team_, args, output_grad, gate_grad, value_grad);
-    note_maxima(team_, {gate_grad, value_grad}, args.maxima);
   }
   void scaled_copy(const ScaledCopy& args) override { cpu::scaled_copy(team_, args); }
   void row_dots(const RowDots& args) override { cpu::row_dots(team_, args); }
@@ -119,7 +111,7 @@ class CpuKernels final : public Kernels {
   Speech speech_{team_};
   GatedDeltaRule delta_rule_{team_};
   Experts experts_{team_};
-  EmulatedFp8 fp8_{team_};
+  EmulatedFp8 fp8_{*this, team_};
 };
 
 }  // namespace

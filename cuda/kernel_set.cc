@@ -110,10 +110,24 @@ struct AttentionChoices {
 
 class Fp8Operations final : public Fp8Kernels {
  public:
-  Fp8Operations(const Queue& queue, CublasLt& cublaslt) : queue_(queue), cublaslt_(cublaslt) {}
+  Fp8Operations(Kernels& plain, const Queue& queue, CublasLt& cublaslt)
+      : Fp8Kernels(plain), queue_(queue), cublaslt_(cublaslt) {}
 
-  void cast(const Fp8Cast& args) override { fp8_cast(queue_, args); }
+  void cast(const Tensor& input, const Fp8Codes& rounded) override { fp8_cast(queue_, input, rounded); }
   void matmul(const Fp8Matmul& args) override { cublaslt_.fp8_matmul(args); }
+
+  void norm_forward(const NormForward& args, const Fp8Codes& rounded) override {
+    fp8_norm_forward(queue_, args, rounded);
+  }
+  void apply_activation(Activation kind, const Tensor& input, const Tensor& output,
+                        const Fp8Codes& rounded) override {
+    fp8_activation_forward(queue_, kind, input, output, rounded);
+  }
+  void differentiate_activation(Activation kind, const Tensor& input, const Tensor& output_grad,
+                                const Tensor& input_grad, const Tensor& bias_grad,
+                                const Fp8Codes& rounded) override {
+    fp8_activation_backward(queue_, kind, input, output_grad, input_grad, bias_grad, rounded);
+  }
 
  private:
   const Queue& queue_;
@@ -153,14 +167,13 @@ class CudaKernels final : public Kernels {
     cuda::bias_backward(queue_, output_grad, bias_grad);
   }
 
-  void activation_forward(Activation kind, const Tensor& input, const Tensor& output,
-                          const Tensor& maxima) override {
-    cuda::activation_forward(queue_, kind, input, output, maxima);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    cuda::activation_forward(queue_, kind, input, output);
   }
 
   void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
-                           const Tensor& input_grad, const Tensor& bias_grad, const Tensor& maxima) override {
-    cuda::activation_backward(queue_, kind, input, output_grad, input_grad, bias_grad, maxima);
+                           const Tensor& input_grad, const Tensor& bias_grad) override {
+    cuda::activation_backward(queue_, kind, input, output_grad, input_grad, bias_grad);
   }
 
   void gate_forward(const Gating& args, const Tensor& output) override {
@@ -232,7 +245,7 @@ class CudaKernels final : public Kernels {
   GatedDeltaRule delta_rule_{queue_};
   Experts experts_{queue_};
   CublasLt cublaslt_;
-  Fp8Operations fp8_{queue_, cublaslt_};
+  Fp8Operations fp8_{*this, queue_, cublaslt_};
   bool splits_key_gradient_;
   std::deque<AttentionChoices> attention_;
 };
@@ -240,10 +253,10 @@ class CudaKernels final : public Kernels {
 }  // namespace
 
 int64_t kernel_workspace_bytes(const Gpu& gpu, const KernelLimits& limits) {
-  int64_t bytes = std::max({CublasLt::kWorkspaceBytes, embedding_workspace_bytes(limits),
-                            norm_workspace_bytes(gpu, limits), column_sum_workspace_bytes(gpu, limits),
-                            rotary_workspace_bytes(gpu), attention_workspace_bytes(gpu, limits),
-                            sum_workspace_bytes(gpu)});
+  int64_t bytes = std::max(
+      {CublasLt::kWorkspaceBytes, embedding_workspace_bytes(limits), norm_workspace_bytes(gpu, limits),
+       column_sum_workspace_bytes(gpu, limits) + kMaximaBytes, rotary_workspace_bytes(gpu),
+       attention_workspace_bytes(gpu, limits), sum_workspace_bytes(gpu)});
   for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
     if (!FusedAttention::unsupported_reason(gpu, limits, pass).empty()) continue;
     bytes = std::max({bytes, FusedAttention::workspace_bytes(gpu, limits, pass),

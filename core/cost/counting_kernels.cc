@@ -147,12 +147,25 @@ class CountingExpertKernels final : public ExpertKernels {
 
 class CountingFp8Kernels final : public Fp8Kernels {
  public:
-  explicit CountingFp8Kernels(const CostSink& sink) : sink_(sink) {}
+  CountingFp8Kernels(Kernels& plain, const CostSink& sink) : Fp8Kernels(plain), sink_(sink) {}
 
-  // Without its maxima, the input is read once for its largest magnitude, and again to be rounded.
-  void cast(const Fp8Cast& args) override {
-    sink_({"fp8_cast",
-           (args.maxima.empty() ? 2 : 1) * args.input.bytes() + bytes_of(args.codes, args.transposed)});
+  // The input is read once for its largest magnitude, and again to be rounded.
+  void cast(const Tensor& input, const Fp8Codes& rounded) override {
+    sink_({"fp8_cast", bytes_of(input, input, rounded.codes, rounded.transposed)});
+  }
+  void norm_forward(const NormForward& args, const Fp8Codes& rounded) override {
+    sink_({"norm_forward",
+           bytes_of(args.branch, args.sum) + fused_bytes(args.input.bytes(), args.output, rounded)});
+  }
+  void apply_activation(Activation /*kind*/, const Tensor& input, const Tensor& output,
+                        const Fp8Codes& rounded) override {
+    sink_({"activation_forward", fused_bytes(input.bytes(), output, rounded)});
+  }
+  void differentiate_activation(Activation kind, const Tensor& input, const Tensor& output_grad,
+                                const Tensor& input_grad, const Tensor& bias_grad,
+                                const Fp8Codes& rounded) override {
+    sink_({"activation_backward", fused_bytes(bytes_of(input, output_grad), input_grad, rounded)});
+    if (is_gated(kind) && !bias_grad.empty()) sink_({"bias_backward", input_grad.bytes()});
   }
   void matmul(const Fp8Matmul& args) override {
     sink_({.kernel = "fp8_matmul",
@@ -162,6 +175,12 @@ class CountingFp8Kernels final : public Fp8Kernels {
   }
 
  private:
+  // The second pass reads the inputs again, or else the values that the first one wrote.
+  static int64_t fused_bytes(int64_t inputs, const Tensor& values, const Fp8Codes& rounded) {
+    return inputs + (rounded.replaces_values ? inputs : 2 * values.bytes()) +
+           bytes_of(rounded.codes, rounded.transposed);
+  }
+
   const CostSink& sink_;
 };
 
@@ -216,13 +235,11 @@ class CountingKernels final : public Kernels {
   void bias_backward(const Tensor& output_grad, const Tensor& /*bias_grad*/) override {
     add("bias_backward", output_grad.bytes());
   }
-  void activation_forward(Activation /*kind*/, const Tensor& input, const Tensor& output,
-                          const Tensor& /*maxima*/) override {
+  void activation_forward(Activation /*kind*/, const Tensor& input, const Tensor& output) override {
     add("activation_forward", bytes_of(input, output));
   }
   void activation_backward(Activation /*kind*/, const Tensor& input, const Tensor& output_grad,
-                           const Tensor& input_grad, const Tensor& /*bias_grad*/,
-                           const Tensor& /*maxima*/) override {
+                           const Tensor& input_grad, const Tensor& /*bias_grad*/) override {
     add("activation_backward", bytes_of(input, output_grad, input_grad));
   }
   // Plans list a gated activation in the same rows as the others.
@@ -289,7 +306,7 @@ class CountingKernels final : public Kernels {
   CountingSpeechKernels speech_{sink_};
   CountingDeltaRuleKernels delta_rule_{sink_};
   CountingExpertKernels experts_{sink_};
-  CountingFp8Kernels fp8_{sink_};
+  CountingFp8Kernels fp8_{*this, sink_};
 };
 
 }  // namespace

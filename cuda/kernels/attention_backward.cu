@@ -10,7 +10,7 @@
 namespace trainer::cuda {
 namespace {
 
-constexpr int kOperands = 3;
+constexpr int kBackwardOperands = 3;
 
 struct Gradients {
   void* output;
@@ -22,7 +22,7 @@ template <int M>
 __global__ void __launch_bounds__(kTileThreads, 1)
     query_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tile = Tiles<M>;
-  const Tile tiles(problem, kOperands);
+  const Tile tiles(problem, kBackwardOperands);
   const TileOwner owner(problem, problem.heads);
   const int kv_head = owner.head / problem.group_size();
   const int first_query = owner.query_tile() * Tile::kRows;
@@ -73,7 +73,7 @@ template <int M>
 __global__ void __launch_bounds__(kTileThreads, 1)
     key_value_grad_kernel(AttentionProblem problem, Gradients grads) {
   using Tile = Tiles<M>;
-  const Tile tiles(problem, kOperands);
+  const Tile tiles(problem, kBackwardOperands);
   const TileOwner owner(problem, problem.kv_heads);
   const int first_key = owner.rank * Tile::kRows;
   float* keys = tiles.operand(0);
@@ -134,11 +134,12 @@ void attention_backward(const Queue& queue, const Attention& args, const Tensor&
   }
   const AttentionProblem problem(args);
   const Gradients grads{output_grad.data, qkv_grad.data, queue.scratch<float>(args.log_sum_exp.size())};
-  with_tile_height(queue.gpu, problem, kOperands, [&]<int M>() {
-    launch(queue, "differentiate attention by its queries", Tiles<M>::grid(problem, problem.heads, kOperands),
-           query_grad_kernel<M>, problem, grads);
-    launch(queue, "differentiate attention by its keys", Tiles<M>::grid(problem, problem.kv_heads, kOperands),
-           key_value_grad_kernel<M>, problem, grads);
+  with_tile_height(queue.gpu, problem, kBackwardOperands, [&]<int M>() {
+    launch(queue, "differentiate attention by its queries",
+           Tiles<M>::grid(problem, problem.heads, kBackwardOperands), query_grad_kernel<M>, problem, grads);
+    launch(queue, "differentiate attention by its keys",
+           Tiles<M>::grid(problem, problem.kv_heads, kBackwardOperands), key_value_grad_kernel<M>, problem,
+           grads);
   });
 }
 

@@ -6,12 +6,12 @@
 namespace trainer::cuda {
 namespace {
 
-constexpr int kOperands = 2;
+constexpr int kForwardOperands = 2;
 
 template <int M>
 __global__ void __launch_bounds__(kTileThreads, 2) attention_kernel(AttentionProblem problem) {
   using Tile = Tiles<M>;
-  const Tile tiles(problem, kOperands);
+  const Tile tiles(problem, kForwardOperands);
   const TileOwner owner(problem, problem.heads);
   const int kv_head = owner.head / problem.group_size();
   const int first_query = owner.query_tile() * Tile::kRows;
@@ -77,9 +77,9 @@ void attention_forward(const Queue& queue, const Attention& args) {
     return;
   }
   const AttentionProblem problem(args);
-  with_tile_height(queue.gpu, problem, kOperands, [&]<int M>() {
-    launch(queue, "apply attention", Tiles<M>::grid(problem, problem.heads, kOperands), attention_kernel<M>,
-           problem);
+  with_tile_height(queue.gpu, problem, kForwardOperands, [&]<int M>() {
+    launch(queue, "apply attention", Tiles<M>::grid(problem, problem.heads, kForwardOperands),
+           attention_kernel<M>, problem);
   });
 }
 

@@ -11,7 +11,7 @@ template <int N>
 using HeadLanes = LaneGroup<N, AttentionShape::kMaxHeadSize>;
 
 template <typename T>
-struct Operands {
+struct CachedOperands {
   const T* qkv;
   T* cache;
   T* output;
@@ -27,7 +27,7 @@ struct Operands {
 };
 
 template <typename T, int N>
-__global__ void append_kernel(Operands<T> args) {
+__global__ void append_kernel(CachedOperands<T> args) {
   const int64_t at = item_index() * N;
   const int64_t row = at / args.cache_width;
   if (row >= args.rows) return;
@@ -37,7 +37,7 @@ __global__ void append_kernel(Operands<T> args) {
 
 template <typename T, int N>
 __global__ void __launch_bounds__(kBlockThreads, 2)
-    cached_attention_kernel(Operands<T> args, HeadLanes<N> group) {
+    cached_attention_kernel(CachedOperands<T> args, HeadLanes<N> group) {
   constexpr int kValues = HeadLanes<N>::kValues;
   const int64_t size = group.width;
   const int row = block_index() / args.heads;
@@ -91,18 +91,18 @@ void cached_attention(const Queue& queue, const CachedAttention& args) {
   static_assert(AttentionShape::kMaxHeadSize <= kBlockThreads);
   const AttentionShape& shape = args.shape;
   with_pack(shape.head_size, {args.qkv, args.cache}, [&]<typename T, int N>() {
-    const Operands<T> operands{args.qkv.as<T>(),
-                               args.cache.as<T>(),
-                               args.output.as<T>(),
-                               args.qkv.cols,
-                               args.cache.cols,
-                               static_cast<int>(shape.length),
-                               static_cast<int>(args.past),
-                               static_cast<int>(shape.heads),
-                               static_cast<int>(shape.heads / shape.kv_heads),
-                               args.scores.scale_for(shape.head_size),
-                               {args.scores, shape.head_size},
-                               static_cast<int>(args.scores.window)};
+    const CachedOperands<T> operands{args.qkv.as<T>(),
+                                     args.cache.as<T>(),
+                                     args.output.as<T>(),
+                                     args.qkv.cols,
+                                     args.cache.cols,
+                                     static_cast<int>(shape.length),
+                                     static_cast<int>(args.past),
+                                     static_cast<int>(shape.heads),
+                                     static_cast<int>(shape.heads / shape.kv_heads),
+                                     args.scores.scale_for(shape.head_size),
+                                     {args.scores, shape.head_size},
+                                     static_cast<int>(args.scores.window)};
     const HeadLanes<N> group(shape.head_size);
     launch(queue, "extend the key/value cache", thread_per_item(shape.length * args.cache.cols / N),
            append_kernel<T, N>, operands);

@@ -35,8 +35,8 @@ __global__ void row_dots_kernel(Columns<T> left, Columns<T> right, const T* weig
 }
 
 template <typename T>
-struct NormOperands {
-  explicit NormOperands(const ShardedNorm& args)
+struct ShardedNormOperands {
+  explicit ShardedNormOperands(const ShardedNorm& args)
       : input(args.input),
         weight(args.weight.as<T>()),
         squares(args.squares.as<float>()),
@@ -55,7 +55,8 @@ struct NormOperands {
 };
 
 template <typename T, int N>
-__global__ void sharded_norm_kernel(NormOperands<T> args, Columns<T> output, ThreadPerPack<N> threads) {
+__global__ void sharded_norm_kernel(ShardedNormOperands<T> args, Columns<T> output,
+                                    ThreadPerPack<N> threads) {
   if (threads.is_idle()) return;
   const Cell cell = threads.cell();
   const Pack<T, N> input = load_pack<N>(args.input[cell]);
@@ -66,8 +67,8 @@ __global__ void sharded_norm_kernel(NormOperands<T> args, Columns<T> output, Thr
 
 template <typename T, int N>
 __global__ void __launch_bounds__(kBlockThreads, 2)
-    sharded_norm_backward_kernel(NormOperands<T> args, Columns<T> output_grad, const float* projections,
-                                 Columns<T> input_grad, ColumnStrips<N> strips) {
+    sharded_norm_backward_kernel(ShardedNormOperands<T> args, Columns<T> output_grad,
+                                 const float* projections, Columns<T> input_grad, ColumnStrips<N> strips) {
   strips.template sum<1>([&](int64_t at) { return Cell{at / strips.width, at % strips.width}; },
                          [&](int64_t /*at*/, const Cell& cell) {
                            const Pack<T, N> input = load_pack<N>(args.input[cell]);
@@ -104,8 +105,8 @@ void row_dots(const Queue& queue, const RowDots& args) {
 void sharded_norm_forward(const Queue& queue, const ShardedNorm& args, const Submatrix& output) {
   with_pack_of_columns({args.input, output}, args.weight, [&]<typename T, int N>() {
     const ThreadPerPack<N> threads(output);
-    launch(queue, "apply a sharded norm", threads.grid(), sharded_norm_kernel<T, N>, NormOperands<T>(args),
-           output, threads);
+    launch(queue, "apply a sharded norm", threads.grid(), sharded_norm_kernel<T, N>,
+           ShardedNormOperands<T>(args), output, threads);
   });
 }
 
@@ -115,7 +116,7 @@ void sharded_norm_backward(const Queue& queue, const ShardedNorm& args, const Su
   with_pack_of_columns({args.input, output_grad, input_grad}, args.weight, [&]<typename T, int N>() {
     const ColumnStrips<N> strips(queue, input_grad);
     launch(queue, "differentiate a sharded norm", strips.grid(), sharded_norm_backward_kernel<T, N>,
-           NormOperands<T>(args), output_grad, projections.as<float>(), input_grad, strips);
+           ShardedNormOperands<T>(args), output_grad, projections.as<float>(), input_grad, strips);
     add_partial_sums(queue, strips.partials, strips.partial_rows, weight_grad);
   });
 }

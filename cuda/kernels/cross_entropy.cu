@@ -7,7 +7,7 @@ namespace trainer::cuda {
 namespace {
 
 constexpr int kMaxThreads = 512;
-constexpr int kBatch = 4;  // Packs that a thread has in flight.
+constexpr int kPackBatch = 4;  // Packs that a thread has in flight.
 
 // Two blocks share a multiprocessor, so that one reads while the other writes, and some L1 cache is left for
 // the loads in flight. What does not fit is read again from L2.
@@ -17,7 +17,7 @@ int64_t cache_bytes(const Gpu& gpu) {
 }
 
 template <typename T>
-struct Operands {
+struct LossOperands {
   T* logits;
   const int32_t* targets;
   const float* gradient_scale;
@@ -37,14 +37,14 @@ struct Operands {
 template <int N, typename Fetch, typename Use>
 __device__ void for_each_pack(int width, Fetch fetch, Use use) {
   const int stride = threads_x() * N;
-  for (int first = thread_x() * N; first < width; first += kBatch * stride) {
-    decltype(fetch(0)) packs[kBatch] = {};
+  for (int first = thread_x() * N; first < width; first += kPackBatch * stride) {
+    decltype(fetch(0)) packs[kPackBatch] = {};
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < kPackBatch; ++i) {
       if (first + i * stride < width) packs[i] = fetch(first + i * stride);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < kPackBatch; ++i) {
       if (first + i * stride < width) use(first + i * stride, packs[i]);
     }
   }
@@ -63,7 +63,7 @@ __device__ float capped(const SoftCap& cap, float logit) {
 
 // This is the first pass over a row. `target` is a column, which may lie outside this shard.
 template <int N, bool kCapped, typename T>
-__device__ RowStatistics measure(const Operands<T>& args, const T* row, int target) {
+__device__ RowStatistics measure(const LossOperands<T>& args, const T* row, int target) {
   // The target's logit is read before any barrier, because another thread overwrites it afterwards.
   const bool held = target >= 0 && target < args.vocab_size;
   const float target_logit = held ? capped<kCapped>(args.cap, to_float(load(row + target))) : 0.0F;
@@ -88,7 +88,8 @@ __device__ RowStatistics measure(const Operands<T>& args, const T* row, int targ
 }
 
 template <int N, bool kCapped, typename T>
-__device__ void write_gradient(const Operands<T>& args, T* row, int target, const RowStatistics& statistics) {
+__device__ void write_gradient(const LossOperands<T>& args, T* row, int target,
+                               const RowStatistics& statistics) {
   const float weight = args.row_weights == nullptr ? 1.0F : load(args.row_weights + block_index());
   const float scale = load(args.gradient_scale) * weight;
   const float normalizer = scale / statistics.sum;
@@ -111,7 +112,7 @@ __device__ void write_gradient(const Operands<T>& args, T* row, int target, cons
 }
 
 template <typename T, int N, bool kCapped>
-__global__ void __launch_bounds__(kMaxThreads, 2) cross_entropy_kernel(Operands<T> args) {
+__global__ void __launch_bounds__(kMaxThreads, 2) cross_entropy_kernel(LossOperands<T> args) {
   T* row = args.logits + int64_t{block_index()} * args.width;
   const int32_t target = load(args.targets + block_index());
   const bool scored = target != kUnscored;
@@ -146,7 +147,7 @@ void launch_passes(const Queue& queue, const CrossEntropy& args, const Tensor& m
   const SoftCap cap(args.softcap);
   with_pack(logits.cols, {logits}, [&]<typename T, int N>() {
     // With a single warp the reductions would have no barrier.
-    const int threads = std::max(2 * kWarpSize, threads_for(logits.cols / N / kBatch, kMaxThreads));
+    const int threads = std::max(2 * kWarpSize, threads_for(logits.cols / N / kPackBatch, kMaxThreads));
     launch(queue, "compute the loss", {logits.rows, threads, 1, kReduceBytes + cached_bytes},
            cap.active() ? cross_entropy_kernel<T, N, true> : cross_entropy_kernel<T, N, false>,
            {logits.as<T>(), args.targets.as<int32_t>(), args.gradient_scale.as<float>(),

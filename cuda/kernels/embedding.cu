@@ -63,20 +63,20 @@ struct OutputGrad {
   int64_t end_held;
 };
 
-constexpr int kBatch = 4;  // Rows that a thread has in flight.
+constexpr int kRowBatch = 4;  // Rows that a thread has in flight.
 
 // Calls `use(i, gradient of row_of(i))` for each i below `count`, in order.
 template <int N, typename T, typename RowOf, typename Use>
 __device__ void for_each_gradient(const OutputGrad<T>& grad, int64_t column, int count, RowOf row_of,
                                   Use use) {
-  for (int first = 0; first < count; first += kBatch) {
-    Pack<T, N> packs[kBatch] = {};
+  for (int first = 0; first < count; first += kRowBatch) {
+    Pack<T, N> packs[kRowBatch] = {};
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < kRowBatch; ++i) {
       if (first + i < count) packs[i] = grad.template read<N>(row_of(first + i), column);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < kRowBatch; ++i) {
       if (first + i < count) use(first + i, grad.dropped(packs[i], row_of(first + i), column));
     }
   }

@@ -37,7 +37,7 @@ struct alignas(kVectorBytes) StatsPair {
   QueryStats of[2];
 };
 
-struct Gradients {
+struct MmaGradients {
   __device__ QueryStats* stats_of(const AttentionProblem& problem, int sample, int head) const {
     return stats + (int64_t{sample} * problem.heads + head) * round_up(problem.length, kOwnedRows);
   }
@@ -68,7 +68,7 @@ using KeyGradTiles =
 
 // The lanes of a row call this together. A query beyond the end gets zeros, and so adds nothing to any key.
 template <typename T, int D>
-__device__ QueryStats query_stats(const AttentionProblem& problem, const Gradients& grads,
+__device__ QueryStats query_stats(const AttentionProblem& problem, const MmaGradients& grads,
                                   const TileOwner& owner, int query) {
   const HeadView output = problem.view(problem.output, problem.heads, owner.sample, owner.head);
   const HeadView output_grad = problem.view(grads.output, problem.heads, owner.sample, owner.head);
@@ -107,7 +107,7 @@ __device__ void differentiate_softmax(const AttentionProblem& problem, Strip<N>&
 
 template <typename T, int D, bool kCausal>
 __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D, kCausal>)
-    mma_query_grad_kernel(AttentionProblem problem, Gradients grads) {
+    mma_query_grad_kernel(AttentionProblem problem, MmaGradients grads) {
   using Tiles = QueryGradTiles<T, D>;
   constexpr int kStep = kKeyStep<D>;
   if (kCausal) problem.assume_plainly_causal();
@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(kMmaThreads, kQueryGradBlocks<D, kCausal>)
 // Here a row of scores is a key, and a column is a query.
 template <typename T, int D, bool kCausal, Wanted kWanted>
 __global__ void __launch_bounds__(kMmaThreads, kKeyGradBlocks)
-    mma_key_value_grad_kernel(AttentionProblem problem, Gradients grads) {
+    mma_key_value_grad_kernel(AttentionProblem problem, MmaGradients grads) {
   using Tiles = KeyGradTiles<T, D>;
   constexpr int kStep = kQueryStep<D>;
   if (kCausal) problem.assume_plainly_causal();
@@ -268,9 +268,9 @@ void mma_attention_backward(const Queue& queue, const Attention& args, const Ten
   const auto workspace =
       lay_out<BackwardWorkspace>(queue.workspace, shape, problem.dtype, splits ? term_rows : 0);
   const Tensor& terms = workspace.terms;
-  const Gradients grads{output_grad.data, qkv_grad.data, static_cast<QueryStats*>(workspace.stats.data),
-                        terms.empty() ? nullptr : terms.data,
-                        terms.empty() ? problem.heads / problem.kv_heads : 1};
+  const MmaGradients grads{output_grad.data, qkv_grad.data, static_cast<QueryStats*>(workspace.stats.data),
+                           terms.empty() ? nullptr : terms.data,
+                           terms.empty() ? problem.heads / problem.kv_heads : 1};
   with_mma_head(problem, [&]<typename T, int D, bool kCausal>() {
     launch(queue, "differentiate attention by its queries on tensor cores",
            QueryGradTiles<T, D>::grid(problem, problem.heads), mma_query_grad_kernel<T, D, kCausal>, problem,

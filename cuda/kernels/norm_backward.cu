@@ -11,7 +11,7 @@ namespace {
 constexpr int kMaxRowThreads = 384;
 
 template <typename T>
-struct Operands {
+struct NormGradOperands {
   const T* output_grad;
   const T* input;
   const float* stats;
@@ -43,7 +43,7 @@ __device__ void flush(const NormRow<N>& layout, int start, Floats<N> (&sums)[kRo
 
 template <typename T, int N>
 __global__ void __launch_bounds__(kMaxRowThreads, 1)
-    norm_backward_kernel(Operands<T> args, NormRow<N> layout) {
+    norm_backward_kernel(NormGradOperands<T> args, NormRow<N> layout) {
   Floats<N> weight_sums[kRowPacks] = {};
   Floats<N> bias_sums[kRowPacks] = {};
   const int64_t stride = int64_t{block_count()} * threads_y();

@@ -1,6 +1,6 @@
 // Layer norm and RMSNorm, fused with the residual addition before it.
 #include "cuda/kernels/dropout.cuh"
-#include "cuda/kernels/maxima.cuh"
+#include "cuda/kernels/fp8_cast.cuh"
 #include "cuda/kernels/norm_row.cuh"
 #include "cuda/kernels/operations.h"
 #include "cuda/kernels/reduce.cuh"
@@ -11,7 +11,7 @@ namespace {
 constexpr int kMinBlockThreads = 128;
 
 template <typename T>
-struct Operands {
+struct NormOperands {
   const T* input;
   const T* branch;
   RowDropout dropout;
@@ -25,13 +25,35 @@ struct Operands {
   bool centered;
   float gain_offset;
   int32_t* maxima;
+
+  template <int N>
+  __device__ Pack<T, N> normalize(const Pack<T, N>& pack, int64_t column, float mean, float scale) const {
+    const Pack<T, N> gain = load_pack<N>(weight + column);
+    const Pack<T, N> shift = bias != nullptr ? load_pack<N>(bias + column) : Pack<T, N>{};
+    return make_pack<T, N>(
+        [&](int i) { return (pack[i] - mean) * scale * (gain[i] + gain_offset) + shift[i]; });
+  }
+};
+
+// This is the source for the rounding to FP8. It uses the sum and the statistics that the kernel left.
+struct NormValues {
+  static constexpr int kParts = 1;
+
+  __device__ CastValues<kParts> operator()(const Cell& cell) const {
+    const BFloat16* row = (args.branch != nullptr ? args.sum : args.input) + cell.row * width;
+    return {{args.normalize(load_pack<kCastValues>(row + cell.column), cell.column,
+                            load(args.stats + 2 * cell.row), load(args.stats + 2 * cell.row + 1))}};
+  }
+
+  NormOperands<BFloat16> args;
+  int64_t width;
 };
 
 // `kMayDrop` is a template parameter because a dropout mask takes registers, which leaves fewer rows in
 // flight. The usual case, without dropout, should not pay for that.
 template <typename T, int N, bool kMayDrop>
 __global__ void __launch_bounds__(kBlockThreads, kMayDrop ? 2 : 4)
-    norm_forward_kernel(Operands<T> args, NormRow<N> layout) {
+    norm_forward_kernel(NormOperands<T> args, NormRow<N> layout) {
   // Rows past the end have no columns, but their threads still meet the barriers.
   const int64_t row = row_index();
   const int64_t offset = row * layout.width;
@@ -81,11 +103,7 @@ __global__ void __launch_bounds__(kBlockThreads, kMayDrop ? 2 : 4)
 
   LargestMagnitude largest;
   revisit([&](const Pack<T, N>& pack, int column) {
-    const Pack<T, N> weight = load_pack<N>(args.weight + column);
-    const Pack<T, N> bias = args.bias != nullptr ? load_pack<N>(args.bias + column) : Pack<T, N>{};
-    store_pack(args.output + offset + column, largest.include(make_pack<T, N>([&](int i) {
-      return (pack[i] - mean) * scale * (weight[i] + args.gain_offset) + bias[i];
-    })));
+    largest.write(args.output, offset + column, args.normalize(pack, column, mean, scale));
   });
   largest.publish(args.maxima);
   if (row < args.rows && thread_x() == 0) {
@@ -94,24 +112,50 @@ __global__ void __launch_bounds__(kBlockThreads, kMayDrop ? 2 : 4)
   }
 }
 
+template <typename T>
+NormOperands<T> operands_of(const NormForward& args, int32_t* maxima) {
+  return {args.input.as<T>(),
+          args.branch.as<T>(),
+          RowDropout(args.dropout, args.input),
+          args.weight.as<T>(),
+          args.bias.as<T>(),
+          args.epsilon,
+          args.sum.as<T>(),
+          args.output.as<T>(),
+          args.stats.as<float>(),
+          args.input.rows,
+          args.kind == NormKind::kLayer,
+          args.gain_offset,
+          maxima};
+}
+
+// The output and the maxima are optional.
+void launch_norm(const Queue& queue, const NormForward& args, int32_t* maxima) {
+  const Tensor& input = args.input;
+  with_pack(input.cols, {input, args.branch, args.weight, args.bias, args.sum, args.output},
+            [&]<typename T, int N>() {
+              const NormRow<N> layout(input.cols, kBlockThreads);
+              const int block_rows = std::max(1, kMinBlockThreads / layout.threads);
+              launch(queue, "apply a norm",
+                     {ceil_div(input.rows, block_rows), layout.threads, block_rows, kReduceBytes},
+                     args.dropout.mask.active() ? norm_forward_kernel<T, N, true>
+                                                : norm_forward_kernel<T, N, false>,
+                     operands_of<T>(args, maxima), layout);
+            });
+}
+
 }  // namespace
 
-void norm_forward(const Queue& queue, const NormForward& args) {
-  const Tensor& input = args.input;
-  with_pack(
-      input.cols, {input, args.branch, args.weight, args.bias, args.sum, args.output},
-      [&]<typename T, int N>() {
-        const NormRow<N> layout(input.cols, kBlockThreads);
-        const int block_rows = std::max(1, kMinBlockThreads / layout.threads);
-        launch(
-            queue, "apply a norm",
-            {ceil_div(input.rows, block_rows), layout.threads, block_rows, kReduceBytes},
-            args.dropout.mask.active() ? norm_forward_kernel<T, N, true> : norm_forward_kernel<T, N, false>,
-            {input.as<T>(), args.branch.as<T>(), RowDropout(args.dropout, input), args.weight.as<T>(),
-             args.bias.as<T>(), args.epsilon, args.sum.as<T>(), args.output.as<T>(), args.stats.as<float>(),
-             input.rows, args.kind == NormKind::kLayer, args.gain_offset, cleared_maxima(queue, args.maxima)},
-            layout);
-      });
+void norm_forward(const Queue& queue, const NormForward& args) { launch_norm(queue, args, nullptr); }
+
+void fp8_norm_forward(const Queue& queue, const NormForward& args, const Fp8Codes& rounded) {
+  int32_t* maxima = cleared_maxima(queue);
+  NormForward first = args;
+  first.output = unless_replaced(args.output, rounded);
+  launch_norm(queue, first, maxima);
+  if (!rounded.replaces_values) return round_stored(queue, args.output, maxima, rounded);
+  round_to_fp8(queue, NormValues{operands_of<BFloat16>(args, nullptr), args.input.cols},
+               {args.input, args.sum, args.weight, args.bias}, args.output, maxima, rounded);
 }
 
 }  // namespace trainer::cuda

@@ -16,16 +16,21 @@ void add_bias(const Queue& queue, const Tensor& matmul_output, const Tensor& bia
               const Tensor& output);
 // totals (fp32 [width]) += the column sums of partials ([rows, width]). Does nothing if `totals` is left out.
 void add_partial_sums(const Queue& queue, const float* partials, int64_t rows, const Tensor& totals);
-void fp8_cast(const Queue& queue, const Fp8Cast& args);
 void dequantize(const Queue& queue, const Dequantize& args);
 void bias_backward(const Queue& queue, const Tensor& output_grad, const Tensor& bias_grad);
-void activation_forward(const Queue& queue, Activation kind, const Tensor& input, const Tensor& output,
-                        const Tensor& maxima = {});
+void activation_forward(const Queue& queue, Activation kind, const Tensor& input, const Tensor& output);
 void activation_backward(const Queue& queue, Activation kind, const Tensor& input, const Tensor& output_grad,
-                         const Tensor& input_grad, const Tensor& bias_grad = {}, const Tensor& maxima = {});
+                         const Tensor& input_grad, const Tensor& bias_grad = {});
 void gate_forward(const Queue& queue, const Gating& args, const Tensor& output);
 void gate_backward(const Queue& queue, const Gating& args, const Tensor& output_grad,
                    const Submatrix& gate_grad, const Submatrix& value_grad);
+void fp8_cast(const Queue& queue, const Tensor& input, const Fp8Codes& rounded);
+void fp8_norm_forward(const Queue& queue, const NormForward& args, const Fp8Codes& rounded);
+void fp8_activation_forward(const Queue& queue, Activation kind, const Tensor& input, const Tensor& output,
+                            const Fp8Codes& rounded);
+void fp8_activation_backward(const Queue& queue, Activation kind, const Tensor& input,
+                             const Tensor& output_grad, const Tensor& input_grad, const Tensor& bias_grad,
+                             const Fp8Codes& rounded);
 void scaled_copy(const Queue& queue, const ScaledCopy& args);
 void row_dots(const Queue& queue, const RowDots& args);
 void sharded_norm_forward(const Queue& queue, const ShardedNorm& args, const Submatrix& output);
@@ -50,6 +55,10 @@ void sum_into_columns(const Queue& queue, const Tensor& terms, const Tensor& out
 
 // Returns whether attention can use tensor cores. If so, it does whenever its tensors are 16-byte aligned.
 bool attention_suits_mma(const Gpu& gpu, DType precision, const AttentionShape& shape);
+
+// A kernel that rounds to FP8 keeps so many maxima at the end of the workspace.
+inline constexpr int kMaxima = 512;
+inline constexpr int64_t kMaximaBytes = kMaxima * sizeof(int32_t);
 
 // The workspace of each operation that takes one.
 int64_t embedding_workspace_bytes(const KernelLimits& limits);

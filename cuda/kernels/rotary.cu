@@ -38,8 +38,8 @@ int64_t run_length(const Rotary& args) {
 }
 
 template <typename T>
-struct Operands {
-  Operands(const Rotary& args, const Tensor& turned)
+struct RotaryOperands {
+  RotaryOperands(const Rotary& args, const Tensor& turned)
       : values(turned.as<T>()),
         unnormalized(args.unnormalized.as<T>()),
         query_weight(args.query_weight.as<T>()),
@@ -148,7 +148,7 @@ __device__ Head<N> turns_at(const Pairs<N>& pairs, const RotaryAngles& angles, i
 
 template <typename T, int N>
 __global__ void __launch_bounds__(kBlockThreads, 3)
-    rotary_kernel(Operands<T> args, Pairs<N> pairs, const RotaryAngles angles, float direction) {
+    rotary_kernel(RotaryOperands<T> args, Pairs<N> pairs, const RotaryAngles angles, float direction) {
   const int64_t row = row_index();
   if (row >= args.rows) return;
   const Head<N> turns = turns_at(pairs, angles, args.positions.of(row), direction);
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
 // [2, blocks, head_size]: the queries' and the keys'.
 template <typename T, int N>
 __global__ void __launch_bounds__(kBackwardWarps* kWarpSize, kBackwardBlocks)
-    normalized_rotary_backward_kernel(Operands<T> args, Pairs<N> pairs, const RotaryAngles angles,
+    normalized_rotary_backward_kernel(RotaryOperands<T> args, Pairs<N> pairs, const RotaryAngles angles,
                                       float* partials) {
   Head<N> query_sums;
   Head<N> key_sums;
@@ -218,7 +218,8 @@ void turn(const Queue& queue, const Rotary& args, const Tensor& values, float di
   with_pack(run_length(args), {values, args.unnormalized, args.query_weight, args.key_weight},
             [&]<typename T, int N>() {
               launch(queue, "apply rotary positions", warp_per_row(values.rows), rotary_kernel<T, N>,
-                     Operands<T>(args, values), Pairs<N>(args), RotaryAngles(args.frequencies), direction);
+                     RotaryOperands<T>(args, values), Pairs<N>(args), RotaryAngles(args.frequencies),
+                     direction);
             });
 }
 
@@ -241,8 +242,8 @@ void rotary_backward(const Queue& queue, const Rotary& args, const Tensor& qkv_g
             [&]<typename T, int N>() {
               launch(queue, "differentiate QK-norm and rotary positions",
                      {blocks, kWarpSize, kBackwardWarps, kFloatBytes * kBackwardWarps * 2 * size},
-                     normalized_rotary_backward_kernel<T, N>, Operands<T>(args, qkv_grad), Pairs<N>(args),
-                     RotaryAngles(args.frequencies), partials);
+                     normalized_rotary_backward_kernel<T, N>, RotaryOperands<T>(args, qkv_grad),
+                     Pairs<N>(args), RotaryAngles(args.frequencies), partials);
             });
   add_partial_sums(queue, partials, blocks, query_weight_grad);
   add_partial_sums(queue, partials + blocks * size, blocks, key_weight_grad);

@@ -5,7 +5,7 @@
 namespace trainer::cuda {
 namespace {
 
-constexpr int64_t kResidentBlocks = 4;
+constexpr int64_t kResidentSumBlocks = 4;
 
 template <int N>
 __global__ void partial_sum_kernel(const float* values, int64_t count, double* partials) {
@@ -43,7 +43,7 @@ __global__ void add_runs_kernel(const float* values, int64_t count, double* tota
 }  // namespace
 
 int64_t sum_workspace_bytes(const Gpu& gpu) {
-  return kResidentBlocks * gpu.multiprocessors * int64_t{sizeof(double)};
+  return kResidentSumBlocks * gpu.multiprocessors * int64_t{sizeof(double)};
 }
 
 void add_sum(const Queue& queue, const Tensor& values, const Tensor& totals) {
@@ -56,7 +56,7 @@ void add_sum(const Queue& queue, const Tensor& values, const Tensor& totals) {
   }
   with_pack_of<float>(values.size(), {values}, [&]<typename T, int N>() {
     const int64_t blocks =
-        std::min(ceil_div(values.size() / N, kBlockThreads), kResidentBlocks * queue.gpu.multiprocessors);
+        std::min(ceil_div(values.size() / N, kBlockThreads), kResidentSumBlocks * queue.gpu.multiprocessors);
     auto* partials = queue.scratch<double>(blocks);
     launch(queue, "sum values", {.blocks = blocks, .shared_bytes = kReduceBytes}, partial_sum_kernel<N>,
            values.as<T>(), values.size(), partials);

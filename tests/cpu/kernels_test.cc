@@ -61,6 +61,14 @@ TEST_CASE("matmuls that span several tiles each way match the reference") {
   check_all_passed(run_cases(3, {.filter = "bf16 N=333 in=1001"}));
 }
 
+// Four threads cut this shape's outputs both ways, and no side is a whole number of tiles or blocks.
+TEST_CASE("fp32 matmuls of several blocks each way match the reference") {
+  const InstructionSetScope scope;
+  const int threads = GENERATE(1, 4);
+  CAPTURE(scope.name(), threads);
+  check_all_passed(run_cases(threads, {.filter = "fp32 N=333 in=1001"}));
+}
+
 // Loss scaling needs infinities and NaNs to propagate, and Highway's exponential, maximum and emulated fp16
 // all drop such values.
 TEST_CASE("an infinity or NaN survives the activation, attention and the loss") {
@@ -97,7 +105,7 @@ TEST_CASE("an infinity or NaN survives the activation, attention and the loss") 
     if (is_gated(kind)) {
       kernels->gate_forward({kind, {row, 0, 7}, {row, 7, 7}}, output.reshape(1, 7));
     } else {
-      kernels->activation_forward(kind, row, output.reshape(1, 14), {});
+      kernels->activation_forward(kind, row, output.reshape(1, 14));
     }
     CHECK_FALSE(starts_finite(output));
   }

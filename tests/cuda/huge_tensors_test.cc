@@ -64,7 +64,7 @@ using Operation = Tensor (*)(Tails&);
 
 Tensor gelu(Tails& tails) {
   const Tensor output = tails.rows_of(kWidth);
-  tails.harness.kernels().activation_forward(Activation::kGelu, tails.rows_of(kWidth), output, {});
+  tails.harness.kernels().activation_forward(Activation::kGelu, tails.rows_of(kWidth), output);
   return output;
 }
 

@@ -18,7 +18,8 @@ Fp8Weights::Fp8Weights(MemoryPlanner& planner, Kernels& kernels, ParameterStore&
       for (const size_t segment : store.stage().segments_of[block]) {
         if (!store.weights().layout().is_whole(segment)) continue;
         for (const Storage& matrix : in_segment[segment]) {
-          weights_[matrix.fp8_index] = Fp8Weight(planner.device, matrix.rows, matrix.cols);
+          weights_[matrix.fp8_index] =
+              Fp8Codes::take(planner.device, Fp8Format::kE4M3, matrix.rows, matrix.cols);
           matrices_of_[block].push_back(matrix);
         }
       }
@@ -32,10 +33,8 @@ void Fp8Weights::invalidate() { is_fresh_.assign(is_fresh_.size(), false); }
 void Fp8Weights::refresh(size_t block, const SegmentViews& views) {
   if (is_fresh_[block]) return;
   is_fresh_[block] = true;
-  for (const Storage& matrix : matrices_of_[block]) {
-    const Fp8Weight& rounded = weights_[matrix.fp8_index];
-    kernels_.fp8().cast({Fp8Format::kE4M3, views[matrix], rounded.codes, rounded.transposed, rounded.scale});
-  }
+  for (const Storage& matrix : matrices_of_[block])
+    kernels_.fp8().cast(views[matrix], weights_[matrix.fp8_index]);
 }
 
 }  // namespace trainer

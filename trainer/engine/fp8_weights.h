@@ -14,7 +14,7 @@ class Fp8Weights {
  public:
   Fp8Weights(MemoryPlanner& planner, Kernels& kernels, ParameterStore& store);
 
-  std::span<const Fp8Weight> all() const { return weights_; }
+  std::span<const Fp8Codes> all() const { return weights_; }
   // Call this whenever the weights may have changed.
   void invalidate();
   // Rounds the block's weights, unless that has been done since the last `invalidate`.
@@ -22,7 +22,7 @@ class Fp8Weights {
 
  private:
   Kernels& kernels_;
-  std::vector<Fp8Weight> weights_;
+  std::vector<Fp8Codes> weights_;
   std::vector<std::vector<Storage>> matrices_of_;  // For each block of the model.
   std::vector<bool> is_fresh_;
 };

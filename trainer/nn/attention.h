@@ -18,6 +18,7 @@ class AttentionBranch final : public Branch {
                   const NormSpec& norm);
 
   BranchNeeds needs(const BatchShape& shape) const override;
+  OperandForms input_forms() const override { return qkv_.input_forms(); }
   void forward_saved(const BlockCall& call, const BranchMemory& memory, const Operand& input) const override;
   void project(const BlockCall& call, const BranchMemory& memory, const Tensor& output,
                const Tensor& residual) const override;

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "core/fp8.h"
 #include "core/immovable.h"
 #include "core/kernels.h"
 #include "trainer/data/batch.h"
-#include "trainer/nn/fp8_weight.h"
 #include "trainer/nn/parameter_table.h"
 #include "trainer/nn/router_sums.h"
 #include "trainer/nn/tensor_group.h"
@@ -70,7 +70,7 @@ struct BlockCall {
   Lane* context_lane = nullptr;
   Lane* expert_lane = nullptr;
   // These go with `Storage::fp8_index`. A matrix without codes here is rounded at each use.
-  std::span<const Fp8Weight> fp8_weights;
+  std::span<const Fp8Codes> fp8_weights;
 
   bool training() const { return mode == RunMode::kTrain; }
   // Recomputation is part of the backward pass.
@@ -89,16 +89,6 @@ struct BlockCall {
   // A frozen tensor has no gradient, and kernels skip the work for one that is left out.
   Tensor gradient(const Storage& storage) const { return storage.trainable ? gradients[storage] : Tensor{}; }
 };
-
-// A factor of a linear layer's matmuls, with the optional maxima that its kernel noted (core/kernels.h).
-struct Operand {
-  Operand(const Tensor& tensor = {}, const Tensor& noted = {}) : values(tensor), maxima(noted) {}
-
-  Tensor values;
-  Tensor maxima;
-};
-
-inline Tensor take_maxima(Arena& arena, bool wanted) { return arena.take(DType::kI32, wanted ? kMaxima : 0); }
 
 inline void scale_in_place(Kernels& kernels, const Tensor& values, float factor) {
   if (factor != 1) kernels.scaled_copy({values, values, factor});

@@ -8,6 +8,7 @@
 
 #include "core/arena.h"
 #include "trainer/nn/block.h"
+#include "trainer/nn/operand.h"
 
 namespace trainer {
 
@@ -60,6 +61,7 @@ BranchNeeds count_branch_memory(const Args&... args) {
 class Branch : public Immovable {
  public:
   virtual BranchNeeds needs(const BatchShape& shape) const = 0;
+  virtual OperandForms input_forms() const { return {}; }
 
   // Runs the forward pass as far as the backward pass needs it, which is up to the last projection.
   virtual void forward_saved(const BlockCall& call, const BranchMemory& memory,

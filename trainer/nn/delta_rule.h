@@ -14,6 +14,7 @@ class DeltaRuleBranch final : public Branch {
   DeltaRuleBranch(ParameterTable& table, const BranchSite& site, const DeltaRuleSpec& spec, float epsilon);
 
   BranchNeeds needs(const BatchShape& shape) const override;
+  OperandForms input_forms() const override { return input_.input_forms(); }
   void forward_saved(const BlockCall& call, const BranchMemory& memory, const Operand& input) const override;
   void project(const BlockCall& call, const BranchMemory& memory, const Tensor& output,
                const Tensor& residual) const override;

@@ -14,35 +14,15 @@ LinearSpec up_projection(const BranchSite& site, const FeedForwardSpec& spec) {
   return {.parts = std::move(parts), .inputs = site.width, .bias = spec.bias, .split = Split::kRows};
 }
 
-Gating halves_of(Activation kind, const Tensor& both, const Tensor& maxima = {}) {
-  return {kind, {both, 0, both.cols / 2}, {both, both.cols / 2, both.cols / 2}, maxima};
-}
-
-// A gated activation takes [N, 2F], the gates and then what they multiply, to [N, F]. The others keep the
-// shape.
-void apply_activation(Kernels& kernels, Activation kind, const Tensor& input, const Operand& output) {
-  if (!is_gated(kind)) return kernels.activation_forward(kind, input, output.values, output.maxima);
-  kernels.gate_forward(halves_of(kind, input, output.maxima), output.values);
-}
-
-// The optional `bias_grad` gains the column sums of `input_grad`.
-void differentiate_activation(Kernels& kernels, Activation kind, const Tensor& input,
-                              const Tensor& output_grad, const Operand& input_grad, const Tensor& bias_grad) {
-  if (!is_gated(kind))
-    return kernels.activation_backward(kind, input, output_grad, input_grad.values, bias_grad,
-                                       input_grad.maxima);
-  const Gating grads = halves_of(kind, input_grad.values);
-  kernels.gate_backward(halves_of(kind, input, input_grad.maxima), output_grad, grads.gates, grads.values);
-  if (!bias_grad.empty()) kernels.bias_backward(input_grad.values, bias_grad);
-}
-
 }  // namespace
 
+// What only the forward pass reads lies in the scratch memory, which the gradients take over later.
 struct FeedForwardBranch::Activations {
-  Activations(Arena& costly, Arena& cheap, const FeedForwardBranch& branch, const BatchShape& shape)
+  Activations(Arena& costly, Arena& cheap, Arena& scratch, const FeedForwardBranch& branch,
+              const BatchShape& shape)
       : expanded(costly.take(branch.precision_, shape.rows(), branch.expanded_width_)),
-        activated{cheap.take(branch.precision_, shape.rows(), branch.hidden_width_),
-                  take_maxima(cheap, branch.down_.is_fp8())} {}
+        activated(cheap, scratch, branch.precision_, shape.rows(), branch.hidden_width_,
+                  branch.down_.input_forms()) {}
 
   Tensor expanded;    // [N, 2F or F]
   Operand activated;  // [N, F]
@@ -55,8 +35,12 @@ struct FeedForwardBranch::Gradients {
     const bool gated = is_gated(branch.activation_);
     const Tensor shared = arena.take(branch.precision_, shape.rows(),
                                      std::max(branch.width_, gated ? branch.hidden_width_ : 0));
-    expanded = {arena.take(branch.precision_, shape.rows(), branch.expanded_width_),
-                take_maxima(arena, branch.up_.is_fp8())};
+    expanded = {arena,
+                arena,
+                branch.precision_,
+                shape.rows(),
+                branch.expanded_width_,
+                branch.up_.gradient_forms(/*sums_bias=*/!gated)};
     activated = gated ? shared.reshape(shape.rows(), branch.hidden_width_) : expanded.values;
     input = shared.reshape(branch.share_.stream_rows(shape), branch.width_);
   }
@@ -72,6 +56,7 @@ FeedForwardBranch::FeedForwardBranch(ParameterTable& table, const BranchSite& si
       width_(site.width),
       precision_(table.options().precision),
       share_(table.options().share),
+      recompute_(table.options().recompute),
       gelu_epilogue_(table.options().gelu_epilogue && activation_ == Activation::kGelu),
       hidden_width_(spec.width / share_.ranks),
       expanded_width_(is_gated(activation_) ? 2 * hidden_width_ : hidden_width_),
@@ -84,10 +69,15 @@ FeedForwardBranch::FeedForwardBranch(ParameterTable& table, const BranchSite& si
              .deviation = site.output_deviation}) {}
 
 BranchNeeds FeedForwardBranch::needs(const BatchShape& shape) const {
-  BranchNeeds needs = count_branch_memory<Activations, Gradients>(*this, shape);
-  needs.kernels = {.linear_bytes = std::max(up_.scratch_bytes(shape), down_.scratch_bytes(shape)),
-                   .max_width = expanded_width_};
-  return needs;
+  Arena costly;
+  Arena cheap;
+  Arena scratch;
+  [[maybe_unused]] const Activations counted(costly, cheap, scratch, *this, shape);
+  return {.costly_bytes = costly.used(),
+          .cheap_bytes = cheap.used(),
+          .scratch_bytes = std::max(scratch.used(), layout_bytes<Gradients>(*this, shape)),
+          .kernels = {.linear_bytes = std::max(up_.scratch_bytes(shape), down_.scratch_bytes(shape)),
+                      .max_width = expanded_width_}};
 }
 
 bool FeedForwardBranch::fuses_gelu(const BlockCall& call) const {
@@ -96,7 +86,12 @@ bool FeedForwardBranch::fuses_gelu(const BlockCall& call) const {
 
 FeedForwardBranch::Activations FeedForwardBranch::activations(const BlockCall& call,
                                                               const BranchMemory& memory) const {
-  return lay_out_activations<Activations>(memory, *this, call.shape);
+  Arena costly(memory.costly);
+  Arena cheap(memory.cheap);
+  Arena scratch(memory.scratch);
+  Activations values(costly, cheap, scratch, *this, call.shape);
+  values.activated.drop_unread_codes(call, recompute_);
+  return values;
 }
 
 void FeedForwardBranch::forward_saved(const BlockCall& call, const BranchMemory& memory,
@@ -109,8 +104,10 @@ void FeedForwardBranch::forward_saved(const BlockCall& call, const BranchMemory&
 }
 
 void FeedForwardBranch::recompute_cheap(const BlockCall& call, const BranchMemory& memory) const {
-  const Activations values = activations(call, memory);
-  apply_activation(call.kernels, activation_, values.expanded, values.activated);
+  const auto [expanded, activated] = activations(call, memory);
+  if (activated.rounded.empty())
+    return apply_activation(call.kernels, activation_, expanded, activated.values);
+  call.kernels.fp8().apply_activation(activation_, expanded, activated.values, activated.rounded);
 }
 
 void FeedForwardBranch::project(const BlockCall& call, const BranchMemory& memory, const Tensor& output,
@@ -129,8 +126,14 @@ Tensor FeedForwardBranch::backward(const BlockCall& call, const BranchMemory& me
     return grads.input;
   }
   down_.backward(call, output_grad, values.activated, grads.activated);
-  differentiate_activation(call.kernels, activation_, values.expanded, grads.activated, grads.expanded,
-                           up_.bias_grad(call));
+  if (grads.expanded.rounded.empty()) {
+    differentiate_activation(call.kernels, activation_, values.expanded, grads.activated,
+                             grads.expanded.values, up_.bias_grad(call));
+  } else {
+    call.kernels.fp8().differentiate_activation(activation_, values.expanded, grads.activated,
+                                                grads.expanded.values, up_.bias_grad(call),
+                                                grads.expanded.rounded);
+  }
   up_.backward_without_bias(call, grads.expanded, input, grads.input);
   return grads.input;
 }

@@ -13,6 +13,7 @@ class FeedForwardBranch final : public Branch {
   FeedForwardBranch(ParameterTable& table, const BranchSite& site, const FeedForwardSpec& spec);
 
   BranchNeeds needs(const BatchShape& shape) const override;
+  OperandForms input_forms() const override { return up_.input_forms(); }
   void forward_saved(const BlockCall& call, const BranchMemory& memory, const Operand& input) const override;
   void project(const BlockCall& call, const BranchMemory& memory, const Tensor& output,
                const Tensor& residual) const override;
@@ -31,6 +32,7 @@ class FeedForwardBranch final : public Branch {
   int64_t width_;
   DType precision_;
   TensorShare share_;
+  Recompute recompute_;
   bool gelu_epilogue_;
   int64_t hidden_width_;    // F: this rank's width after the activation
   int64_t expanded_width_;  // 2F with gates, and otherwise F

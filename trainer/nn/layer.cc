@@ -45,9 +45,7 @@ std::unique_ptr<Branch> add_feed_forward(ParameterTable& table, const BranchSite
 }  // namespace
 
 struct Layer::SublayerMemory {
-  Operand branch_input() const {
-    return {normalized.values.empty() ? stream : normalized.values, normalized.maxima};
-  }
+  Operand branch_input() const { return normalized.values.empty() ? Operand(stream) : Operand(normalized); }
 
   Tensor stream;          // [N, C]: the residual stream that the sublayer reads
   Normalized normalized;  // It is empty without a norm before the branch.
@@ -69,7 +67,8 @@ struct Layer::Memory {
     const auto take = [&](const Sublayer& sublayer, const BranchNeeds& branch) {
       return SublayerMemory{
           .normalized = sublayer.input_norm
-                            ? Normalized(cheap, layer.precision_, rows, width, layer.notes_maxima_)
+                            ? Normalized(cheap, Operand(cheap, scratch, layer.precision_, rows, width,
+                                                        sublayer.branch->input_forms()))
                             : Normalized(),
           .branch = {.costly = costly.take_bytes(branch.costly_bytes),
                      .cheap = cheap.take_bytes(branch.cheap_bytes),
@@ -97,7 +96,6 @@ Layer::Layer(ParameterTable& table, const LayerSpec& spec, int64_t index, int64_
       precision_(table.options().precision),
       share_(table.options().share),
       recompute_(table.options().recompute),
-      notes_maxima_(table.options().fp8 && !table.options().is_teacher && !share_.sequence),
       parallel_residual_(spec.parallel_residual),
       branch_scale_(spec.branch_scale),
       first_{
@@ -130,6 +128,8 @@ Layer::Memory Layer::memory(const BlockCall& call) const {
   Memory tensors(saved, scratch, cache, *this, call.shape);
   tensors.first.stream = call.input;
   tensors.second.stream = parallel_residual_ ? call.input : tensors.residual;
+  for (SublayerMemory* each : {&tensors.first, &tensors.second})
+    each->normalized.drop_unread_codes(call, recompute_);
   return tensors;
 }
 

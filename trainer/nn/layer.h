@@ -48,7 +48,6 @@ class Layer final : public Block {
   DType precision_;
   TensorShare share_;
   Recompute recompute_;
-  bool notes_maxima_;  // Maxima serve FP8, and only if the norms see all rows.
   bool parallel_residual_;
   float branch_scale_;
   Sublayer first_;

@@ -23,8 +23,8 @@ bool suits_fp8(const ModelOptions& options, const LinearSpec& spec) {
 }  // namespace
 
 void backward_into_sum(const BlockCall& call, const LinearMatmuls& matmuls, const LinearBackward& args,
-                       const Tensor& own_input_grad) {
-  matmuls.backward(args, [&] {
+                       const Tensor& own_input_grad, const LinearMatmuls::Rounded& rounded) {
+  matmuls.backward(args, rounded, [&] {
     call.group.join_gather();
     call.group.start_sum(own_input_grad);
   });
@@ -45,7 +45,10 @@ int64_t expanded_bytes(const Storage& weight, DType precision) {
 }
 
 Linear::Linear(ParameterTable& table, size_t segment, const LinearSpec& spec)
-    : split_(spec.split), precision_(table.options().precision), fp8_(suits_fp8(table.options(), spec)) {
+    : split_(spec.split),
+      precision_(table.options().precision),
+      fp8_(suits_fp8(table.options(), spec)),
+      gathers_input_(spec.split == Split::kRows && table.options().share.sequence) {
   std::vector<Parameter> weights;
   std::vector<Parameter> biases;
   for (const auto& [name, outputs] : spec.parts) {
@@ -86,24 +89,34 @@ int64_t Linear::scratch_bytes(const BatchShape& shape) const {
   return std::max(own, adapters_.scratch_bytes(shape.rows()));
 }
 
-LinearMatmuls Linear::matmuls(const BlockCall& call, const Tensor& weight, bool transposed,
-                              const LinearMatmuls::Maxima& maxima) const {
+// A scale is that of all the rows, so rows that are gathered are rounded after that.
+OperandForms Linear::input_forms() const {
+  if (!fp8_ || gathers_input_) return {};
+  return {.values = !adapters_.empty(), .codes = true, .transposed = weight_.trainable};
+}
+
+OperandForms Linear::gradient_forms(bool sums_bias) const {
+  if (!fp8_) return {};
+  return {.values = !adapters_.empty() || (bias_.rows > 0 && bias_.trainable && !sums_bias),
+          .codes = true,
+          .transposed = weight_.trainable,
+          .format = Fp8Format::kE5M2};
+}
+
+LinearMatmuls Linear::matmuls(const BlockCall& call, const Tensor& weight, bool transposed) const {
   if (!uses_fp8(call)) return LinearMatmuls(call.kernels);
   Arena arena(call.linear_scratch);
   const RoundedWeight own(arena, *this);
   const Tensor rest = call.linear_scratch.slice(arena.used(), call.linear_scratch.size() - arena.used());
-  Fp8Weight rounded;
+  Fp8Codes rounded;
   if (weight_.fp8_index >= 0 && !call.fp8_weights.empty()) rounded = call.fp8_weights[weight_.fp8_index];
-  if (rounded.scale.empty()) {
+  if (rounded.empty()) {
     (transposed ? rounded.transposed : rounded.codes) =
         transposed ? own.codes.reshape(weight.cols, weight.rows) : own.codes;
     rounded.scale = own.scale;
-    call.kernels.fp8().cast({Fp8Format::kE4M3, weight, rounded.codes, rounded.transposed, rounded.scale});
+    call.kernels.fp8().cast(weight, rounded);
   }
-  return {call.kernels,
-          {Fp8Format::kE4M3, transposed ? rounded.transposed : rounded.codes, rounded.scale},
-          rest,
-          maxima};
+  return {call.kernels, transposed ? rounded.transposed_matrix() : rounded.matrix(), rest};
 }
 
 void Linear::forward(const BlockCall& call, const Operand& input, const Tensor& output,
@@ -116,8 +129,7 @@ void Linear::forward(const BlockCall& call, const Operand& input, const Tensor& 
 // This also serves a layer that no tensor group splits.
 void Linear::forward_from_stream(const BlockCall& call, const Operand& input, LinearForward args) const {
   const bool gathers = split_ == Split::kRows && call.group.splits_rows();
-  const LinearMatmuls prepared =
-      matmuls(call, args.weight, false, {.input = gathers ? Tensor{} : input.maxima});
+  const LinearMatmuls prepared = matmuls(call, args.weight, false);
   if (gathers && runs_in_parts(call)) {
     return call.group.gather_in_parts(input.values, [&](int64_t first, const Tensor& rows) {
       prepared.forward({.input = rows,
@@ -127,20 +139,18 @@ void Linear::forward_from_stream(const BlockCall& call, const Operand& input, Li
     });
   }
   if (gathers) args.input = call.group.gather(input.values);
-  prepared.forward(args);
+  prepared.forward(args, input.rounded);
   adapters_.forward(call, call.dropout({}), args.input, args.output);
 }
 
 void Linear::forward_into_stream(const BlockCall& call, const Operand& input,
                                  const LinearForward& args) const {
-  const bool in_parts = runs_in_parts(call);
-  const LinearMatmuls prepared =
-      matmuls(call, args.weight, false, {.input = in_parts ? Tensor{} : input.maxima});
+  const LinearMatmuls prepared = matmuls(call, args.weight, false);
   const auto write_term = [&](int64_t first, const Tensor& term) {
-    prepared.forward(
-        {.input = args.input.slice_rows(first, term.rows), .weight = args.weight, .output = term});
+    const Operand rows = input.slice_rows(first, term.rows);
+    prepared.forward({.input = rows.values, .weight = args.weight, .output = term}, rows.rounded);
   };
-  if (in_parts) {
+  if (runs_in_parts(call)) {
     call.group.sum_in_parts(call.kernels, args.output, write_term);
   } else {
     write_term(0, call.group.term_for(args.output));
@@ -176,30 +186,28 @@ void Linear::backward(const BlockCall& call, const Tensor& output_grad, const Op
 void Linear::backward_without_bias(const BlockCall& call, const Operand& output_grad, const Operand& input,
                                    const Tensor& input_grad) const {
   LinearBackward args{output_grad.values, input.values, weight(call), input_grad, call.gradient(weight_)};
-  const bool gathers_input = split_ == Split::kRows && call.group.splits_rows();
   const bool gathers_grad = split_ == Split::kColumns && call.group.splits_rows();
-  const LinearMatmuls prepared =
-      matmuls(call, args.weight, true,
-              {gathers_input ? Tensor{} : input.maxima, gathers_grad ? Tensor{} : output_grad.maxima});
+  const LinearMatmuls prepared = matmuls(call, args.weight, true);
+  const LinearMatmuls::Rounded rounded{input.rounded, output_grad.rounded};
   if (gathers_grad && runs_in_parts(call)) {
     call.group.gather_in_parts(output_grad.values, [&](int64_t first, const Tensor& rows) {
-      prepared.backward({.output_grad = rows,
-                         .weight = args.weight,
-                         .input_grad = input_grad.slice_rows(first, rows.rows)});
+      prepared.backward(
+          {.output_grad = rows, .weight = args.weight, .input_grad = input_grad.slice_rows(first, rows.rows)},
+          rounded);
     });
     if (weight_.trainable)
       prepared.backward(
-          {call.group.gathered(output_grad.values), args.input, args.weight, {}, args.weight_grad});
+          {call.group.gathered(output_grad.values), args.input, args.weight, {}, args.weight_grad}, rounded);
     return;
   }
   if (gathers_grad) args.output_grad = call.group.gather(output_grad.values);
   if (split_ == Split::kRows) {
     if (weight_.trainable || !adapters_.empty()) args.input = call.group.start_gather(input.values);
     args.input_grad = call.group.term_for(input_grad);
-    if (adapters_.empty()) return backward_into_sum(call, prepared, args, input_grad);
+    if (adapters_.empty()) return backward_into_sum(call, prepared, args, input_grad, rounded);
     call.group.join_gather();
   }
-  prepared.backward(args);
+  prepared.backward(args, rounded);
   adapters_.backward(call, call.dropout({}), args.output_grad, args.input, args.input_grad);
   if (split_ == Split::kRows) call.group.sum(input_grad);
 }

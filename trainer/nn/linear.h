@@ -4,6 +4,7 @@
 
 #include "trainer/nn/adapters.h"
 #include "trainer/nn/linear_matmuls.h"
+#include "trainer/nn/operand.h"
 
 namespace trainer {
 
@@ -11,7 +12,7 @@ namespace trainer {
 // this rank's term of `own_input_grad`. The sum over ranks overlaps the weight gradient's matmul, which is
 // the first to need the gather of `args.input`.
 void backward_into_sum(const BlockCall& call, const LinearMatmuls& matmuls, const LinearBackward& args,
-                       const Tensor& own_input_grad);
+                       const Tensor& own_input_grad, const LinearMatmuls::Rounded& rounded = {});
 
 // Returns a stored matrix in the training precision. A quantized one is expanded into the call's
 // `linear_scratch`, of which it takes `expanded_bytes`.
@@ -25,8 +26,10 @@ class Linear {
   // The bytes of `BlockCall::linear_scratch` that its calls use.
   int64_t scratch_bytes(const BatchShape& shape) const;
 
-  // Whether it can use its operands' maxima.
-  bool is_fp8() const { return fp8_; }
+  OperandForms input_forms() const;
+  // These are for `backward_without_bias` of a layer that reads the residual stream. `sums_bias` says whether
+  // the caller can sum the bias gradient without the values.
+  OperandForms gradient_forms(bool sums_bias) const;
 
   void forward(const BlockCall& call, const Operand& input, const Tensor& output,
                const Tensor& residual = {}) const;
@@ -56,14 +59,14 @@ class Linear {
   bool uses_fp8(const BlockCall& call) const { return fp8_ && call.training(); }
   // Adapters add to all rows at once, so their layers leave the collectives whole.
   bool runs_in_parts(const BlockCall& call) const { return call.group.overlaps() && adapters_.empty(); }
-  LinearMatmuls matmuls(const BlockCall& call, const Tensor& weight, bool transposed,
-                        const LinearMatmuls::Maxima& maxima) const;
+  LinearMatmuls matmuls(const BlockCall& call, const Tensor& weight, bool transposed) const;
   void forward_from_stream(const BlockCall& call, const Operand& input, LinearForward args) const;
   void forward_into_stream(const BlockCall& call, const Operand& input, const LinearForward& args) const;
 
   Split split_;
   DType precision_;
   bool fp8_ = false;
+  bool gathers_input_;  // Whether the input holds only this rank's share of the rows.
   Storage weight_;
   Storage bias_;
   Adapters adapters_;

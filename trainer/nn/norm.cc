@@ -20,18 +20,19 @@ void Norm::forward(const BlockCall& call, const Tensor& input, const Normalized&
 
 void Norm::add_and_forward(const BlockCall& call, const Tensor& residual, const Tensor& branch,
                            const Dropout& dropout, const Normalized& output) const {
-  call.kernels.norm_forward({.input = residual,
-                             .branch = branch,
-                             .dropout = dropout,
-                             .weight = call.weights[weight_],
-                             .bias = call.weights[bias_],
-                             .epsilon = spec_.epsilon,
-                             .sum = branch,
-                             .output = output.values,
-                             .stats = output.stats,
-                             .kind = spec_.kind,
-                             .gain_offset = spec_.gain_offset,
-                             .maxima = output.maxima});
+  const NormForward args{.input = residual,
+                         .branch = branch,
+                         .dropout = dropout,
+                         .weight = call.weights[weight_],
+                         .bias = call.weights[bias_],
+                         .epsilon = spec_.epsilon,
+                         .sum = branch,
+                         .output = output.values,
+                         .stats = output.stats,
+                         .kind = spec_.kind,
+                         .gain_offset = spec_.gain_offset};
+  if (output.rounded.empty()) return call.kernels.norm_forward(args);
+  call.kernels.fp8().norm_forward(args, output.rounded);
 }
 
 void Norm::backward(const BlockCall& call, const Tensor& output_grad, const Tensor& input,

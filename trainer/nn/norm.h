@@ -6,20 +6,19 @@
 #include "core/arena.h"
 #include "trainer/nn/block.h"
 #include "trainer/nn/layer_spec.h"
+#include "trainer/nn/operand.h"
 
 namespace trainer {
 
 // What a norm's forward pass writes.
-struct Normalized {
+struct Normalized : Operand {
   Normalized() = default;
-  Normalized(Arena& arena, DType precision, int64_t rows, int64_t width, bool with_maxima = false)
-      : values(arena.take(precision, rows, width)),
-        stats(arena.take(DType::kF32, rows, 2)),
-        maxima(take_maxima(arena, with_maxima)) {}
+  Normalized(Arena& kept, const Operand& output)
+      : Operand(output), stats(kept.take(DType::kF32, output.values.rows, 2)) {}
+  Normalized(Arena& kept, DType precision, int64_t rows, int64_t width)
+      : Normalized(kept, kept.take(precision, rows, width)) {}
 
-  Tensor values;  // [N, C]
-  Tensor stats;   // [N, 2]
-  Tensor maxima;
+  Tensor stats;  // [N, 2]
 };
 
 class Norm {

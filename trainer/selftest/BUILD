@@ -5,7 +5,7 @@ package(default_visibility = [
     "//trainer/cli:__pkg__",
 ])
 
-cc_library(
+unity_library(
     name = "reference",
     srcs = ["matrix.cc"] + glob(["reference*.cc"]),
     hdrs = ["matrix.h"] + glob(["reference*.h"]),
@@ -35,6 +35,7 @@ unity_library(
     separate_srcs = [
         "cases.h",
         "kernel_check.h",
+        "timer.h",
     ],
     deps = [
         ":reference",

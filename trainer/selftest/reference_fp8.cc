@@ -46,22 +46,23 @@ Matrix decoded(const Fp8Matrix& matrix) {
 
 }  // namespace
 
-void ReferenceFp8::cast(const Fp8Cast& args) {
+void ReferenceFp8::cast(const Tensor& input, const Fp8Codes& rounded) {
   constexpr uint8_t kNotANumber = 0x7f;
-  const std::vector<double> values = values_of(args.format);
-  const Matrix input = load(args.input);
+  const std::vector<double> values = values_of(rounded.format);
+  const Matrix exact = load(input);
   double scale = 0x1p-60;
-  for (const double value : input.values) {
+  for (const double value : exact.values) {
     if (!std::isfinite(value)) scale = NAN;
     while (std::abs(value) / scale > values.back()) scale *= 2;
   }
-  store(Matrix(1, 1, scale), args.scale);
-  std::fill_n(args.transposed.as<uint8_t>(), args.transposed.size(), 0);
+  store(Matrix(1, 1, scale), rounded.scale);
+  std::fill_n(rounded.transposed.as<uint8_t>(), rounded.transposed.size(), 0);
   for (int64_t row = 0; row < input.rows; ++row) {
     for (int64_t c = 0; c < input.cols; ++c) {
-      const uint8_t code = std::isnan(scale) ? kNotANumber : nearest_code(values, input(row, c) / scale);
-      if (!args.codes.empty()) args.codes.as<uint8_t>()[row * input.cols + c] = code;
-      if (!args.transposed.empty()) args.transposed.as<uint8_t>()[c * args.transposed.cols + row] = code;
+      const uint8_t code = std::isnan(scale) ? kNotANumber : nearest_code(values, exact(row, c) / scale);
+      if (!rounded.codes.empty()) rounded.codes.as<uint8_t>()[row * input.cols + c] = code;
+      if (!rounded.transposed.empty())
+        rounded.transposed.as<uint8_t>()[c * rounded.transposed.cols + row] = code;
     }
   }
 }

@@ -7,7 +7,9 @@ namespace trainer::selftest {
 
 class ReferenceFp8 final : public Fp8Kernels {
  public:
-  void cast(const Fp8Cast& args) override;
+  using Fp8Kernels::Fp8Kernels;
+
+  void cast(const Tensor& input, const Fp8Codes& rounded) override;
   void matmul(const Fp8Matmul& args) override;
 };
 

@@ -176,7 +176,7 @@ void ReferenceKernels::norm_backward(const NormBackward& args) {
 void ReferenceKernels::linear_forward(const LinearForward& args) {
   const Matrix result = matmul_of(load(args.input), transposed(load(args.weight)));
   store(plus(plus(result, args.bias), args.residual), args.output);
-  if (!args.gelu.empty()) activation_forward(Activation::kGelu, args.output, args.gelu, {});
+  if (!args.gelu.empty()) activation_forward(Activation::kGelu, args.output, args.gelu);
 }
 
 void ReferenceKernels::linear_backward(const LinearBackward& args) {
@@ -185,7 +185,7 @@ void ReferenceKernels::linear_backward(const LinearBackward& args) {
   if (!args.weight_grad.empty()) add_to(args.weight_grad, matmul_of(transposed(grad), load(args.input)));
   if (!args.input_grad.empty()) store(matmul_of(grad, load(args.weight)), args.input_grad);
   if (!args.gelu_input.empty())
-    activation_backward(Activation::kGelu, args.gelu_input, args.input_grad, args.input_grad, {}, {});
+    activation_backward(Activation::kGelu, args.gelu_input, args.input_grad, args.input_grad, {});
 }
 
 void ReferenceKernels::matmul(const Matmul& args) {
@@ -235,17 +235,14 @@ void ReferenceKernels::bias_backward(const Tensor& output_grad, const Tensor& bi
   add_to(bias_grad, column_sums(load(output_grad)));
 }
 
-// The reference's cast finds the largest magnitude itself, so no kernel here fills in maxima.
-void ReferenceKernels::activation_forward(Activation kind, const Tensor& input, const Tensor& output,
-                                          const Tensor& /*maxima*/) {
+void ReferenceKernels::activation_forward(Activation kind, const Tensor& input, const Tensor& output) {
   Matrix result = load(input);
   for (double& value : result.values) value = activated(kind, value);
   store(result, output);
 }
 
 void ReferenceKernels::activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
-                                           const Tensor& input_grad, const Tensor& bias_grad,
-                                           const Tensor& /*maxima*/) {
+                                           const Tensor& input_grad, const Tensor& bias_grad) {
   const Matrix x = load(input);
   Matrix result = load(output_grad);
   for (int64_t i = 0; i < x.size(); ++i) result[i] *= slope(kind, x[i]);

@@ -34,10 +34,9 @@ class ReferenceKernels : public Kernels {
   void matmul(const Matmul& args) override;
   void dequantize(const Dequantize& args) override;
   void bias_backward(const Tensor& output_grad, const Tensor& bias_grad) override;
-  void activation_forward(Activation kind, const Tensor& input, const Tensor& output,
-                          const Tensor& maxima) override;
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override;
   void activation_backward(Activation kind, const Tensor& input, const Tensor& output_grad,
-                           const Tensor& input_grad, const Tensor& bias_grad, const Tensor& maxima) override;
+                           const Tensor& input_grad, const Tensor& bias_grad) override;
   void gate_forward(const Gating& args, const Tensor& output) override;
   void gate_backward(const Gating& args, const Tensor& output_grad, const Submatrix& gate_grad,
                      const Submatrix& value_grad) override;
@@ -64,7 +63,7 @@ class ReferenceKernels : public Kernels {
   ReferenceSpeech speech_;
   ReferenceDeltaRule delta_rule_;
   ReferenceExperts experts_;
-  ReferenceFp8 fp8_;
+  ReferenceFp8 fp8_{*this};
 };
 
 }  // namespace trainer::selftest

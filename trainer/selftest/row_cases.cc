@@ -167,7 +167,7 @@ template <Activation kKind>
 void activation_forward(KernelCheck& check, const RowShape& shape, Variant variant) {
   const Tensor& input = activation_input(check, shape.rows(), shape.width, variant);
   const Tensor& output = activation(check, "output", shape);
-  check.check([&](Kernels& kernels) { kernels.activation_forward(kKind, input, output, {}); });
+  check.check([&](Kernels& kernels) { kernels.activation_forward(kKind, input, output); });
 }
 
 template <Activation kKind>
@@ -181,7 +181,7 @@ void activation_backward(KernelCheck& check, const RowShape& shape, Variant vari
   const Tensor& bias_grad =
       variant.has("bias") ? gradient(check, "bias_grad", input.cols, 1, Accuracy::kRoundedInside) : kAbsent;
   check.check(
-      [&](Kernels& kernels) { kernels.activation_backward(kKind, input, grad, input_grad, bias_grad, {}); });
+      [&](Kernels& kernels) { kernels.activation_backward(kKind, input, grad, input_grad, bias_grad); });
 }
 
 // The middle third of each of these is used.

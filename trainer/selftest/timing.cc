@@ -3,17 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
-#include "core/cost/counting_device.h"
 #include "core/delta_rule.h"
 #include "core/expert_kernels.h"
 #include "core/fp8.h"
 #include "core/head_kernels.h"
 #include "core/nf4.h"
 #include "core/update/kernels.h"
-#include "trainer/selftest/kernel_harness.h"
+#include "trainer/selftest/timer.h"
 
 namespace trainer::selftest {
 namespace {
@@ -26,114 +24,33 @@ constexpr int64_t kVocabSize = 50257;
 constexpr int64_t kPaddedVocabSize = 50304;
 constexpr int64_t kParameters = 124475904;
 constexpr int64_t kMaxBatch = 64;
-constexpr int64_t kMaxSide = 8192;
 constexpr std::string_view kRatesOnly = "peak";
 
-using Work = std::function<void(Kernels&)>;
-
-class Timer {
+class KernelTimer : Timer {
  public:
-  Timer(Device& device, const std::string& filter, const std::function<void(const Timing&)>& observe)
-      : harness_(device),
-        filter_(filter),
-        observe_(observe),
-        precision_(device.info().preferred_precision),
+  KernelTimer(Device& device, const std::string& filter, const std::function<void(const Timing&)>& observe)
+      : Timer(device, filter, observe),
         batch_(std::clamp<int64_t>(device.info().useful_tokens / kLength, 1, kMaxBatch)),
         rows_(batch_ * kLength),
         head_rows_(std::clamp<int64_t>(device.info().head_chunk_tokens, 1, rows_)) {}
 
   void run() {
     harness_.prepare(limits_without_attention(precision_, rows_, kHidden));
-    measure_rates();
+    measure_rates(rows_, kHidden);
     if (filter_ == kRatesOnly) return;
     for (const auto group :
-         {&Timer::embedding, &Timer::norm, &Timer::activations, &Timer::rotary, &Timer::columns,
-          &Timer::delta_rule, &Timer::experts, &Timer::loss, &Timer::update, &Timer::linear_layers,
-          &Timer::fp8, &Timer::attention, &Timer::wide_heads, &Timer::packed_attention}) {
+         {&KernelTimer::embedding, &KernelTimer::norm, &KernelTimer::activations, &KernelTimer::rotary,
+          &KernelTimer::columns, &KernelTimer::delta_rule, &KernelTimer::experts, &KernelTimer::loss,
+          &KernelTimer::update, &KernelTimer::linear_layers, &KernelTimer::fp8, &KernelTimer::attention,
+          &KernelTimer::wide_heads, &KernelTimer::packed_attention}) {
       (this->*group)();
       buffers_.clear();
     }
   }
 
  private:
-  // Repeats `values` over a new tensor.
-  Tensor filled(const Matrix& values, DType dtype, int64_t rows, int64_t cols = 1) {
-    buffers_.push_back(harness_.device().allocate(rows * cols * size_of(dtype), MemoryKind::kDevice));
-    const Tensor tensor = buffers_.back().view(dtype, rows, cols);
-    harness_.fill(tensor, encode(values, dtype));
-    return tensor;
-  }
-
-  // The values are random because a GPU draws less power on zeros, and so runs faster.
-  Tensor random(DType dtype, int64_t rows, int64_t cols = 1, double deviation = 1, double mean = 0) {
-    constexpr int64_t kPeriod = 100003;
-    const Matrix values = random_matrix(buffers_.size(), std::min(rows * cols, kPeriod), 1, deviation, mean);
-    return filled(values, dtype, rows, cols);
-  }
   Tensor activation(int64_t width) { return random(precision_, rows_, width); }
-
-  Tensor records(const Tensor& host) {
-    const auto* first = static_cast<const std::byte*>(host.data);
-    return buffers_.emplace_back(harness_.upload(Bytes(first, first + host.bytes()))).bytes();
-  }
-
   Dropout dropout() { return {DropoutMask(0.1, {}), random(DType::kI64, batch_, 1, 1e6, 1e7)}; }
-
-  // The runs are queued back to back, so that the device never waits for a launch.
-  double median_milliseconds(const std::function<void()>& work) {
-    constexpr size_t kRuns = 7;
-    std::array<std::unique_ptr<Event>, kRuns + 1> marks;
-    for (auto& mark : marks) mark = harness_.device().create_timed_event();
-    work();
-    for (const auto& mark : marks) {
-      work();
-      harness_.stream().record(*mark);
-    }
-    harness_.stream().synchronize();
-    std::array<double, kRuns> times{};
-    for (size_t i = 0; i < kRuns; ++i) times.at(i) = marks.at(i + 1)->milliseconds_since(*marks.at(i));
-    std::ranges::sort(times);
-    return times[kRuns / 2];
-  }
-
-  // Measures the peak copy and matmul rates, from which every other kernel's roofline time follows.
-  void measure_rates() {
-    const Tensor from = activation(kHidden);
-    const Tensor to = activation(kHidden);
-    const double copy = median_milliseconds([&] { harness_.stream().copy(from, to); });
-    rates_.gigabytes = 2 * static_cast<double>(from.bytes()) / copy / 1e6;
-    observe_({fmt::format("peak copy {} N={} C={}", name_of(precision_), rows_, kHidden), copy, copy,
-              fmt::format("{:.0f} GB/s", rates_.gigabytes)});
-
-    // The side is not a power of two, at which rows would compete for the same cache lines.
-    const int64_t side = std::min(rows_, kMaxSide) / 16 * 15;
-    const LinearForward args{.input = random(precision_, side, side),
-                             .weight = random(precision_, side, side, 0.02),
-                             .output = random(precision_, side, side)};
-    const LinearBackward untransposed{
-        .output_grad = args.input, .weight = args.weight, .input_grad = args.output};
-    const double matmul =
-        std::min(median_milliseconds([&] { harness_.kernels().linear_forward(args); }),
-                 median_milliseconds([&] { harness_.kernels().linear_backward(untransposed); }));
-    rates_.tflops = 2 * std::pow(side, 3) / matmul / 1e9;
-    observe_({fmt::format("peak product {} N={}", name_of(precision_), side), matmul, matmul,
-              fmt::format("{:.4g} TFLOP/s", rates_.tflops)});
-    buffers_.clear();
-  }
-
-  void time(const std::string& name, const Cost& cost, const std::function<void()>& work) {
-    if (name.find(filter_) == std::string::npos) return;
-    const double milliseconds = median_milliseconds(work);
-    observe_({name, milliseconds, cost.roofline_milliseconds(rates_),
-              cost.operations > 0
-                  ? fmt::format("{:.4g} TFLOP/s", static_cast<double>(cost.operations) / milliseconds / 1e9)
-                  : fmt::format("{:.0f} GB/s", static_cast<double>(cost.bytes) / milliseconds / 1e6)});
-  }
-
-  // `work` makes one call.
-  void time(const std::string& name, const Work& work) {
-    time(name, count_costs(work).at(0), [&] { work(harness_.kernels()); });
-  }
 
   void embedding() {
     // Log-uniform ids have the frequencies of Zipf's law, as text does.
@@ -190,9 +107,9 @@ class Timer {
     const auto both_passes = [&](const std::string& name, Activation kind, int64_t width,
                                  const Tensor& sums) {
       const Tensor result = activation(width);
-      time(name + "_forward", [&](Kernels& kernels) { kernels.activation_forward(kind, input, result, {}); });
+      time(name + "_forward", [&](Kernels& kernels) { kernels.activation_forward(kind, input, result); });
       time(name + (sums.empty() ? "_backward" : "_backward bias"),
-           [&](Kernels& kernels) { kernels.activation_backward(kind, input, result, output, sums, {}); });
+           [&](Kernels& kernels) { kernels.activation_backward(kind, input, result, output, sums); });
     };
     both_passes("gelu", Activation::kGelu, kHidden, bias_grad);
     both_passes("relu2", Activation::kReluSquared, kHidden, {});
@@ -493,17 +410,38 @@ class Timer {
     const LinearForward plain{.input = random(precision_, rows, kSide),
                               .weight = random(precision_, kSide, kSide, 0.02),
                               .output = random(precision_, rows, kSide)};
-    const Fp8Cast input{Fp8Format::kE4M3, plain.input, bytes(rows, kSide), bytes(kSide, rows),
-                        random(DType::kF32, 1)};
-    const Fp8Cast weight{Fp8Format::kE4M3, plain.weight, bytes(kSide, kSide), {}, random(DType::kF32, 1)};
-    for (const Fp8Cast& cast : {input, weight}) harness_.kernels().fp8().cast(cast);
-    time("fp8_cast both orders", [&](Kernels& kernels) { kernels.fp8().cast(input); });
+    const auto codes = [&](int64_t count, int64_t cols) {
+      return Fp8Codes{Fp8Format::kE4M3, bytes(count, cols), bytes(cols, count), random(DType::kF32, 1)};
+    };
+    const Fp8Codes input = codes(rows, kSide);
+    const Fp8Codes weight = codes(kSide, kSide);
+    harness_.kernels().fp8().cast(plain.input, input);
+    harness_.kernels().fp8().cast(plain.weight, weight);
+    time("fp8_cast both orders", [&](Kernels& kernels) { kernels.fp8().cast(plain.input, input); });
     time("fp8_matmul", [&](Kernels& kernels) {
-      kernels.fp8().matmul({.left = {input.format, input.codes, input.scale},
-                            .right = {weight.format, weight.codes, weight.scale},
-                            .output = plain.output});
+      kernels.fp8().matmul({.left = input.matrix(), .right = weight.matrix(), .output = plain.output});
     });
     time("fp8_matmul's counterpart in bf16", [&](Kernels& kernels) { kernels.linear_forward(plain); });
+
+    const NormForward norm{.input = plain.input,
+                           .weight = random(precision_, kSide),
+                           .output = plain.output,
+                           .stats = random(DType::kF32, rows, 2)};
+    const Tensor half = random(precision_, rows, kSide / 2);
+    Fp8Codes wide = input;
+    Fp8Codes narrow = codes(rows, kSide / 2);
+    for (const bool replaces : {true, false}) {
+      wide.replaces_values = narrow.replaces_values = replaces;
+      const std::string variant = replaces ? "" : " with values";
+      time("fp8_norm" + variant, [&](Kernels& kernels) { kernels.fp8().norm_forward(norm, wide); });
+      time("fp8_swiglu_forward" + variant, [&](Kernels& kernels) {
+        kernels.fp8().apply_activation(Activation::kSwiGlu, plain.input, half, narrow);
+      });
+      time("fp8_swiglu_backward" + variant, [&](Kernels& kernels) {
+        kernels.fp8().differentiate_activation(Activation::kSwiGlu, plain.input, half, plain.output, {},
+                                               wide);
+      });
+    }
   }
 
   void attention() {
@@ -573,22 +511,16 @@ class Timer {
     }
   }
 
-  KernelHarness harness_;
-  const std::string& filter_;
-  const std::function<void(const Timing&)>& observe_;
-  DType precision_;
   int64_t batch_;
   int64_t rows_;
   int64_t head_rows_;
-  Rates rates_;
-  std::vector<Buffer> buffers_;
 };
 
 }  // namespace
 
 void time_kernels(Device& device, const std::string& filter,
                   const std::function<void(const Timing&)>& observe) {
-  Timer(device, filter, observe).run();
+  KernelTimer(device, filter, observe).run();
 }
 
 }  // namespace trainer::selftest

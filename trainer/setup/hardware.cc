@@ -66,7 +66,7 @@ std::unique_ptr<Device> open_device(Job& job, const TrainerSection& settings) {
 }
 
 void check_precision(const Config& config, const DeviceInfo& device) {
-  if (!config.trains || !config.trainer.fp8 || has_fp8(device)) return;
+  if (!config.trains || !config.trainer.fp8 || device.has_fp8) return;
   config.refuse(
       "trainer.precision",
       fmt::format("is fp8, which {} lacks, since it needs compute capability 8.9; use auto", device.name));

@@ -89,12 +89,6 @@ const Gpu* find_gpu(const DeviceInfo& device) {
   return nullptr;
 }
 
-bool has_fp8(const DeviceInfo& device) {
-  constexpr int kFirstFp8Capability = 89;
-  const Gpu* gpu = find_gpu(device);
-  return device.has_fp8 && (gpu == nullptr || gpu->capability >= kFirstFp8Capability);
-}
-
 std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision) {
   const Gpu* gpu = find_gpu(device);
   return gpu == nullptr || precision == DType::kF32 ? std::nullopt : std::optional(gpu->rates);

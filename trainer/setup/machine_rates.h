@@ -29,9 +29,6 @@ const Gpu& gpu_named(std::string_view flag);
 // Returns null for a device that is not in the table.
 const Gpu* find_gpu(const DeviceInfo& device);
 
-// A GPU that is only planned for cannot be asked, so the table answers for it.
-bool has_fp8(const DeviceInfo& device);
-
 // Returns the rates that the maker states for dense 16-bit matmuls with fp32 accumulation. It returns nothing
 // in fp32, or for a device that is not in the table.
 std::optional<Rates> peak_rates(const DeviceInfo& device, DType precision);

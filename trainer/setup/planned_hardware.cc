@@ -21,9 +21,11 @@ constexpr int64_t kAssumedWorkspaceBytes = 2048 * kMebibyte;
 
 class AbsentGpu final : public Device {
  public:
-  AbsentGpu(std::string name, int64_t bytes)
+  // Without a row of the table, it is like an H100.
+  AbsentGpu(const Gpu* gpu, int64_t bytes)
       : info_(cuda::describe_gpu(cuda::kHopperCapability, cuda::kHopperMultiprocessors)) {
-    info_.name = std::move(name);
+    info_.name = gpu != nullptr ? fmt::format("NVIDIA {}", gpu->words) : "a GPU like the H100";
+    if (gpu != nullptr) info_.has_fp8 = cuda::describe_gpu(gpu->capability, 0).has_fp8;
     info_.total_memory = bytes;
   }
 
@@ -68,10 +70,7 @@ PlannedHardware::PlannedHardware(const TrainerSection& settings, const Gpu* gpu,
 }
 
 std::unique_ptr<Device> PlannedHardware::open(int neighbours) const {
-  if (is_elsewhere()) {
-    return std::make_unique<AbsentGpu>(
-        gpu_ != nullptr ? fmt::format("NVIDIA {}", gpu_->words) : "a GPU like the H100", *absent_gpu_bytes_);
-  }
+  if (is_elsewhere()) return std::make_unique<AbsentGpu>(gpu_, *absent_gpu_bytes_);
   if (gpus_ == 0) return open_processors(neighbours);
   return cuda::open_device(
       settings_.devices && !settings_.devices->indices.empty() ? settings_.devices->indices.front() : 0);

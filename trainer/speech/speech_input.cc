@@ -47,7 +47,7 @@ void SpeechInput::forward(const BlockCall& call) const {
                                 .update = call.update,
                                 .output = saved.unfolded});
   convolution_.forward(call, saved.unfolded, saved.convolved);
-  call.kernels.activation_forward(Activation::kGelu, saved.convolved, call.output, {});
+  call.kernels.activation_forward(Activation::kGelu, saved.convolved, call.output);
   if (const Dropout dropout = call.dropout(mask_); dropout.mask.active()) {
     call.kernels.add_bias_and_residual(call.output, {}, dropout, {}, call.output);
   }
@@ -57,7 +57,7 @@ void SpeechInput::backward(const BlockCall& call) const {
   const auto saved = lay_out<Saved>(call.saved, *this, call.shape);
   if (mask_.active()) call.kernels.add_bias_and_residual(call.grad, {}, call.dropout(mask_), {}, call.grad);
   call.kernels.activation_backward(Activation::kGelu, saved.convolved, call.grad, call.grad,
-                                   convolution_.bias_grad(call), {});
+                                   convolution_.bias_grad(call));
   convolution_.backward_without_bias(call, call.grad, saved.unfolded, {});
 }
 

@@ -36,6 +36,7 @@ LAYOUTS = [
     row("distill", ranks=4, tensor=4, sequence=True, parts=True),
     row("deep", device="cuda", ranks=4, tensor=4, sequence=True, parts=True, registered=True),
     row("llama", device="cuda", ranks=4, tensor=2, zero=3, parts=True, registered=True),
+    row("llama", device="cuda", ranks=2, tensor=2, split_keys=True, precision="bf16"),
     # DPO and distillation.
     row("dpo", ranks=3, micro=1, head=5, zero=2),
     row("dpo", ranks=4, tensor=2, sequence=True, pipeline=2, recompute="full"),

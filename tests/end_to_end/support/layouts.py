@@ -245,6 +245,7 @@ SHORT_NAMES = {
     "overlap": "parallel.async_grad_allreduce",
     "parts": "parallel.async_tensor",
     "registered": "parallel.register_buffers",
+    "split_keys": "trainer.split_key_gradient",
     "zero": "parallel.zero_stage",
     "keep": "parallel.persistence_threshold",
     "group": "parallel.sub_group_size",

@@ -49,8 +49,15 @@ def test_gradients_differ_from_those_of_bf16_by_the_rounding_of_fp8(workspace, a
 
 
 @needs_simulator
-def test_a_simulated_gpu_agrees_with_the_emulation(workspace):
-    short = (*FP8, "model.num_layers=1", "trainer.global_batch_size=1", "data.seq_length=13")
+@pytest.mark.parametrize("arch", ["gpt2", "llama"])
+def test_a_simulated_gpu_agrees_with_the_emulation(workspace, arch):
+    short = (
+        *FP8,
+        f"model.arch={arch}",
+        "model.num_layers=1",
+        "trainer.global_batch_size=1",
+        "data.seq_length=13",
+    )
     on_gpu = ("trainer.device=cuda", "trainer.devices=1")
     run = workspace.train(*short, *on_gpu, program=SIMULATED)
     assert_close(run, workspace.train(*short), "bf16")
@@ -124,7 +131,7 @@ def test_keeping_the_rounded_weights_changes_no_bit(workspace, layout):
     assert outcome(kept) == outcome(rounded_anew)
 
 
-def test_weights_are_rounded_once_a_step_and_most_operands_are_read_once(workspace):
+def test_weights_are_rounded_once_a_step_and_norms_and_activations_round_their_own_results(workspace):
     settings = (
         *FP8,
         "model.arch=llama",
@@ -134,13 +141,28 @@ def test_weights_are_rounded_once_a_step_and_most_operands_are_read_once(workspa
     result = plan(workspace, *settings)
     layers, tokens, width, hidden = 2, 6 * 16, 128, 160
     weights = layers * (4 * width**2 + 3 * width * hidden)
-    # A pass reads 2 bytes and a copy of the codes takes 1. Norms and SwiGLU do the first pass themselves.
-    inputs = 2 * ((2 + 1) * (2 * width + hidden) + (4 + 1) * width)
-    gradients = (2 + 2) * 2 * hidden + (4 + 2) * (3 * width + 2 * width)
-    assert result["floor"]["kernels"]["fp8_cast"]["bytes"] == (4 + 2) * weights + layers * tokens * (
-        inputs + gradients
-    )
+    moved = {name: kernel["bytes"] for name, kernel in result["floor"]["kernels"].items()}
+    # Each of two passes reads 2 bytes, and a copy of the codes takes 1. The cast takes attention's output
+    # twice, the gradient of its input, and the gradient of the residual stream twice.
+    cast = 2 * (4 + 1) * width + (4 + 2) * (3 * width + 2 * width)
+    assert moved["fp8_cast"] == (4 + 2) * weights + layers * tokens * cast
+    assert moved["activation_forward"] == layers * tokens * hidden * (2 * 4 + 2)
+    assert moved["activation_backward"] == layers * tokens * hidden * (2 * 6 + 4)
     assert device_bytes(result, "FP8 weights") == pytest.approx(2 * weights, rel=0.01)
+
+
+def test_the_backward_pass_keeps_one_byte_of_what_norms_and_activations_make(workspace):
+    settings = (*WIDE, "model.arch=llama", "trainer.micro_batch_size=4", "data.seq_length=16")
+
+    def bytes_of_a_layer(precision):
+        few, more = (
+            plan(workspace, *settings, f"trainer.precision={precision}", f"model.num_layers={layers}")
+            for layers in (2, 3)
+        )
+        return device_bytes(more, "activations") - device_bytes(few, "activations")
+
+    # Three scales take 256 bytes each.
+    assert bytes_of_a_layer("bf16") - bytes_of_a_layer("fp8") == 4 * 16 * (2 * 128 + 160) - 3 * 256
 
 
 def test_a_plan_names_fp8_and_refuses_a_gpu_without_it(workspace):

@@ -102,7 +102,7 @@ TEST_CASE_METHOD(Fixture, "gradients of a linear layer followed by GELU") {
   const Tensor activated = zeros(3, 5);
   const auto forward = [&] {
     kernels.linear_forward(args);
-    kernels.activation_forward(Activation::kGelu, args.output, activated, {});
+    kernels.activation_forward(Activation::kGelu, args.output, activated);
   };
   const Differences differences{forward, activated, random(3, 5)};
   const LinearBackward grads{hold(load(differences.output_grad)), args.input, args.weight, zeros(3, 4),
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Fixture, "gradients of a linear layer followed by GELU") {
   const Tensor bias_grad = zeros(5);
   forward();
   kernels.activation_backward(Activation::kGelu, args.output, grads.output_grad, grads.output_grad,
-                              fused_bias_grad, {});
+                              fused_bias_grad);
   kernels.bias_backward(grads.output_grad, bias_grad);
   kernels.linear_backward(grads);
   CHECK(differences.worst_error(args.input, grads.input_grad) < kBound);
@@ -150,9 +150,9 @@ TEST_CASE_METHOD(Fixture, "gradients of ReLU squared and the exact GELU") {
   const Tensor input = random(4, 6);
   const Tensor output = zeros(4, 6);
   const Tensor input_grad = zeros(4, 6);
-  const Differences differences{[&] { kernels.activation_forward(kind, input, output, {}); }, output,
+  const Differences differences{[&] { kernels.activation_forward(kind, input, output); }, output,
                                 random(4, 6)};
-  kernels.activation_backward(kind, input, differences.output_grad, input_grad, {}, {});
+  kernels.activation_backward(kind, input, differences.output_grad, input_grad, {});
   CHECK(differences.worst_error(input, input_grad) < kBound);
 }
 

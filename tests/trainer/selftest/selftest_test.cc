@@ -20,9 +20,8 @@ using Fault = std::function<void(const Tensor& input, const Tensor& output)>;
 class FaultyKernels final : public ReferenceKernels {
  public:
   explicit FaultyKernels(Fault fault) : fault_(std::move(fault)) {}
-  void activation_forward(Activation kind, const Tensor& input, const Tensor& output,
-                          const Tensor& maxima) override {
-    ReferenceKernels::activation_forward(kind, input, output, maxima);
+  void activation_forward(Activation kind, const Tensor& input, const Tensor& output) override {
+    ReferenceKernels::activation_forward(kind, input, output);
     fault_(input, output);
   }
 
