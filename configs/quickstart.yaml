@@ -4,6 +4,7 @@ trainer:
   global_batch_size: 12
   log_every_n_steps: 50
   val_check_interval: 250
+  limit_val_batches: 40
 model:
   num_layers: 4
   hidden_size: 128

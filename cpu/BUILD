@@ -1,3 +1,28 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
+# Highway compiles these once for each instruction set.
+HIGHWAY_SOURCES = [
+    "activation.cc",
+    "blocked_gemm.cc",
+    "dequantize.cc",
+    "dropout.cc",
+    "norm.cc",
+    "rotary.cc",
+    "small_gemm.cc",
+    "softmax.cc",
+    "sum.cc",
+    "vectors.cc",
+]
+
+# These belong to the other libraries here.
+ELSEWHERE = [
+    "backend.h",
+    "copy.*",
+    "memory.*",
+    "stream.*",
+    "threads.*",
+]
+
 cc_library(
     name = "threads",
     srcs = ["threads.cc"],
@@ -27,21 +52,11 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "cpu",
     srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-            "update/*",
-        ],
-        exclude = [
-            "backend.h",
-            "copy.*",
-            "memory.*",
-            "stream.*",
-            "threads.*",
-        ],
+        ["**/*.cc"],
+        exclude = ELSEWHERE + HIGHWAY_SOURCES + ["update/pass.cc"],
     ),
     hdrs = ["backend.h"],
     copts = [
@@ -52,6 +67,11 @@ cc_library(
         # Each of Highway's instruction sets compiles the loops again: keep the baseline, AVX2 and AVX-512.
         "'-DHWY_DISABLED_TARGETS=~(HWY_SCALAR|HWY_EMU128|HWY_SSE2|HWY_AVX2|HWY_AVX3)'",
     ],
+    highway_srcs = HIGHWAY_SOURCES,
+    separate_srcs = glob(
+        ["**/*.h"],
+        exclude = ELSEWHERE,
+    ) + ["update/pass.cc"],
     visibility = [
         "//tests:__subpackages__",
         "//trainer:__pkg__",

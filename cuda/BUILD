@@ -1,4 +1,5 @@
 load("//tools/rules:cuda.bzl", "HAS_CUDA", "NEEDS_CUDA")
+load("//tools/rules:unity.bzl", "unity_library")
 
 cc_library(
     name = "api",
@@ -90,7 +91,7 @@ cc_library(
 cc_library(
     name = "cudnn",
     srcs = ["cudnn_graphs.cc"],
-    copts = ["-O1"],
+    copts = ["-Og"],
     local_defines = ["CUDNN_FRONTEND_SKIP_JSON_LIB"],
     tags = NEEDS_CUDA,
     deps = [
@@ -126,25 +127,18 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(
+unity_library(
     name = "host",
     srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
+        ["*.cc"],
         exclude = [
             "absent.cc",
-            "backend.h",
-            "gpu_info.*",
+            "gpu_info.cc",
             "*_loader.cc",
-            "shared_library.*",
-            "cudnn_graphs.*",
-            "fused_attention.h",
-            "gpu.h",
-            "packed_attention.h",
-            "status.*",
-            "stream.*",
+            "shared_library.cc",
+            "cudnn_graphs.cc",
+            "status.cc",
+            "stream.cc",
         ],
     ),
     hdrs = [
@@ -152,6 +146,12 @@ cc_library(
         "packed_attention.h",
     ],
     linkopts = ["-ldl"],  # NVTX looks for a profiler.
+    separate_srcs = [
+        "algorithm_store.h",
+        "attention_check.h",
+        "kernel_set.h",
+        "matmul.h",
+    ],
     tags = NEEDS_CUDA,
     deps = [
         ":api",

@@ -1,16 +1,15 @@
-cc_library(
+load("//tools/rules:unity.bzl", "unity_library")
+
+unity_library(
     name = "ucc",
-    srcs = [
-        "backend.cc",
-        "context.cc",
-        "context.h",
-        "library.cc",
-        "library.h",
-        "team.cc",
-        "team.h",
-    ],
+    srcs = glob(["*.cc"]),
     hdrs = ["backend.h"],
     linkopts = ["-ldl"],
+    separate_srcs = [
+        "context.h",
+        "library.h",
+        "team.h",
+    ],
     visibility = [
         "//tests:__subpackages__",
         "//tools:__subpackages__",

@@ -14,7 +14,13 @@ cc_library(
 
 cuda_kernels(
     name = "real",
-    srcs = glob(["*.cu"]),
     simulated = "simulated",
+    units = {
+        "attention": glob(["*attention*.cu"]),
+        "others": glob(
+            ["*.cu"],
+            exclude = ["*attention*"],
+        ),
+    },
     deps = [":headers"],
 )

@@ -27,9 +27,9 @@ cc_library(
 
 cuda_kernels(
     name = "real",
-    srcs = glob(["*.cu"]),
     # Copies of a weight must stay bit-equal, whether a rank updates one in a pack or by itself.
     flags = ["--fmad=false"],
     simulated = "simulated",
+    units = {"update": glob(["*.cu"])},
     deps = [":headers"],
 )

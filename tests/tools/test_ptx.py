@@ -1,5 +1,6 @@
 """What nvcc made of the kernels. A register spill needs no test, since it fails the build."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -17,9 +18,20 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@functools.cache
+def listings():
+    return [path.read_text() for path in BUILT.glob("cuda/*/real_objects/*_unity.cu.ptx")]
+
+
+@functools.cache
+def all_kernels():
+    return dict(re.findall(r"\.entry (\w+)(.*?)\n}\n", "".join(listings()), re.DOTALL))
+
+
 def kernels_of(source):
-    ptx = (BUILT / source.parent / "real_objects" / f"{source.name}.ptx").read_text()
-    return dict(re.findall(r"\.entry (\w+)(.*?)\n}\n", ptx, re.DOTALL))
+    """A mangled name has the length of each of its words before that word."""
+    names = re.findall(r"\b(\w+_kernel)\(", (ROOT / source).read_text())
+    return {k: body for k, body in all_kernels().items() if any(f"{len(name)}{name}" in k for name in names)}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +65,7 @@ def test_updates_read_fp32_in_16_bytes():
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
 def test_16_bit_attention_is_on_tensor_cores(direction):
-    if ".target sm_75" in (BUILT / "cuda/kernels/real_objects/sum.cu.ptx").read_text():
+    if ".target sm_75" in listings()[0]:
         pytest.skip("this GPU is older than the instruction")
     kernels = kernels_of(Path(f"cuda/kernels/mma_attention_{direction}.cu"))
     assert kernels
@@ -62,9 +74,7 @@ def test_16_bit_attention_is_on_tensor_cores(direction):
 
 
 def test_no_kernel_of_a_step_keeps_an_array_in_local_memory():
-    kernels = {}
-    for source in ROOT.glob("cuda/*/*.cu"):
-        kernels |= kernels_of(source.relative_to(ROOT))
+    kernels = all_kernels()
     assert len(kernels) > 100
     # The initial weights are drawn with sines, whose rare slow path keeps an array there.
     assert all("normal_kernel" in kernel for kernel, body in kernels.items() if "__local_depot" in body)

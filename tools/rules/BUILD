@@ -1,4 +1,5 @@
 load(":cuda.bzl", "architectures_flag")
+load(":precompiled.bzl", "precompiled_header")
 load(":unity.bzl", "unity_flag")
 
 # Compute capabilities to compile for, such as --//tools/rules:cuda_archs=90. The newest also gets PTX.
@@ -18,4 +19,39 @@ config_setting(
     name = "separate",
     flag_values = {":unity": "false"},
     visibility = ["//visibility:public"],
+)
+
+# Every unity build starts with these. Sources still include what they use, since they must compile alone too.
+precompiled_header(
+    name = "common_headers",
+    includes = [
+        "algorithm",
+        "array",
+        "chrono",
+        "cmath",
+        "filesystem",
+        "fmt/format.h",
+        "fmt/ranges.h",
+        "fstream",
+        "functional",
+        "future",
+        "map",
+        "memory",
+        "nlohmann/json.hpp",
+        "optional",
+        "ranges",
+        "set",
+        "span",
+        "sstream",
+        "string",
+        "thread",
+        "unordered_map",
+        "variant",
+        "vector",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "@libs//:fmt",
+        "@libs//:json",
+    ],
 )

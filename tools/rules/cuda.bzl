@@ -2,6 +2,7 @@
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 load("@cuda_toolkit//:defs.bzl", "CUDA_HOME")
+load(":unity.bzl", "unity_source", "unless_separate")
 
 HAS_CUDA = CUDA_HOME != ""
 
@@ -47,7 +48,7 @@ def _nvcc_objects_impl(ctx):
         "-I.",
         "--expt-relaxed-constexpr",
         "-Werror=all-warnings",
-        "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers",
+        "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-subobject-linkage",
     ]
     flags += ctx.attr.flags
     if all([arch in _TUNED_ARCHITECTURES for arch in architectures]):
@@ -62,7 +63,7 @@ def _nvcc_objects_impl(ctx):
         ctx.actions.run_shell(
             command = _COMPILE,
             arguments = [ptx.path, CUDA_HOME + "/bin/nvcc"] + flags + ["-c", source.path, "-o", output.path],
-            inputs = depset([source], transitive = [context.headers]),
+            inputs = depset([source] + ctx.files.textual_hdrs, transitive = [context.headers]),
             outputs = [output, ptx],
             use_default_shell_env = True,
             mnemonic = "Nvcc",
@@ -79,13 +80,14 @@ nvcc_objects = rule(
         "deps": attr.label_list(providers = [CcInfo]),
         "flags": attr.string_list(),
         "srcs": attr.label_list(allow_files = [".cu"]),
+        "textual_hdrs": attr.label_list(allow_files = [".cu"]),
         "_architectures": attr.label(default = "//tools/rules:cuda_archs"),
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
     },
     toolchains = use_cpp_toolchain(),
 )
 
-def cuda_kernels(name, simulated, srcs, deps, flags = []):
+def cuda_kernels(name, simulated, units, deps, flags = []):
     """Two libraries of the same kernels: one through nvcc, and one as host C++ for the simulator.
 
     `<name>_ptx` is the first one's PTX.
@@ -93,19 +95,31 @@ def cuda_kernels(name, simulated, srcs, deps, flags = []):
     Args:
       name: the first library.
       simulated: the second.
-      srcs: the .cu files.
+      units: the .cu files, by the name of the unity build that they join.
       deps: their headers.
       flags: for nvcc.
     """
-    nvcc_objects(name = name + "_objects", srcs = srcs, flags = flags, tags = NEEDS_CUDA, deps = deps)
+    files = [file for unit in units.values() for file in unit]
+    for unit, members in units.items():
+        unity_source(name = unit + "_unity", srcs = members, extension = ".cu", tags = NEEDS_CUDA)
+    srcs = unless_separate([unit + "_unity" for unit in units], files)
+    nvcc_objects(
+        name = name + "_objects",
+        srcs = srcs,
+        flags = flags,
+        tags = NEEDS_CUDA,
+        textual_hdrs = unless_separate(files, []),
+        deps = deps,
+    )
     native.filegroup(name = name + "_ptx", srcs = [name + "_objects"], output_group = "ptx", tags = NEEDS_CUDA)
     native.cc_library(name = name, srcs = [name + "_objects"], linkstatic = True, tags = NEEDS_CUDA, alwayslink = True)
     native.cc_library(
         name = simulated,
         testonly = True,
         srcs = srcs,
-        copts = ["-xc++", "-include tests/cuda_sim/intrinsics.h", "-O1", "-fno-strict-aliasing", "-Wno-unknown-pragmas"],
+        copts = ["-xc++", "-include tests/cuda_sim/intrinsics.h", "-O1", "-fno-strict-aliasing", "-Wno-unknown-pragmas", "-Wno-subobject-linkage"],
         tags = NEEDS_CUDA,
+        textual_hdrs = files,
         deps = deps + ["//tests/cuda_sim:threads"],
         alwayslink = True,
     )

@@ -3,9 +3,8 @@ load("//tools/rules:unity.bzl", "unity_library")
 # Model families, their settings, and the language model that is built from them.
 unity_library(
     name = "model",
-    srcs = glob(["*.cc"]),
+    srcs = glob(["**/*.cc"]),
     hdrs = glob(["**/*.h"]),
-    separate_srcs = glob(["families/*.cc"]),
     visibility = [
         "//tests:__subpackages__",
         "//trainer/checkpoint:__pkg__",
