@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cpu/blocked_gemm.h"
 #include "cpu/matmul.h"
 #include "cpu/operations.h"
 #include "cpu/vectors.h"
@@ -90,7 +91,49 @@ void compute_in_tiles(const Team& team, const Gemm& gemm) {
   });
 }
 
+// Returns into how many bands of columns the threads' grid cuts the output, so that each reads least.
+int64_t grid_columns(int64_t threads, int64_t rows, int64_t cols) {
+  const auto reads = [&](int64_t across) { return rows / (threads / across) + cols / across; };
+  int64_t best = 1;
+  for (int64_t across = 2; across <= threads; ++across) {
+    if (threads % across == 0 && reads(across) < reads(best)) best = across;
+  }
+  return best;
+}
+
+// Each thread takes one block of the output. As a rule those are the rows that its core has just written.
+void compute_blocked(const Team& team, const Gemm& gemm) {
+  const int64_t rows = gemm.output.rows();
+  const int64_t cols = gemm.output.cols;
+  const int64_t across = grid_columns(team.threads(), rows, cols);
+  const int64_t down = team.threads() / across;
+  const auto row_at = [&](int64_t band) { return rows * band / down; };
+  const auto col_at = [&](int64_t band) {
+    return std::min(round_up(cols * band / across, kFloatsPerLine), cols);
+  };
+  // The output has enough elements for each thread to get a share of its own.
+  team.split(team.threads(), rows * cols, [&](const Share& share, Arena& scratch) {
+    ensure(share.size() == 1, "a matmul is too small for its grid");
+    const int64_t row = row_at(share.index / across);
+    const int64_t col = col_at(share.index % across);
+    const Block own{row, col, row_at(share.index / across + 1) - row, col_at(share.index % across + 1) - col};
+    if (own.rows == 0 || own.cols == 0) return;
+    const auto part = [&](const Submatrix& matrix, const Block& block, bool transposed = false) {
+      return Factor{Window(matrix, scratch, 0).open(transposed ? block.transposed() : block), transposed};
+    };
+    multiply_blocked({.left = part(gemm.left, {row, 0, own.rows, gemm.depth()}, gemm.left_transposed),
+                      .right = part(gemm.right, {0, col, gemm.depth(), own.cols}, gemm.right_transposed),
+                      .output = part(gemm.output, own).matrix,
+                      .scale = gemm.scale,
+                      .addend = part(gemm.write == Write::kAdd ? gemm.output : gemm.residual, own).matrix,
+                      .addend_scale = gemm.residual_scale,
+                      .bias = part(as_row(gemm.bias), {0, col, 1, own.cols}).matrix.data},
+                     scratch);
+  });
+}
+
 void compute(const Team& team, const Gemm& gemm) {
+  if (suits_blocked_gemm(gemm)) return compute_blocked(team, gemm);
   if (gemm.output.size() == 0 || try_matmul(team, gemm)) return;
   if (gemm.left.whole.dtype == DType::kF32) {
     compute_whole(team, gemm);

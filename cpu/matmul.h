@@ -1,4 +1,4 @@
-// A linear layer's whole matmul as one of oneDNN's matmul primitives, on processors where that is fastest.
+// A linear layer's whole matmul, and which code is fastest for it on this processor.
 #pragma once
 
 #include "cpu/gemm.h"
@@ -30,7 +30,11 @@ bool has_16_bit_matmul(DType precision);
 // Returns one thread's scratch bytes. They are the same on every processor, so that a memory plan is too.
 int64_t matmul_scratch_bytes(DType precision);
 
-// Returns false, having written nothing, if `multiply` would be faster or the scratch memory is too small.
+// Whether cpu/blocked_gemm.h is to take this matmul, rather than oneDNN.
+bool suits_blocked_gemm(const Gemm& gemm);
+
+// Runs one of oneDNN's matmul primitives. Returns false, having written nothing, if `multiply` would be
+// faster or the scratch memory is too small.
 bool try_matmul(const Team& team, const Gemm& gemm);
 
 // Runs a matmul without a bias or a residual on the calling thread. It makes no plan for the shape.

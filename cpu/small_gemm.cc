@@ -72,16 +72,53 @@ void multiply_strips(const Factor& left, const Matrix& right, const Matrix& outp
   const size_t lanes = hn::Lanes(FloatTag());
   const auto step = static_cast<int64_t>(lanes);
   int64_t col = 0;
-  for (; col + kMostVectors * step <= output.cols; col += kMostVectors * step) {
+  // A strip of one vector has too few sums to keep a core busy, so the wide strips leave none over.
+  for (; col + kMostVectors * step <= output.cols && (output.cols - col) / step != kMostVectors + 1;
+       col += kMostVectors * step) {
     multiply_strip<kMostVectors>(operands, Whole{col, lanes});
   }
-  if (col + 2 * step <= output.cols) {
-    multiply_strip<2>(operands, Whole{col, lanes});
-    col += 2 * step;
-  }
+  for (; col + 2 * step <= output.cols; col += 2 * step) multiply_strip<2>(operands, Whole{col, lanes});
   for (; col < output.cols; col += step) {
     multiply_strip<1>(operands,
                       Place<FloatTag, false>{col, static_cast<size_t>(std::min(step, output.cols - col))});
+  }
+}
+
+// Vectors shuffle fastest within their groups of four lanes. So this takes two 4 x 4 squares at a time where
+// it can, one above the other.
+void transpose_squares(const Matrix& input, const Matrix& output) {
+  // Stores of floats cannot change these copies, so they stay in registers.
+  const Matrix matrix = input;
+  const Matrix copy = output;
+  constexpr int64_t kSide = 4;
+  using Tag = hn::CappedTag<float, 2 * kSide>;
+  constexpr auto kHeight = static_cast<int64_t>(hn::MaxLanes(Tag()));
+  const int64_t whole_rows = matrix.rows / kHeight * kHeight;
+  const int64_t whole_cols = matrix.cols / kSide * kSide;
+  for (int64_t row = 0; row < whole_rows; row += kHeight) {
+    for (int64_t col = 0; col < whole_cols; col += kSide) {
+      const auto load = [&](int64_t i) HWY_ATTR {
+        const hn::FixedTag<float, kSide> side;
+        const auto upper = hn::LoadU(side, matrix.row(row + i) + col);
+#if HWY_MAX_BYTES > 16
+        return hn::Combine(Tag(), hn::LoadU(side, matrix.row(row + kSide + i) + col), upper);
+#else
+        return upper;
+#endif
+      };
+      const auto early_even = hn::InterleaveLower(Tag(), load(0), load(2));
+      const auto early_odd = hn::InterleaveLower(Tag(), load(1), load(3));
+      const auto late_even = hn::InterleaveUpper(Tag(), load(0), load(2));
+      const auto late_odd = hn::InterleaveUpper(Tag(), load(1), load(3));
+      hn::StoreU(hn::InterleaveLower(Tag(), early_even, early_odd), Tag(), copy.row(col) + row);
+      hn::StoreU(hn::InterleaveUpper(Tag(), early_even, early_odd), Tag(), copy.row(col + 1) + row);
+      hn::StoreU(hn::InterleaveLower(Tag(), late_even, late_odd), Tag(), copy.row(col + 2) + row);
+      hn::StoreU(hn::InterleaveUpper(Tag(), late_even, late_odd), Tag(), copy.row(col + 3) + row);
+    }
+  }
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    for (int64_t col = row < whole_rows ? whole_cols : 0; col < matrix.cols; ++col)
+      copy.row(col)[row] = matrix.row(row)[col];
   }
 }
 
@@ -99,6 +136,7 @@ int64_t padded_stride(int64_t cols) { return (ceil_div(cols, kFloatsPerLine) | 1
 }  // namespace
 
 HWY_EXPORT(multiply_strips);
+HWY_EXPORT(transpose_squares);
 
 void multiply_small(const Factor& left, const Matrix& right, const Matrix& output, Write write, float scale) {
   HWY_DYNAMIC_DISPATCH(multiply_strips)(left, right, output, write, scale);
@@ -108,24 +146,12 @@ int64_t transposed_size(int64_t rows, int64_t cols) { return cols * padded_strid
 
 Matrix transposed_copy(const Matrix& matrix, float* buffer) {
   const Matrix copy{buffer, matrix.cols, matrix.rows, padded_stride(matrix.rows)};
-  constexpr int64_t kSide = 4;  // The compiler transposes such a square in registers.
-  const int64_t whole_rows = matrix.rows / kSide * kSide;
-  const int64_t whole_cols = matrix.cols / kSide * kSide;
-  for (int64_t row = 0; row < whole_rows; row += kSide) {
-    for (int64_t col = 0; col < whole_cols; col += kSide) {
-      std::array<std::array<float, kSide>, kSide> square;
-      for (int64_t i = 0; i < kSide; ++i) std::copy_n(matrix.row(row + i) + col, kSide, square[i].begin());
-      for (int64_t j = 0; j < kSide; ++j) {
-        for (int64_t i = 0; i < kSide; ++i) copy.row(col + j)[row + i] = square[i][j];
-      }
-    }
-  }
-  for (int64_t row = 0; row < matrix.rows; ++row) {
-    for (int64_t col = row < whole_rows ? whole_cols : 0; col < matrix.cols; ++col) {
-      copy.row(col)[row] = matrix.row(row)[col];
-    }
-  }
+  transpose_into(matrix, copy);
   return copy;
+}
+
+void transpose_into(const Matrix& matrix, const Matrix& copy) {
+  HWY_DYNAMIC_DISPATCH(transpose_squares)(matrix, copy);
 }
 
 }  // namespace trainer::cpu

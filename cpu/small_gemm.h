@@ -14,5 +14,6 @@ void multiply_small(const Factor& left, const Matrix& right, const Matrix& outpu
 int64_t transposed_size(int64_t rows, int64_t cols);
 
 Matrix transposed_copy(const Matrix& matrix, float* buffer);
+void transpose_into(const Matrix& matrix, const Matrix& copy);
 
 }  // namespace trainer::cpu
