@@ -84,7 +84,11 @@ struct DeviceInfo {
   DType preferred_precision = DType::kF32;
   int64_t useful_tokens = 0;      // Larger micro-batches are no faster.
   int64_t head_chunk_tokens = 0;  // Rows of logits to hold at once.
-  bool has_fp8 = true;            // A CPU emulates it.
+  // Unless this is 0, `auto` gives up a little speed to keep a micro-batch's activations within so many
+  // bytes, and its logits within a quarter of them. It goes down to a quarter of the two numbers of tokens
+  // above.
+  int64_t modest_activation_bytes = 0;
+  bool has_fp8 = true;  // A CPU emulates it.
 };
 
 class Device : public Immovable {

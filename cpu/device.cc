@@ -13,9 +13,10 @@
 namespace trainer::cpu {
 namespace {
 
-// Matmuls reach their full rate at about a thousand rows; the head's lose a tenth of it at 256.
+// Matmuls reach their full rate at about a thousand rows, and lose a few percent of it at a quarter of these.
 constexpr int64_t kUsefulTokens = 2048;
 constexpr int64_t kHeadChunkTokens = 1024;
+constexpr int64_t kModestActivationBytes = 320 * kMebibyte;
 // The program and its libraries, and for each thread a stack and oneDNN's packing buffers.
 constexpr int64_t kProcessReserve = 128 * kMebibyte;
 constexpr int64_t kThreadReserve = 16 * kMebibyte;
@@ -40,7 +41,8 @@ class CpuDevice final : public Device {
               .reserved_memory = kProcessReserve + threads * kThreadReserve,
               .preferred_precision = DType::kF32,
               .useful_tokens = kUsefulTokens,
-              .head_chunk_tokens = kHeadChunkTokens} {}
+              .head_chunk_tokens = kHeadChunkTokens,
+              .modest_activation_bytes = kModestActivationBytes} {}
 
   const DeviceInfo& info() const override { return info_; }
 

@@ -106,7 +106,7 @@ def time_trainer(workload: Workload, program: Path, overrides: list[str]) -> Res
             "precision": workload.precision,
             "max_steps": workload.total_steps,
             "global_batch_size": workload.ranks * shape.batch,
-            "micro_batch_size": shape.micro_batch,
+            "micro_batch_size": "auto" if shape.default_micro_batch else shape.micro_batch,
             "gradient_clip_val": CLIP_NORM,
         },
         "model": {

@@ -25,6 +25,7 @@ class Shape:
     length: int
     micro_batch: int
     accumulation: int = 1
+    default_micro_batch: bool = False  # Whether the trainer chooses its own micro-batch size.
     warm_up: int = 2
     steps: int = 3
     # With these further keys of its config, the baseline is the model of transformers.
@@ -98,7 +99,7 @@ SHAPES = {
     "tiny": Shape("gpt2", 4, 128, 512, 4, 4, 256, length=64, micro_batch=12, warm_up=10, steps=100),
     "small": SMALL,
     "small-llama": replace(SMALL, arch="llama", ffn_width=1024),
-    "124m": GPT2,
+    "124m": replace(GPT2, default_micro_batch=True),
     "gpt2-124m": replace(GPT2, vocabulary=50257, length=1024, micro_batch=64, accumulation=8),
     "qwen2.5-0.5b": Shape(
         "qwen2", 24, 896, 4864, 14, 2, 151936, 1024, micro_batch=16, accumulation=32, warm_up=1

@@ -38,14 +38,29 @@ int64_t most_sequences(const Config& config, const Task& task, int64_t micro_bat
                                : micro_batch_size;
 }
 
+// See `DeviceInfo::modest_activation_bytes`.
+constexpr int64_t kModestDivisor = 4;
+
+int64_t choose_head_chunk_tokens(const Config& config, const Task& task, const Hardware& hardware,
+                                 const Mesh& mesh) {
+  if (config.trainer.head_chunk_tokens) return *config.trainer.head_chunk_tokens;
+  const DeviceInfo& device = hardware.device.info();
+  const int64_t row_bytes = ceil_div(task.model.vocab_size, mesh.tensor) * size_of(hardware.precision);
+  int64_t tokens = device.head_chunk_tokens;
+  while (device.modest_activation_bytes > 0 && tokens > device.head_chunk_tokens / kModestDivisor &&
+         tokens * row_bytes > device.modest_activation_bytes / kModestDivisor) {
+    tokens /= 2;
+  }
+  return tokens;
+}
+
 ModelOptions model_options(const Config& config, const Task& task, const Hardware& hardware, const Mesh& mesh,
                            int64_t micro_batch_size, const Unpadded& unpadded) {
   constexpr double kRouterAuxLoss = 0.01;
   return {.precision = hardware.precision,
           .micro_batch_size = micro_batch_size,
           .seq_length = task.sample_length,
-          .head_chunk_tokens =
-              config.trainer.head_chunk_tokens.value_or(hardware.device.info().head_chunk_tokens),
+          .head_chunk_tokens = choose_head_chunk_tokens(config, task, hardware, mesh),
           .dropout = config.model.dropout,
           .attention_dropout = config.model.attention_dropout,
           .seed = static_cast<uint64_t>(config.run.seed),
@@ -221,14 +236,18 @@ int64_t choose_micro_batch_size(const Config& config, const Task& task, const Ha
   if (config.trainer.micro_batch_size) return std::min(*config.trainer.micro_batch_size, share);
   // With four micro-batches for each of its stages, a pipeline is idle for under a fifth of the time.
   const int64_t least_passes = mesh.pipeline > 1 ? 4 * mesh.pipeline : 1;
-  int64_t size =
-      std::max<int64_t>(std::min(hardware.device.info().useful_tokens * mesh.context / task.sample_length,
-                                 share / least_passes),
-                        1);
+  const DeviceInfo& device = hardware.device.info();
+  const int64_t useful = device.useful_tokens * mesh.context / task.sample_length;
+  const auto is_modest = [&](int64_t samples) {
+    return device.modest_activation_bytes == 0 || samples <= ceil_div(useful, kModestDivisor) ||
+           layout_of(config, task, hardware, 0, samples).plan.memory.of("activations").device <=
+               device.modest_activation_bytes;
+  };
+  int64_t size = std::max<int64_t>(std::min(useful, share / least_passes), 1);
   for (;; --size) {
     // Of the sizes that need equally many passes, the smallest leaves the fewest rows unused.
     size = ceil_div(share, ceil_div(share, size));
-    if (size == 1 || memory_problem(config, task, hardware, size).empty()) return size;
+    if (size == 1 || (memory_problem(config, task, hardware, size).empty() && is_modest(size))) return size;
   }
 }
 

@@ -114,6 +114,20 @@ def test_what_does_not_fit_gets_the_cheapest_settings_that_do(workspace):
     assert "No layout fits" in workspace.call("plan", config, "--gpu-memory", "2GB", status=2)[1]
 
 
+def test_auto_keeps_the_activations_and_logits_of_a_cpu_modest(workspace):
+    def planned(*overrides):
+        settings = ("trainer={device: cpu, devices: 1, precision: fp32}", "data.seq_length=256", *overrides)
+        return plan(workspace, *settings, config=GPT2[0])
+
+    # A token of this model keeps 16 vectors of 768 floats in each of 12 layers, so 320 MiB hold 568 tokens.
+    usual = planned()
+    assert usual["micro_batch_size"] == 2
+    assert planned("model.num_layers=3")["micro_batch_size"] == 8
+    assert planned("model.num_layers=24")["micro_batch_size"] == 2
+    assert usual["stages"] == planned("trainer.head_chunk_tokens=256")["stages"]
+    assert usual["stages"] != planned("trainer.head_chunk_tokens=512")["stages"]
+
+
 def test_auto_takes_the_largest_micro_batch_that_fits(workspace):
     def planned(size, memory, status=0):
         return plan(

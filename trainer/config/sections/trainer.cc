@@ -177,10 +177,12 @@ void declare(KeyTable& t, TrainerSection& c) {
         "Samples per update, over all ranks.")
       .required();
   t.key("trainer.micro_batch_size", c.micro_batch_size, size_or_auto(),
-        "Samples per pass on one rank; auto is the largest that is useful and fits total memory.")
+        "Samples per pass on one rank; auto is the largest that is useful and fits total memory. On a CPU it "
+        "goes down to 512 tokens while activations exceed 320 MiB.")
       .may_change();
   t.key("trainer.head_chunk_tokens", c.head_chunk_tokens, size_or_auto(),
-        "Tokens whose logits are held in memory at once; fewer save memory.")
+        "Tokens whose logits are held in memory at once; fewer save memory. auto is 8,192 on a GPU, and 256 "
+        "to 1,024 on a CPU.")
       .may_change();
   t.key("trainer.gradient_clip_val", c.gradient_clip_val, non_negative(),
         "Clips the gradient's norm to this, by multiplying by min(1, this / (norm + 1e-6)); 0 is off.");
