@@ -47,11 +47,13 @@ class ThreadPerPack {
   uint32_t row_packs_;
 };
 
-// Calls `body.operator()<T, N>()` with the longest pack that suits all the matrices and the optional vector.
+// Calls `body.operator()<T, N>()` with the longest pack that suits all the matrices and the vector. All but
+// the first are optional.
 template <typename Body>
 void with_pack_of_columns(std::initializer_list<Submatrix> matrices, const Tensor& vector, Body body) {
   int64_t width = 0;
   for (const Submatrix& matrix : matrices) {
+    if (matrix.whole.empty()) continue;
     width = std::gcd(std::gcd(width, matrix.cols), std::gcd(matrix.first_column, matrix.whole.cols));
     if (!is_vector_aligned(matrix.whole)) width = 1;
   }

@@ -8,6 +8,7 @@
 #include "cuda/backend.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/pack.cuh"
+#include "cuda/kernels/submatrix.cuh"
 #include "cuda/stream.h"
 #include "tests/cuda_sim/simulator.h"
 
@@ -134,6 +135,18 @@ TEST_CASE("an instruction for tensor cores traps in code that was built for an o
   const auto kernel = [](float*) { start_copy(shared(), nullptr, false); };
   CHECK_NOTHROW(run(kernel, kGrid, {.built_for = {75, 80}}));
   CHECK_THROWS_WITH(run(kernel, kGrid, {.built_for = {75}}), ContainsSubstring("traps"));
+}
+
+TEST_CASE("a matrix that is left out does not shorten the packs of the others") {
+  const Tensor matrix{nullptr, nullptr, DType::kBF16, 3, 32};
+  const auto pack_length = [&](const Submatrix& other) {
+    int length = 0;
+    with_pack_of_columns({matrix, other}, {}, [&]<typename T, int N>() { length = N; });
+    return length;
+  };
+  CHECK(pack_length({}) == 8);
+  CHECK(pack_length({matrix, 8, 16}) == 8);
+  CHECK(pack_length({matrix, 4, 16}) == 1);
 }
 
 }  // namespace

@@ -30,9 +30,9 @@ struct Operand {
 
   // Leaves out those codes of an input that no matmul will read before they are made again.
   void drop_unread_codes(const BlockCall& call, Recompute recompute) {
-    if (!call.training()) rounded = {};
     if (recompute != Recompute::kNone && !call.is_backward()) rounded.transposed = {};
     if (recompute == Recompute::kSelective && call.is_backward()) rounded.codes = {};
+    if (!call.training() || (rounded.codes.empty() && rounded.transposed.empty())) rounded = {};
   }
 
   // The transposed codes are left out.

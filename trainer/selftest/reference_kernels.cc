@@ -69,7 +69,7 @@ double normal_cumulative(double x) { return std::erfc(-x / std::numbers::sqrt2) 
 
 // For a gated kind, these are the function of the gate and its slope.
 double activated(Activation kind, double x) {
-  if (kind == Activation::kReluSquared) return x * (x + std::abs(x)) / 2;
+  if (kind == Activation::kReluSquared) return std::abs(x) * (x + std::abs(x)) / 2;
   if (kind == Activation::kGeluErf) return x * normal_cumulative(x);
   if (kind == Activation::kSwiGlu) return x * sigmoid(x);
   return kind == Activation::kSigmoidGlu ? sigmoid(x) : x / 2 * (1 + gelu_tanh(x));

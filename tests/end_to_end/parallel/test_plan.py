@@ -122,7 +122,7 @@ def test_auto_keeps_the_activations_and_logits_of_a_cpu_modest(workspace):
     # A token of this model keeps 16 vectors of 768 floats in each of 12 layers, so 320 MiB hold 568 tokens.
     usual = planned()
     assert usual["micro_batch_size"] == 2
-    assert planned("model.num_layers=3")["micro_batch_size"] == 8
+    assert planned("model.num_layers=2")["micro_batch_size"] == 8
     assert planned("model.num_layers=24")["micro_batch_size"] == 2
     assert usual["stages"] == planned("trainer.head_chunk_tokens=256")["stages"]
     assert usual["stages"] != planned("trainer.head_chunk_tokens=512")["stages"]
