@@ -93,14 +93,15 @@ int64_t matmul_scratch_bytes(DType precision) {
   return precision == DType::kF32 ? kMebibyte : 3 * kMebibyte;
 }
 
-// A thin matmul cannot repay the packing. With AVX-512, packing by hand gained nothing on large ones.
+// A thin matmul cannot repay the packing. oneDNN is faster at a large weight's gradient, and packing by hand
+// gained nothing on any large matmul with AVX-512.
 bool suits_blocked_gemm(const Gemm& gemm) {
   constexpr int64_t kLeastSide = 64;
   constexpr int64_t kSmallWeight = int64_t{128} * 1024;
   const int64_t weight = gemm.left_transposed ? gemm.output.size() : gemm.right.size();
   return gemm.left.whole.dtype == DType::kF32 &&
          std::min({gemm.output.rows(), gemm.output.cols, gemm.depth()}) >= kLeastSide &&
-         (weight <= kSmallWeight || !has_instructions(dnnl_cpu_isa_avx512_core));
+         (weight <= kSmallWeight || !(gemm.left_transposed || has_instructions(dnnl_cpu_isa_avx512_core)));
 }
 
 bool try_matmul(const Team& team, const Gemm& gemm) {

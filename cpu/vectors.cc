@@ -30,7 +30,9 @@ void narrow_to(const float* input, Half* output, int64_t count) {
 constexpr bool kConvertsFloat16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 
 void widen_array(const Tensor& input, float* output) {
-  if (input.dtype == DType::kBF16) {
+  if (input.dtype == DType::kF32) {
+    std::copy_n(input.as<const float>(), input.size(), output);
+  } else if (input.dtype == DType::kBF16) {
     widen_from(static_cast<const hwy::bfloat16_t*>(input.data), output, input.size());
   } else if (input.dtype == DType::kF16 && kConvertsFloat16) {
     widen_from(static_cast<const hwy::float16_t*>(input.data), output, input.size());
@@ -40,7 +42,9 @@ void widen_array(const Tensor& input, float* output) {
 }
 
 void narrow_array(const float* input, const Tensor& output) {
-  if (output.dtype == DType::kBF16) {
+  if (output.dtype == DType::kF32) {
+    std::copy_n(input, output.size(), output.as<float>());
+  } else if (output.dtype == DType::kBF16) {
     narrow_to(input, static_cast<hwy::bfloat16_t*>(output.data), output.size());
   } else if (output.dtype == DType::kF16 && kConvertsFloat16) {
     narrow_to(input, static_cast<hwy::float16_t*>(output.data), output.size());

@@ -61,12 +61,13 @@ TEST_CASE("matmuls that span several tiles each way match the reference") {
   check_all_passed(run_cases(3, {.filter = "bf16 N=333 in=1001"}));
 }
 
-// Four threads cut this shape's outputs both ways, and no side is a whole number of tiles or blocks.
+// The weight is small enough for the blocked matmul to take every pass on any processor. Four threads cut the
+// outputs both ways, and no side is a whole number of tiles or blocks.
 TEST_CASE("fp32 matmuls of several blocks each way match the reference") {
   const InstructionSetScope scope;
   const int threads = GENERATE(1, 4);
   CAPTURE(scope.name(), threads);
-  check_all_passed(run_cases(threads, {.filter = "fp32 N=333 in=1001"}));
+  check_all_passed(run_cases(threads, {.filter = "fp32 N=521 in=331"}));
 }
 
 // Loss scaling needs infinities and NaNs to propagate, and Highway's exponential, maximum and emulated fp16

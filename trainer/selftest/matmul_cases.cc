@@ -31,6 +31,7 @@ constexpr auto kLinearShapes = std::to_array<LinearShape>({
     {1024, 3072, 768, Tier::kLarge},
     {128, 64, 50304, Tier::kLarge},
     {333, 1001, 515, Tier::kLarge},
+    {521, 331, 389, Tier::kLarge},
     // These are the shapes of adapters.
     {512, 4096, 1, Tier::kLarge},
     {512, 3, 4096, Tier::kLarge},
