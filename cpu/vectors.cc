@@ -1,6 +1,7 @@
 #include "cpu/vectors.h"
 
 #include <algorithm>
+#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vectors.cc"
@@ -31,7 +32,7 @@ constexpr bool kConvertsFloat16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AV
 
 void widen_array(const Tensor& input, float* output) {
   if (input.dtype == DType::kF32) {
-    std::copy_n(input.as<const float>(), input.size(), output);
+    std::memmove(output, input.data, input.bytes());
   } else if (input.dtype == DType::kBF16) {
     widen_from(static_cast<const hwy::bfloat16_t*>(input.data), output, input.size());
   } else if (input.dtype == DType::kF16 && kConvertsFloat16) {
@@ -43,7 +44,7 @@ void widen_array(const Tensor& input, float* output) {
 
 void narrow_array(const float* input, const Tensor& output) {
   if (output.dtype == DType::kF32) {
-    std::copy_n(input, output.size(), output.as<float>());
+    std::memmove(output.data, input, output.bytes());
   } else if (output.dtype == DType::kBF16) {
     narrow_to(input, static_cast<hwy::bfloat16_t*>(output.data), output.size());
   } else if (output.dtype == DType::kF16 && kConvertsFloat16) {
