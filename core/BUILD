@@ -1,3 +1,5 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # What kernels need: no library headers, so that nvcc can read all of it.
 cc_library(
     name = "interfaces",
@@ -13,7 +15,7 @@ cc_library(
     visibility = ["//visibility:public"],
 )
 
-cc_library(
+unity_library(
     name = "core",
     srcs = [
         "arena.cc",

@@ -88,6 +88,7 @@ cc_library(
     deps = [":runtime"],
 )
 
+# The frontend is slow to optimise, and does most of its work at start-up.
 cc_library(
     name = "cudnn",
     srcs = ["cudnn_graphs.cc"],

@@ -1,4 +1,5 @@
 load("//tools/rules:cuda.bzl", "HAS_CUDA", "NEEDS_CUDA")
+load("//tools/rules:unity.bzl", "unity_library")
 
 package(default_visibility = [
     "//tests:__subpackages__",
@@ -31,14 +32,14 @@ cc_library(
 )
 
 # Links no NCCL, so that the same object runs on the stand-in.
-cc_library(
+unity_library(
     name = "host",
     srcs = [
         "backend.cc",
         "handles.cc",
-        "handles.h",
     ],
     linkopts = ["-ldl"],
+    separate_srcs = ["handles.h"],
     tags = NEEDS_CUDA,
     visibility = ["//visibility:private"],
     deps = [

@@ -1,5 +1,7 @@
+load("//tools/rules:unity.bzl", "unity_library")
+
 # Parses and writes JSON, over nlohmann/json.
-cc_library(
+unity_library(
     name = "json",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

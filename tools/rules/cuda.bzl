@@ -43,7 +43,7 @@ def _nvcc_objects_impl(ctx):
         "-gencode=arch=compute_{0},code=compute_{0}".format(architectures[-1]),
         "-ccbin=" + find_cpp_toolchain(ctx).compiler_executable,
         "-std=c++20",
-        "-O3",
+        "-O1",  # This is for the host code, which only launches kernels.
         "-lineinfo",
         "-I.",
         "--expt-relaxed-constexpr",
