@@ -24,7 +24,7 @@ constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(FloatTag()));
 constexpr int64_t kTileCols = kTileVectors * kLanes;
 
-// A packed block takes 256 KiB, which is half of the smallest second-level cache in use.
+// A packed block takes 256 KiB, which is half of an EPYC core's second-level cache.
 constexpr int64_t kBlockFloats = int64_t{64} * 1024;
 constexpr int64_t kMostTerms = 512;
 // A transposed left factor is packed too, so many rows and terms at a time.

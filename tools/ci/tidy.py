@@ -17,7 +17,15 @@ INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 EARLY_MACRO = re.compile(r"^#(define|undef) ", re.MULTILINE)
 FINDING_START = re.compile(r"^(?=\S+:\d+:\d+: error: )", re.MULTILINE)
 # The compiler's warnings are the build's business, and clang does not know these options of GCC's.
-DROPPED_FLAGS = ("-W", "--param", "-fno-canonical-system-headers", "-frandom-seed", "-fstack-clash")
+DROPPED_FLAGS = (
+    "-W",
+    "--param",
+    "-munroll",
+    "-mvzeroupper",
+    "-fno-canonical-system-headers",
+    "-frandom-seed",
+    "-fstack-clash",
+)
 # Most sources include these, and parsing them anew would take two fifths of clang-tidy's time.
 PRECOMPILED = "algorithm array chrono cmath filesystem functional map memory optional set span string vector"
 

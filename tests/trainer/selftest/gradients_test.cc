@@ -260,7 +260,7 @@ TEST_CASE("rotary angles are within 1e-6 of fp64 at far positions") {
 
 TEST_CASE_METHOD(Fixture, "forward passes give values known in advance") {
   const Tensor pair = zeros(1, 2);
-  kernels.activation_forward(Activation::kGelu, row({1, -2}), pair, {});
+  kernels.activation_forward(Activation::kGelu, row({1, -2}), pair);
   check_values(pair, {0.8411919906, -0.0454023059});
 
   kernels.norm_forward({.input = row({1, 7}),
