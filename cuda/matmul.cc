@@ -47,6 +47,21 @@ bool adds_out_of_place(const cublasLtMatmulAlgo_t& algorithm) {
          support != 0;
 }
 
+// Before CUDA 13.4 Update 1, algorithm 66 gives a wrong result if its splits do not divide the depth and each
+// is a whole number of stages (cuBLAS's release notes, known issues). Every stage is a multiple of 8 deep.
+bool splits_wrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) {
+  const auto setting = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    int32_t value = 0;
+    size_t written = 0;
+    check_blas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof(value), &written),
+               "describe an algorithm");
+    return value;
+  };
+  if (setting(CUBLASLT_ALGO_CONFIG_ID) != 66) return false;
+  const int64_t splits = setting(CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+  return splits > 1 && depth % splits != 0 && depth / splits % 8 == 0;
+}
+
 cublasLtMatrixLayout_t create_layout(const Submatrix& matrix, const Fp8Matrix* fp8 = nullptr) {
   cublasLtMatrixLayout_t layout = nullptr;
   check_blas(cublasLtMatrixLayoutCreate(&layout, library_type(matrix, fp8), matrix.cols, matrix.rows(),
@@ -239,6 +254,7 @@ CublasLt::PlanKey CublasLt::key_of(const Gemm& gemm) {
           alignment_of(gemm.b),
           addend_alignment(gemm.c, gemm.d),
           alignment_of(gemm.d),
+          alignment_of(gemm.bias),
           alignment_of(gemm.gelu_input)};
 }
 
@@ -271,6 +287,25 @@ CublasLt::Plan CublasLt::make_plan(const Gemm& gemm) const {
     set<int8_t>(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
   point_at_operands(plan, gemm);
 
+  // The other split-K reduction schemes round the partial sums to the output's type.
+  std::vector<cublasLtMatmulAlgo_t> found =
+      suggestions(plan, gemm,
+                  gemm.d.whole.dtype == DType::kF32 ? CUBLASLT_REDUCTION_SCHEME_MASK
+                                                    : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  if (found.empty()) found = suggestions(plan, gemm, CUBLASLT_REDUCTION_SCHEME_NONE);
+  if (found.empty()) return plan;
+  plan.algorithm = found.front();
+  plan.adds_out_of_place = adds_out_of_place(found.front());
+  if (!is_timed(gemm)) return plan;
+  for (const cublasLtMatmulAlgo_t& rival : std::span(found).subspan(1)) {
+    if (!plan.adds_out_of_place || adds_out_of_place(rival)) plan.rivals.push_back(rival);
+  }
+  return plan;
+}
+
+// Returns the library's best algorithms in its order, without those that are known to be wrong.
+std::vector<cublasLtMatmulAlgo_t> CublasLt::suggestions(const Plan& plan, const Gemm& gemm,
+                                                        cublasLtReductionScheme_t reductions) const {
   cublasLtMatmulPreference_t preference = nullptr;
   check_blas(cublasLtMatmulPreferenceCreate(&preference), "create a preference");
   const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
@@ -279,28 +314,23 @@ CublasLt::Plan CublasLt::make_plan(const Gemm& gemm) const {
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm.b));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(gemm.c, gemm.d));
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(gemm.d));
-  // The other split-K reduction schemes round the partial sums to the output's type.
-  if (gemm.d.whole.dtype != DType::kF32) {
-    set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  }
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions);
 
   constexpr int kMostCandidates = 8;
   std::array<cublasLtMatmulHeuristicResult_t, kMostCandidates> results{};
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle_.get(), operation, plan.a.get(), plan.b.get(), plan.d.get(), plan.d.get(), preference,
-      is_timed(gemm) ? kMostCandidates : 1, results.data(), &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH)
-    check_blas(status, "choose a kernel");
-  if (status != CUBLAS_STATUS_SUCCESS || found == 0) return plan;
-  plan.algorithm = results[0].algo;
-  plan.adds_out_of_place = adds_out_of_place(results[0].algo);
-  for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).subspan(1, found - 1)) {
-    if (result.state == CUBLAS_STATUS_SUCCESS && (!plan.adds_out_of_place || adds_out_of_place(result.algo)))
-      plan.rivals.push_back(result.algo);
+      handle_.get(), plan.operation.get(), plan.a.get(), plan.b.get(), plan.d.get(), plan.d.get(), preference,
+      kMostCandidates, results.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) return {};
+  check_blas(status, "choose a kernel");
+  const int64_t depth = gemm.op_a == CUBLAS_OP_N ? gemm.a.rows() : gemm.a.cols;
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(found)) {
+    if (result.state == CUBLAS_STATUS_SUCCESS && !splits_wrongly(result.algo, depth))
+      algorithms.push_back(result.algo);
   }
-  return plan;
+  return algorithms;
 }
 
 // Matmuls of other sizes are small, or come in too many sizes to time.

@@ -67,18 +67,20 @@ class CublasLt {
     Layout d;
     std::optional<cublasLtMatmulAlgo_t> algorithm;  // None if the library has no kernel.
     bool adds_out_of_place = false;
-    std::vector<cublasLtMatmulAlgo_t>
-        rivals;  // The library's other suggestions, if the matmul is to be timed.
+    // The library's other suggestions, if the matmul is to be timed.
+    std::vector<cublasLtMatmulAlgo_t> rivals;
   };
 
   // All that the choice of a kernel depends on.
-  using PlanKey = std::array<int64_t, 19>;
+  using PlanKey = std::array<int64_t, 20>;
 
   void* staging() const { return queue_.scratch<std::byte>(kWorkspaceBytes) + kLibraryBytes; }
 
   static PlanKey key_of(const Gemm& gemm);
   static void point_at_operands(const Plan& plan, const Gemm& gemm);
   Plan make_plan(const Gemm& gemm) const;
+  std::vector<cublasLtMatmulAlgo_t> suggestions(const Plan& plan, const Gemm& gemm,
+                                                cublasLtReductionScheme_t reductions) const;
   bool is_timed(const Gemm& gemm) const;
   cublasLtMatmulAlgo_t fastest_algorithm(const Plan& plan, const Gemm& gemm) const;
   cublasStatus_t launch(const Plan& plan, const cublasLtMatmulAlgo_t& algorithm, const Gemm& gemm,

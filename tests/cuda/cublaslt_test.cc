@@ -11,6 +11,7 @@
 #include "core/update/kernels.h"
 #include "cuda/backend.h"
 #include "cuda/stream.h"
+#include "tests/cuda/cases.h"
 #include "tests/cuda_sim/simulator.h"
 
 namespace trainer {
@@ -38,7 +39,7 @@ struct Rig {
     stream = device->create_stream(StreamRole::kCompute);
     memory = device->allocate(kWorkspaceBytes + kMebibyte, MemoryKind::kDevice);
     Arena arena(memory.bytes());
-    for (Tensor* tensor : {&a, &b, &d, &scale}) *tensor = arena.take(DType::kF32, 1024);
+    for (Tensor* tensor : {&a, &b, &d, &scale}) *tensor = arena.take(DType::kF32, 4096);
     workspace = arena.take(DType::kF32, kWorkspaceBytes / 4);
   }
 
@@ -123,6 +124,19 @@ TEST_CASE("bf16 is refused below compute capability 8.0, at the start and with t
 TEST_CASE("a kernel that needs a copy of the residual is named") {
   CHECK_THAT(describe(90, DType::kBF16, 36), ContainsSubstring("needs a copy of each residual"));
   CHECK_THAT(describe(90, DType::kBF16, 32), !ContainsSubstring("residual"));
+}
+
+TEST_CASE("a kernel that splits a sum unevenly into whole stages drops the rest") {
+  const Rig rig;
+  // In bf16, 0x4040 is 3.
+  REQUIRE(rig.run({CUDA_R_16BF, CUDA_R_16BF, 0x40, 0x40, CUBLAS_OP_N, 129}) == CUBLAS_STATUS_SUCCESS);
+  CHECK(rig.read(rig.d, 0) == 128 * 9);
+}
+
+// Of the stand-in's three suggestions, the first is wrong for 129 terms, and all are for 769.
+TEST_CASE("the kernels that split a sum wrongly are passed over") {
+  CHECK(failures({.filter = "N=129 in=8"}).empty());
+  CHECK(failures({.filter = "N=8 in=769"}).empty());
 }
 
 TEST_CASE("FP8 operands are decoded and scaled") {

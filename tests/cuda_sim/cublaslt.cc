@@ -74,6 +74,13 @@ struct Algorithm {
   Preference promised;  // The kernel may rely on everything that the preference promised.
   int32_t out_of_place = 1;
   int32_t number = 0;  // The first algorithm sums in fp64, and each of the others rounds in its own way.
+  int32_t splits = 1;  // More than one stands for the library's algorithm 66.
+
+  // That algorithm is known to be wrong if each split is a whole number of stages. Here it drops the rest.
+  int64_t terms_of(int64_t depth) const {
+    constexpr int64_t kStage = 64;
+    return depth / splits % kStage == 0 ? depth - depth % splits : depth;
+  }
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -144,13 +151,13 @@ struct Gemm {
     return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
   }
 
-  // An FP8 output is not modelled.
+  // An FP8 output, GELU, and a bias on an fp32 output are not modelled.
   bool supports_fp8() const {
     const int capability = sim::settings().capability;
     const bool takes_any_layout = capability >= 100 && capability < 120;
     const bool sums_along_contiguous_index = operation.op_a == CUBLAS_OP_T && operation.op_b == CUBLAS_OP_N;
     const bool bias_is_supported = operation.bias == nullptr || (!operation.sums_b() && d.type != CUDA_R_32F);
-    return capability >= 89 && a.is_fp8() && b.is_fp8() && !d.is_fp8() &&
+    return capability >= 89 && a.is_fp8() && b.is_fp8() && !d.is_fp8() && operation.gelu_input == nullptr &&
            (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3) &&
            (takes_any_layout || sums_along_contiguous_index) && bias_is_supported && a.is_in_vectors() &&
            b.is_in_vectors() && d.is_in_vectors();
@@ -215,8 +222,8 @@ void apply_gelu_epilogue(const Gemm& gemm, std::vector<float>& result) {
     trainer::convert(inputs.data(), DType::kF32, gemm.operation.gelu_input, d.dtype(), layout.size());
 }
 
-void multiply(const Gemm& gemm, int32_t algorithm, float alpha, const void* a_data, const void* b_data,
-              float beta, const void* c_data, void* d_data) {
+void multiply(const Gemm& gemm, const Algorithm& algorithm, float alpha, const void* a_data,
+              const void* b_data, float beta, const void* c_data, void* d_data) {
   const auto& [operation, a, b, c, d] = gemm;
   const std::vector<float> left = read(a_data, a);
   const std::vector<float> right = read(b_data, b);
@@ -224,14 +231,15 @@ void multiply(const Gemm& gemm, int32_t algorithm, float alpha, const void* a_da
   const std::vector<float> bias =
       operation.adds_bias() ? read(operation.bias, {d.type, d.rows, 1, d.rows}) : std::vector<float>(d.rows);
   std::vector<float> result = read(d_data, d);
+  const int64_t terms = algorithm.terms_of(gemm.depth());
   alpha *= read_scale(operation.a_scale) * read_scale(operation.b_scale);
   for (int64_t col = 0; col < d.cols; ++col) {
     for (int64_t row = 0; row < d.rows; ++row) {
       double sum = 0;
-      for (int64_t k = 0; k < gemm.depth(); ++k) {
+      for (int64_t k = 0; k < terms; ++k) {
         sum += double{left[operation.op_a == CUBLAS_OP_N ? k * a.leading + row : row * a.leading + k]} *
                right[operation.op_b == CUBLAS_OP_N ? col * b.leading + k : k * b.leading + col];
-        if (algorithm > 0 && k % algorithm == 0) sum = static_cast<float>(sum);
+        if (algorithm.number > 0 && k % algorithm.number == 0) sum = static_cast<float>(sum);
       }
       const int64_t at = col * d.leading + row;
       result[at] = static_cast<float>(alpha * sum + beta * addend[at] + bias[row]);
@@ -338,9 +346,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*lightHandle*/,
   *returnAlgoCount = gemm.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT && outputs == 136
                          ? 0
                          : std::min(requestedAlgoCount, 3);
+  const bool splits = gemm.depth() >= 128 && wanted.reductions != CUBLASLT_REDUCTION_SCHEME_NONE;
   for (int number = 0; number < *returnAlgoCount; ++number) {
     // So that tests meet such a kernel too, the one for 36 outputs needs C and D to be the same.
-    const Algorithm algorithm{wanted, gemm.d.rows == 36 ? 0 : 1, number};
+    const Algorithm algorithm{wanted, gemm.d.rows == 36 ? 0 : 1, number, splits ? 2 + number : 1};
     heuristicResultsArray[number] = {.state = CUBLAS_STATUS_SUCCESS};
     std::memcpy(&heuristicResultsArray[number].algo, &algorithm, sizeof(Algorithm));
   }
@@ -357,6 +366,19 @@ cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* alg
   return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr, void* buf,
+                                                    size_t sizeInBytes, size_t* sizeWritten) {
+  if (attr != CUBLASLT_ALGO_CONFIG_ID && attr != CUBLASLT_ALGO_CONFIG_SPLITK_NUM)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (sizeInBytes != sizeof(int32_t)) return CUBLAS_STATUS_INVALID_VALUE;
+  const int32_t splits = unpack(algo).splits;
+  const int32_t id = splits > 1 ? 66 : 0;
+  *static_cast<int32_t*>(buf) = attr == CUBLASLT_ALGO_CONFIG_ID ? id : splits;
+  *sizeWritten = sizeInBytes;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t computeDesc,
                               const void* alpha, const void* A, cublasLtMatrixLayout_t Adesc, const void* B,
                               cublasLtMatrixLayout_t Bdesc, const void* beta, const void* C,
@@ -366,9 +388,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
   const Gemm gemm{as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
                   as<Layout>(Ddesc)};
   if (const cublasStatus_t verdict = gemm.validate(); verdict != CUBLAS_STATUS_SUCCESS) return verdict;
-  const auto [promised, out_of_place, number] = unpack(algo);
-  if (C != D && out_of_place == 0) return CUBLAS_STATUS_NOT_SUPPORTED;
-  if (gemm.a.is_fp8() && !(is_aligned(A, 16) && is_aligned(B, 16) && is_aligned(C, 16) && is_aligned(D, 16)))
+  const Algorithm algorithm = unpack(algo);
+  const Preference& promised = algorithm.promised;
+  if (C != D && algorithm.out_of_place == 0) return CUBLAS_STATUS_NOT_SUPPORTED;
+  // Before CUDA 13.1 Update 1, the scales must be aligned like the matrices.
+  const std::array<const void*, 6> fp8_operands{A, B, C, D, gemm.operation.a_scale, gemm.operation.b_scale};
+  if (gemm.a.is_fp8() &&
+      !std::ranges::all_of(fp8_operands, [](const void* each) { return is_aligned(each, 16); }))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   if (!is_aligned(A, promised.alignments[0]) || !is_aligned(B, promised.alignments[1]) ||
       !is_aligned(C, promised.alignments[2]) || !is_aligned(D, promised.alignments[3]) ||
@@ -382,9 +408,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
   const cudaError_t status = sim::enqueue(stream, [=, gemm_scale = *static_cast<const float*>(alpha),
                                                    addend_scale = *static_cast<const float*>(beta)] {
     sim::spoil(workspace, static_cast<int64_t>(workspaceSizeInBytes), "cuBLASLt's workspace");
-    if (const int fastest = sim::settings().fastest_algorithm; fastest >= 0 && number != fastest)
+    if (const int fastest = sim::settings().fastest_algorithm; fastest >= 0 && algorithm.number != fastest)
       sim::pass_time(std::chrono::seconds(100));
-    multiply(gemm, number, gemm_scale, A, B, addend_scale, C, D);
+    multiply(gemm, algorithm, gemm_scale, A, B, addend_scale, C, D);
   });
   return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -167,7 +167,10 @@ def switches(session: Session) -> str:
     verdicts = Verdicts(session)
     for name, row in SWITCHES.items():
         compare_with_cpu(verdicts, name.replace(" ", "-"), row, session.setup.half)
-    return verdicts.conclude(f"{', '.join(SWITCHES)} match the CPU")
+    summary = f"{', '.join(SWITCHES)} match the CPU"
+    if not any("long documents" in line for line in session.figures.get("kernels", [])):
+        summary += "; cuDNN did not take the long documents"
+    return verdicts.conclude(summary)
 
 
 def adapters(session: Session) -> str:

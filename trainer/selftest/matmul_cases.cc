@@ -25,6 +25,10 @@ constexpr auto kLinearShapes = std::to_array<LinearShape>({
     {70, 64, 136},
     {3, 1600, 9},
     {2, 9, 4100},
+    // Some of cuBLASLt's kernels go wrong when they split a sum of these lengths.
+    {129, 8, 16},
+    {8, 769, 16},
+    {4097, 256, 256, Tier::kLarge},
     {8, 16, 24, Tier::kShifted},
     {4100, 768, 768, Tier::kLarge},
     {1024, 768, 3072, Tier::kLarge},

@@ -504,8 +504,11 @@ class KernelTimer : Timer {
                         .plainly_causal = false,
                         .longest_packed = switched ? kLength : 0,
                         .split_key_gradient = switched});
-      time(switched ? "attention_forward packed, cuDNN" : "attention_forward packed",
-           [&](Kernels& kernels) { kernels.attention_forward(args); });
+      // An older cuDNN leaves the documents to the hand-written kernel.
+      if (!switched || harness_.kernels().describe().find("long documents") != std::string::npos) {
+        time(switched ? "attention_forward packed, cuDNN" : "attention_forward packed",
+             [&](Kernels& kernels) { kernels.attention_forward(args); });
+      }
       time(switched ? "attention_backward packed, split keys" : "attention_backward packed",
            [&](Kernels& kernels) { kernels.attention_backward(args, args.output, qkv_grad); });
     }
