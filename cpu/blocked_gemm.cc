@@ -18,9 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
-// A tile of sums stays in registers, of which AVX-512 has 32 and the others 16.
+// A tile of sums stays in registers, of which AVX2 has 16.
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
+constexpr int kTileVectors = 2;
 constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(FloatTag()));
 constexpr int64_t kTileCols = kTileVectors * kLanes;
 
@@ -96,11 +96,11 @@ template <int64_t kStep>
 HWY_NOINLINE void multiply_tile(const TileRows& rows, const float* piece, int64_t terms,
                                 const Results& results, int64_t col) {
   Floats sums[kTileRows * kTileVectors];
-  HWY_UNROLL(24)
+  HWY_UNROLL(12)
   for (Floats& sum : sums) sum = broadcast(0);
   HWY_UNROLL(2)
   for (int64_t term = 0; term < terms; ++term) {
-    HWY_UNROLL(24)
+    HWY_UNROLL(12)
     for (int i = 0; i < kTileRows * kTileVectors; ++i) {
       const float* row = kStep == 1 ? rows[i / kTileVectors] : rows[0] + i / kTileVectors;
       sums[i] =
@@ -110,7 +110,7 @@ HWY_NOINLINE void multiply_tile(const TileRows& rows, const float* piece, int64_
   }
   // Stores cannot change this copy, so it stays in registers.
   const Results own = results;
-  HWY_UNROLL(24)
+  HWY_UNROLL(12)
   for (int i = 0; i < kTileRows * kTileVectors; ++i)
     write_sums(sums[i], own, i / kTileVectors,
                Place<FloatTag, true>{col + i % kTileVectors * kLanes, kLanes});

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "cpu/vectors.h"
+
 namespace trainer::cpu {
 namespace {
 
@@ -93,15 +95,14 @@ int64_t matmul_scratch_bytes(DType precision) {
   return precision == DType::kF32 ? kMebibyte : 3 * kMebibyte;
 }
 
-// A thin matmul cannot repay the packing. oneDNN is faster at a large weight's gradient, and packing by hand
-// gained nothing on any large matmul with AVX-512.
+// A thin matmul cannot repay the packing. oneDNN is faster at a large weight's gradient, and as fast at every
+// matmul with AVX-512.
 bool suits_blocked_gemm(const Gemm& gemm) {
   constexpr int64_t kLeastSide = 64;
   constexpr int64_t kSmallWeight = int64_t{128} * 1024;
-  const int64_t weight = gemm.left_transposed ? gemm.output.size() : gemm.right.size();
-  return gemm.left.whole.dtype == DType::kF32 &&
+  return gemm.left.whole.dtype == DType::kF32 && !uses_avx512() &&
          std::min({gemm.output.rows(), gemm.output.cols, gemm.depth()}) >= kLeastSide &&
-         (weight <= kSmallWeight || !(gemm.left_transposed || has_instructions(dnnl_cpu_isa_avx512_core)));
+         (!gemm.left_transposed || gemm.output.size() <= kSmallWeight);
 }
 
 bool try_matmul(const Team& team, const Gemm& gemm) {

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace trainer::cpu::HWY_NAMESPACE {
 namespace {
 
-const char* target_name() { return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
+int64_t target() { return HWY_TARGET; }
 
 template <typename Half>
 void widen_from(const Half* input, float* output, int64_t count) {
@@ -30,28 +30,44 @@ void narrow_to(const float* input, Half* output, int64_t count) {
 // Without fp16 instructions, Highway's conversions lose infinities and NaNs.
 constexpr bool kConvertsFloat16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 
-void widen_array(const Tensor& input, float* output) {
-  if (input.dtype == DType::kF32) {
-    std::memmove(output, input.data, input.bytes());
-  } else if (input.dtype == DType::kBF16) {
-    widen_from(static_cast<const hwy::bfloat16_t*>(input.data), output, input.size());
-  } else if (input.dtype == DType::kF16 && kConvertsFloat16) {
-    widen_from(static_cast<const hwy::float16_t*>(input.data), output, input.size());
-  } else {
-    convert(input.data, input.dtype, output, DType::kF32, input.size());
-  }
+// Calls `body` with each contiguous run's address, its offset among the dense values, and its length.
+template <typename Body>
+HWY_INLINE void for_each_run(const Submatrix& matrix, const Body& body) {
+  const bool is_dense = matrix.cols == matrix.whole.cols;
+  const int64_t length = is_dense ? matrix.size() : matrix.cols;
+  const int64_t stride = matrix.whole.cols * size_of(matrix.whole.dtype);
+  auto* run = static_cast<std::byte*>(matrix.data());
+  for (int64_t offset = 0; offset < matrix.size(); offset += length, run += stride) body(run, offset, length);
 }
 
-void narrow_array(const float* input, const Tensor& output) {
-  if (output.dtype == DType::kF32) {
-    std::memmove(output.data, input, output.bytes());
-  } else if (output.dtype == DType::kBF16) {
-    narrow_to(input, static_cast<hwy::bfloat16_t*>(output.data), output.size());
-  } else if (output.dtype == DType::kF16 && kConvertsFloat16) {
-    narrow_to(input, static_cast<hwy::float16_t*>(output.data), output.size());
-  } else {
-    convert(input, DType::kF32, output.data, output.dtype, output.size());
-  }
+void widen_array(const Submatrix& input, float* output) {
+  const DType dtype = input.whole.dtype;
+  for_each_run(input, [&](const void* run, int64_t offset, int64_t count) HWY_ATTR {
+    if (dtype == DType::kF32) {
+      std::memmove(output + offset, run, count * sizeof(float));
+    } else if (dtype == DType::kBF16) {
+      widen_from(static_cast<const hwy::bfloat16_t*>(run), output + offset, count);
+    } else if (dtype == DType::kF16 && kConvertsFloat16) {
+      widen_from(static_cast<const hwy::float16_t*>(run), output + offset, count);
+    } else {
+      convert(run, dtype, output + offset, DType::kF32, count);
+    }
+  });
+}
+
+void narrow_array(const float* input, const Submatrix& output) {
+  const DType dtype = output.whole.dtype;
+  for_each_run(output, [&](void* run, int64_t offset, int64_t count) HWY_ATTR {
+    if (dtype == DType::kF32) {
+      std::memmove(run, input + offset, count * sizeof(float));
+    } else if (dtype == DType::kBF16) {
+      narrow_to(input + offset, static_cast<hwy::bfloat16_t*>(run), count);
+    } else if (dtype == DType::kF16 && kConvertsFloat16) {
+      narrow_to(input + offset, static_cast<hwy::float16_t*>(run), count);
+    } else {
+      convert(input + offset, DType::kF32, run, dtype, count);
+    }
+  });
 }
 
 void add_arrays(const float* left, const float* right, float* output, int64_t count) {
@@ -89,7 +105,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace trainer::cpu {
 
-HWY_EXPORT(target_name);
+HWY_EXPORT(target);
 HWY_EXPORT(widen_array);
 HWY_EXPORT(narrow_array);
 HWY_EXPORT(add_arrays);
@@ -98,11 +114,17 @@ HWY_EXPORT(multiply_add_arrays);
 HWY_EXPORT(add_scaled_array);
 HWY_EXPORT(dot_arrays);
 
-std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+std::string instruction_set() {
+  return uses_avx512() ? "AVX-512" : hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)());
+}
 
-void widen(const Tensor& input, float* output) { HWY_DYNAMIC_DISPATCH(widen_array)(input, output); }
+bool uses_avx512() { return HWY_DYNAMIC_DISPATCH(target)() == HWY_AVX3; }
 
-void narrow(const float* input, const Tensor& output) { HWY_DYNAMIC_DISPATCH(narrow_array)(input, output); }
+void widen(const Submatrix& input, float* output) { HWY_DYNAMIC_DISPATCH(widen_array)(input, output); }
+
+void narrow(const float* input, const Submatrix& output) {
+  HWY_DYNAMIC_DISPATCH(narrow_array)(input, output);
+}
 
 void add(const float* left, const float* right, float* output, int64_t count) {
   if (left != nullptr && right != nullptr) {

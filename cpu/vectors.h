@@ -4,16 +4,18 @@
 #include <cstdint>
 #include <string>
 
-#include "core/tensor.h"
+#include "core/kernels.h"
 
 namespace trainer::cpu {
 
 // Returns the instruction set that the loops use on this processor, such as "AVX2".
 std::string instruction_set();
+bool uses_avx512();
 
-// Conversions from and to a whole tensor of any training precision.
-void widen(const Tensor& input, float* output);
-void narrow(const float* input, const Tensor& output);
+// Conversions from and to a tensor of any training precision, or some of its columns. The fp32 rows lie end
+// to end.
+void widen(const Submatrix& input, float* output);
+void narrow(const float* input, const Submatrix& output);
 
 // output = left + right, where null stands for zeros.
 void add(const float* left, const float* right, float* output, int64_t count);

@@ -17,22 +17,16 @@ Window::Window(const Submatrix& matrix, Arena& scratch, int64_t capacity)
   if (!tensor_.empty() && tensor_.dtype != DType::kF32) buffer_ = scratch.take(DType::kF32, capacity);
 }
 
-Matrix Window::staged() const {
-  return {buffer_.reshape(block_.rows, block_.cols).as<float>(), block_.rows, block_.cols, block_.cols};
+Submatrix Window::stored() const {
+  ensure(block_.row >= 0 && block_.row + block_.rows <= tensor_.rows, "a block lies outside its tensor");
+  Tensor rows = tensor_;
+  rows.data = static_cast<std::byte*>(rows.data) + block_.row * rows.cols * size_of(rows.dtype);
+  rows.rows = block_.rows;
+  return {rows, block_.col, block_.cols};
 }
 
-Tensor Window::stored_row(int64_t index) const {
-  return tensor_.slice((block_.row + index) * tensor_.cols + block_.col, block_.cols);
-}
+void Window::load() const { widen(stored(), static_cast<float*>(buffer_.data)); }
 
-void Window::load() const {
-  const Matrix matrix = staged();
-  for (int64_t row = 0; row < matrix.rows; ++row) widen(stored_row(row), matrix.row(row));
-}
-
-void Window::store() const {
-  const Matrix matrix = staged();
-  for (int64_t row = 0; row < matrix.rows; ++row) narrow(matrix.row(row), stored_row(row));
-}
+void Window::store() const { narrow(static_cast<const float*>(buffer_.data), stored()); }
 
 }  // namespace trainer::cpu

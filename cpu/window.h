@@ -58,8 +58,11 @@ class Window {
   }
 
  private:
-  Matrix staged() const;
-  Tensor stored_row(int64_t index) const;
+  Matrix staged() const {
+    ensure(block_.rows * block_.cols <= buffer_.size(), "a block is larger than its window");
+    return {static_cast<float*>(buffer_.data), block_.rows, block_.cols, block_.cols};
+  }
+  Submatrix stored() const;
   void load() const;
   void store() const;
 

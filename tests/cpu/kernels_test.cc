@@ -61,8 +61,8 @@ TEST_CASE("matmuls that span several tiles each way match the reference") {
   check_all_passed(run_cases(3, {.filter = "bf16 N=333 in=1001"}));
 }
 
-// The weight is small enough for the blocked matmul to take every pass on any processor. Four threads cut the
-// outputs both ways, and no side is a whole number of tiles or blocks.
+// The weight is small enough for the blocked matmul to take every pass, short of AVX-512. Four threads cut
+// the outputs both ways, and no side is a whole number of tiles or blocks.
 TEST_CASE("fp32 matmuls of several blocks each way match the reference") {
   const InstructionSetScope scope;
   const int threads = GENERATE(1, 4);
