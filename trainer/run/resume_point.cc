@@ -67,6 +67,11 @@ StoredState::StoredState(Job& job, const Config& config, bool fresh) : local_con
   if (checkpoint) {
     checkpoint_config = parse_saved_config(checkpoint->manifest().config, checkpoint->folder().string());
     progress = checkpoint->manifest().progress;
+    // The manifest of an FP8 run names bf16, so here `auto` takes the precision from the stored config.
+    if (!config.trainer.precision && checkpoint_config->trainer.fp8) {
+      local_config.trainer.precision = checkpoint_config->trainer.precision;
+      local_config.trainer.fp8 = true;
+    }
   }
   if (branches) progress = branch_progress(progress, config.checkpoint);
   const std::optional<Config>& saved = folder_config ? folder_config : checkpoint_config;
