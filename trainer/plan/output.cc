@@ -224,6 +224,7 @@ std::string remedies_text(const Plan& plan, const Remedies& remedies) {
         plan.ranks, plan.config.trainer.global_batch_size, fmt::join(remedies.nearest_ranks, ", "));
   }
   std::string ways;
+  if (remedies.drops_fp8_weights) ways += "\n  weights rounded at each use: trainer.keep_fp8_weights=false";
   if (remedies.more_ranks)
     ways += fmt::format("\n  {} {}: --ranks {}", *remedies.more_ranks,
                         plan.device.kind == "cpu" ? "ranks with as much memory each" : "GPUs",
@@ -264,7 +265,8 @@ Json remedies_json(const Remedies& remedies) {
           {"lora", remedies.lora == Remedies::Lora::kNo
                        ? Json()
                        : Json(remedies.lora == Remedies::Lora::kPlain ? "lora" : "qlora")},
-          {"seq_length", remedies.seq_length ? Json(*remedies.seq_length) : Json()}};
+          {"seq_length", remedies.seq_length ? Json(*remedies.seq_length) : Json()},
+          {"keep_fp8_weights", remedies.drops_fp8_weights ? Json(false) : Json()}};
 }
 
 }  // namespace

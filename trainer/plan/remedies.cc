@@ -77,6 +77,13 @@ class RemedySearch {
     return found;
   }
 
+  bool drops_fp8_weights() const {
+    if (!config_.trainer.fp8 || !config_.trainer.keep_fp8_weights) return false;
+    Config frugal = config_;
+    frugal.trainer.keep_fp8_weights = false;
+    return fits(frugal, hardware_.ranks);
+  }
+
  private:
   bool fits(const Config& config, int ranks) const {
     Hardware other = hardware_;
@@ -113,7 +120,10 @@ Remedies find_remedies(const Config& config, Task& task, const Hardware& hardwar
     // A model of many thousand layers takes too long to lay out again and again.
     constexpr int64_t kMostLayersToTry = 1024;
     if (task.model.num_layers > kMostLayersToTry) return remedies;
-    return {.more_ranks = search.more_ranks(), .lora = search.lora(), .seq_length = search.seq_length()};
+    return {.more_ranks = search.more_ranks(),
+            .lora = search.lora(),
+            .seq_length = search.seq_length(),
+            .drops_fp8_weights = search.drops_fp8_weights()};
   }
   for (const int direction : {-1, 1}) {
     if (const std::optional<int> ranks = search.nearest_ranks(direction))

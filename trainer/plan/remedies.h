@@ -1,4 +1,5 @@
-// What would let a job run when no layout does: other ranks, adapters or shorter samples.
+// What would let a job run when no layout does: other ranks, adapters, shorter samples or no kept FP8
+// weights.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +19,7 @@ struct Remedies {
   std::optional<int> more_ranks;
   enum class Lora : uint8_t { kNo, kPlain, kQuantized } lora = Lora::kNo;
   std::optional<int64_t> seq_length;
+  bool drops_fp8_weights = false;
 };
 
 // It changes the task to try other models and lengths, and restores it.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -111,7 +112,7 @@ std::string describe_fp8(const ParameterTable& table) {
 }
 
 // Prints a note on keys that are set, but that this device, precision, launch or data leaves without effect.
-void note_idle_keys(const Launch& launch, const Experiment& experiment, DType precision,
+void note_idle_keys(const Launch& launch, const Experiment& experiment, const Layout& layout,
                     const Device& device) {
   const Config& config = experiment.config;
   // A saved config sets every key, so only a value that is not the default shows that the user meant
@@ -123,7 +124,8 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
     if (idle && !keys.empty())
       say(fmt::format("note: no effect {}: {}", circumstance, fmt::join(keys, ", ")));
   };
-  for (const IdleKeys& idle : idle_amp_keys(config.amp, precision)) note(true, idle.keys, idle.circumstance);
+  for (const IdleKeys& idle : idle_amp_keys(config.amp, layout.precision()))
+    note(true, idle.keys, idle.circumstance);
   const ParallelSection& parallel = config.parallel;
   note(launch.world_size == parallel.tensor * parallel.pipeline,
        {"parallel.async_grad_allreduce", "parallel.grad_allreduce_chunk_size_mb", "parallel.zero_stage",
@@ -147,9 +149,16 @@ void note_idle_keys(const Launch& launch, const Experiment& experiment, DType pr
         "parallel.register_buffers"},
        "on a CPU");
   const Task& task = experiment.task;
-  note(!on_cpu && (task.model.activation != Activation::kGelu || parallel.tensor > 1 || config.trainer.fp8 ||
-                   task.model.lora.is_on()),
-       {"trainer.gelu_epilogue"}, "with tensor parallelism, FP8, LoRA or an activation other than gelu");
+  const auto trains = [&](std::string_view ending) {
+    return std::ranges::any_of(layout.model.table.parameters(), [&](const Parameter& parameter) {
+      return !parameter.frozen && !parameter.fp8 && parameter.name.ends_with(ending);
+    });
+  };
+  note(
+      !on_cpu && (task.model.activation != Activation::kGelu || parallel.tensor > 1 || !trains(".up.weight")),
+      {"trainer.gelu_epilogue"},
+      "with tensor parallelism, FP8, frozen weights or an activation other than gelu");
+  note(!on_cpu && !trains(".bias"), {"trainer.bias_grad_epilogue"}, "without a trained bias");
   note(!on_cpu && !task.isolate_documents && !task.unpadded, {"trainer.cudnn_documents"},
        "without records or data.isolate_documents");
   note(!on_cpu && task.model.kv_heads() == task.model.num_attention_heads, {"trainer.split_key_gradient"},
@@ -208,7 +217,7 @@ void print_summary(const Job& job, const Experiment& experiment, const RankConte
   const std::string mfu = Utilization(experiment, device, layout.precision(), job.size()).describe();
   if (!mfu.empty()) print_row("MFU", mfu);
   for (const std::string& warning : experiment.task.warnings) warn(warning);
-  note_idle_keys(job.launch(), experiment, layout.precision(), device);
+  note_idle_keys(job.launch(), experiment, layout, device);
 }
 
 }  // namespace trainer

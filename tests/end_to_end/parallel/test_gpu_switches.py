@@ -95,16 +95,24 @@ def test_every_collective_of_a_step_uses_registered_memory(workspace, layout):
 def test_a_switch_that_has_no_effect_says_so(workspace):
     keys = (
         "trainer.gelu_epilogue",
+        "trainer.bias_grad_epilogue",
         "trainer.cudnn_documents",
         "trainer.split_key_gradient",
         "parallel.async_tensor",
         "parallel.register_buffers",
     )
-    settings = ("model.activation=relu2", "trainer.max_steps=1", *(f"{key}=true" for key in keys))
+    settings = (
+        "model={activation: relu2, bias: false}",
+        "trainer.max_steps=1",
+        *(f"{key}=true" for key in keys),
+    )
     for run in (workspace.train(*settings), workspace.train(*ON_GPU, *settings, program=SIMULATED)):
         notes = "".join(line for line in run.stdout.splitlines() if line.startswith("note: no effect"))
         assert [notes.count(key) for key in keys] == [1] * len(keys)
-    assert keys[0] not in workspace.train(*ON_GPU, f"{keys[0]}=true", program=SIMULATED).stdout
+    epilogues = (*ON_GPU, "trainer={max_steps: 1, gelu_epilogue: true, bias_grad_epilogue: true}")
+    assert "_epilogue" not in workspace.train(*epilogues, program=SIMULATED).stdout
+    frozen = workspace.train(*epilogues, 'optim.groups=[{match: "*.up.*", freeze: true}]', program=SIMULATED)
+    assert [key in frozen.stdout for key in keys[:2]] == [True, False]
 
 
 def test_generating_on_one_of_several_gpus_gives_no_warning(workspace):

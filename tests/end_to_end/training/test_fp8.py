@@ -101,6 +101,11 @@ def test_recomputing_and_resuming_change_no_bit(workspace):
         "trainer.max_steps=4", config=first.folder / "config.yaml", name=first.folder.name
     )
     assert outcome(resumed) == outcome(whole)
+    first = workspace.train(*FP8, "trainer.max_steps=2")
+    automatic = workspace.train(
+        *WIDE, "trainer.precision=auto", "trainer.max_steps=4", name=first.folder.name
+    )
+    assert outcome(automatic) == outcome(whole)
     changed = workspace.train(*WIDE, "trainer.precision=bf16", name=whole.folder.name, status=2)
     assert "trainer.precision" in changed.stderr
 
@@ -171,6 +176,18 @@ def test_a_plan_names_fp8_and_refuses_a_gpu_without_it(workspace):
     assert "trainer.precision is fp8, which NVIDIA A100 lacks" in message
 
 
+def test_a_plan_says_when_only_the_kept_weights_do_not_fit(workspace):
+    job = (
+        ROOT / "configs/llama3-8b.yaml",
+        "--gpu=rtx5090",
+        "trainer.precision=fp8",
+        'optim.groups=[{match: "layers.31.*", freeze: false}, {match: "*", freeze: true}]',
+    )
+    _, message = workspace.call("plan", *job, status=2)
+    assert "trainer.keep_fp8_weights=false" in message
+    workspace.call("plan", *job, "trainer.keep_fp8_weights=false")
+
+
 def test_adapters_train_on_a_quantized_base(workspace):
     workspace.train(*WIDE, name="base")
     lora = ("model=null", "model.from=base", "lora={r: 4, base_precision: nf4}")
@@ -183,6 +200,8 @@ def test_adapters_train_on_a_quantized_base(workspace):
 def test_a_model_that_is_too_narrow_says_so_and_trains_in_bf16(workspace):
     run = workspace.train("trainer.precision=fp8")
     assert "in FP8: no matmul" in run.stdout
+    notes = ["".join(plan(workspace, *settings)["notes"]) for settings in (("trainer.precision=fp8",), FP8)]
+    assert ["no matmul runs in FP8" in text for text in notes] == [True, False]
     assert outcome(run) == outcome(workspace.train("trainer.precision=bf16"))
 
 
