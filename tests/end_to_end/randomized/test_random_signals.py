@@ -25,7 +25,8 @@ TIMEOUT = 300
 
 def may_be_local(settings):
     plain_gradients = settings["parallel.zero_stage"] == 0 and "amp.fp32_grad_accum" not in settings
-    return settings["mesh"][0] > 1 and plain_gradients
+    whole_replicas = settings.get("parallel.context", 1) == settings.get("parallel.expert", 1) == 1
+    return settings["mesh"][0] > 1 and plain_gradients and whole_replicas
 
 
 GUARDED = has("guard", "skip", "roll back")

@@ -93,6 +93,11 @@ def heads(settings):
     return settings.get("model.num_key_value_heads", settings.get("model.num_attention_heads"))
 
 
+def optimizers(settings):
+    """In a window of one, queries and keys have a true gradient of zero, and Rprop follows its rounding."""
+    return [name for name in RATES if name != "rprop" or settings.get("model.sliding_window") != 1]
+
+
 def groups(settings):
     last = f"layers.{settings['model.num_layers'] - 1}.*"
     patterns = ["layers.0.*", last, "*norm*", "*value.*", "*.down.weight"]
@@ -187,7 +192,7 @@ EXPERIMENT = [
     Draw("amp.loss_scale_window", [3], when=FP16),
     Draw("amp.on_overflow", ["retry"], 0.5, FP16),
     # The optimizer. With a tiny epsilon, a gradient that is only rounding noise would get a whole step.
-    Draw("optim.name", list(RATES)),
+    Draw("optim.name", optimizers),
     Draw("optim.lr", lambda s: [RATES[s["optim.name"]]]),
     Draw("optim.eps", [1e-4], when=lacks("optim.name", "sgd", "rprop", "adadelta", "adafactor", "muon")),
     Draw("optim.eps", [[1e-10, 1e-3]], when=optimizer("adafactor")),
