@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from support import gpt2_oracle
@@ -47,7 +48,9 @@ def test_a_published_model_scores_fine_tunes_and_goes_back(workspace, name):
     model, tokenizer = oracle.load(folder), AutoTokenizer.from_pretrained(folder)
     text = (ROOT / "docs/architecture.md").read_text()
     (workspace.path / "input.txt").write_text(text)
-    ids = tokenizer(text).input_ids[: 2 * LENGTH + 1]
+    # For SmolLM2, AutoTokenizer builds GPT-2's steps and leaves out the published one that splits digits.
+    all_ids = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
+    ids = all_ids[: 2 * LENGTH + 1]
 
     prompt = "The capital of France is"
     stdout, logits = oracle.generate(workspace, name, prompt, *ON_CPU, count=12)
@@ -67,9 +70,7 @@ def test_a_published_model_scores_fine_tunes_and_goes_back(workspace, name):
 
     workspace.call("export", run.folder, "tuned")
     tuned = oracle.load(workspace.path / "tuned")
-    assert (
-        AutoTokenizer.from_pretrained(workspace.path / "tuned")(text).input_ids == tokenizer(text).input_ids
-    )
+    assert AutoTokenizer.from_pretrained(workspace.path / "tuned")(text).input_ids == all_ids
     after = gpt2_oracle.loss_of(tuned, ids, LENGTH).item()
     assert after < before - 0.05
     oracle.assert_logits_match(
