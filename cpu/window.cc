@@ -17,6 +17,7 @@ Window::Window(const Submatrix& matrix, Arena& scratch, int64_t capacity)
   if (!tensor_.empty() && tensor_.dtype != DType::kF32) buffer_ = scratch.take(DType::kF32, capacity);
 }
 
+// This runs for each row of most kernels, where calling `Tensor::slice_rows` slows a small bf16 step by 4%.
 Submatrix Window::stored() const {
   ensure(block_.row >= 0 && block_.row + block_.rows <= tensor_.rows, "a block lies outside its tensor");
   Tensor rows = tensor_;

@@ -74,7 +74,7 @@ void plan_stages(Plan& plan, const Config& config, const Task& task, const Hardw
     const Layout layout = heaviest_layout(config, task, hardware, index, size);
     reserve = reserve_for_groups(hardware, layout.engine.mesh, layout.has_tensor_ring());
     if (index == 0 && config.trainer.fp8 && layout.model.table.fp8_matrices().empty())
-      plan.notes.emplace_back("no matmul runs in FP8, since each needs widths from 128 in multiples of 16");
+      plan.notes.push_back(fmt::format("no matmul runs in FP8, since {}", kFp8WidthRule));
     plan.mesh = layout.engine.mesh;
     plan.batch = layout.engine.geometry;
     StagePlan& stage = plan.stages.emplace_back(StagePlan{.rank = plan.mesh.rank, .engine = layout.plan});

@@ -16,6 +16,9 @@ std::optional<int> cuda_version();
 // Returns how many processes to start if no launcher has started them.
 int processes_to_start(const TrainerSection& settings);
 
+// This tells the user why a model has no matmul in FP8.
+inline constexpr const char* kFp8WidthRule = "each needs widths from 128 in multiples of 16";
+
 // Refuses a precision that the device lacks.
 void check_precision(const Config& config, const DeviceInfo& device);
 

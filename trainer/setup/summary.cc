@@ -12,6 +12,7 @@
 #include "trainer/metrics/console.h"
 #include "trainer/model/language_model.h"
 #include "trainer/setup/amp_settings.h"
+#include "trainer/setup/hardware.h"
 #include "trainer/setup/layout_search.h"
 #include "trainer/setup/optim_settings.h"
 #include "trainer/setup/schedule_settings.h"
@@ -106,8 +107,7 @@ std::string describe_fp8(const ParameterTable& table) {
     if (std::ranges::count(list, kind) == 0) list.push_back(kind);
   }
   kinds[1].emplace_back("head");
-  if (kinds[0].empty())
-    kinds[0].emplace_back("no matmul, since each needs widths from 128 in multiples of 16");
+  if (kinds[0].empty()) kinds[0].push_back(fmt::format("no matmul, since {}", kFp8WidthRule));
   return fmt::format("in FP8: {}; in bf16: {}", fmt::join(kinds[0], ", "), fmt::join(kinds[1], ", "));
 }
 
