@@ -206,17 +206,21 @@ def test_random_templates_render_as_in_jinja2(count):
         + (Writer(seed).block(2) if seed % 3 == 0 else Writer(seed).fill(f"{{{{ {'SILA'[seed % 4]} }}}}", 3))
         for seed in range(count)
     ]
-    # Without brackets a method's name joins a filter's. That makes an unknown filter, which is refused here
-    # only when it is reached.
-    sources = [source for source in sources if not re.search(r"\| \w+\.\w", source)]
     rendered, differences = 0, []
     for source, reply in zip(sources, ours(sources), strict=True):
         expected = theirs(source)
         rendered += expected is not None
+        if expected is None and has_dotted_filter(source):
+            continue
         if reply.get("text") != expected and not is_documented_refusal(reply.get("error", "")):
             differences.append((source.removeprefix(PRELUDE), expected, reply))
     assert not differences, "\n".join(map(str, sorted(differences, key=lambda one: len(one[0]))[:25]))
     assert rendered > count / 2
+
+
+def has_dotted_filter(source):
+    """Without brackets a method's name joins a filter's, and only jinja2 refuses that before reaching it."""
+    return re.search(r"\| \w+\.\w", source) is not None
 
 
 def is_documented_refusal(error):

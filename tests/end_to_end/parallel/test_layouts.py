@@ -37,6 +37,8 @@ LAYOUTS = [
     row("deep", device="cuda", ranks=4, tensor=4, sequence=True, parts=True, registered=True),
     row("llama", device="cuda", ranks=4, tensor=2, zero=3, parts=True, registered=True),
     row("llama", device="cuda", ranks=2, tensor=2, split_keys=True, precision="bf16"),
+    # GELU and the bias gradients inside cuBLASLt's matmuls.
+    row("tied", device="cuda", ranks=2, zero=3, micro=2, gelu=True, bias_sums=True),
     # DPO and distillation.
     row("dpo", ranks=3, micro=1, head=5, zero=2),
     row("dpo", ranks=4, tensor=2, sequence=True, pipeline=2, recompute="full"),

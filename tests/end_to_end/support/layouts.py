@@ -246,6 +246,8 @@ SHORT_NAMES = {
     "parts": "parallel.async_tensor",
     "registered": "parallel.register_buffers",
     "split_keys": "trainer.split_key_gradient",
+    "gelu": "trainer.gelu_epilogue",
+    "bias_sums": "trainer.bias_grad_epilogue",
     "zero": "parallel.zero_stage",
     "keep": "parallel.persistence_threshold",
     "group": "parallel.sub_group_size",
